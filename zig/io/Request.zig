@@ -1,0 +1,76 @@
+//! One operation on storage. Its caller owns it, and keeps it and all that it points to alive
+//! until the callback has run: closing a file cancels nothing.
+
+const std = @import("std");
+const Request = @This();
+
+operation: Operation,
+/// Runs on the loop's thread, inside `Loop.poll`. It may submit further requests.
+callback: *const fn (*Request) void,
+errno: Errno = .SUCCESS,
+next: ?*Request = null,
+
+pub const Errno = std.os.linux.E;
+
+pub const Operation = union(enum) {
+    /// Fails with EISDIR or ESPIPE for anything but a regular file.
+    open: struct { path: [*:0]const u8, caching: Caching = .keep, file: File = undefined },
+    stat: struct { path: [*:0]const u8, stat: Stat = undefined },
+    read: Read,
+    publish: Publish,
+};
+
+pub const Caching = enum {
+    keep,
+    /// Reads a large file directly unless it is in the page cache already. Every read must then
+    /// be of whole pages. That is cheaper, and evicts nothing, but leaves the file as cold as it was.
+    bypass_if_cold,
+};
+
+pub const File = struct {
+    handle: i32,
+    stat: Stat,
+    direct: bool = false,
+    /// Whether a read can be told to give up rather than wait for storage.
+    can_try: bool = false,
+};
+
+pub const Stat = struct {
+    bytes: u64,
+    mtime_ns: u64,
+    inode: u64 = 0,
+};
+
+/// Completes when `wanted_bytes` have arrived, at the end of the file, or on an error.
+pub const Read = struct {
+    file: File,
+    offset: u64,
+    buffer: []u8,
+    /// Less than the buffer where that was rounded up to a page.
+    wanted_bytes: usize,
+    done_bytes: usize = 0,
+    /// What the back end's latest attempt gave.
+    step_bytes: usize = 0,
+
+    /// Linux moves less than 2 GiB in one call.
+    pub fn rest(read: *const Read) []u8 {
+        return read.buffer[read.done_bytes..@min(read.buffer.len, read.done_bytes + (1 << 30))];
+    }
+};
+
+/// Replaces a file atomically, making its folders if need be.
+pub const Publish = struct {
+    path: [*:0]const u8,
+    pieces: []const []const u8,
+    /// If given, the pieces and their list are freed with it, before the slow wait for the disk.
+    owner: ?std.mem.Allocator = null,
+    /// Replaces the nanoseconds of the file's mtime.
+    stamp_ns: ?u32 = null,
+
+    pub fn release(publish: *Publish) void {
+        const owner = publish.owner orelse return;
+        for (publish.pieces) |piece| owner.free(piece);
+        owner.free(publish.pieces);
+        publish.* = .{ .path = publish.path, .pieces = &.{}, .stamp_ns = publish.stamp_ns };
+    }
+};

@@ -1,0 +1,242 @@
+//! Each operation as plain system calls, for the thread pool and for callers without a loop.
+
+const std = @import("std");
+const linux = std.os.linux;
+const Request = @import("Request.zig");
+const memory = @import("memory.zig");
+const sync = @import("sync.zig");
+
+const Errno = Request.Errno;
+const here = linux.AT.FDCWD;
+
+/// A smaller file takes a few reads either way, and is more likely to be read again.
+const direct_bytes_min = 4 << 20;
+
+pub fn perform(request: *Request) void {
+    request.errno = switch (request.operation) {
+        .open => |*operation| open(operation.path, operation.caching, &operation.file),
+        .stat => |*operation| statFile(operation.path, &operation.stat),
+        .read => |*operation| read(operation, 0),
+        .publish => |*operation| publish(operation),
+    };
+}
+
+extern "c" fn strerror(errno: c_int) [*:0]const u8;
+
+pub fn describe(errno: Errno) []const u8 {
+    return if (errno == .SPIPE) "Not a regular file" else std.mem.span(strerror(@backingInt(errno)));
+}
+
+pub fn open(path: [*:0]const u8, caching: Request.Caching, file: *Request.File) Errno {
+    // Without NONBLOCK, opening a named pipe would wait for a writer.
+    const result = while (true) {
+        const result = linux.openat(here, path, .{ .CLOEXEC = true, .NONBLOCK = true }, 0);
+        if (linux.errno(result) != .INTR) break result;
+    };
+    if (linux.errno(result) != .SUCCESS) return linux.errno(result);
+    file.* = .{ .handle = @intCast(result), .stat = undefined };
+    const errno = statAt(file.handle, "", linux.AT.EMPTY_PATH, &file.stat);
+    if (errno != .SUCCESS) {
+        close(file.*);
+        return errno;
+    }
+
+    file.direct = caching == .bypass_if_cold and file.stat.bytes >= direct_bytes_min and
+        !isCached(file.*) and setDirect(file.*, true);
+    if (file.direct) return .SUCCESS;
+    _ = setDirect(file.*, false);
+    // Callers read ahead for themselves, knowing what they will need; the kernel would guess.
+    _ = linux.fadvise(file.handle, 0, 0, linux.POSIX_FADV.RANDOM);
+    var byte: [1]u8 = undefined;
+    var past_end: Request.Read = .{ .file = file.*, .offset = file.stat.bytes, .buffer = &byte, .wanted_bytes = 1 };
+    file.can_try = read(&past_end, linux.RWF.NOWAIT) != .OPNOTSUPP;
+    return .SUCCESS;
+}
+
+pub fn close(file: Request.File) void {
+    _ = linux.close(file.handle);
+}
+
+pub fn setDirect(file: Request.File, direct: bool) bool {
+    const flags: u32 = @bitCast(linux.O{ .DIRECT = direct });
+    return linux.errno(linux.fcntl(file.handle, linux.F.SETFL, flags)) == .SUCCESS;
+}
+
+/// Samples the page cache. The mapping is never touched, so it cannot fault. Where the kernel
+/// will not tell, as for another user's read-only file, the answer is yes.
+fn isCached(file: Request.File) bool {
+    const address = linux.mmap(null, file.stat.bytes, .{ .READ = true }, .{ .TYPE = .PRIVATE }, file.handle, 0);
+    if (linux.errno(address) != .SUCCESS) return true;
+    defer _ = linux.munmap(@ptrFromInt(address), file.stat.bytes);
+    const sample_count = 8;
+    var cached_count: usize = 0;
+    for (0..sample_count) |i| {
+        const offset = std.mem.alignBackward(u64, file.stat.bytes / (2 * sample_count) * (2 * i + 1), std.heap.pageSize());
+        var state: [1]u8 = .{1};
+        _ = linux.mincore(@ptrFromInt(address + offset), 1, &state);
+        cached_count += state[0] & 1;
+    }
+    return 2 * cached_count >= sample_count;
+}
+
+/// Follows links. Gives EISDIR for a folder, and ESPIPE for anything else but a regular file.
+pub fn statFile(path: [*:0]const u8, stat: *Request.Stat) Errno {
+    return statAt(here, path, 0, stat);
+}
+
+fn statAt(folder: i32, path: [*:0]const u8, flags: u32, stat: *Request.Stat) Errno {
+    var found: linux.Statx = undefined;
+    const errno = linux.errno(linux.statx(folder, path, flags, .{ .TYPE = true, .SIZE = true, .MTIME = true, .INO = true }, &found));
+    if (errno != .SUCCESS) return errno;
+    stat.* = .{
+        .bytes = found.size,
+        .mtime_ns = @as(u64, @bitCast(found.mtime.sec)) *% std.time.ns_per_s +% found.mtime.nsec,
+        .inode = found.ino,
+    };
+    return if (linux.S.ISREG(found.mode)) .SUCCESS else if (linux.S.ISDIR(found.mode)) .ISDIR else .SPIPE;
+}
+
+/// One attempt, which sets `step_bytes`.
+pub fn read(operation: *Request.Read, flags: u32) Errno {
+    const rest = operation.rest();
+    const offset: i64 = @intCast(operation.offset + operation.done_bytes);
+    const result = if (flags == 0)
+        linux.pread(operation.file.handle, rest.ptr, rest.len, offset)
+    else
+        linux.preadv2(operation.file.handle, &.{.{ .base = rest.ptr, .len = rest.len }}, 1, offset, flags);
+    operation.step_bytes = if (linux.errno(result) == .SUCCESS) result else 0;
+    return linux.errno(result);
+}
+
+/// The whole of a small file, which the caller frees; null if it cannot be read.
+pub fn readFile(gpa: std.mem.Allocator, path: [*:0]const u8) error{OutOfMemory}!?[]u8 {
+    var file: Request.File = undefined;
+    if (open(path, .keep, &file) != .SUCCESS) return null;
+    defer close(file);
+    const buffer = try gpa.alloc(u8, file.stat.bytes);
+    var operation: Request.Read = .{ .file = file, .offset = 0, .buffer = buffer, .wanted_bytes = buffer.len };
+    while (operation.done_bytes < buffer.len) : (operation.done_bytes += operation.step_bytes) {
+        if (read(&operation, 0) == .INTR or operation.step_bytes > 0) continue;
+        gpa.free(buffer);
+        return null;
+    }
+    return buffer;
+}
+
+pub fn publish(operation: *Request.Publish) Errno {
+    defer operation.release();
+    const path = std.mem.span(operation.path);
+    const folder = path[0..if (std.mem.findScalarLast(u8, path, '/')) |slash| slash + 1 else 0];
+    var buffer: [linux.PATH_MAX]u8 = undefined;
+    // Machines that share the folder may also share process ids.
+    var salt = sync.clockNs();
+    _ = linux.getrandom(std.mem.asBytes(&salt), @sizeOf(u64), 0);
+    const temporary = std.mem.printSentinel(&buffer, "{s}.ultar-{x}.tmp", .{ folder, salt }, 0) catch return .NAMETOOLONG;
+
+    const flags: linux.O = .{ .ACCMODE = .WRONLY, .CREAT = true, .EXCL = true, .CLOEXEC = true };
+    var result = linux.openat(here, temporary, flags, 0o666);
+    if (linux.errno(result) == .NOENT) {
+        const errno = makeFolders(temporary);
+        if (errno != .SUCCESS) return errno;
+        result = linux.openat(here, temporary, flags, 0o666);
+    }
+    if (linux.errno(result) != .SUCCESS) return linux.errno(result);
+
+    var errno = fill(@intCast(result), operation);
+    // NFS may report a failed write only now.
+    const closed = linux.errno(linux.close(@intCast(result)));
+    if (errno == .SUCCESS) errno = closed;
+    if (errno == .SUCCESS) errno = linux.errno(linux.renameat(here, temporary, here, operation.path));
+    if (errno != .SUCCESS) _ = linux.unlinkat(here, temporary, 0);
+    return errno;
+}
+
+fn fill(handle: i32, operation: *Request.Publish) Errno {
+    for (operation.pieces) |piece| {
+        const errno = writeAll(handle, piece);
+        if (errno != .SUCCESS) return errno;
+    }
+    operation.release();
+    const errno = linux.errno(linux.fsync(handle));
+    if (operation.stamp_ns) |stamp_ns| {
+        var now: linux.timespec = undefined;
+        _ = linux.clock_gettime(.REALTIME, &now);
+        // A file without its stamp is merely written again next time.
+        _ = linux.utimensat(handle, null, &.{ now, .{ .sec = now.sec, .nsec = stamp_ns } }, 0);
+    }
+    return errno;
+}
+
+pub fn writeAll(handle: i32, bytes: []const u8) Errno {
+    var rest = bytes;
+    while (rest.len > 0) {
+        const result = linux.write(handle, rest.ptr, rest.len);
+        switch (linux.errno(result)) {
+            .SUCCESS => rest = rest[result..],
+            .INTR => {},
+            else => |errno| return errno,
+        }
+    }
+    return .SUCCESS;
+}
+
+/// Makes every folder that leads to the file `path`.
+fn makeFolders(path: [:0]u8) Errno {
+    for (path[1..]) |*byte| {
+        if (byte.* != '/') continue;
+        byte.* = 0;
+        defer byte.* = '/';
+        const errno = linux.errno(linux.mkdirat(here, path, 0o777));
+        var stat: Request.Stat = undefined;
+        if (errno != .SUCCESS and statFile(path, &stat) != .ISDIR) return errno;
+    }
+    return .SUCCESS;
+}
+
+/// The entries of a folder, in no particular order.
+pub const Listing = struct {
+    handle: i32,
+    /// Set if the listing ended early.
+    errno: Errno = .SUCCESS,
+    buffer: [32 * 1024]u8 align(@alignOf(linux.dirent64)) = undefined,
+    offset: usize = 0,
+    end: usize = 0,
+
+    pub const Entry = struct {
+        name: [:0]const u8,
+        /// `unknown` for a link, and where the file system does not say.
+        kind: enum { file, folder, unknown },
+    };
+
+    pub fn init(path: [*:0]const u8) Listing {
+        const result = linux.openat(here, path, .{ .CLOEXEC = true, .DIRECTORY = true }, 0);
+        return .{ .handle = if (linux.errno(result) == .SUCCESS) @intCast(result) else -1, .errno = linux.errno(result) };
+    }
+
+    pub fn deinit(listing: *Listing) void {
+        if (listing.handle >= 0) _ = linux.close(listing.handle);
+    }
+
+    /// The name holds until the next call.
+    pub fn next(listing: *Listing) ?Entry {
+        while (listing.errno == .SUCCESS) {
+            if (listing.offset == listing.end) {
+                const result = linux.getdents64(listing.handle, &listing.buffer, listing.buffer.len);
+                listing.errno = linux.errno(result);
+                if (listing.errno != .SUCCESS or result == 0) break;
+                listing.offset = 0;
+                listing.end = result;
+            }
+            const entry: *const linux.dirent64 = @ptrCast(@alignCast(&listing.buffer[listing.offset]));
+            const name = std.mem.span(@as([*:0]const u8, @ptrCast(&listing.buffer[listing.offset + @offsetOf(linux.dirent64, "name")])));
+            listing.offset += entry.reclen;
+            if (std.mem.eql(u8, name, ".") or std.mem.eql(u8, name, "..")) continue;
+            return .{ .name = name, .kind = switch (entry.type) {
+                linux.DT.REG => .file,
+                linux.DT.DIR => .folder,
+                else => .unknown,
+            } };
+        }
+        return null;
+    }
+};

@@ -1,0 +1,120 @@
+//! One suite for every back end.
+
+const std = @import("std");
+const testing = std.testing;
+const gpa = testing.allocator;
+const io = @import("root.zig");
+
+const Storage = struct {
+    folder: testing.TmpDir,
+    simulator: io.Simulator,
+    loop: io.Loop,
+    arena: std.heap.ArenaAllocator,
+
+    const Kind = enum { uring, threads, simulator };
+
+    fn forEach(body: fn (*Storage) anyerror!void) !void {
+        for (std.enums.values(Kind)) |kind| {
+            var storage: Storage = .{ .folder = testing.tmpDir(.{}), .simulator = .init(gpa, 1), .arena = .init(gpa), .loop = undefined };
+            defer storage.folder.cleanup();
+            defer storage.simulator.deinit();
+            defer storage.arena.deinit();
+            var reason: []const u8 = "";
+            storage.loop = io.Loop.init(gpa, .{
+                .backend = if (kind == .uring) .uring else .threads,
+                .depth = 4,
+                .simulator = if (kind == .simulator) &storage.simulator else null,
+            }, &reason) catch |err| if (err == error.Unavailable) continue else return err;
+            defer storage.loop.deinit();
+            try body(&storage);
+        }
+    }
+
+    fn path(storage: *Storage, number: usize) ![:0]const u8 {
+        return storage.arena.allocator().printSentinel(".zig-cache/tmp/{s}/new/{d}", .{ storage.folder.sub_path, number }, 0);
+    }
+
+    fn write(storage: *Storage, number: usize, bytes: []const u8) ![:0]const u8 {
+        const target = try storage.path(number);
+        var request: io.Request = .{
+            .operation = .{ .publish = .{ .path = target, .pieces = &.{ bytes[0..1], bytes[1..] } } },
+            .callback = ignoreRequest,
+        };
+        storage.loop.submit(&request, .normal);
+        storage.run();
+        try testing.expectEqual(.SUCCESS, request.errno);
+        return target;
+    }
+
+    fn run(storage: *Storage) void {
+        while (storage.loop.pending_count > 0) _ = storage.loop.poll(.never);
+    }
+
+    fn readOf(storage: *Storage, file: [:0]const u8, offset: u64, bytes: usize) !io.Files.Read {
+        const buffer = try storage.arena.allocator().alloc(u8, bytes);
+        return .{ .path = file, .offset = offset, .buffer = buffer, .wanted_bytes = bytes, .callback = ignoreRead };
+    }
+
+    fn ignoreRequest(_: *io.Request) void {}
+    fn ignoreRead(_: *io.Files.Read) void {}
+};
+
+test "more reads than the depth, of more files than may be open, all give their bytes" {
+    try Storage.forEach(struct {
+        fn body(storage: *Storage) !void {
+            var prng: std.Random.DefaultPrng = .init(2);
+            var contents: [10][5000]u8 = undefined;
+            var paths: [contents.len][:0]const u8 = undefined;
+            for (&contents, &paths, 0..) |*bytes, *path, i| {
+                prng.random().bytes(bytes);
+                path.* = try storage.write(i, bytes);
+            }
+            var files: io.Files = .{ .loop = &storage.loop, .open_count_max = 3 };
+            defer files.deinit();
+            var reads: [200]io.Files.Read = undefined;
+            for (&reads, 0..) |*read, i| {
+                read.* = try storage.readOf(paths[i % paths.len], 30 * i, 700);
+                files.submit(read);
+            }
+            storage.run();
+            for (reads, 0..) |read, i| {
+                const bytes = &contents[i % paths.len];
+                try testing.expectEqual(.SUCCESS, read.errno);
+                try testing.expectEqualSlices(u8, bytes[@min(30 * i, 5000)..@min(30 * i + 700, 5000)], read.buffer[0..read.done_bytes]);
+            }
+            try testing.expect(storage.simulator.open_count_peak <= 3);
+        }
+    }.body);
+}
+
+test "a missing file fails its reads and no others" {
+    try Storage.forEach(struct {
+        fn body(storage: *Storage) !void {
+            var files: io.Files = .init(&storage.loop);
+            defer files.deinit();
+            var reads = [_]io.Files.Read{
+                try storage.readOf(try storage.path(0), 0, 2),
+                try storage.readOf(try storage.write(1, "ab"), 0, 2),
+            };
+            for (&reads) |*read| files.submit(read);
+            storage.run();
+            try testing.expectEqual(.NOENT, reads[0].errno);
+            try testing.expectEqualStrings("ab", reads[1].buffer);
+        }
+    }.body);
+}
+
+test "draining cancels what has not started and leaves nothing in flight" {
+    try Storage.forEach(struct {
+        fn body(storage: *Storage) !void {
+            var files: io.Files = .{ .loop = &storage.loop, .open_count_max = 0 };
+            defer files.deinit();
+            var reads: [20]io.Files.Read = undefined;
+            for (&reads, 0..) |*read, i| read.* = try storage.readOf(try storage.write(i, "ab"), 0, 2);
+            for (&reads) |*read| files.submit(read);
+            _ = storage.loop.poll(.now);
+            storage.loop.drain();
+            try testing.expectEqual(.CANCELED, reads[reads.len - 1].errno);
+        }
+    }.body);
+}

@@ -1,0 +1,20 @@
+//! One completion-based interface to storage, over io_uring, a pool of threads or a simulator.
+
+pub const Files = @import("Files.zig");
+pub const Loop = @import("Loop.zig");
+pub const Request = @import("Request.zig");
+pub const Simulator = @import("Simulator.zig");
+pub const Queue = @import("queue.zig").Queue;
+pub const blocking = @import("blocking.zig");
+pub const memory = @import("memory.zig");
+pub const sync = @import("sync.zig");
+
+pub const Errno = Request.Errno;
+pub const File = Request.File;
+pub const Stat = Request.Stat;
+pub const describe = blocking.describe;
+
+test {
+    @import("std").testing.refAllDecls(@This());
+    _ = @import("loop_test.zig");
+}

@@ -1,0 +1,97 @@
+//! Everything that a scan has found, in archive order, at about 15 bytes a member.
+//!
+//! Entries are contiguous, so their offsets are implied, and a name is stored as its difference
+//! from the one before.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const header = @import("header.zig");
+const scanner = @import("scanner.zig");
+const Tape = @import("Tape.zig");
+const Log = @This();
+
+/// Where the first entry starts.
+start_offset: u64,
+/// Where the next entry will start.
+end_offset: u64,
+hard_link_count: u64 = 0,
+tape: Tape = .{},
+last_name: std.ArrayList(u8) = .empty,
+
+pub const Entry = struct {
+    member: scanner.Member,
+    check: u32,
+    /// What the caller took from a file's payload. It is carried through to the row.
+    metadata: []const u8 = "",
+};
+
+const Record = struct {
+    /// The number of header blocks, above three bits of kind.
+    shape: u64,
+    size: u64,
+    check: u32,
+    shared_bytes: u64,
+    name_rest: []const u8,
+    /// A file's metadata or a link's target.
+    extra: []const u8,
+};
+
+pub fn init(start_offset: u64) Log {
+    return .{ .start_offset = start_offset, .end_offset = start_offset };
+}
+
+pub fn deinit(log: *Log, gpa: Allocator) void {
+    log.tape.deinit(gpa);
+    log.last_name.deinit(gpa);
+}
+
+pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
+    const member = entry.member;
+    const shared_bytes = std.mem.findDiff(u8, log.last_name.items, member.name) orelse member.name.len;
+    try log.last_name.ensureTotalCapacity(gpa, member.name.len);
+    _ = try log.tape.append(gpa, Record{
+        .shape = member.header_bytes / header.block_bytes << 3 | @backingInt(member.kind),
+        .size = member.size,
+        .check = entry.check,
+        .shared_bytes = shared_bytes,
+        .name_rest = member.name[shared_bytes..],
+        .extra = if (member.kind == .file) entry.metadata else member.link_target,
+    });
+    log.last_name.items.len = shared_bytes;
+    log.last_name.appendSliceAssumeCapacity(member.name[shared_bytes..]);
+    log.end_offset += member.extent();
+    log.hard_link_count += @intFromBool(member.kind == .hard_link);
+}
+
+/// Walks a log, which may grow meanwhile.
+pub const Cursor = struct {
+    /// Where the entry that `next` will give starts in the shard.
+    offset: u64,
+    position: Tape.Position = 0,
+    name: std.ArrayList(u8) = .empty,
+
+    pub fn init(log: *const Log) Cursor {
+        return .{ .offset = log.start_offset };
+    }
+
+    pub fn deinit(cursor: *Cursor, gpa: Allocator) void {
+        cursor.name.deinit(gpa);
+    }
+
+    /// The entry's slices hold until the next call.
+    pub fn next(cursor: *Cursor, gpa: Allocator, log: *const Log) Allocator.Error!?Entry {
+        const record = log.tape.read(Record, &cursor.position) orelse return null;
+        cursor.name.items.len = record.shared_bytes;
+        try cursor.name.appendSlice(gpa, record.name_rest);
+        const kind: scanner.Kind = @fromBackingInt(@intCast(record.shape & 7));
+        const member: scanner.Member = .{
+            .kind = kind,
+            .name = cursor.name.items,
+            .link_target = if (kind == .file) "" else record.extra,
+            .header_bytes = @intCast((record.shape >> 3) * header.block_bytes),
+            .size = record.size,
+        };
+        cursor.offset += member.extent();
+        return .{ .member = member, .check = record.check, .metadata = if (kind == .file) record.extra else "" };
+    }
+};

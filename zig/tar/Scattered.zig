@@ -1,0 +1,131 @@
+//! The keys that have more than one run in an archive, with their members gathered.
+//!
+//! Only hashes are kept of the other keys, so a shard in the usual order costs 8 bytes a row.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const Log = @import("Log.zig");
+const Members = @import("Members.zig");
+const Row = @import("Row.zig");
+const Runs = @import("Runs.zig");
+const Tape = @import("Tape.zig");
+const Scattered = @This();
+
+/// Sorted.
+hashes: []const u64 = &.{},
+/// For each hash, the last member of its chain on the tape, until `join` has decided.
+chains: []Tape.Position = &.{},
+tape: Tape = .{},
+
+const joined = std.math.maxInt(Tape.Position);
+const apart = joined - 1;
+const none = joined - 2;
+
+const Record = struct {
+    previous: ?Tape.Position,
+    /// Kept once a run, so that keys whose hashes collide are never joined.
+    key: ?[]const u8,
+    field: []const u8,
+    member: Members.Member,
+};
+
+pub const Verdict = enum {
+    /// The key has just this run.
+    single,
+    /// This is the key's first run, and `row` now holds all its members.
+    merged,
+    /// An earlier run took this one's members.
+    taken,
+    /// This is the key's first run, and a field repeats among its runs.
+    clashes,
+    /// This is a later run of a key that clashes.
+    kept_apart,
+};
+
+pub fn init(gpa: Allocator, log: *const Log) Row.Error!Scattered {
+    var scattered: Scattered = .{ .hashes = try repeatedHashes(gpa, log) };
+    errdefer scattered.deinit(gpa);
+    if (scattered.hashes.len == 0) return scattered;
+    scattered.chains = try gpa.alloc(Tape.Position, scattered.hashes.len);
+    @memset(scattered.chains, none);
+
+    var runs: Runs = try .init(gpa, log);
+    defer runs.deinit();
+    while (try runs.next()) |run| {
+        const chain = scattered.chainOf(run) orelse continue;
+        for (run.fields.items, run.members.items, 0..) |field, member, i| {
+            chain.* = try scattered.tape.append(gpa, Record{
+                .previous = if (chain.* == none) null else chain.*,
+                .key = if (i == 0) run.key.items else null,
+                .field = field,
+                .member = member,
+            });
+        }
+    }
+    return scattered;
+}
+
+pub fn deinit(scattered: *Scattered, gpa: Allocator) void {
+    gpa.free(scattered.hashes);
+    gpa.free(scattered.chains);
+    scattered.tape.deinit(gpa);
+}
+
+/// Call for each run, in order.
+pub fn join(scattered: *Scattered, gpa: Allocator, run: *const Row, row: *Row) Row.Error!Verdict {
+    const chain = scattered.chainOf(run) orelse return .single;
+    if (chain.* == joined) return .taken;
+    if (chain.* == apart) return .kept_apart;
+
+    var previous: ?Tape.Position = chain.*;
+    chain.* = apart;
+    try row.reset(gpa, run.key.items, run.archive_index);
+    while (previous) |*position| {
+        const record = scattered.tape.read(Record, position).?;
+        if (record.key) |key| if (!std.mem.eql(u8, key, run.key.items)) return .clashes;
+        if (row.has(record.field)) return .clashes;
+        try row.add(gpa, record.field, record.member);
+        previous = record.previous;
+    }
+    std.mem.reverse(Members.Member, row.members.items);
+    std.mem.reverse([]const u8, row.fields.items);
+    chain.* = joined;
+    return .merged;
+}
+
+fn chainOf(scattered: *Scattered, run: *const Row) ?*Tape.Position {
+    if (scattered.hashes.len == 0) return null;
+    const found = std.sort.binarySearch(u64, scattered.hashes, hash(run), struct {
+        fn order(wanted: u64, item: u64) std.math.Order {
+            return std.math.order(wanted, item);
+        }
+    }.order);
+    return &scattered.chains[found orelse return null];
+}
+
+fn hash(run: *const Row) u64 {
+    return std.hash.Wyhash.hash(run.archive_index, run.key.items);
+}
+
+fn repeatedHashes(gpa: Allocator, log: *const Log) Row.Error![]u64 {
+    var hashes: std.ArrayList(u64) = .empty;
+    defer hashes.deinit(gpa);
+    var runs: Runs = try .init(gpa, log);
+    defer runs.deinit();
+    var ascending = true;
+    while (try runs.next()) |run| {
+        try hashes.append(gpa, hash(run));
+        if (runs.ahead) |ahead| ascending = ascending and std.mem.lessThan(u8, run.key.items, ahead.parts.key);
+    }
+    if (ascending) return &.{};
+
+    const all = hashes.items;
+    std.mem.sortUnstable(u64, all, {}, std.sort.asc(u64));
+    var count: usize = 0;
+    for (1..all.len) |i| {
+        if (all[i] != all[i - 1] or (count > 0 and all[count - 1] == all[i])) continue;
+        all[count] = all[i];
+        count += 1;
+    }
+    return gpa.dupe(u64, all[0..count]);
+}

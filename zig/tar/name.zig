@@ -1,0 +1,101 @@
+//! What a member's name says: its key and field, or why it belongs to no row.
+
+const std = @import("std");
+
+pub const Parts = struct { key: []const u8, field: []const u8 };
+
+pub const Meaning = union(enum) {
+    sample: Parts,
+    /// No dot in the last component, or nothing before it.
+    no_field,
+    /// Left by macOS beside the real files.
+    litter,
+    /// WebDataset's own `__name__` entries, and fields that would replace a sample's key or URL.
+    reserved,
+};
+
+/// Splits at the first dot of the last path component, as WebDataset does.
+pub fn parse(name: []const u8) Meaning {
+    const base_offset = if (std.mem.findScalarLast(u8, name, '/')) |slash| slash + 1 else 0;
+    const folder = name[0..base_offset];
+    const base = name[base_offset..];
+    if (isLitter(folder, base)) return .litter;
+    if (std.mem.startsWith(u8, name, "__")) {
+        const top = std.mem.sliceTo(name, '/');
+        if (top.len >= 4 and std.mem.endsWith(u8, top, "__")) return .reserved;
+    }
+
+    const dot = std.mem.findScalar(u8, base, '.') orelse return .no_field;
+    if (dot == 0) {
+        // WebDataset reads `a/.jpg` as key `a/`, but only if the folder's own name has no dot.
+        if (folder.len == 0) return .no_field;
+        const parent = std.fs.path.basenamePosix(folder);
+        if (std.mem.findScalar(u8, parent, '.') != null) return .no_field;
+    }
+    const field = base[dot + 1 ..];
+    for ([_][]const u8{ "__key__", "__url__", "__source__" }) |taken| {
+        if (std.ascii.eqlIgnoreCase(field, taken)) return .reserved;
+    }
+    return .{ .sample = .{ .key = name[0 .. base_offset + dot], .field = field } };
+}
+
+/// The key and field of a name that belongs to a row.
+pub fn split(name: []const u8) ?Parts {
+    return switch (parse(name)) {
+        .sample => |parts| parts,
+        else => null,
+    };
+}
+
+fn isLitter(folder: []const u8, base: []const u8) bool {
+    return std.mem.startsWith(u8, base, "._") or std.mem.eql(u8, base, ".DS_Store") or
+        std.mem.startsWith(u8, folder, "__MACOSX/") or std.mem.find(u8, folder, "/__MACOSX/") != null;
+}
+
+/// Formats a name for a message, with `{f}`. Whatever could steer a terminal is escaped.
+pub fn printable(name: []const u8) std.fmt.Alt([]const u8, writePrintable) {
+    return .{ .data = name };
+}
+
+fn writePrintable(name: []const u8, writer: *std.Io.Writer) std.Io.Writer.Error!void {
+    var rest = name;
+    while (rest.len > 0) {
+        const length = printableLength(rest);
+        if (length == 0) try writer.print("\\x{x:0>2}", .{rest[0]}) else try writer.writeAll(rest[0..length]);
+        rest = rest[@max(length, 1)..];
+    }
+}
+
+/// The length of the first character, or 0 if it is malformed, a control or a change of direction.
+fn printableLength(text: []const u8) usize {
+    const length = std.unicode.utf8ByteSequenceLength(text[0]) catch return 0;
+    if (length > text.len) return 0;
+    var characters = (std.unicode.Utf8View.init(text[0..length]) catch return 0).iterator();
+    return switch (characters.nextCodepoint().?) {
+        0...0x1f, 0x7f...0x9f, 0x2028...0x202e, 0x2066...0x2069 => 0,
+        else => length,
+    };
+}
+
+test "a name splits at the first dot of its last component" {
+    const parts = split("./a.d/b.seg.png").?;
+    try std.testing.expectEqualStrings("./a.d/b", parts.key);
+    try std.testing.expectEqualStrings("seg.png", parts.field);
+    try std.testing.expectEqualStrings("a/", split("a/.jpg").?.key);
+}
+
+test "names that belong to no row say why" {
+    for ([_][]const u8{ "README", "a.d/README", ".gitignore", "./.gitignore", "" }) |name| {
+        try std.testing.expect(parse(name) == .no_field);
+    }
+    for ([_][]const u8{ "._a.jpg", "d/._a.jpg", "d/.DS_Store", "__MACOSX/a.jpg", "./__MACOSX/d/a.jpg" }) |name| {
+        try std.testing.expect(parse(name) == .litter);
+    }
+    for ([_][]const u8{ "__meta__/a.json", "__a.b__", "a.__KEY__" }) |name| {
+        try std.testing.expect(parse(name) == .reserved);
+    }
+}
+
+test "a printed name cannot steer a terminal" {
+    try std.testing.expectFmt("é\\x1b[2J\\xff\\xc2\\x9b", "{f}", .{printable("é\x1b[2J\xff\u{9b}")});
+}

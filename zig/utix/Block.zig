@@ -1,0 +1,122 @@
+//! A view of one block: up to 256 rows and their metadata, as columns.
+//!
+//! `decode` validates all of it, so that the accessors cannot fail.
+
+const std = @import("std");
+const column = @import("column.zig");
+const msgpack = @import("msgpack.zig");
+const row = @import("row.zig");
+const Block = @This();
+
+rows: Rows,
+metadata: Metadata,
+
+/// Part of the format. A shuffled read of a huge dataset fetches one block for one row, and at
+/// this size that is a page or two.
+pub const row_count_max = 256;
+
+/// Bounds what a reader allocates on a directory's word.
+pub const bytes_max = 1 << 30;
+
+/// The most header blocks that one member can have.
+const header_block_count_max = 1 << 16;
+
+pub const Rows = struct {
+    /// One text: what all the keys start with.
+    key_prefix: column.Texts,
+    // One item a row:
+    key_suffix: column.Texts,
+    member_end: column.Numbers,
+    /// The distinct fields, which `field` points into.
+    field_name: column.Texts,
+    // One item a member; places and lengths of headers count tar blocks:
+    field: column.Numbers,
+    header_start: column.Numbers,
+    header_length: column.Numbers,
+    header_check: column.Numbers,
+    size: column.Numbers,
+    /// Zero unless the member is a hard link.
+    link_length: column.Numbers,
+    link_start: column.Numbers,
+    link_check: column.Numbers,
+};
+
+pub const Metadata = struct {
+    query: column.Texts,
+    /// One msgpack value for each query and row, all rows of the first query first.
+    value: column.Texts,
+};
+
+/// The block points into `bytes`.
+pub fn decode(bytes: []const u8, row_count: usize) msgpack.Error!Block {
+    var decoder: msgpack.Decoder = .{ .rest = bytes };
+    if (try decoder.expect(.array) != 2) return error.Damaged;
+    const block: Block = .{
+        .rows = try column.decodeTable(Rows, &decoder),
+        .metadata = try column.decodeTable(Metadata, &decoder),
+    };
+    const rows = &block.rows;
+    const member_count = rows.field.count;
+    inline for (.{ "header_start", "header_length", "header_check", "size", "link_length", "link_start", "link_check" }) |name| {
+        if (@field(rows, name).count != member_count) return error.Damaged;
+    }
+    const start_max = row.offset_max / row.tar_block_bytes;
+    const is_sound = decoder.rest.len == 0 and
+        // Columns of width 0 cost no bytes, so their counts need a bound of their own.
+        @max(member_count, block.metadata.value.ends.count) <= bytes.len + row_count and
+        rows.key_prefix.ends.count == 1 and
+        rows.key_suffix.ends.count == row_count and
+        rows.member_end.count == row_count and rows.member_end.partitions(member_count) and
+        (member_count == 0 or (rows.field_name.ends.count > 0 and rows.field.isAtMost(rows.field_name.ends.count - 1))) and
+        rows.header_start.isAtMost(start_max) and rows.link_start.isAtMost(start_max) and
+        rows.header_length.isAtMost(header_block_count_max) and rows.link_length.isAtMost(header_block_count_max) and
+        rows.size.isAtMost(row.offset_max) and
+        block.metadata.value.ends.count == block.queryCount() * row_count;
+    return if (is_sound) block else error.Damaged;
+}
+
+pub fn rowCount(block: *const Block) usize {
+    return block.rows.member_end.count;
+}
+
+/// The key is the two parts joined.
+pub fn key(block: *const Block, row_index: usize) [2][]const u8 {
+    return .{ block.rows.key_prefix.bytes, block.rows.key_suffix.get(row_index) };
+}
+
+/// The first of a row's members and the one after its last, for `member`.
+pub fn memberSpan(block: *const Block, row_index: usize) struct { usize, usize } {
+    return block.rows.member_end.span(row_index);
+}
+
+pub fn member(block: *const Block, index: usize) row.Member {
+    const rows = &block.rows;
+    const link_length = rows.link_length.get(index);
+    return .{
+        .field = rows.field_name.get(rows.field.get(index)),
+        .headers = headers(rows.header_start.get(index), rows.header_length.get(index), rows.header_check.get(index)),
+        .size = rows.size.get(index),
+        .link = if (link_length == 0) null else headers(rows.link_start.get(index), link_length, rows.link_check.get(index)),
+    };
+}
+
+pub fn queryCount(block: *const Block) usize {
+    return block.metadata.query.ends.count;
+}
+
+pub fn query(block: *const Block, query_index: usize) []const u8 {
+    return block.metadata.query.get(query_index);
+}
+
+/// Encoded as msgpack. It is not validated until it is decoded.
+pub fn value(block: *const Block, query_index: usize, row_index: usize) []const u8 {
+    return block.metadata.value.get(query_index * block.rowCount() + row_index);
+}
+
+fn headers(start: u64, length: u64, check: u64) row.Headers {
+    return .{
+        .offset = start * row.tar_block_bytes,
+        .bytes = @intCast(length * row.tar_block_bytes),
+        .check = @truncate(check),
+    };
+}

@@ -1,0 +1,137 @@
+//! The fixed-size map that opens an index, and the directory of blocks that follows it.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const Block = @import("Block.zig");
+const msgpack = @import("msgpack.zig");
+const row = @import("row.zig");
+const Header = @This();
+
+row_count: u64 = 0,
+member_count: u64 = 0,
+/// A hash of the rows without their metadata: the shard's part in a dataset's identity.
+digest: u64 = 0,
+shard_bytes: u64 = 0,
+/// Only the indexer compares this and `options`. Readers ignore them, so copies keep working.
+shard_mtime_ns: u64 = 0,
+options: u64 = 0,
+/// Where the shard's last member ends, and the check of the up to 512 bytes there. `tar -r` can
+/// add members without changing the shard's size or any header that the index knows.
+end_offset: u64 = 0,
+end_check: u64 = 0,
+summary_offset: u64 = 0,
+summary_check: u64 = 0,
+index_bytes: u64 = 0,
+
+pub const version = 1;
+
+/// Follows the map's first byte, in every version.
+const magic = "\xa6format\xa4utix\xa7version";
+const field_names = @typeInfo(Header).@"struct".field_names;
+const uint64_bytes = 9;
+
+pub const encoded_bytes = bytes: {
+    var sum = 1 + magic.len + 1 + "\xa5check".len + uint64_bytes;
+    for (field_names) |name| sum += 1 + name.len + uint64_bytes;
+    break :bytes sum;
+};
+
+/// The directory is a msgpack bin 32, whose entries start after its five-byte head.
+pub const directory_offset = encoded_bytes + 5;
+
+pub const DecodeError = error{ Damaged, Newer };
+
+/// Whether `bytes`, the start of a file, are of this format and not of an older one.
+pub fn hasMagic(bytes: []const u8) bool {
+    return std.mem.find(u8, bytes[0..@min(bytes.len, 5 + magic.len)], magic) != null;
+}
+
+pub fn encode(header: Header, encoder: msgpack.Encoder) Allocator.Error!void {
+    const start = encoder.out.items.len;
+    try encoder.map(field_names.len + 3);
+    try encoder.raw(magic);
+    try encoder.uint(version);
+    inline for (field_names) |name| {
+        try encoder.text(name);
+        try encoder.uint64(@field(header, name));
+    }
+    try encoder.text("check");
+    try encoder.uint64(hash(encoder.out.items[start..]));
+    std.debug.assert(encoder.out.items.len - start == encoded_bytes);
+}
+
+/// `bytes` are the start of a file of `file_bytes`.
+pub fn decode(bytes: []const u8, file_bytes: u64) DecodeError!Header {
+    var decoder: msgpack.Decoder = .{ .rest = bytes };
+    try expectVersion(&decoder, "utix", version);
+    var header: Header = undefined;
+    inline for (field_names) |name| {
+        try decoder.expectKey(name);
+        @field(header, name) = try decoder.expect(.uint);
+    }
+    try decoder.expectKey("check");
+    const checked = bytes[0 .. bytes.len - decoder.rest.len];
+    const is_sound = try decoder.expect(.uint) == hash(checked) and
+        checked.len + uint64_bytes == encoded_bytes and
+        header.index_bytes == file_bytes and header.summary_offset <= file_bytes and
+        header.shard_bytes <= row.offset_max and header.end_offset <= header.shard_bytes and
+        header.row_count <= row.offset_max and header.blocksOffset() <= header.summary_offset;
+    return if (is_sound) header else error.Damaged;
+}
+
+/// Reads the `format` and `version` with which every file of ours opens.
+pub fn expectVersion(decoder: *msgpack.Decoder, format: []const u8, known_version: u64) DecodeError!void {
+    _ = try decoder.expect(.map);
+    try decoder.expectKey("format");
+    try decoder.expectKey(format);
+    try decoder.expectKey("version");
+    const found = try decoder.expect(.uint);
+    if (found != known_version) return if (found > known_version) error.Newer else error.Damaged;
+}
+
+pub fn hash(bytes: []const u8) u64 {
+    return std.hash.Wyhash.hash(0, bytes);
+}
+
+pub fn blockCount(header: *const Header) u64 {
+    return (header.row_count + Block.row_count_max - 1) / Block.row_count_max;
+}
+
+pub fn blocksOffset(header: *const Header) u64 {
+    return entryOffset(header.blockCount());
+}
+
+/// Where the directory's entry for a block is in the file.
+pub fn entryOffset(block_index: u64) u64 {
+    return directory_offset + block_index * @sizeOf(Entry);
+}
+
+/// Where a block is. The directory needs no checksum: a wrong entry fails its block's.
+pub const Entry = extern struct {
+    offset: u64,
+    bytes: u32,
+    /// Covers the block's number and the index's digest too, so a block read from a file that
+    /// has been replaced meanwhile cannot pass for one of this index.
+    check: u32,
+
+    comptime {
+        std.debug.assert(@import("builtin").cpu.arch.endian() == .little);
+    }
+
+    pub fn checkOf(block: []const u8, block_index: u64) u32 {
+        return @truncate(std.hash.Wyhash.hash(block_index, block));
+    }
+};
+
+pub fn decodeEntry(header: *const Header, bytes: *const [@sizeOf(Entry)]u8) msgpack.Error!Entry {
+    const entry = std.mem.bytesToValue(Entry, bytes);
+    const is_sound = entry.bytes <= Block.bytes_max and entry.offset >= header.blocksOffset() and
+        entry.offset <= header.summary_offset and entry.bytes <= header.summary_offset - entry.offset;
+    return if (is_sound) entry else error.Damaged;
+}
+
+/// `bytes` are those that `entry` points to.
+pub fn decodeBlock(header: *const Header, entry: Entry, block_index: u64, bytes: []const u8) msgpack.Error!Block {
+    if (Entry.checkOf(bytes, block_index) ^ @as(u32, @truncate(header.digest)) != entry.check) return error.Damaged;
+    return .decode(bytes, @min(Block.row_count_max, header.row_count - block_index * Block.row_count_max));
+}

@@ -1,0 +1,87 @@
+//! The list of a folder's indexed shards, which spares a reader opening every index.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const Header = @import("Header.zig");
+const column = @import("column.zig");
+const msgpack = @import("msgpack.zig");
+const row = @import("row.zig");
+const Manifest = @This();
+
+shards: Shards,
+
+pub const file_name = "ultar.manifest";
+const format = "utix-manifest";
+const version = 1;
+
+const Shards = struct {
+    /// Relative to the folder, in ascending order.
+    name: column.Texts,
+    bytes: column.Numbers,
+    row_count: column.Numbers,
+    digest: column.Numbers,
+};
+
+/// What identifies one shard's rows.
+pub const Facts = struct { bytes: u64, row_count: u64, digest: u64 };
+
+pub const Builder = struct {
+    columns: column.Builders(Shards) = .{},
+
+    pub fn deinit(builder: *Builder, gpa: Allocator) void {
+        column.deinitBuilders(gpa, &builder.columns);
+    }
+
+    /// Names must come in ascending order.
+    pub fn add(builder: *Builder, gpa: Allocator, name: []const u8, facts: Facts) Allocator.Error!void {
+        try builder.columns.name.append(gpa, name);
+        inline for (@typeInfo(Facts).@"struct".field_names) |field| {
+            try @field(builder.columns, field).append(gpa, @field(facts, field));
+        }
+    }
+
+    /// The caller owns the result.
+    pub fn encode(builder: *const Builder, gpa: Allocator) Allocator.Error![]u8 {
+        var bytes: std.ArrayList(u8) = .empty;
+        errdefer bytes.deinit(gpa);
+        const encoder: msgpack.Encoder = .{ .gpa = gpa, .out = &bytes };
+        try encoder.map(4);
+        for ([_][]const u8{ "format", format, "version" }) |text| try encoder.text(text);
+        try encoder.uint(version);
+        try encoder.text("shards");
+        try column.encodeTable(Shards, encoder, &builder.columns);
+        try encoder.text("check");
+        try encoder.uint64(Header.hash(bytes.items));
+        return bytes.toOwnedSlice(gpa);
+    }
+};
+
+/// The manifest points into `bytes`.
+pub fn decode(bytes: []const u8) Header.DecodeError!Manifest {
+    var decoder: msgpack.Decoder = .{ .rest = bytes };
+    try Header.expectVersion(&decoder, format, version);
+    try decoder.expectKey("shards");
+    const shards = try column.decodeTable(Shards, &decoder);
+    try decoder.expectKey("check");
+    const checked = bytes[0 .. bytes.len - decoder.rest.len];
+    const count = shards.name.ends.count;
+    const is_sound = try decoder.expect(.uint) == Header.hash(checked) and count <= bytes.len and
+        shards.bytes.count == count and shards.row_count.count == count and shards.digest.count == count and
+        shards.row_count.isAtMost(row.offset_max);
+    return if (is_sound) .{ .shards = shards } else error.Damaged;
+}
+
+pub fn find(manifest: *const Manifest, name: []const u8) ?Facts {
+    const shards = &manifest.shards;
+    var low: usize = 0;
+    var high: usize = shards.name.ends.count;
+    while (low < high) {
+        const i = low + (high - low) / 2;
+        switch (std.mem.order(u8, name, shards.name.get(i))) {
+            .lt => high = i,
+            .gt => low = i + 1,
+            .eq => return .{ .bytes = shards.bytes.get(i), .row_count = shards.row_count.get(i), .digest = shards.digest.get(i) },
+        }
+    }
+    return null;
+}

@@ -1,0 +1,26 @@
+//! Encodes and decodes the index, as docs/formats.md describes it. Nothing here does I/O.
+//!
+//! Whatever a file holds is input: decoding gives an error, never a panic.
+
+pub const Block = @import("Block.zig");
+pub const Header = @import("Header.zig");
+pub const Manifest = @import("Manifest.zig");
+pub const Rules = @import("Rules.zig");
+pub const Writer = @import("Writer.zig");
+pub const image = @import("image.zig");
+pub const json = @import("json.zig");
+pub const legacy = @import("legacy.zig");
+pub const msgpack = @import("msgpack.zig");
+pub const Member = @import("row.zig").Member;
+pub const Headers = @import("row.zig").Headers;
+
+pub const Format = enum { msgpack, rows, jsonl };
+
+/// Follows a shard's name, in every format.
+pub const suffix = ".utix";
+
+test {
+    @import("std").testing.refAllDecls(@This());
+    _ = @import("index_test.zig");
+    _ = @import("json_test.zig");
+}

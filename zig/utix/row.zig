@@ -1,0 +1,26 @@
+//! A row's members, as they go into an index and come out of it.
+
+/// Tar's unit. Offsets of headers and payloads are multiples of it.
+pub const tar_block_bytes = 512;
+
+/// No offset or size is larger, so sums of a few cannot overflow.
+pub const offset_max = 1 << 61;
+
+/// The header blocks of a tar member, and the value that recognises them.
+pub const Headers = struct { offset: u64, bytes: u32, check: u32 };
+
+pub const Member = struct {
+    /// As spelled in the shard, without the dot.
+    field: []const u8,
+    /// The payload follows these. For a hard link they are its target's.
+    headers: Headers,
+    size: u64,
+    /// A hard link's own headers.
+    link: ?Headers = null,
+    /// The name in `headers`, if that is not the member's own. Only the older formats store it.
+    target: ?[]const u8 = null,
+
+    pub fn payloadOffset(member: Member) u64 {
+        return member.headers.offset + member.headers.bytes;
+    }
+};
