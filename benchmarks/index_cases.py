@@ -1,0 +1,132 @@
+"""The cases and targets of indexing."""
+
+from collections.abc import Iterator
+
+from . import indexers, storage
+from .indexers import CAT, ENERGON_PREPARE, GNU_TAR, GNU_TAR_TUNED, WDS2IDX, Indexer
+from .model import (
+    MB,
+    ULTAR,
+    Case,
+    Contender,
+    Figures,
+    Metric,
+    Results,
+    Target,
+    at_least,
+    at_most,
+    figure,
+    peak_at_most,
+    ratio,
+)
+from .processes import find_program
+from .storage import LINK, Storage
+from .workloads import IMAGE, LARGE_SHARD, MANY_SHARDS, STANDARD, TEXT, VIDEO
+from .workspace import Shards, Workspace
+
+TARS = (GNU_TAR, GNU_TAR_TUNED)
+PEAK_MEGABYTES = 10
+PEAK = peak_at_most(PEAK_MEGABYTES)
+
+
+def _contender(indexer: Indexer, shards: Shards, on: Storage, *, once: bool = False) -> Contender:
+    def measure() -> Figures:
+        # A missing peer should cost no warming or mounting.
+        find_program(indexer.program_name)
+        # The peers' readers find these indexes afterwards, which saves building them twice.
+        return shards.rebuild(
+            indexer.program_name,
+            lambda out: on(
+                shards, lambda source: indexer.index(indexer.job(shards, source=source, out=out))
+            ),
+        )
+
+    is_peer = indexer.name not in (ULTAR, CAT.name)
+    return Contender(indexer.name, measure, is_peer=is_peer, runs_once=once)
+
+
+def _within(bound: float, name: str) -> Target:
+    return at_most(bound, f"time / that of {name}", ratio(Metric.SECONDS, of=ULTAR, to=name))
+
+
+def _faster(bound: float, name: str) -> Target:
+    return at_least(bound, f"times faster than {name}", ratio(Metric.SECONDS, of=name, to=ULTAR))
+
+
+def _faster_than_tar(bound: float) -> list[Target]:
+    return [_faster(bound, tar.name) for tar in TARS]
+
+
+def _reads_at_most(share: float) -> Target:
+    return at_most(share, "share of the bytes read", ratio(Metric.BYTES_READ, of=ULTAR, to=LINK))
+
+
+def _time_over_fastest_pass(results: Results) -> float:
+    fastest = min(results.figure(indexer.name, Metric.SECONDS) for indexer in (CAT, *TARS))
+    return results.figure(ULTAR, Metric.SECONDS) / fastest
+
+
+TEXT_WARM_TARGETS = [
+    _within(2, CAT.name),
+    _within(0.5, GNU_TAR.name),
+    *_faster_than_tar(3),
+    _faster(40, WDS2IDX.name),
+    _faster(200, ENERGON_PREPARE.name),
+    at_most(32, "index bytes a row", figure(Metric.INDEX_BYTES_PER_ROW)),
+]
+SLOW_TARGETS = {
+    TEXT: [_within(1.25, LINK)],
+    IMAGE: [_faster(2, LINK), *_faster_than_tar(15), _reads_at_most(0.2)],
+    VIDEO: [_faster(8, LINK), *_faster_than_tar(15), _reads_at_most(0.05)],
+}
+COLD_TARGET = at_most(1.25, "time / that of the faster of cat and GNU tar", _time_over_fastest_pass)
+
+
+def _large_shard(ultar: Indexer, shards: Shards) -> Case:
+    def peak_over_allowance(results: Results) -> float:
+        index_bytes_per_row = results.figure(ULTAR, Metric.INDEX_BYTES_PER_ROW)
+        bytes_per_row = index_bytes_per_row + 32 * len(shards.workload.fields)
+        allowance = PEAK_MEGABYTES * MB + bytes_per_row * shards.workload.row_count
+        return results.figure(ULTAR, Metric.PEAK_BYTES) / allowance
+
+    label = f"peak memory / ({PEAK_MEGABYTES} MB + the index + 32 bytes a member)"
+    return Case(
+        "index/large-shard",
+        [_contender(ultar, shards, storage.warm)],
+        [at_most(1, label, peak_over_allowance)],
+        note=f"One shard of {shards.workload.row_count:,} rows.",
+    )
+
+
+def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
+    ultar = indexers.ultar(io=io)
+    for name, workload in STANDARD.items():
+        shards = workspace.shards(workload)
+
+        warm = [_contender(each, shards, storage.warm) for each in (ultar, CAT)]
+        warm_targets = [PEAK]
+        if workload is TEXT:
+            warm += [_contender(tar, shards, storage.warm) for tar in TARS]
+            for peer in (WDS2IDX, ENERGON_PREPARE):
+                warm.append(_contender(peer, shards, storage.warm, once=True))
+            warm_targets = [*TEXT_WARM_TARGETS, PEAK]
+        yield Case(f"index/{name}/warm", warm, warm_targets)
+
+        slow = [
+            _contender(ultar, shards, storage.slow),
+            storage.link(shards, Metric.SECONDS),
+            *(_contender(tar, shards, storage.slow, once=True) for tar in TARS),
+        ]
+        yield Case(f"index/{name}/slow", slow, [*SLOW_TARGETS[workload], PEAK])
+
+        cold = [_contender(each, shards, storage.cold) for each in (ultar, CAT, *TARS)]
+        yield Case(f"index/{name}/cold", cold, [COLD_TARGET, PEAK])
+
+    many = workspace.shards(MANY_SHARDS)
+    yield Case(
+        "index/many-shards",
+        [_contender(indexers.ultar(io=io, open_files_max=256), many, storage.warm)],
+        [PEAK],
+        note=f"{many.workload.shard_count:,} small shards under `ulimit -n 256`.",
+    )
+    yield _large_shard(ultar, workspace.shards(LARGE_SHARD))
