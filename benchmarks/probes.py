@@ -1,0 +1,112 @@
+"""The measurements that need a fresh interpreter: `python -m benchmarks.probes NAME JSON`.
+
+The peak memory of this process is a result, so it imports as little as it can.
+"""
+
+import gc
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from .listing import Tally
+from .openers import OPENERS, Request
+
+ROWS_BETWEEN_CLOCK_READS = 128
+FILL_SECONDS = 1
+
+Answer = dict[str, object]
+
+
+def _peak_bytes() -> int:
+    # Unlike ru_maxrss, this starts again at exec and so owes nothing to the parent.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def _consume(
+    rows: Iterator[Any], subscripts: Sequence[str | int], deadline: float = math.inf
+) -> Tally:
+    """The one loop for all readers: take the length and the last byte of every field."""
+    subscripts = tuple(subscripts)
+    numbered = enumerate(rows, 1)
+    row_count = byte_count = last_byte_sum = 0
+    while True:
+        rows_before = row_count
+        for row_count, row in islice(numbered, ROWS_BETWEEN_CLOCK_READS):  # noqa: B007
+            for subscript in subscripts:
+                payload = row[subscript]
+                byte_count += len(payload)
+                last_byte_sum += payload[-1]
+        if row_count - rows_before < ROWS_BETWEEN_CLOCK_READS or time.perf_counter() > deadline:
+            return Tally(row_count, byte_count, last_byte_sum)
+
+
+def read(*, opener: str, request: dict[str, Any], seconds_max: float) -> Answer:
+    rows, subscripts = OPENERS[opener](Request(**request))
+    # Collections that walk a reader's ready list or index would be charged to its rows.
+    gc.freeze()
+    start = time.perf_counter()
+    iterator = iter(rows)  # The name keeps a reader that is cut short from closing on the clock.
+    tally = _consume(iterator, subscripts, deadline=start + seconds_max)
+    seconds = time.perf_counter() - start
+    return {
+        "tally": tally,
+        "seconds": seconds,
+        "timed_out": seconds > seconds_max,
+        "peak_bytes": _peak_bytes(),
+    }
+
+
+def epoch_memory(*, opener: str, request: dict[str, Any]) -> Answer:
+    rows, subscripts = OPENERS[opener](Request(**request))
+    peaks = []
+
+    def watched() -> Iterator[Any]:
+        iterator = iter(rows)
+        first = next(iterator)
+        # A consumer that never waits would never let the read-ahead fill its budget.
+        time.sleep(FILL_SECONDS)
+        yield from islice(chain([first], iterator), request["row_count"] // 2)
+        peaks.append(_peak_bytes())
+        yield from iterator
+
+    tally = _consume(watched(), subscripts)
+    return {"tally": tally, "peak_bytes_at_half": peaks[0], "peak_bytes": _peak_bytes()}
+
+
+def _first_row(stream: Any) -> list[str]:
+    sample = next(iter(stream))
+    return [sample["__url__"], sample["__key__"]]
+
+
+def checkpoint(*, folder: str, position: int) -> Answer:
+    from ultar_dataloader import Dataset
+
+    dataset = Dataset(folder)
+    stream = dataset.stream(shuffle=True, seed=0, rank=0, world_size=1, start=position)
+    state = stream.state_dict()
+    return {"row_count": len(dataset), "state": state, "first_row": _first_row(stream)}
+
+
+def resume(*, folder: str, state: Any) -> Answer:
+    from ultar_dataloader import Dataset
+
+    start = time.perf_counter()
+    stream = Dataset(folder).stream(shuffle=True, seed=0, rank=0, world_size=1)
+    stream.load_state_dict(state)
+    first_row = _first_row(stream)
+    seconds = time.perf_counter() - start
+    return {"first_row": first_row, "seconds": seconds, "peak_bytes": _peak_bytes()}
+
+
+PROBES: dict[str, Callable[..., Answer]] = {
+    probe.__name__: probe for probe in (read, epoch_memory, checkpoint, resume)
+}
+
+if __name__ == "__main__":
+    print(json.dumps(PROBES[sys.argv[1]](**json.loads(sys.argv[2]))))
