@@ -10,6 +10,8 @@ const Files = @This();
 loop: *Loop,
 /// The limit on `process_open_count`.
 open_count_max: usize,
+/// A limit of its own, for a user that gains little from keeping files open.
+own_count_max: usize = std.math.maxInt(usize),
 /// By the address of the path.
 slots: std.array_hash_map.Auto([*:0]const u8, *Slot) = .empty,
 /// Open files without a read, the least recently used first.
@@ -90,7 +92,8 @@ pub fn retire(files: *Files, path: [*:0]const u8) void {
 
 fn makeRoom(files: *Files) bool {
     if (files.slots.count() < own_count_min) return true;
-    return process_open_count.load(.monotonic) < files.open_count_max or files.evict();
+    const has_room = files.slots.count() < files.own_count_max and process_open_count.load(.monotonic) < files.open_count_max;
+    return has_room or files.evict();
 }
 
 fn evict(files: *Files) bool {

@@ -42,14 +42,15 @@ pub const Options = struct {
     simulator: ?*Simulator = null,
 };
 
-pub const InitError = error{ OutOfMemory, Unavailable, TooManyFiles };
+pub const InitError = error{ OutOfMemory, Unavailable };
 
-/// On `error.Unavailable`, `reason` says why io_uring cannot run. Once a loop has been used it
+/// On `error.Unavailable`, `reason` says why, and what to do. Once a loop has been used it
 /// must not move.
 pub fn init(gpa: std.mem.Allocator, options: Options, reason: *[]const u8) InitError!Loop {
     std.debug.assert(options.depth >= 1 and options.depth <= depth_max);
     const bell = linux.eventfd(0, linux.EFD.CLOEXEC | linux.EFD.NONBLOCK);
-    if (linux.errno(bell) != .SUCCESS) return error.TooManyFiles;
+    reason.* = "too many files are open; raise ulimit -n";
+    if (linux.errno(bell) != .SUCCESS) return error.Unavailable;
     errdefer _ = linux.close(@intCast(bell));
     var threads: std.ArrayList(std.Thread) = try .initCapacity(gpa, options.depth);
     errdefer threads.deinit(gpa);

@@ -39,6 +39,12 @@ pub const Stat = struct {
     bytes: u64,
     mtime_ns: u64,
     inode: u64 = 0,
+    device: u64 = 0,
+
+    /// Inodes are left out: some network and overlay file systems renumber a file as it stands.
+    pub fn isUnchanged(before: Stat, after: Stat) bool {
+        return before.bytes == after.bytes and before.mtime_ns == after.mtime_ns;
+    }
 };
 
 /// Completes when `wanted_bytes` have arrived, at the end of the file, or on an error.

@@ -13,6 +13,8 @@ pending: std.ArrayList(*Request) = .empty,
 /// The chances, out of 256, of a short or interrupted read and of a failed one.
 hiccup_rate: u8 = 40,
 failure_rate: u8 = 0,
+/// Each read advances its file's mtime, as if a writer were at work.
+touches_on_read: bool = false,
 open_count: usize = 0,
 open_count_peak: usize = 0,
 read_count: u64 = 0,
@@ -86,7 +88,9 @@ fn performRead(simulator: *Simulator, read: *Request.Read) Request.Errno {
     read.step_bytes = 0;
     if (random.int(u8) < simulator.failure_rate) return if (random.boolean()) .IO else .STALE;
 
-    const bytes = simulator.files.values()[@intCast(read.file.handle)].bytes;
+    const contents = &simulator.files.values()[@intCast(read.file.handle)];
+    contents.mtime_ns += @intFromBool(simulator.touches_on_read);
+    const bytes = contents.bytes;
     const available = bytes[@min(bytes.len, read.offset + read.done_bytes)..];
     var length = @min(available.len, read.rest().len);
     if (length > 0 and random.int(u8) < simulator.hiccup_rate) {

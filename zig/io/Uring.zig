@@ -15,21 +15,25 @@ tuned_thread: ?std.Thread.Id = null,
 pub fn init(depth: u32, reason: *[]const u8) error{Unavailable}!Uring {
     var ring = linux.IoUring.init(@intCast(std.math.ceilPowerOfTwoAssert(u32, depth)), 0) catch |err| {
         reason.* = switch (err) {
-            error.PermissionDenied => "it is forbidden, by a seccomp profile such as Docker's default or by kernel.io_uring_disabled",
-            error.SystemOutdated => "this kernel or sandbox does not provide it",
-            error.SystemResources => "there is not enough lockable memory; see ulimit -l",
-            error.ProcessFdQuotaExceeded, error.SystemFdQuotaExceeded => "too many files are open; see ulimit -n",
-            else => "the kernel refused to set up a ring",
+            error.PermissionDenied => refusal("it is forbidden, by a seccomp profile such as Docker's default or by kernel.io_uring_disabled"),
+            error.SystemOutdated => refusal("this kernel or sandbox does not provide it"),
+            error.SystemResources => refusal("there is not enough lockable memory (ulimit -l)"),
+            error.ProcessFdQuotaExceeded, error.SystemFdQuotaExceeded => refusal("too many files are open (ulimit -n)"),
+            else => refusal("the kernel refused to set up a ring"),
         };
         return error.Unavailable;
     };
     errdefer ring.deinit();
     // Probing came with IORING_OP_READ. A filter may also allow set-up and refuse the other calls.
-    reason.* = "the kernel is older than Linux 5.6, or a seccomp profile forbids the use of a ring";
+    reason.* = refusal("the kernel is older than Linux 5.6, or a seccomp profile forbids the use of a ring");
     const probe = ring.get_probe() catch return error.Unavailable;
     if (!probe.is_supported(.READ)) return error.Unavailable;
     if (linux.errno(linux.io_uring_enter(ring.fd, 0, 0, 0, null)) != .SUCCESS) return error.Unavailable;
     return .{ .ring = ring, .depth = depth };
+}
+
+fn refusal(comptime cause: []const u8) []const u8 {
+    return "io_uring cannot run: " ++ cause ++ "; choose auto or threads for io";
 }
 
 pub fn deinit(uring: *Uring) void {

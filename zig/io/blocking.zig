@@ -57,6 +57,10 @@ pub fn close(file: Request.File) void {
     _ = linux.close(file.handle);
 }
 
+pub fn remove(path: [*:0]const u8) void {
+    _ = linux.unlinkat(here, path, 0);
+}
+
 pub fn setDirect(file: Request.File, direct: bool) bool {
     const flags: u32 = @bitCast(linux.O{ .DIRECT = direct });
     return linux.errno(linux.fcntl(file.handle, linux.F.SETFL, flags)) == .SUCCESS;
@@ -92,6 +96,7 @@ fn statAt(folder: i32, path: [*:0]const u8, flags: u32, stat: *Request.Stat) Err
         .bytes = found.size,
         .mtime_ns = @as(u64, @bitCast(found.mtime.sec)) *% std.time.ns_per_s +% found.mtime.nsec,
         .inode = found.ino,
+        .device = @as(u64, found.dev_major) << 32 | found.dev_minor,
     };
     return if (linux.S.ISREG(found.mode)) .SUCCESS else if (linux.S.ISDIR(found.mode)) .ISDIR else .SPIPE;
 }
@@ -204,8 +209,8 @@ pub const Listing = struct {
 
     pub const Entry = struct {
         name: [:0]const u8,
-        /// `unknown` for a link, and where the file system does not say.
-        kind: enum { file, folder, unknown },
+        /// Some file systems do not say.
+        kind: enum { file, folder, link, unknown },
     };
 
     pub fn init(path: [*:0]const u8) Listing {
@@ -234,6 +239,7 @@ pub const Listing = struct {
             return .{ .name = name, .kind = switch (entry.type) {
                 linux.DT.REG => .file,
                 linux.DT.DIR => .folder,
+                linux.DT.LNK => .link,
                 else => .unknown,
             } };
         }

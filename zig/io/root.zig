@@ -7,6 +7,7 @@ pub const Simulator = @import("Simulator.zig");
 pub const Queue = @import("queue.zig").Queue;
 pub const blocking = @import("blocking.zig");
 pub const memory = @import("memory.zig");
+pub const paths = @import("paths.zig");
 pub const sync = @import("sync.zig");
 
 pub const Errno = Request.Errno;

@@ -15,6 +15,8 @@ start_offset: u64,
 /// Where the next entry will start.
 end_offset: u64,
 hard_link_count: u64 = 0,
+/// The length of the zero blocks with which the log ends.
+trailing_zero_bytes: u64 = 0,
 tape: Tape = .{},
 last_name: std.ArrayList(u8) = .empty,
 
@@ -60,6 +62,7 @@ pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     log.last_name.items.len = shared_bytes;
     log.last_name.appendSliceAssumeCapacity(member.name[shared_bytes..]);
     log.end_offset += member.extent();
+    log.trailing_zero_bytes = if (member.kind == .zeros) log.trailing_zero_bytes + member.extent() else 0;
     log.hard_link_count += @intFromBool(member.kind == .hard_link);
 }
 

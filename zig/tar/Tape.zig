@@ -59,6 +59,11 @@ pub fn read(tape: *const Tape, comptime Record: type, position: *Position) ?Reco
     return record;
 }
 
+/// About how much memory the records take.
+pub fn heldBytes(tape: *const Tape) usize {
+    return (tape.chunks.items.len -| 6) * chunk_bytes_max;
+}
+
 /// Frees the chunks that lie wholly before `position`.
 pub fn discardBefore(tape: *Tape, gpa: Allocator, position: Position) void {
     var chunk_index = position / chunk_bytes_max;

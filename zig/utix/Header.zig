@@ -12,13 +12,13 @@ member_count: u64 = 0,
 /// A hash of the rows without their metadata: the shard's part in a dataset's identity.
 digest: u64 = 0,
 shard_bytes: u64 = 0,
-/// Only the indexer compares this and `options`. Readers ignore them, so copies keep working.
+/// Only the indexer compares these three. Readers ignore them, so that copies keep working.
 shard_mtime_ns: u64 = 0,
+first_header_check: u64 = 0,
 options: u64 = 0,
-/// Where the shard's last member ends, and the check of the up to 512 bytes there. `tar -r` can
+/// Where the shard's last end marker is, or 0. Readers check that it is still there: `tar -r` can
 /// add members without changing the shard's size or any header that the index knows.
-end_offset: u64 = 0,
-end_check: u64 = 0,
+end_marker_offset: u64 = 0,
 summary_offset: u64 = 0,
 summary_check: u64 = 0,
 index_bytes: u64 = 0,
@@ -74,7 +74,7 @@ pub fn decode(bytes: []const u8, file_bytes: u64) DecodeError!Header {
     const is_sound = try decoder.expect(.uint) == hash(checked) and
         checked.len + uint64_bytes == encoded_bytes and
         header.index_bytes == file_bytes and header.summary_offset <= file_bytes and
-        header.shard_bytes <= row.offset_max and header.end_offset <= header.shard_bytes and
+        header.shard_bytes <= row.offset_max and header.end_marker_offset <= header.shard_bytes and
         header.row_count <= row.offset_max and header.blocksOffset() <= header.summary_offset;
     return if (is_sound) header else error.Damaged;
 }

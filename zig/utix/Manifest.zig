@@ -22,8 +22,8 @@ const Shards = struct {
     digest: column.Numbers,
 };
 
-/// What identifies one shard's rows.
-pub const Facts = struct { bytes: u64, row_count: u64, digest: u64 };
+/// What identifies one shard's rows. `ultar_facts` in ultar.h.
+pub const Facts = extern struct { bytes: u64, row_count: u64, digest: u64 };
 
 pub const Builder = struct {
     columns: column.Builders(Shards) = .{},

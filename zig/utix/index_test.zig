@@ -34,7 +34,7 @@ test "every format gives back the rows that were written" {
         defer gpa.free(written);
         try testing.expectEqual(format == .msgpack, utix.Header.hasMagic(written));
         var place: u64 = 0;
-        const bytes = if (format == .msgpack) try gpa.dupe(u8, written) else try utix.legacy.convert(gpa, written, &place);
+        const bytes = if (format == .msgpack) try gpa.dupe(u8, written) else try utix.legacy.convert(gpa, written, 0, &place);
         defer gpa.free(bytes);
 
         const header: utix.Header = try .decode(bytes, bytes.len);
@@ -104,7 +104,7 @@ test "a mutated file of an older format converts to a sound index or is refused"
         defer gpa.free(bytes);
         bytes[prng.random().uintLessThan(usize, bytes.len)] = prng.random().int(u8);
         var place: u64 = 0;
-        const converted = utix.legacy.convert(gpa, bytes, &place) catch continue;
+        const converted = utix.legacy.convert(gpa, bytes, 0, &place) catch continue;
         defer gpa.free(converted);
         try verify(converted);
     };

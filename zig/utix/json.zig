@@ -5,6 +5,7 @@
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
+const encoding = @import("text.zig");
 const msgpack = @import("msgpack.zig");
 
 /// Bounds the recursion. Python's own parser gives up near 1,000.
@@ -15,28 +16,13 @@ pub const ParseError = Allocator.Error || error{ Invalid, TooDeep };
 /// Appends the one value in `text`, which is UTF-8, or UTF-16 with a byte-order mark.
 /// An integer beyond 64 bits becomes the string of its digits, so that none is lost.
 pub fn toMsgpack(encoder: msgpack.Encoder, text: []const u8) ParseError!void {
-    const narrowed = try fromUtf16(encoder.gpa, text);
+    const narrowed = try encoding.narrow(encoder.gpa, text);
     defer if (narrowed) |owned| encoder.gpa.free(owned);
-    var parser: Parser = .{ .encoder = encoder, .rest = narrowed orelse withoutMark(text) };
+    var parser: Parser = .{ .encoder = encoder, .rest = narrowed orelse encoding.withoutMark(text) };
     defer parser.unescaped.deinit(encoder.gpa);
     try parser.value(0);
     parser.skipSpace();
     if (parser.rest.len > 0) return error.Invalid;
-}
-
-pub fn withoutMark(text: []const u8) []const u8 {
-    return std.mem.cutPrefix(u8, text, "\xef\xbb\xbf") orelse text;
-}
-
-fn fromUtf16(gpa: Allocator, text: []const u8) ParseError!?[]u8 {
-    const endian: std.lang.Endian = if (std.mem.startsWith(u8, text, "\xff\xfe"))
-        .little
-    else if (std.mem.startsWith(u8, text, "\xfe\xff")) .big else return null;
-    if (text.len % 2 != 0) return error.Invalid;
-    const units = try gpa.alloc(u16, text.len / 2 - 1);
-    defer gpa.free(units);
-    for (units, 1..) |*unit, i| unit.* = std.mem.nativeToLittle(u16, std.mem.readInt(u16, text[2 * i ..][0..2], endian));
-    return try std.unicode.wtf16LeToWtf8Alloc(gpa, units);
 }
 
 const Parser = struct {

@@ -9,6 +9,7 @@ const Writer = @import("Writer.zig");
 const json = @import("json.zig");
 const msgpack = @import("msgpack.zig");
 const row = @import("row.zig");
+const text = @import("text.zig");
 
 /// The nanoseconds of the mtime that the indexer gives the empty index of a shard without rows.
 /// Nothing else tells it from an index that has lost its contents.
@@ -90,7 +91,9 @@ pub const ConvertError = Allocator.Error || error{Damaged};
 
 /// Returns the same rows in the current format. On `error.Damaged`, `place` is the offset of
 /// the row at fault.
-pub fn convert(gpa: Allocator, bytes: []const u8, place: *u64) ConvertError![]u8 {
+pub fn convert(gpa: Allocator, bytes: []const u8, mtime_ns: u64, place: *u64) ConvertError![]u8 {
+    place.* = 0;
+    if (bytes.len == 0 and mtime_ns % std.time.ns_per_s != empty_stamp_ns) return error.Damaged;
     var arena: std.heap.ArenaAllocator = .init(gpa);
     defer arena.deinit();
     // A writer may leave out the queries for which a row has no value, so gather them first.
@@ -149,9 +152,9 @@ const Maps = struct {
 
     fn next(maps: *Maps) ConvertError!?Map {
         const blank = " \t\r\n";
-        const is_json = std.mem.startsWith(u8, std.mem.trimStart(u8, json.withoutMark(maps.bytes), blank), "{");
+        const is_json = std.mem.startsWith(u8, std.mem.trimStart(u8, text.withoutMark(maps.bytes), blank), "{");
         var rest = maps.bytes[maps.offset..];
-        if (is_json) rest = std.mem.trimStart(u8, json.withoutMark(rest), blank);
+        if (is_json) rest = std.mem.trimStart(u8, text.withoutMark(rest), blank);
         if (rest.len == 0) return null;
         maps.place.* = maps.bytes.len - rest.len;
 

@@ -11,6 +11,7 @@ pub const image = @import("image.zig");
 pub const json = @import("json.zig");
 pub const legacy = @import("legacy.zig");
 pub const msgpack = @import("msgpack.zig");
+pub const text = @import("text.zig");
 pub const Member = @import("row.zig").Member;
 pub const Headers = @import("row.zig").Headers;
 

@@ -1,0 +1,41 @@
+//! The Zig libraries, and which of them may import which.
+
+const std = @import("std");
+const Module = std.Build.Module;
+
+pub const Libraries = struct {
+    tar: Module.Import,
+    utix: Module.Import,
+    io: Module.Import,
+    indexer: Module.Import,
+    loader: Module.Import,
+
+    pub fn init(b: *std.Build, options: Module.CreateOptions) Libraries {
+        const tar = library(b, options, "tar", &.{});
+        const utix = library(b, options, "utix", &.{});
+        const io = library(b, options, "io", &.{});
+        return .{
+            .tar = tar,
+            .utix = utix,
+            .io = io,
+            .indexer = library(b, options, "indexer", &.{ tar, utix, io }),
+            .loader = library(b, options, "loader", &.{ tar, utix, io }),
+        };
+    }
+
+    pub fn all(libraries: Libraries) [5]Module.Import {
+        return .{ libraries.tar, libraries.utix, libraries.io, libraries.indexer, libraries.loader };
+    }
+};
+
+pub fn create(b: *std.Build, options: Module.CreateOptions, root: []const u8, imports: []const Module.Import) *Module {
+    var own = options;
+    own.root_source_file = b.path(root);
+    own.imports = imports;
+    own.link_libc = true;
+    return b.createModule(own);
+}
+
+fn library(b: *std.Build, options: Module.CreateOptions, name: []const u8, imports: []const Module.Import) Module.Import {
+    return .{ .name = name, .module = create(b, options, b.fmt("zig/{s}/root.zig", .{name}), imports) };
+}

@@ -1,0 +1,41 @@
+//! What all the jobs of one worker share.
+
+const std = @import("std");
+const io = @import("io");
+const utix = @import("utix");
+const Options = @import("Options.zig");
+const Pages = @import("Pages.zig");
+const Windows = @import("Windows.zig");
+
+gpa: std.mem.Allocator,
+options: *const Options,
+rules: utix.Rules,
+tuning: Tuning = .{},
+progress: *Progress,
+loop: io.Loop,
+pages: Pages,
+windows: Windows.Pool = .empty,
+
+/// These change how a shard is read and never what is found, which tests show by varying them.
+pub const Tuning = struct {
+    /// The largest read. It fits in the CPU's cache, and costs little more than its bytes.
+    window_bytes: u64 = 128 * 1024,
+    /// Finding a first header takes about one stride of reading, so a segment this long wastes
+    /// a fiftieth of its bytes.
+    segment_strides_min: u64 = 48,
+    /// Split even where members are small.
+    splits_dense: bool = false,
+};
+
+/// Counters for all workers, which any thread may read.
+pub const Progress = struct {
+    /// The shards that have been handed to a worker.
+    claimed_count: std.atomic.Value(usize) = .init(0),
+    finished_count: std.atomic.Value(usize) = .init(0),
+    row_count: std.atomic.Value(u64) = .init(0),
+    /// Bytes of shards that scans have passed, whether or not they read them.
+    covered_bytes: std.atomic.Value(u64) = .init(0),
+    /// The share of the unfinished scans that is done, in millionths of a shard.
+    partial_millionths: std.atomic.Value(u64) = .init(0),
+    cancelled: std.atomic.Value(bool) = .init(false),
+};

@@ -1,0 +1,301 @@
+//! One shard's way through a worker: look at the index it has, scan it, publish a new one.
+
+const std = @import("std");
+const io = @import("io");
+const tar = @import("tar");
+const utix = @import("utix");
+const Context = @import("Context.zig");
+const Encoder = @import("Encoder.zig");
+const Report = @import("Report.zig");
+const Scan = @import("Scan.zig");
+const Shard = @import("discovery.zig").Shard;
+const damage = @import("damage.zig");
+const existing = @import("existing.zig");
+const metadata = @import("metadata.zig");
+const Job = @This();
+
+context: *Context,
+shard: *Shard,
+report: Report,
+state: State = .preparing,
+request: io.Request = undefined,
+/// What to do when `request` completes.
+step: Step = undefined,
+seen: existing.Shard = .{ .stat = .{ .bytes = 0, .mtime_ns = 0 }, .first_header_check = 0 },
+file: ?io.File = null,
+index_file: ?io.File = null,
+/// The start of the shard, and then the start or the whole of its index.
+buffer: []u8 = &.{},
+extractor: metadata.Extractor,
+scan: ?Scan = null,
+
+pub const State = enum {
+    preparing,
+    /// These two take memory, so the worker says when they begin.
+    wants_to_verify,
+    wants_to_scan,
+    verifying,
+    scanning,
+    finishing,
+    done,
+};
+
+const Step = *const fn (*Job) error{OutOfMemory}!void;
+
+const rebuild = "rebuild it with `ultar-index --force` on the shard";
+
+/// The job must not move afterwards.
+pub fn start(job: *Job, context: *Context, shard: *Shard) void {
+    job.* = .{
+        .context = context,
+        .shard = shard,
+        .report = .{ .backend = context.loop.backend() },
+        .extractor = .{ .rules = context.rules },
+    };
+    if (context.options.mode == .inspect) return job.submit(.{ .stat = .{ .path = shard.path } }, onShardStat);
+    job.submit(.{ .open = .{ .path = shard.path, .caching = .bypass_if_cold } }, onShardOpened);
+}
+
+/// Goes on from `wants_to_verify` or `wants_to_scan`.
+pub fn proceed(job: *Job) void {
+    job.run(if (job.state == .wants_to_scan) startScan else readWholeIndex);
+}
+
+/// The job must have no request in flight.
+pub fn deinit(job: *Job) void {
+    job.release();
+    job.extractor.deinit(job.context.gpa);
+    job.report.clearText(job.context.gpa);
+}
+
+fn onShardStat(job: *Job) !void {
+    if (job.request.errno != .SUCCESS) return job.failToOpen();
+    job.seen.stat = job.request.operation.stat.stat;
+    job.submit(.{ .open = .{ .path = job.shard.index_path } }, onIndexOpened);
+}
+
+fn onShardOpened(job: *Job) !void {
+    if (job.request.errno != .SUCCESS) return job.failToOpen();
+    job.file = job.request.operation.open.file;
+    job.seen.stat = job.file.?.stat;
+    job.report.facts.bytes = job.seen.stat.bytes;
+    try job.read(job.file.?, io.memory.page_bytes, onHeadRead);
+}
+
+fn onHeadRead(job: *Job) !void {
+    if (job.request.errno != .SUCCESS) return job.failToRead(0, job.request.errno);
+    const head = job.bytesRead();
+    job.report.bytes_read += head.len;
+    if (damage.NotATar.detect(head)) |found| return job.fail(.damaged_shard, "{f}", .{found});
+    if (job.seen.stat.bytes < head.len) return job.failAsChanged();
+
+    var name_buffer: tar.header.NameBuffer = undefined;
+    const first = tar.scanner.scan(head, &name_buffer);
+    job.seen.first_header_check = tar.scanner.check(if (first == .member) head[0..first.member.header_bytes] else head);
+    if (job.context.options.mode == .force) return job.askToScan();
+    job.submit(.{ .open = .{ .path = job.shard.index_path } }, onIndexOpened);
+}
+
+fn onIndexOpened(job: *Job) !void {
+    if (job.request.errno != .SUCCESS) return job.onIndexUnreadable();
+    job.index_file = job.request.operation.open.file;
+    try job.read(job.index_file.?, io.memory.page_bytes, onIndexRead);
+}
+
+fn readWholeIndex(job: *Job) !void {
+    job.state = .verifying;
+    try job.read(job.index_file.?, job.index_file.?.stat.bytes, onIndexRead);
+}
+
+fn onIndexUnreadable(job: *Job) void {
+    const errno = job.request.errno;
+    if (job.context.options.mode != .inspect) return job.askToScan();
+    if (errno == .NOENT or errno == .NOTDIR) {
+        return job.fail(.missing_index, "it has no index at {f}; run `ultar-index` on it", .{tar.printable(job.shard.index_path)});
+    }
+    job.failIndex(.unreadable, "cannot be read: {s}; check its permissions and its storage", .{io.describe(errno)});
+}
+
+fn onIndexRead(job: *Job) !void {
+    if (job.request.errno != .SUCCESS) return job.onIndexUnreadable();
+    const verdict = try existing.judge(job.context, job.seen, job.index_file.?.stat, job.bytesRead());
+    if (verdict == .incomplete and job.state == .preparing) {
+        job.state = .wants_to_verify;
+        return;
+    }
+    switch (verdict) {
+        .current => |found| {
+            job.report.facts = found.facts;
+            job.report.text = try job.context.gpa.dupe(u8, found.summary);
+            return job.finish(.current);
+        },
+        .newer => return job.failIndex(.damaged_index, "is of a newer format; upgrade Ultar, or " ++ rebuild, .{}),
+        else => if (job.context.options.mode != .inspect) return job.askToScan(),
+    }
+    if (verdict == .stale) return job.fail(
+        .stale_index,
+        "it has {d} bytes, but had {d} when it was indexed; run `ultar-index` on it again",
+        .{ job.seen.stat.bytes, verdict.stale },
+    );
+    const offset = if (verdict == .damaged) verdict.damaged else job.bytesRead().len;
+    job.failIndex(.damaged_index, "is damaged or cut short, from byte {d}; " ++ rebuild, .{offset});
+}
+
+fn askToScan(job: *Job) void {
+    job.releaseIndex();
+    job.state = .wants_to_scan;
+}
+
+fn startScan(job: *Job) !void {
+    job.scan = @as(Scan, undefined);
+    errdefer job.scan = null;
+    try job.scan.?.init(job.context, job.file.?, &job.extractor);
+    job.state = .scanning;
+}
+
+/// Goes on from `scanning`, once the scan has settled.
+pub fn onScanned(job: *Job) void {
+    job.state = .finishing;
+    job.report.bytes_read += job.scan.?.bytes_read;
+    // By path, so that a shard which has been replaced is noticed too.
+    job.submit(.{ .stat = .{ .path = job.shard.path } }, onRechecked);
+}
+
+fn onRechecked(job: *Job) !void {
+    const scan = &job.scan.?;
+    const errno = job.request.errno;
+    if (errno != .SUCCESS and errno != .NOENT) return job.failToOpen();
+    if (errno == .NOENT or !job.seen.stat.isUnchanged(job.request.operation.stat.stat)) return job.failAsChanged();
+    const ending = switch (scan.result.? catch return error.OutOfMemory) {
+        .errno => |failed| return job.failToRead(scan.head.position(), failed),
+        .ending => |ending| ending,
+    };
+    if (ending == .damaged and !job.context.options.salvage) return job.fail(
+        .damaged_shard,
+        "{f}; fetch or write the shard again, or index the whole rows before the damage with --salvage",
+        .{ending.damaged},
+    );
+
+    var encoder: Encoder = .init(job.context, &job.extractor);
+    defer encoder.deinit();
+    const product = encoder.encode(&scan.head.log, ending, existing.headerFor(job.context, job.seen)) catch |err| {
+        return job.onEncodingFailed(err, encoder.excess_offset);
+    };
+    job.report.text = product.summary;
+    job.report.facts.row_count = encoder.writer.row_count;
+    job.report.facts.digest = encoder.writer.digest;
+    var publish: io.Request.Publish = .{ .path = job.shard.index_path, .pieces = product.pieces, .owner = job.context.gpa };
+    errdefer publish.release();
+    job.release();
+    if (job.context.options.format != .msgpack) {
+        publish.stamp_ns = existing.stampFor(job.context, job.seen, product.pieces.len == 0);
+        const whole = try std.mem.concat(job.context.gpa, u8, product.pieces);
+        defer job.context.gpa.free(whole);
+        var place: u64 = 0;
+        job.report.facts = existing.legacyFacts(job.context.gpa, whole, publish.stamp_ns.?, job.seen.stat.bytes, &place) catch |err| {
+            if (err == error.OutOfMemory) return error.OutOfMemory;
+            publish.release();
+            return job.fail(.damaged_shard, "its rows cannot be read back from this format; use --fmt msgpack", .{});
+        };
+    }
+    job.submit(.{ .publish = publish }, onPublished);
+}
+
+fn onEncodingFailed(job: *Job, err: Encoder.Error, offset: u64) !void {
+    const rule_remedy = "; index the shard without a meta rule for that field";
+    switch (err) {
+        error.OutOfMemory => return error.OutOfMemory,
+        error.ScanAgain => {
+            job.scan.?.deinit();
+            job.scan = null;
+            job.askToScan();
+        },
+        error.TooManyMembers => job.fail(.damaged_shard, "a row has more than the limit of {d} members; a key ends " ++
+            "at the first dot of a file's name, so rename the members", .{tar.limits.row_member_count_max}),
+        error.BlockTooLarge => job.fail(.damaged_shard, "{d} rows take more than the limit of {d} MiB to index; " ++
+            "ask the meta rules for less", .{ utix.Block.row_count_max, utix.Block.bytes_max >> 20 }),
+        error.JsonTooDeep => job.fail(.damaged_shard, "at byte {d}, a member's JSON is nested deeper than the limit " ++
+            "of {d} levels" ++ rule_remedy, .{ offset, utix.json.depth_max }),
+        error.JsonTooLarge => job.fail(.damaged_shard, "at byte {d}, a member's JSON is larger than the limit " ++
+            "of {d} MiB" ++ rule_remedy, .{ offset, utix.Rules.json_bytes_max >> 20 }),
+    }
+}
+
+fn onPublished(job: *Job) !void {
+    if (job.request.errno == .SUCCESS) return job.finish(.indexed);
+    job.failIndex(.unwritable, "cannot be written: {s}; make room or grant access, or choose another folder with --out-dir", .{
+        io.describe(job.request.errno),
+    });
+}
+
+fn read(job: *Job, file: io.File, bytes: u64, step: Step) !void {
+    job.freeBuffer();
+    job.buffer = try io.memory.map(bytes);
+    const wanted_bytes = @min(bytes, file.stat.bytes);
+    job.submit(.{ .read = .{ .file = file, .offset = 0, .buffer = job.buffer, .wanted_bytes = wanted_bytes } }, step);
+}
+
+fn bytesRead(job: *const Job) []const u8 {
+    return job.buffer[0..job.request.operation.read.done_bytes];
+}
+
+fn submit(job: *Job, operation: io.Request.Operation, step: Step) void {
+    job.request = .{ .operation = operation, .callback = onRequest };
+    job.step = step;
+    job.context.loop.submit(&job.request, .urgent);
+}
+
+fn onRequest(request: *io.Request) void {
+    const job: *Job = @fieldParentPtr("request", request);
+    job.run(job.step);
+}
+
+fn run(job: *Job, step: Step) void {
+    step(job) catch job.fail(.unreadable, "there is not enough memory to index it; raise the limit, or use smaller shards", .{});
+}
+
+fn failToOpen(job: *Job) void {
+    job.fail(.unreadable, "cannot be opened: {s}; check the path and its permissions", .{io.describe(job.request.errno)});
+}
+
+fn failToRead(job: *Job, offset: u64, errno: io.Errno) void {
+    if (errno == .NODATA or errno == .STALE) return job.failAsChanged();
+    job.fail(.unreadable, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, io.describe(errno) });
+}
+
+fn failAsChanged(job: *Job) void {
+    job.fail(.damaged_shard, "it changed while it was being indexed; wait for its writer to finish, and index it again", .{});
+}
+
+fn failIndex(job: *Job, outcome: Report.Outcome, comptime format: []const u8, args: anytype) void {
+    job.fail(outcome, "its index {f} " ++ format, .{tar.printable(job.shard.index_path)} ++ args);
+}
+
+fn fail(job: *Job, outcome: Report.Outcome, comptime format: []const u8, args: anytype) void {
+    job.report.fail(job.context.gpa, outcome, job.shard.path, format, args);
+    job.finish(outcome);
+}
+
+fn finish(job: *Job, outcome: Report.Outcome) void {
+    job.report.outcome = outcome;
+    job.state = .done;
+}
+
+fn release(job: *Job) void {
+    job.releaseIndex();
+    if (job.scan) |*scan| scan.deinit();
+    if (job.file) |file| job.context.loop.close(file);
+    job.scan = null;
+    job.file = null;
+}
+
+fn releaseIndex(job: *Job) void {
+    job.freeBuffer();
+    if (job.index_file) |file| job.context.loop.close(file);
+    job.index_file = null;
+}
+
+fn freeBuffer(job: *Job) void {
+    if (job.buffer.len > 0) io.memory.unmap(job.buffer);
+    job.buffer = &.{};
+}

@@ -1,0 +1,61 @@
+//! A worker's memory for reads. Its fixed size is what bounds the indexer's.
+
+const std = @import("std");
+const io = @import("io");
+const Pages = @This();
+
+memory: []u8,
+used: [count]bool = @splat(false),
+free_count: usize = count,
+
+/// A 10 Gbit link with a millisecond of latency holds 1.25 MB.
+pub const bytes_max = 2 << 20;
+const count = bytes_max / page_bytes;
+const page_bytes = io.memory.page_bytes;
+
+pub fn init() error{OutOfMemory}!Pages {
+    return .{ .memory = try io.memory.map(bytes_max) };
+}
+
+pub fn deinit(pages: *Pages) void {
+    std.debug.assert(pages.free_count == count);
+    io.memory.unmap(pages.memory);
+}
+
+pub fn freeBytes(pages: *const Pages) usize {
+    return pages.free_count * page_bytes;
+}
+
+/// The lowest stretch that fits, so that a scan of cached data stays in the CPU's cache.
+pub fn take(pages: *Pages, bytes: usize) ?[]u8 {
+    const wanted = @divExact(bytes, page_bytes);
+    if (wanted > pages.free_count) return null;
+    var start: usize = 0;
+    for (pages.used, 1..) |is_used, end| {
+        if (is_used) start = end;
+        if (end - start < wanted) continue;
+        @memset(pages.used[start..end], true);
+        pages.free_count -= wanted;
+        return pages.memory[start * page_bytes .. end * page_bytes];
+    }
+    return null;
+}
+
+pub fn give(pages: *Pages, buffer: []u8) void {
+    const start = (@intFromPtr(buffer.ptr) - @intFromPtr(pages.memory.ptr)) / page_bytes;
+    @memset(pages.used[start..][0 .. buffer.len / page_bytes], false);
+    pages.free_count += buffer.len / page_bytes;
+}
+
+test "buffers do not overlap, and a gap is used again" {
+    var pages: Pages = try .init();
+    defer pages.deinit();
+    const first = pages.take(page_bytes).?;
+    const second = pages.take(bytes_max - page_bytes).?;
+    try std.testing.expectEqual(first.ptr + page_bytes, second.ptr);
+    try std.testing.expectEqual(null, pages.take(page_bytes));
+    pages.give(first);
+    try std.testing.expectEqual(first, pages.take(page_bytes).?);
+    pages.give(first);
+    pages.give(second);
+}

@@ -1,0 +1,86 @@
+//! What became of one shard.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const io = @import("io");
+const tar = @import("tar");
+const utix = @import("utix");
+const Summary = @import("Summary.zig");
+const Report = @This();
+
+outcome: Outcome = .pending,
+facts: utix.Manifest.Facts = .{ .bytes = 0, .row_count = 0, .digest = 0 },
+/// Of the shard, not of its index.
+bytes_read: u64 = 0,
+backend: io.Loop.Backend = .auto,
+/// For a failure, its cause and the way out. Otherwise the encoded `Summary`, if there is one.
+text: []const u8 = "",
+
+/// The values are those of `ultar_outcome` in ultar.h.
+pub const Outcome = enum(u8) {
+    pending = 0,
+    indexed = 1,
+    current = 2,
+    unreadable = 3,
+    damaged_shard = 4,
+    unwritable = 5,
+    missing_index = 6,
+    stale_index = 7,
+    damaged_index = 8,
+
+    pub fn isSuccess(outcome: Outcome) bool {
+        return outcome == .indexed or outcome == .current;
+    }
+};
+
+/// The message starts with `path`.
+pub fn fail(report: *Report, gpa: Allocator, outcome: Outcome, path: []const u8, comptime format: []const u8, args: anytype) void {
+    report.clearText(gpa);
+    report.outcome = outcome;
+    report.facts.row_count = 0;
+    report.text = gpa.print("{f}: " ++ format, .{tar.printable(path)} ++ args) catch "";
+}
+
+pub fn clearText(report: *Report, gpa: Allocator) void {
+    gpa.free(report.text);
+    report.text = "";
+}
+
+pub fn failure(report: *const Report) ?[]const u8 {
+    if (report.outcome.isSuccess()) return null;
+    return if (report.text.len > 0) report.text else "out of memory";
+}
+
+pub fn summary(report: *const Report) Summary {
+    return if (report.outcome.isSuccess()) Summary.decode(report.text) catch .{} else .{};
+}
+
+/// Writes the object that `--json` prints, without a line end.
+pub fn writeJson(report: *const Report, gpa: Allocator, writer: *std.Io.Writer, path: []const u8, index_path: []const u8) !void {
+    var bytes: std.ArrayList(u8) = .empty;
+    defer bytes.deinit(gpa);
+    const encoder: utix.msgpack.Encoder = .{ .gpa = gpa, .out = &bytes };
+    const notes = report.summary();
+    const status = if (report.outcome.isSuccess()) @tagName(report.outcome) else "failed";
+    try encoder.map(11);
+    for ([_][]const u8{ "path", path, "index", index_path, "status", status, "rows" }) |text| try encoder.text(text);
+    try encoder.uint(report.facts.row_count);
+    try encoder.text("bytes");
+    try encoder.uint(report.facts.bytes);
+    try encoder.text("bytes_read");
+    try encoder.uint(report.bytes_read);
+    try encoder.text("io");
+    try encoder.text(@tagName(report.backend));
+    inline for (.{ "warnings", "notices", "skipped" }) |name| {
+        try encoder.text(name);
+        try encoder.raw(@field(notes, name));
+    }
+    try encoder.text("error");
+    if (report.failure()) |message| try encoder.text(message) else try encoder.raw(utix.msgpack.nil);
+
+    var decoder: utix.msgpack.Decoder = .{ .rest = bytes.items };
+    utix.json.fromMsgpack(writer, &decoder) catch |err| switch (err) {
+        error.Damaged => unreachable,
+        else => |other| return other,
+    };
+}

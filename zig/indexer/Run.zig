@@ -1,0 +1,129 @@
+//! One call of the indexer: it finds the shards, runs a worker on each core, and hands out the
+//! reports in the order of the input.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const io = @import("io");
+const utix = @import("utix");
+const Options = @import("Options.zig");
+const Pages = @import("Pages.zig");
+const Worker = @import("Worker.zig");
+const discovery = @import("discovery.zig");
+const manifests = @import("manifests.zig");
+const Run = @This();
+
+gpa: Allocator,
+arena: std.heap.ArenaAllocator,
+options: Options,
+/// Set when `start` fails.
+problem: []const u8 = "out of memory",
+found: discovery.Found = .{},
+board: Worker.Board = .{ .shards = &.{}, .worker_count = 1 },
+workers: std.ArrayList(Worker) = .empty,
+threads: std.ArrayList(std.Thread) = .empty,
+/// How far `next` has come through the shards.
+reported_count: usize = 0,
+
+/// Each takes a few MB, and four parse headers faster than any storage delivers them.
+const worker_count_max = 4;
+
+pub const StartError = error{
+    OutOfMemory,
+    /// The options are wrong.
+    Invalid,
+    /// The machine cannot do as they ask.
+    Unavailable,
+};
+
+pub fn init(gpa: Allocator, options: Options) Run {
+    return .{ .gpa = gpa, .arena = .init(gpa), .options = options };
+}
+
+/// Cancels what is unfinished. No partial file remains.
+pub fn deinit(run: *Run) void {
+    run.stop();
+    for (run.found.shards) |*shard| shard.report.clearText(run.gpa);
+    run.arena.deinit();
+}
+
+/// The run must not move afterwards.
+pub fn start(run: *Run) StartError!void {
+    const arena = run.arena.allocator();
+    const rules = try utix.Rules.parse(arena, run.options.meta_rules, &run.problem);
+    run.found = try discovery.discover(run.gpa, arena, &run.options, &run.problem);
+    if (run.options.mode == .inspect) try manifests.apply(run.gpa, &run.options, run.found);
+
+    var pending: std.ArrayList(*discovery.Shard) = try .initCapacity(arena, run.found.shards.len);
+    for (run.found.shards, 0..) |*shard, i| {
+        if (run.isOurs(i) and shard.report.outcome == .pending) pending.appendAssumeCapacity(shard);
+    }
+    // One loop is set up even without work, so that a back end that cannot run is always refused.
+    const worker_count = std.math.clamp(pending.items.len, 1, @min(io.sync.cpuCount(), worker_count_max));
+    run.board = .{ .shards = pending.items, .worker_count = worker_count };
+    try run.workers.ensureTotalCapacityPrecise(arena, worker_count);
+    try run.threads.ensureTotalCapacityPrecise(arena, worker_count);
+    for (0..worker_count) |_| try run.addWorker(rules);
+    for (run.found.shards) |*shard| shard.report.backend = run.workers.items[0].context.loop.backend();
+    for (run.workers.items) |*worker| run.threads.appendAssumeCapacity(io.sync.spawn(Worker.run, .{worker}) catch break);
+    if (run.threads.items.len > 0) return;
+    run.problem = "no thread can be started; see ulimit -u";
+    return error.Unavailable;
+}
+
+/// The next shard, once it has its report; null after the last.
+pub fn next(run: *Run, deadline: io.sync.Deadline) error{Timeout}!?*discovery.Shard {
+    while (run.reported_count < run.found.shards.len and !run.isOurs(run.reported_count)) run.reported_count += 1;
+    if (run.reported_count == run.found.shards.len) return null;
+    const shard = &run.found.shards[run.reported_count];
+    run.board.mutex.lock();
+    defer run.board.mutex.unlock();
+    while (shard.report.outcome == .pending) {
+        if (deadline.hasPassed()) return error.Timeout;
+        run.board.posted.wait(&run.board.mutex, deadline);
+    }
+    run.reported_count += 1;
+    return shard;
+}
+
+/// Ends the workers, finished or not, and brings the manifests up to date with what they did.
+pub fn stop(run: *Run) void {
+    const has_run = run.threads.items.len > 0;
+    const is_complete = run.board.progress.finished_count.load(.monotonic) == run.board.shards.len;
+    run.board.progress.cancelled.store(true, .monotonic);
+    for (run.workers.items) |*worker| worker.context.loop.wake();
+    while (run.threads.pop()) |thread| thread.join();
+    for (run.workers.items) |*worker| worker.deinit();
+    run.workers.items.len = 0;
+    if (!has_run) return;
+    if (run.options.mode != .inspect) manifests.removeOutdated(run.gpa, run.found) catch {};
+    if (is_complete and run.options.part == null) manifests.write(run.gpa, run.found) catch {};
+}
+
+fn isOurs(run: *const Run, shard_index: usize) bool {
+    const part = run.options.part orelse return true;
+    return shard_index % part.count == part.index;
+}
+
+fn addWorker(run: *Run, rules: utix.Rules) StartError!void {
+    var pages: Pages = try .init();
+    errdefer pages.deinit();
+    var reason: []const u8 = "";
+    const loop = io.Loop.init(run.gpa, .{ .backend = run.options.backend, .depth = run.options.queue_depth }, &reason) catch |err| {
+        if (err == error.OutOfMemory) return error.OutOfMemory;
+        run.problem = reason;
+        return error.Unavailable;
+    };
+    run.workers.appendAssumeCapacity(.{
+        .board = &run.board,
+        // A job has its shard and its index open.
+        .job_count_max = std.math.clamp(io.Files.openCountMax() / (2 * run.board.worker_count), 1, run.options.queue_depth),
+        .context = .{
+            .gpa = run.gpa,
+            .options = &run.options,
+            .rules = rules,
+            .progress = &run.board.progress,
+            .loop = loop,
+            .pages = pages,
+        },
+    });
+}

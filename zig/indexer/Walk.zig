@@ -1,0 +1,108 @@
+//! Lists the shards and the indexes under one folder, by their names alone.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const io = @import("io");
+const utix = @import("utix");
+const Walk = @This();
+
+gpa: Allocator,
+arena: Allocator,
+root_bytes: usize,
+/// Sorted.
+shards: std.ArrayList([:0]const u8) = .empty,
+/// The shards, by relative name, for which an index was seen.
+indexed: Names = .empty,
+failures: std.ArrayList(struct { path: []const u8, errno: io.Errno }) = .empty,
+
+pub const Names = std.StringHashMapUnmanaged(void);
+
+/// They cannot be indexed, but passing them over would drop their samples in silence.
+const compressed_suffixes = [_][]const u8{
+    ".tar.gz", ".tgz",  ".tar.zst", ".tar.zstd", ".tzst",    ".tar.xz",
+    ".txz",    ".tbz2", ".tar.bz2", ".tbz",      ".tar.lz4", ".zip",
+};
+
+/// Links may lead back to a folder that is being listed.
+const Ancestor = struct { stat: io.Stat, parent: ?*const Ancestor };
+
+/// `root` ends in a slash. The result lives in `arena`.
+pub fn run(gpa: Allocator, arena: Allocator, root: []const u8) Allocator.Error!Walk {
+    var walk: Walk = .{ .gpa = gpa, .arena = arena, .root_bytes = root.len };
+    try walk.visit(try arena.dupeSentinel(u8, root, 0), null);
+    io.paths.sort([:0]const u8, walk.shards.items);
+    try walk.dropUnpacked();
+    return walk;
+}
+
+pub fn isShardName(name: []const u8) bool {
+    return std.ascii.endsWithIgnoreCase(name, ".tar") or compressedStem(name) != null;
+}
+
+fn visit(walk: *Walk, folder: [:0]const u8, parent: ?*const Ancestor) Allocator.Error!void {
+    var here: Ancestor = .{ .stat = undefined, .parent = parent };
+    const errno = io.blocking.statFile(folder, &here.stat);
+    if (errno != .ISDIR) return walk.failures.append(walk.arena, .{ .path = folder, .errno = errno });
+    var next = parent;
+    while (next) |ancestor| : (next = ancestor.parent) {
+        if (ancestor.stat.inode == here.stat.inode and ancestor.stat.device == here.stat.device) return;
+    }
+    for (try walk.list(folder)) |child| try walk.visit(child, &here);
+}
+
+/// Returns the folders within, so that only one is open at a time.
+fn list(walk: *Walk, folder: [:0]const u8) Allocator.Error![]const [:0]const u8 {
+    const arena = walk.arena;
+    var children: std.ArrayList([:0]const u8) = .empty;
+    const listing = try walk.gpa.create(io.blocking.Listing);
+    defer walk.gpa.destroy(listing);
+    listing.* = .init(folder);
+    defer listing.deinit();
+    while (listing.next()) |entry| {
+        // Tools keep their own state in hidden files, and macOS its `._shard.tar`.
+        if (entry.name[0] == '.' or std.mem.eql(u8, entry.name, "__MACOSX") or std.mem.eql(u8, entry.name, "lost+found")) continue;
+        const is_shard = isShardName(entry.name);
+        const index_stem = std.mem.cutSuffix(u8, entry.name, utix.suffix);
+        const is_folder = switch (entry.kind) {
+            .file => false,
+            .folder => true,
+            .link => !is_shard and index_stem == null and isFolder(folder, entry.name),
+            .unknown => isFolder(folder, entry.name),
+        };
+        if (is_folder) {
+            try children.append(arena, try std.mem.concatWithSentinel(arena, u8, &.{ folder, entry.name, "/" }, 0));
+        } else if (is_shard) {
+            try walk.shards.append(arena, try std.mem.concatWithSentinel(arena, u8, &.{ folder, entry.name }, 0));
+        } else if (index_stem) |stem| {
+            try walk.indexed.put(arena, try std.mem.concat(arena, u8, &.{ folder[walk.root_bytes..], stem }), {});
+        }
+    }
+    if (listing.errno != .SUCCESS) try walk.failures.append(arena, .{ .path = folder, .errno = listing.errno });
+    return children.items;
+}
+
+fn isFolder(folder: []const u8, name: []const u8) bool {
+    var buffer: [std.os.linux.PATH_MAX]u8 = undefined;
+    var stat: io.Stat = undefined;
+    return io.blocking.statFile(std.mem.printSentinel(&buffer, "{s}{s}", .{ folder, name }, 0) catch return false, &stat) == .ISDIR;
+}
+
+/// A compressed shard that lies beside its plain form has been dealt with.
+fn dropUnpacked(walk: *Walk) Allocator.Error!void {
+    var plain: Names = .empty;
+    const shards = walk.shards.items;
+    for (shards) |path| {
+        if (compressedStem(path) != null) break;
+    } else return;
+    for (shards) |path| if (compressedStem(path) == null) try plain.put(walk.arena, path[0 .. path.len - ".tar".len], {});
+    walk.shards.items.len = 0;
+    for (shards) |path| {
+        const is_unpacked = if (compressedStem(path)) |stem| plain.contains(stem) else false;
+        if (!is_unpacked) walk.shards.appendAssumeCapacity(path);
+    }
+}
+
+fn compressedStem(name: []const u8) ?[]const u8 {
+    for (compressed_suffixes) |suffix| if (std.ascii.endsWithIgnoreCase(name, suffix)) return name[0 .. name.len - suffix.len];
+    return null;
+}

@@ -1,0 +1,195 @@
+//! Turns files, folders and patterns into the list of shards, and says where each index goes.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const io = @import("io");
+const tar = @import("tar");
+const utix = @import("utix");
+const Options = @import("Options.zig");
+const Report = @import("Report.zig");
+const Walk = @import("Walk.zig");
+const pattern = @import("pattern.zig");
+
+pub const Shard = struct {
+    /// Spelled as the user did.
+    path: [:0]const u8,
+    index_path: [:0]const u8 = "",
+    /// Failed from the start if the input names no shard, as with an empty folder.
+    report: Report = .{},
+};
+
+/// An input that is a folder. Its shards are `shards[start..end]`.
+pub const Folder = struct {
+    /// Ends in a slash, and starts the path of each of its shards.
+    path: []const u8,
+    /// The same for their indexes.
+    index_path: []const u8 = "",
+    start: usize,
+    end: usize,
+    /// The shards, by relative name, beside which there is an index.
+    indexed: Walk.Names,
+};
+
+pub const Found = struct {
+    shards: []Shard = &.{},
+    folders: []Folder = &.{},
+    /// The absolute folder that `out_dir` mirrors.
+    base: []const u8 = "/",
+    working_folder: []const u8 = "/",
+};
+
+pub const Error = Allocator.Error || error{Invalid};
+
+/// The result lives in `arena`, except for the texts of its reports, which are from `gpa`. On
+/// `error.Invalid`, `problem` says what is wrong.
+pub fn discover(gpa: Allocator, arena: Allocator, options: *const Options, problem: *[]const u8) Error!Found {
+    var finder: Finder = .{ .gpa = gpa, .arena = arena, .problem = problem };
+    defer finder.shards.deinit(gpa);
+    errdefer for (finder.shards.items) |*shard| shard.report.clearText(gpa);
+    for (options.inputs) |input| try finder.addInput(input);
+    if (finder.shards.items.len == 0 and options.inputs.len > 0) return finder.refuse(options.inputs[0], "is not a shard but its index; give the shard");
+    const working_folder = try std.mem.concat(arena, u8, &.{ "/", try io.paths.anchored(arena, "") });
+    return .{
+        .base = try finder.placeIndexes(options, working_folder),
+        .shards = try arena.dupe(Shard, finder.shards.items),
+        .folders = finder.folders.items,
+        .working_folder = working_folder,
+    };
+}
+
+const Finder = struct {
+    gpa: Allocator,
+    arena: Allocator,
+    problem: *[]const u8,
+    shards: std.ArrayList(Shard) = .empty,
+    folders: std.ArrayList(Folder) = .empty,
+
+    fn addInput(finder: *Finder, input: []const u8) Error!void {
+        if (input.len == 0 or std.mem.findScalar(u8, input, 0) != null) return finder.refuse(input, "is not a path");
+        if (std.mem.find(u8, input, "://") != null and !try finder.exists(input)) {
+            return finder.refuse(input, "is a URL; give a local or mounted path");
+        }
+        // A name that exists means itself, whatever characters it has.
+        if (std.mem.findScalar(u8, input, '{') == null or try finder.exists(input)) return finder.addMatches(input);
+        var paths: std.ArrayList([]const u8) = .empty;
+        pattern.expandBraces(finder.arena, input, &paths) catch |err| return switch (err) {
+            error.OutOfMemory => error.OutOfMemory,
+            error.TooMany => finder.refuse(input, std.fmt.comptimePrint(
+                "expands to more than the limit of {d} paths; give the folder instead",
+                .{pattern.path_count_max},
+            )),
+        };
+        for (paths.items) |path| try finder.addMatches(path);
+    }
+
+    fn addMatches(finder: *Finder, path: []const u8) Error!void {
+        if (!pattern.hasWildcard(path) or try finder.exists(path)) return finder.addPath(path);
+        if (std.mem.find(u8, path, "**") != null) return finder.refuse(path, "uses **; give the folder, which is searched in full");
+        const matches = try pattern.expandWildcards(finder.arena, try finder.terminated(path));
+        io.paths.sort([]const u8, matches);
+        const count_before = finder.shards.items.len;
+        for (matches) |match| try finder.addPath(match);
+        if (finder.shards.items.len == count_before) try finder.addFailure(path, "no shard matches this pattern; check the path", .{});
+    }
+
+    fn addPath(finder: *Finder, path: []const u8) Error!void {
+        // `ultar-index data/*` must work a second time, too.
+        if (std.mem.endsWith(u8, path, utix.suffix) or std.mem.eql(u8, std.fs.path.basenamePosix(path), utix.Manifest.file_name)) return;
+        const kept = try finder.terminated(path);
+        // Asking about each of many shards would cost a round trip apiece, before any work starts.
+        var stat: io.Stat = undefined;
+        const may_be_folder = !Walk.isShardName(path) or finder.shards.items.len < 16;
+        if (may_be_folder and io.blocking.statFile(kept, &stat) == .ISDIR) return finder.addFolder(path);
+        try finder.shards.append(finder.gpa, .{ .path = kept });
+    }
+
+    fn addFolder(finder: *Finder, path: []const u8) Error!void {
+        const root = try withSlash(finder.arena, path);
+        const start = finder.shards.items.len;
+        const walk = try Walk.run(finder.gpa, finder.arena, root);
+        try finder.shards.ensureUnusedCapacity(finder.gpa, walk.shards.items.len);
+        for (walk.shards.items) |shard_path| finder.shards.appendAssumeCapacity(.{ .path = shard_path });
+        try finder.folders.append(finder.arena, .{ .path = root, .start = start, .end = finder.shards.items.len, .indexed = walk.indexed });
+        for (walk.failures.items) |failure| {
+            try finder.addFailure(failure.path, "the folder cannot be listed: {s}; check its permissions", .{io.describe(failure.errno)});
+        }
+        if (finder.shards.items.len == start) try finder.addFailure(path, "the folder holds no .tar file; check the path", .{});
+    }
+
+    fn addFailure(finder: *Finder, path: []const u8, comptime format: []const u8, args: anytype) Allocator.Error!void {
+        try finder.shards.append(finder.gpa, .{ .path = try finder.terminated(path) });
+        finder.shards.lastPtr().?.report.fail(finder.gpa, .unreadable, path, format, args);
+    }
+
+    /// Returns the base.
+    fn placeIndexes(finder: *Finder, options: *const Options, working_folder: []const u8) Error![]const u8 {
+        var mirror: Mirror = .{ .arena = finder.arena, .working_folder = working_folder };
+        // A shard of a folder input is placed by that input, and any other by its own folder.
+        const anchors = try finder.gpa.alloc([]const u8, finder.shards.items.len);
+        defer finder.gpa.free(anchors);
+        for (anchors, finder.shards.items) |*anchor, shard| {
+            anchor.* = shard.path[0..if (std.mem.findScalarLast(u8, shard.path, '/')) |slash| slash + 1 else 0];
+        }
+        for (finder.folders.items) |folder| @memset(anchors[folder.start..folder.end], folder.path);
+        if (options.base) |base| mirror.base = try mirror.absolute(base) else for (anchors) |anchor| try mirror.cover(anchor);
+
+        const out_dir = if (options.out_dir) |path| try withSlash(finder.arena, path) else null;
+        for (anchors, finder.shards.items) |anchor, *shard| {
+            const parts = try mirror.place(out_dir, anchor) ++ [_][]const u8{ shard.path[anchor.len..], utix.suffix };
+            shard.index_path = try std.mem.concatWithSentinel(finder.arena, u8, &parts, 0);
+        }
+        for (finder.folders.items) |*folder| {
+            if (folder.start < folder.end) folder.index_path = try std.mem.concat(finder.arena, u8, &try mirror.place(out_dir, folder.path));
+        }
+        return mirror.base orelse "/";
+    }
+
+    fn exists(finder: *Finder, path: []const u8) Allocator.Error!bool {
+        var stat: io.Stat = undefined;
+        const errno = io.blocking.statFile(try finder.terminated(path), &stat);
+        return errno == .SUCCESS or errno == .ISDIR;
+    }
+
+    fn terminated(finder: *Finder, path: []const u8) Allocator.Error![:0]const u8 {
+        return finder.arena.dupeSentinel(u8, path, 0);
+    }
+
+    fn refuse(finder: *Finder, input: []const u8, reason: []const u8) Error {
+        finder.problem.* = try finder.arena.print("'{f}' {s}", .{ tar.printable(input), reason });
+        return error.Invalid;
+    }
+};
+
+/// Maps the folders of shards to folders under `out_dir`. All of them end in a slash.
+const Mirror = struct {
+    arena: Allocator,
+    working_folder: []const u8,
+    base: ?[]const u8 = null,
+    /// Neighbouring shards mostly share their folder.
+    last: ?struct { given: []const u8, absolute: []const u8 } = null,
+
+    /// Shortens the base until it holds `folder`.
+    fn cover(mirror: *Mirror, folder: []const u8) Allocator.Error!void {
+        const path = try mirror.absolute(folder);
+        const base = mirror.base orelse path;
+        const shared = base[0 .. std.mem.findDiff(u8, base, path) orelse base.len];
+        mirror.base = shared[0 .. std.mem.findScalarLast(u8, shared, '/').? + 1];
+    }
+
+    fn place(mirror: *Mirror, out_dir: ?[]const u8, folder: []const u8) Allocator.Error![2][]const u8 {
+        const root = out_dir orelse return .{ "", folder };
+        const path = try mirror.absolute(folder);
+        return .{ root, std.mem.cutPrefix(u8, path, mirror.base.?) orelse path[1..] };
+    }
+
+    fn absolute(mirror: *Mirror, folder: []const u8) Allocator.Error![]const u8 {
+        if (mirror.last) |last| if (std.mem.eql(u8, last.given, folder)) return last.absolute;
+        const path = try withSlash(mirror.arena, try std.fs.path.resolvePosix(mirror.arena, &.{ mirror.working_folder, folder }));
+        mirror.last = .{ .given = folder, .absolute = path };
+        return path;
+    }
+};
+
+fn withSlash(arena: Allocator, path: []const u8) Allocator.Error![]const u8 {
+    return if (std.mem.endsWith(u8, path, "/")) path else std.mem.concat(arena, u8, &.{ path, "/" });
+}

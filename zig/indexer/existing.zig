@@ -1,0 +1,74 @@
+//! Judges the index that a shard already has.
+
+const std = @import("std");
+const io = @import("io");
+const utix = @import("utix");
+const Context = @import("Context.zig");
+
+/// What an index is compared with.
+pub const Shard = struct { stat: io.Stat, first_header_check: u32 };
+
+pub const Verdict = union(enum) {
+    current: struct { facts: utix.Manifest.Facts, summary: []const u8 = "" },
+    /// Ask again with the whole file.
+    incomplete,
+    /// The size that the index expects of its shard.
+    stale: u64,
+    /// The offset of the fault.
+    damaged: u64,
+    newer,
+};
+
+/// `bytes` are the start or the whole of an index. When inspecting, the question is whether a
+/// reader could use it; otherwise, whether a new scan would write the same.
+pub fn judge(context: *const Context, shard: Shard, index: io.Stat, bytes: []const u8) error{OutOfMemory}!Verdict {
+    if (!utix.Header.hasMagic(bytes)) return judgeLegacy(context, shard, index, bytes);
+    const header = utix.Header.decode(bytes, index.bytes) catch |err| return if (err == error.Newer) .newer else .{ .damaged = 0 };
+    if (header.shard_bytes != shard.stat.bytes) return .{ .stale = header.shard_bytes };
+    const facts: utix.Manifest.Facts = .{ .bytes = header.shard_bytes, .row_count = header.row_count, .digest = header.digest };
+    if (context.options.mode == .inspect) return .{ .current = .{ .facts = facts } };
+
+    const expected = headerFor(context, shard);
+    inline for (.{ "shard_mtime_ns", "first_header_check", "options" }) |name| {
+        if (@field(header, name) != @field(expected, name)) return .{ .stale = header.shard_bytes };
+    }
+    if (bytes.len < index.bytes) return .incomplete;
+    return .{ .current = .{ .facts = facts, .summary = utix.image.verify(bytes, &header) catch return .{ .damaged = 0 } } };
+}
+
+/// The fields of a header that come from the shard and the options.
+pub fn headerFor(context: *const Context, shard: Shard) utix.Header {
+    return .{
+        .shard_bytes = shard.stat.bytes,
+        .shard_mtime_ns = shard.stat.mtime_ns,
+        .first_header_check = shard.first_header_check,
+        .options = context.options.fingerprint(context.rules),
+    };
+}
+
+/// The older formats have no header, so a hash of what it would say goes into the nanoseconds of
+/// the file's mtime. Where a file system or a copy loses them, the shard is scanned again.
+pub fn stampFor(context: *const Context, shard: Shard, is_empty: bool) u32 {
+    if (is_empty) return utix.legacy.empty_stamp_ns;
+    return @intCast(utix.Header.hash(std.mem.asBytes(&headerFor(context, shard))) % std.time.ns_per_s);
+}
+
+fn judgeLegacy(context: *const Context, shard: Shard, index: io.Stat, bytes: []const u8) error{OutOfMemory}!Verdict {
+    if (context.options.mode != .inspect and index.mtime_ns % std.time.ns_per_s != stampFor(context, shard, false)) {
+        return .{ .stale = shard.stat.bytes };
+    }
+    if (bytes.len < index.bytes) return .incomplete;
+    var place: u64 = 0;
+    const facts = legacyFacts(context.gpa, bytes, index.mtime_ns, shard.stat.bytes, &place) catch |err| {
+        return if (err == error.Damaged) .{ .damaged = place } else error.OutOfMemory;
+    };
+    return .{ .current = .{ .facts = facts } };
+}
+
+/// The digest of an older index is that of its conversion, which is what a reader sees.
+pub fn legacyFacts(gpa: std.mem.Allocator, bytes: []const u8, mtime_ns: u64, shard_bytes: u64, place: *u64) !utix.Manifest.Facts {
+    const converted = try utix.legacy.convert(gpa, bytes, mtime_ns, place);
+    defer gpa.free(converted);
+    const header = utix.Header.decode(converted, converted.len) catch unreachable;
+    return .{ .bytes = shard_bytes, .row_count = header.row_count, .digest = header.digest };
+}

@@ -1,0 +1,87 @@
+//! Keeps the manifests of folders true to their indexes, and answers from them.
+//!
+//! A manifest is a cache. One that is missing, damaged or unwritable costs time and nothing else.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const io = @import("io");
+const utix = @import("utix");
+const Options = @import("Options.zig");
+const Walk = @import("Walk.zig");
+const discovery = @import("discovery.zig");
+
+pub fn pathOf(arena: Allocator, index_folder: []const u8) Allocator.Error![:0]const u8 {
+    return std.mem.concatWithSentinel(arena, u8, &.{ index_folder, utix.Manifest.file_name }, 0);
+}
+
+/// Reports each shard that its folder's manifest lists, and whose index exists, as current.
+pub fn apply(gpa: Allocator, options: *const Options, found: discovery.Found) Allocator.Error!void {
+    for (found.folders) |folder| {
+        var arena: std.heap.ArenaAllocator = .init(gpa);
+        defer arena.deinit();
+        if (folder.start == folder.end) continue;
+        const manifest = try load(arena.allocator(), try pathOf(arena.allocator(), folder.index_path)) orelse continue;
+        const indexed = if (options.out_dir == null) folder.indexed else (try Walk.run(gpa, arena.allocator(), folder.index_path)).indexed;
+        for (found.shards[folder.start..folder.end]) |*shard| {
+            const name = shard.path[folder.path.len..];
+            const facts = manifest.find(name) orelse continue;
+            // Readers check a shard at its first use, which never comes for one without rows.
+            if (facts.row_count > 0 and indexed.contains(name)) shard.report = .{ .outcome = .current, .facts = facts };
+        }
+    }
+}
+
+/// Writes the manifest of each folder input, unless it says the same already.
+pub fn write(gpa: Allocator, found: discovery.Found) Allocator.Error!void {
+    for (found.folders) |folder| {
+        var arena: std.heap.ArenaAllocator = .init(gpa);
+        defer arena.deinit();
+        var builder: utix.Manifest.Builder = .{};
+        defer builder.deinit(gpa);
+        for (found.shards[folder.start..folder.end]) |shard| {
+            if (shard.report.outcome.isSuccess()) try builder.add(gpa, shard.path[folder.path.len..], shard.report.facts);
+        }
+        if (folder.start == folder.end) continue;
+        const path = try pathOf(arena.allocator(), folder.index_path);
+        if (builder.columns.digest.items.len == 0) {
+            io.blocking.remove(path);
+            continue;
+        }
+        const bytes = try builder.encode(gpa);
+        defer gpa.free(bytes);
+        if (std.mem.eql(u8, bytes, try io.blocking.readFile(arena.allocator(), path) orelse "")) continue;
+        var publish: io.Request.Publish = .{ .path = path, .pieces = &.{bytes} };
+        _ = io.blocking.publish(&publish);
+    }
+}
+
+/// Removes each manifest above an index that contradicts what the run has found, as after
+/// indexing one shard of a folder again. Removing, unlike mending, is safe beside other runs.
+pub fn removeOutdated(gpa: Allocator, found: discovery.Found) Allocator.Error!void {
+    var arena_state: std.heap.ArenaAllocator = .init(gpa);
+    defer arena_state.deinit();
+    const arena = arena_state.allocator();
+    var manifests: std.StringHashMapUnmanaged(?utix.Manifest) = .empty;
+    for (found.shards) |shard| {
+        if (shard.report.outcome == .pending) continue;
+        const stem = shard.index_path[0 .. shard.index_path.len - utix.suffix.len];
+        const normal = try std.fs.path.resolvePosix(gpa, &.{ found.working_folder, stem });
+        defer gpa.free(normal);
+        for (normal, 1..) |byte, end| {
+            if (byte != '/') continue;
+            const entry = try manifests.getOrPut(arena, normal[0..end]);
+            if (!entry.found_existing) {
+                entry.key_ptr.* = try arena.dupe(u8, normal[0..end]);
+                entry.value_ptr.* = try load(arena, try pathOf(arena, normal[0..end]));
+            }
+            const facts = (entry.value_ptr.* orelse continue).find(normal[end..]) orelse continue;
+            if (shard.report.outcome.isSuccess() and std.meta.eql(facts, shard.report.facts)) continue;
+            io.blocking.remove(try pathOf(arena, normal[0..end]));
+            entry.value_ptr.* = null;
+        }
+    }
+}
+
+fn load(arena: Allocator, path: [:0]const u8) Allocator.Error!?utix.Manifest {
+    return utix.Manifest.decode(try io.blocking.readFile(arena, path) orelse return null) catch null;
+}

@@ -1,0 +1,151 @@
+//! Expands the patterns that name shards: `{000..127}`, `{train,val}`, and `*`, `?` and `[...]`.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+
+/// Ten times the largest datasets. It is checked by counting, before anything is expanded.
+pub const path_count_max = 1_000_000;
+
+/// Bounds the recursion; a path has a handful of groups.
+const group_count_max = 64;
+
+pub const Error = Allocator.Error || error{TooMany};
+
+/// Appends the paths, in the order in which a shell gives them. Braces that hold neither a range
+/// nor a comma stand for themselves.
+pub fn expandBraces(arena: Allocator, pattern: []const u8, paths: *std.ArrayList([]const u8)) Error!void {
+    if (std.mem.countScalar(u8, pattern, '{') > group_count_max or count(pattern) > path_count_max) return error.TooMany;
+    try expand(arena, "", pattern, paths);
+}
+
+fn count(pattern: []const u8) u64 {
+    const group = Group.find(pattern) orelse return 1;
+    var sum: u64 = 0;
+    if (Range.parse(group.inside)) |range| sum = range.count() else {
+        var choices: Choices = .{ .rest = group.inside };
+        while (choices.next()) |choice| sum +|= count(choice);
+    }
+    return sum *| count(group.after);
+}
+
+fn expand(arena: Allocator, done: []const u8, pattern: []const u8, paths: *std.ArrayList([]const u8)) Allocator.Error!void {
+    const group = Group.find(pattern) orelse {
+        return paths.append(arena, if (pattern.len == 0) done else try std.mem.concat(arena, u8, &.{ done, pattern }));
+    };
+    if (Range.parse(group.inside)) |range| {
+        for (0..range.count()) |i| {
+            const number = if (range.first <= range.last) range.first + i * range.step else range.first - i * range.step;
+            try expand(arena, try arena.print("{s}{s}{d:0>[3]}", .{ done, group.before, number, range.width }), group.after, paths);
+        }
+        return;
+    }
+    const prefix = try std.mem.concat(arena, u8, &.{ done, group.before });
+    var choices: Choices = .{ .rest = group.inside };
+    while (choices.next()) |choice| try expand(arena, prefix, try std.mem.concat(arena, u8, &.{ choice, group.after }), paths);
+}
+
+const Group = struct {
+    before: []const u8,
+    inside: []const u8,
+    after: []const u8,
+
+    fn find(pattern: []const u8) ?Group {
+        for (pattern, 0..) |byte, open| {
+            if (byte != '{') continue;
+            const rest = pattern[open + 1 ..];
+            const inside = rest[0 .. findUnnested(rest, '}') orelse continue];
+            if (Range.parse(inside) == null and findUnnested(inside, ',') == null) continue;
+            return .{ .before = pattern[0..open], .inside = inside, .after = rest[inside.len + 1 ..] };
+        }
+        return null;
+    }
+};
+
+const Choices = struct {
+    rest: ?[]const u8,
+
+    fn next(choices: *Choices) ?[]const u8 {
+        const rest = choices.rest orelse return null;
+        const comma = findUnnested(rest, ',');
+        choices.rest = if (comma) |at| rest[at + 1 ..] else null;
+        return rest[0 .. comma orelse rest.len];
+    }
+};
+
+const Range = struct {
+    first: u64,
+    last: u64,
+    step: u64,
+    width: usize,
+
+    fn parse(inside: []const u8) ?Range {
+        const first, const rest = std.mem.cut(u8, inside, "..") orelse return null;
+        const last, const step = std.mem.cut(u8, rest, "..") orelse .{ rest, "1" };
+        for ([_][]const u8{ first, last, step }) |digits| if (std.mem.findNone(u8, digits, "0123456789") != null) return null;
+        const is_padded = (first.len > 1 and first[0] == '0') or (last.len > 1 and last[0] == '0');
+        return .{
+            .first = std.fmt.parseUnsigned(u64, first, 10) catch return null,
+            .last = std.fmt.parseUnsigned(u64, last, 10) catch return null,
+            .step = @max(1, std.fmt.parseUnsigned(u64, step, 10) catch return null),
+            .width = if (is_padded) @max(first.len, last.len) else 0,
+        };
+    }
+
+    fn count(range: Range) u64 {
+        return (@max(range.first, range.last) - @min(range.first, range.last)) / range.step +| 1;
+    }
+};
+
+fn findUnnested(text: []const u8, wanted: u8) ?usize {
+    var depth: usize = 0;
+    for (text, 0..) |byte, i| {
+        if (byte == wanted and depth == 0) return i;
+        if (byte == '{') depth += 1 else if (byte == '}') depth -|= 1;
+    }
+    return null;
+}
+
+pub fn hasWildcard(path: []const u8) bool {
+    return std.mem.findAny(u8, path, "*?[") != null;
+}
+
+/// The head of `glob_t` is the same in glibc and musl.
+const Glob = extern struct { count: usize = 0, paths: [*]const [*:0]const u8 = undefined, rest: [16]usize = @splat(0) };
+extern "c" fn glob(pattern: [*:0]const u8, flags: c_int, on_error: ?*const anyopaque, result: *Glob) c_int;
+extern "c" fn globfree(result: *Glob) void;
+
+/// The paths that match, in no particular order.
+pub fn expandWildcards(arena: Allocator, pattern: [:0]const u8) Allocator.Error![][]const u8 {
+    const no_sort = 1 << 2;
+    const no_space = 1;
+    var result: Glob = .{};
+    const status = glob(pattern, no_sort, null, &result);
+    defer globfree(&result);
+    if (status == no_space) return error.OutOfMemory;
+    const paths = try arena.alloc([]const u8, result.count);
+    for (paths, 0..) |*path, i| path.* = try arena.dupe(u8, std.mem.span(result.paths[i]));
+    return paths;
+}
+
+fn expectExpansion(expected: []const u8, pattern: []const u8) !void {
+    var arena: std.heap.ArenaAllocator = .init(std.testing.allocator);
+    defer arena.deinit();
+    var paths: std.ArrayList([]const u8) = .empty;
+    try expandBraces(arena.allocator(), pattern, &paths);
+    try std.testing.expectEqualStrings(expected, try std.mem.join(arena.allocator(), " ", paths.items));
+    try std.testing.expectEqual(paths.items.len, count(pattern));
+}
+
+test "braces expand as in a shell" {
+    try expectExpansion("t-008.tar t-009.tar t-010.tar", "t-{008..010}.tar");
+    try expectExpansion("10 8", "{10..7..2}");
+    try expectExpansion("a/0 a/1 b1/0 b1/1 b2/0 b2/1", "{a,b{1,2}}/{0..1}");
+    try expectExpansion("{a}{1..x}{", "{a}{1..x}{");
+}
+
+test "a pattern past the limit is refused before it is expanded" {
+    try std.testing.expectEqual(path_count_max, count("{1..1000}{1..1000}"));
+    for ([_][]const u8{ "{0..1000}{1..1000}", "{0..18446744073709551615}{0..9}" }) |pattern| {
+        try std.testing.expectError(error.TooMany, expectExpansion("", pattern));
+    }
+}

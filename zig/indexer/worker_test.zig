@@ -1,0 +1,146 @@
+//! Workers on simulated storage: however a shard is read, its index is the same.
+
+const std = @import("std");
+const testing = std.testing;
+const gpa = testing.allocator;
+const io = @import("io");
+const tar = @import("tar");
+const utix = @import("utix");
+const Context = @import("Context.zig");
+const Options = @import("Options.zig");
+const Shard = @import("discovery.zig").Shard;
+const Worker = @import("Worker.zig");
+
+const Setup = struct {
+    options: Options = .{ .mode = .force, .salvage = true, .meta_rules = &.{".json:.n"} },
+    tuning: Context.Tuning = .{},
+};
+
+/// The caller clears the report's text.
+fn index(allocator: std.mem.Allocator, simulator: *io.Simulator, setup: Setup) !Shard {
+    var arena: std.heap.ArenaAllocator = .init(gpa);
+    defer arena.deinit();
+    var problem: []const u8 = "";
+    var shard: Shard = .{ .path = "a.tar", .index_path = "a.tar.utix" };
+    var board: Worker.Board = .{ .shards = &.{&shard}, .worker_count = 1 };
+    var worker: Worker = .{ .board = &board, .job_count_max = 1, .context = .{
+        .gpa = allocator,
+        .options = &setup.options,
+        .rules = try .parse(arena.allocator(), setup.options.meta_rules, &problem),
+        .tuning = setup.tuning,
+        .progress = &board.progress,
+        .loop = try .init(gpa, .{ .depth = setup.options.queue_depth, .simulator = simulator }, &problem),
+        .pages = try .init(),
+    } };
+    defer worker.deinit();
+    worker.run();
+    return shard;
+}
+
+/// Members of many sizes, among them payloads that are tars, start like headers, or are zeros.
+fn randomArchive(random: std.Random, member_count: usize, depth: usize) !tar.TestArchive {
+    var archive: tar.TestArchive = .{};
+    const size_max = ([_]usize{ 600, 9000, 70_000 })[random.uintLessThan(usize, 3)];
+    var buffer: [64]u8 = undefined;
+    for (0..member_count) |i| {
+        const name = try std.mem.print(&buffer, "{s}{d}.{s}", .{ if (depth > 0) "inner" else "", i / 2, if (i % 2 == 0) "bin" else "json" });
+        var payload: tar.TestArchive = .{};
+        defer payload.deinit();
+        switch (if (i % 2 == 1) 99 else random.uintLessThan(u8, 10)) {
+            0, 1 => if (depth == 0) {
+                payload = try randomArchive(random, random.uintAtMost(usize, 12), depth + 1);
+            },
+            2 => for (0..random.uintAtMost(usize, 30)) |_| try payload.add(.{ .name = "inner.lie", .size = random.uintAtMost(u64, 99_999) }),
+            3 => try payload.bytes.appendNTimes(gpa, 0, random.uintAtMost(usize, size_max)),
+            99 => try payload.bytes.print(gpa, "{{\"n\": {d}, \"pad\": \"{s: <[2]}\"}}", .{ i, "", random.uintAtMost(usize, size_max / 8) }),
+            else => try payload.bytes.appendNTimes(gpa, random.int(u8), random.uintAtMost(usize, size_max)),
+        }
+        if (random.boolean()) try archive.addPax("path", name);
+        try archive.add(.{ .name = name, .payload = payload.bytes.items });
+        if (i % 2 == 1 and random.uintLessThan(u8, 30) == 0) try archive.end();
+    }
+    if (random.uintLessThan(u8, 4) > 0 or member_count == 0) try archive.end();
+    return archive;
+}
+
+test "the index is the same for every depth, window size and segmentation" {
+    var split_count: usize = 0;
+    for (0..60) |seed| {
+        errdefer std.debug.print("seed {d}\n", .{seed});
+        var prng: std.Random.DefaultPrng = .init(seed);
+        const random = prng.random();
+        const member_count = 2 * random.intRangeAtMost(usize, 1, 100);
+        var archive = try randomArchive(random, member_count, 0);
+        defer archive.deinit();
+        const bytes = archive.bytes.items;
+        const is_damaged = seed % 3 == 0 and bytes.len > 4096;
+        if (is_damaged) for (0..200) |_| {
+            bytes[random.intRangeLessThan(usize, bytes.len / 2, bytes.len)] ^= 1;
+        };
+        var simulator: io.Simulator = .init(gpa, seed);
+        defer simulator.deinit();
+        try simulator.put("a.tar", &.{bytes[0 .. bytes.len - if (is_damaged) random.uintAtMost(usize, 2000) else 0]});
+
+        var setup: Setup = .{};
+        setup.options.queue_depth = 1;
+        var plain = try index(gpa, &simulator, setup);
+        defer plain.report.clearText(gpa);
+        try testing.expectEqual(.indexed, plain.report.outcome);
+        if (!is_damaged) try testing.expectEqual(member_count / 2, plain.report.facts.row_count);
+        const expected = try gpa.dupe(u8, simulator.get("a.tar.utix").?);
+        defer gpa.free(expected);
+        try testing.expectEqual(null, std.mem.find(u8, expected, "inner"));
+
+        for (0..6) |_| {
+            setup.options.queue_depth = random.intRangeAtMost(u32, 2, 64);
+            setup.tuning = .{
+                .window_bytes = 4096 * random.intRangeAtMost(u64, 1, 32),
+                .segment_strides_min = random.uintAtMost(u64, 3),
+                .splits_dense = random.boolean(),
+            };
+            var shard = try index(gpa, &simulator, setup);
+            defer shard.report.clearText(gpa);
+            try testing.expectEqual(.indexed, shard.report.outcome);
+            try testing.expectEqualSlices(u8, expected, simulator.get("a.tar.utix").?);
+            split_count += @intFromBool(shard.report.bytes_read > bytes.len + 8192);
+        }
+    }
+    // Only overlapping segments read more than the shard holds.
+    try testing.expect(split_count > 20);
+}
+
+test "failed reads and allocations give the right index or a failure, and leak nothing" {
+    var prng: std.Random.DefaultPrng = .init(11);
+    var archive = try randomArchive(prng.random(), 60, 0);
+    defer archive.deinit();
+    var digest: ?u64 = null;
+    var failure_count: usize = 0;
+    for (0..200) |seed| {
+        var simulator: io.Simulator = .init(gpa, seed);
+        defer simulator.deinit();
+        simulator.failure_rate = @intCast(seed % 2 * 3);
+        var failing: testing.FailingAllocator = .init(gpa, .{ .fail_index = if (seed % 2 == 0 and seed > 0) seed / 2 else std.math.maxInt(usize) });
+        try simulator.put("a.tar", &.{archive.bytes.items});
+        var shard = try index(failing.allocator(), &simulator, .{ .tuning = .{ .window_bytes = 16384, .segment_strides_min = 1, .splits_dense = true } });
+        defer shard.report.clearText(gpa);
+        try testing.expectEqual(shard.report.outcome == .indexed, simulator.get("a.tar.utix") != null);
+        if (shard.report.outcome != .indexed) {
+            failure_count += 1;
+        } else if (digest) |first| try testing.expectEqual(first, shard.report.facts.digest) else digest = shard.report.facts.digest;
+    }
+    try testing.expect(failure_count > 20 and failure_count < 200);
+}
+
+test "a shard that changes during its scan fails" {
+    var prng: std.Random.DefaultPrng = .init(12);
+    var archive = try randomArchive(prng.random(), 20, 0);
+    defer archive.deinit();
+    var simulator: io.Simulator = .init(gpa, 0);
+    defer simulator.deinit();
+    try simulator.put("a.tar", &.{archive.bytes.items});
+    simulator.touches_on_read = true;
+    var shard = try index(gpa, &simulator, .{});
+    defer shard.report.clearText(gpa);
+    try testing.expect(std.mem.find(u8, shard.report.failure().?, "changed while") != null);
+    try testing.expectEqual(null, simulator.get("a.tar.utix"));
+}

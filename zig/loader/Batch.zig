@@ -1,0 +1,175 @@
+//! Consecutive rows that are read together and handed over together.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const io = @import("io");
+const utix = @import("utix");
+const Failure = @import("Failure.zig");
+const Range = @import("range.zig").Range;
+const Source = @import("Source.zig");
+const Batch = @This();
+
+rows: std.ArrayList(Row) = .empty,
+entries: std.ArrayList(Entry) = .empty,
+/// Keys, fields, and the bytes that a script has given directly.
+text: std.ArrayList(u8) = .empty,
+needs: std.ArrayList(Need) = .empty,
+failures: std.ArrayList(Failure) = .empty,
+/// Files that can be closed once this batch has been read.
+retired: std.ArrayList(*const Source) = .empty,
+/// The sum of the ranges, without the gaps that merging them will add.
+range_bytes: u64 = 0,
+
+// Set by the fetcher:
+reads: std.ArrayList(Read) = .empty,
+buffer: []u8 = &.{},
+unread_count: usize = 0,
+/// Its charge against the budget.
+charged_bytes: u64 = 0,
+is_ready: bool = false,
+next: ?*Batch = null,
+
+/// `ultar_row` in ultar.h.
+pub const Row = extern struct {
+    key_offset: usize,
+    key_bytes: usize,
+    entry_end: usize,
+    source_index: u32,
+    /// Zero, or one more than the index of its failure.
+    failure: u32 = 0,
+};
+
+/// `ultar_entry` in ultar.h.
+pub const Entry = extern struct {
+    field_offset: usize,
+    field_bytes: usize,
+    /// Null where the bytes follow the field in `text`.
+    data: ?[*]const u8 = null,
+    size: usize,
+};
+
+/// A range, and who needs it.
+pub const Need = struct {
+    range: Range,
+    row_index: u32,
+    /// Null if the range is read only for its check.
+    entry_index: ?u32,
+    read_index: u32 = undefined,
+};
+
+pub const Read = struct {
+    read: io.Files.Read,
+    batch: *Batch,
+    /// Whoever is told when it completes.
+    owner: *anyopaque,
+};
+
+pub fn deinit(batch: *Batch, gpa: Allocator) void {
+    batch.clear(gpa);
+    inline for (lists) |name| @field(batch, name).deinit(gpa);
+}
+
+const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads" };
+
+/// Keeps the lists' memory for the next use.
+pub fn clear(batch: *Batch, gpa: Allocator) void {
+    for (batch.failures.items) |failure| failure.deinit(gpa);
+    var cleared: Batch = .{};
+    inline for (lists) |name| {
+        @field(cleared, name) = @field(batch, name);
+        @field(cleared, name).items.len = 0;
+    }
+    batch.* = cleared;
+}
+
+/// What the batch holds besides its buffer.
+pub fn ownBytes(batch: *const Batch) u64 {
+    return batch.text.items.len + batch.rows.items.len * @sizeOf(Row) + batch.entries.items.len * @sizeOf(Entry) +
+        batch.needs.items.len * (@sizeOf(Need) + @sizeOf(Read));
+}
+
+pub fn bytes(batch: *const Batch) u64 {
+    return batch.range_bytes +| batch.ownBytes();
+}
+
+/// Adds a member of an index, with its checks, to the row that `finishRow` will complete.
+pub fn addIndexed(batch: *Batch, gpa: Allocator, field: []const u8, source: *const Source, member: *const utix.Member, is_legacy: bool) !void {
+    if (member.link) |link| try batch.addGuard(gpa, .ofMember(source, link, 0, is_legacy));
+    var range: Range = .ofMember(source, member.headers, member.size, is_legacy);
+    // No memory is set aside for what the file cannot hold. One byte past its end fails the row.
+    if (range.end() > source.bytes) range = .{ .source = source, .offset = source.bytes, .size = 1, .check = .headers };
+    try batch.addRange(gpa, field, range);
+}
+
+pub fn addRange(batch: *Batch, gpa: Allocator, field: []const u8, range: Range) Allocator.Error!void {
+    try batch.addNeed(gpa, range, std.math.cast(u32, batch.entries.items.len) orelse return error.OutOfMemory);
+    try batch.addEntry(gpa, field, range.size);
+}
+
+pub fn addBytes(batch: *Batch, gpa: Allocator, field: []const u8, data: []const u8) Allocator.Error!void {
+    try batch.addEntry(gpa, field, data.len);
+    try batch.text.appendSlice(gpa, data);
+}
+
+/// The row fails unless the range passes its check.
+pub fn addGuard(batch: *Batch, gpa: Allocator, range: Range) Allocator.Error!void {
+    try batch.addNeed(gpa, range, null);
+}
+
+/// The key is its two parts joined.
+pub fn finishRow(batch: *Batch, gpa: Allocator, key: [2][]const u8, source_index: u32) Allocator.Error!void {
+    const key_offset = batch.text.items.len;
+    for (key) |part| try batch.text.appendSlice(gpa, part);
+    try batch.rows.append(gpa, .{
+        .key_offset = key_offset,
+        .key_bytes = batch.text.items.len - key_offset,
+        .entry_end = batch.entries.items.len,
+        .source_index = source_index,
+    });
+}
+
+/// Moves the unfinished row of `draft`, which has no other, to the end of this batch.
+pub fn takeRow(batch: *Batch, gpa: Allocator, draft: *Batch) Allocator.Error!void {
+    inline for (.{ "entries", "text", "needs" }) |name| try @field(batch, name).ensureUnusedCapacity(gpa, @field(draft, name).items.len);
+    try batch.rows.ensureUnusedCapacity(gpa, 1);
+    for (draft.needs.items) |*need| {
+        need.row_index = @intCast(batch.rows.items.len);
+        if (need.entry_index) |*index| index.* += @intCast(batch.entries.items.len);
+    }
+    for (draft.entries.items) |*entry| entry.field_offset += batch.text.items.len;
+    inline for (.{ "entries", "text", "needs" }) |name| @field(batch, name).appendSliceAssumeCapacity(@field(draft, name).items);
+    batch.range_bytes +|= draft.range_bytes;
+    batch.finishRow(gpa, .{ "", "" }, 0) catch unreachable;
+    draft.dropRow();
+}
+
+/// Forgets the unfinished row of a batch that has no other.
+pub fn dropRow(draft: *Batch) void {
+    std.debug.assert(draft.rows.items.len == 0);
+    inline for (.{ "entries", "text", "needs" }) |name| @field(draft, name).items.len = 0;
+    draft.range_bytes = 0;
+}
+
+/// Takes over `failure`. A row keeps its first.
+pub fn fail(batch: *Batch, gpa: Allocator, row_index: usize, failure: Failure) Allocator.Error!void {
+    const row = &batch.rows.items[row_index];
+    if (row.failure != 0) return failure.deinit(gpa);
+    errdefer failure.deinit(gpa);
+    try batch.failures.append(gpa, failure);
+    row.failure = @intCast(batch.failures.items.len);
+}
+
+pub fn keyOf(batch: *const Batch, row_index: usize) []const u8 {
+    const row = batch.rows.items[row_index];
+    return batch.text.items[row.key_offset..][0..row.key_bytes];
+}
+
+fn addNeed(batch: *Batch, gpa: Allocator, range: Range, entry_index: ?u32) Allocator.Error!void {
+    try batch.needs.append(gpa, .{ .range = range, .row_index = @intCast(batch.rows.items.len), .entry_index = entry_index });
+    batch.range_bytes +|= range.header_bytes + range.size;
+}
+
+fn addEntry(batch: *Batch, gpa: Allocator, field: []const u8, size: u64) Allocator.Error!void {
+    try batch.entries.append(gpa, .{ .field_offset = batch.text.items.len, .field_bytes = field.len, .size = size });
+    try batch.text.appendSlice(gpa, field);
+}

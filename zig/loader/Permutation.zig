@@ -1,0 +1,65 @@
+//! A seeded bijection of 0..count, computed for one position at a time in constant memory.
+//!
+//! Checkpoints rely on it: it must never change. docs/formats.md describes it.
+
+const std = @import("std");
+const Permutation = @This();
+
+count: u64,
+key: u64,
+
+/// A Feistel network over so few values favours some orders, so these are shuffled outright.
+const swap_count_max = 32;
+
+const golden_ratio = 0x9e3779b97f4a7c15;
+
+/// Chains `word` into `key`. Unlike a sum, it keeps (seed, epoch) apart from (seed + 1, epoch - 1).
+pub fn derive(key: u64, word: u64) u64 {
+    return mix(mix(key +% golden_ratio) ^ word);
+}
+
+pub fn at(permutation: Permutation, position: u64) u64 {
+    std.debug.assert(position < permutation.count);
+    if (permutation.count <= swap_count_max) return permutation.followSwaps(position);
+    // The network permutes a power of two. Following its cycle back into range keeps it a
+    // bijection, and takes fewer than two steps on average.
+    var value = permutation.encipher(position);
+    while (value >= permutation.count) value = permutation.encipher(value);
+    return value;
+}
+
+/// Where a Fisher-Yates shuffle would move one item.
+fn followSwaps(permutation: Permutation, position: u64) u64 {
+    var place = position;
+    for (1..permutation.count) |last| {
+        const other: u64 = @intCast(std.math.mulWide(u64, mix(permutation.key +% last *% golden_ratio), last + 1) >> 64);
+        if (place == last) place = other else if (place == other) place = last;
+    }
+    return place;
+}
+
+fn encipher(permutation: Permutation, value: u64) u64 {
+    const bit_count = std.math.log2_int_ceil(u64, permutation.count);
+    const low_bits: u6 = @intCast(bit_count / 2);
+    const low_mask = (@as(u64, 1) << low_bits) - 1;
+    const high_mask = (@as(u64, 1) << @intCast(bit_count - low_bits)) - 1;
+    var low = value & low_mask;
+    var high = value >> low_bits;
+    var key = permutation.key;
+    // Narrow halves mix slowly. Adding, where XOR is usual, reaches the odd permutations too.
+    for (0..if (bit_count <= 12) 8 else 3) |_| {
+        key +%= golden_ratio;
+        high = (high +% mix(key ^ low)) & high_mask;
+        key +%= golden_ratio;
+        low = (low +% mix(key ^ high)) & low_mask;
+    }
+    return high << low_bits | low;
+}
+
+/// SplitMix64's finaliser.
+fn mix(value: u64) u64 {
+    var x = value;
+    x = (x ^ (x >> 30)) *% 0xbf58476d1ce4e5b9;
+    x = (x ^ (x >> 27)) *% 0x94d049bb133111eb;
+    return x ^ (x >> 31);
+}

@@ -1,0 +1,104 @@
+//! Turns row numbers into batches of ranges, asking for their index blocks well ahead.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const utix = @import("utix");
+const Batch = @import("Batch.zig");
+const Catalog = @import("Catalog.zig");
+const IndexCache = @import("IndexCache.zig");
+const Pipeline = @import("Pipeline.zig");
+const Resolver = @This();
+
+catalog: *const Catalog,
+cache: IndexCache,
+/// Taken from the pipeline, and not yet looked up.
+requests: std.Deque(Pipeline.Request) = .empty,
+lookups: std.Deque(Lookup) = .empty,
+batch: ?*Batch = null,
+
+/// In order, this is 16 blocks. Shuffled, it is the most blocks that are pinned.
+const lookup_count_max = 4096;
+/// Enough to fill a loop's queue.
+const loading_count_max = 256;
+
+const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_held: bool };
+
+comptime {
+    std.debug.assert(utix.Block.row_count_max == 1 << @bitSizeOf(@FieldType(Lookup, "row_index")));
+}
+
+/// The loop must have been drained.
+pub fn deinit(resolver: *Resolver, pipeline: *Pipeline) void {
+    if (resolver.batch) |batch| pipeline.destroy(batch);
+    resolver.requests.deinit(pipeline.gpa);
+    resolver.lookups.deinit(pipeline.gpa);
+    resolver.cache.deinit();
+}
+
+/// With the pipeline's mutex held: takes what the next `advance` needs.
+pub fn refill(resolver: *Resolver, pipeline: *Pipeline) Allocator.Error!void {
+    if (resolver.requests.len == 0) std.mem.swap(std.Deque(Pipeline.Request), &resolver.requests, &pipeline.requests);
+    if (resolver.batch == null) resolver.batch = try pipeline.newBatch();
+}
+
+pub fn hasWork(resolver: *const Resolver) bool {
+    return resolver.lookups.len > 0 or resolver.requests.len > 0;
+}
+
+/// Whether `advance` would get anywhere without waiting for a read.
+pub fn canAdvance(resolver: *const Resolver) bool {
+    if (resolver.canLookAhead()) return true;
+    return (resolver.lookups.front() orelse return false).page.state != .loading;
+}
+
+/// Returns a batch if it has filled one.
+pub fn advance(resolver: *Resolver, pipeline: *const Pipeline) Allocator.Error!?*Batch {
+    while (resolver.canLookAhead()) try resolver.lookUp(resolver.requests.popFront().?);
+    const batch = resolver.batch.?;
+    while (resolver.lookups.front()) |lookup| {
+        if (lookup.page.state == .loading) break;
+        _ = resolver.lookups.popFront();
+        defer resolver.cache.release(lookup.page);
+        try resolver.addRow(batch, lookup);
+        if (resolver.hasWork() and !pipeline.isFull(batch, lookup.is_held)) continue;
+        resolver.batch = null;
+        return batch;
+    }
+    return null;
+}
+
+fn canLookAhead(resolver: *const Resolver) bool {
+    const cache = &resolver.cache;
+    if (resolver.requests.len == 0 or resolver.lookups.len == lookup_count_max) return false;
+    // Pinned blocks cannot be evicted, and those with metadata may be large.
+    const is_crowded = cache.loading_count >= loading_count_max or cache.held_bytes > cache.bytes_max + cache.bytes_max / 8;
+    return resolver.lookups.len == 0 or !is_crowded;
+}
+
+fn lookUp(resolver: *Resolver, request: Pipeline.Request) Allocator.Error!void {
+    const place = resolver.catalog.locate(request.row_number);
+    const source = &resolver.catalog.sources.items[place.source_index];
+    try resolver.lookups.ensureUnusedCapacity(resolver.cache.gpa, 1);
+    resolver.lookups.pushBackAssumeCapacity(.{
+        .page = try resolver.cache.acquireBlock(source, place.row_index / utix.Block.row_count_max),
+        .source_index = @intCast(place.source_index),
+        .row_index = @truncate(place.row_index),
+        .is_held = request.is_held,
+    });
+}
+
+fn addRow(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!void {
+    const gpa = resolver.cache.gpa;
+    const page = lookup.page;
+    if (page.state == .failed) {
+        try batch.finishRow(gpa, .{ "", "" }, lookup.source_index);
+        return batch.fail(gpa, batch.rows.items.len - 1, page.failure.clone(gpa));
+    }
+    const source = &resolver.catalog.sources.items[lookup.source_index];
+    const start, const end = page.block.memberSpan(lookup.row_index);
+    for (start..end) |member_index| {
+        const member = page.block.member(member_index);
+        if (source.wants(member.field)) try batch.addIndexed(gpa, member.field, source, &member, page.is_legacy);
+    }
+    try batch.finishRow(gpa, page.block.key(lookup.row_index), lookup.source_index);
+}

@@ -1,0 +1,20 @@
+//! A file that ranges are read from, and what is expected of it.
+//!
+//! Its address and its paths must stay as they are for as long as any loader uses it.
+
+const std = @import("std");
+const Source = @This();
+
+/// Null for an index that a script has opened by itself.
+path: ?[:0]const u8 = null,
+index_path: ?[:0]const u8 = null,
+bytes: u64 = 0,
+/// What its index said when it was first opened. The index must go on saying so.
+rows: ?struct { count: u64, digest: u64 } = null,
+/// The only fields to read, if not all.
+fields: ?[]const []const u8 = null,
+
+pub fn wants(source: *const Source, field: []const u8) bool {
+    for (source.fields orelse return true) |wanted| if (std.ascii.eqlIgnoreCase(wanted, field)) return true;
+    return false;
+}

@@ -1,0 +1,51 @@
+//! Which row of a dataset stands at a position. Checkpoints rely on it: it must never change.
+
+const std = @import("std");
+const Permutation = @import("Permutation.zig");
+
+/// `ultar_order` in ultar.h.
+pub const Order = extern struct {
+    row_count: u64,
+    seed: u64 = 0,
+    shuffle: Shuffle = .none,
+    /// For `blocks`: runs of `run_rows` neighbours are permuted and dealt to `lane_count` lanes.
+    /// The lanes take turns, and each mixes the rows of `lane_runs` runs at a time.
+    run_rows: u32 = 1,
+    lane_count: u32 = 1,
+    lane_runs: u32 = 1,
+
+    pub const Shuffle = enum(u32) { none, rows, blocks, _ };
+
+    pub fn isValid(order: Order) bool {
+        return order.row_count > 0 and order.row_count <= 1 << 62 and @backingInt(order.shuffle) <= @backingInt(Shuffle.blocks) and
+            order.run_rows > 0 and order.lane_count > 0 and order.lane_runs > 0 and
+            @as(u128, order.run_rows) * order.lane_count * order.lane_runs <= 1 << 62;
+    }
+
+    pub fn rowAt(order: Order, epoch: u64, position: u64) u64 {
+        std.debug.assert(position < order.row_count);
+        if (order.shuffle == .none) return position;
+        const key = Permutation.derive(order.seed, epoch);
+        if (order.shuffle == .rows) return Permutation.at(.{ .count = order.row_count, .key = key }, position);
+
+        // A slot is a place in the list of all rows, run after permuted run. Each window of
+        // positions takes as many slots, of which each lane has a stretch of its own.
+        const window_rows = @as(u64, order.run_rows) * order.lane_runs * order.lane_count;
+        const window_start = position - position % window_rows;
+        const rows_here = @min(window_rows, order.row_count - window_start);
+        const lane = (position - window_start) % order.lane_count;
+        const turn = (position - window_start) / order.lane_count;
+        const longer_count = rows_here % order.lane_count;
+        const lane_start = window_start + lane * (rows_here / order.lane_count) + @min(lane, longer_count);
+        const slot = lane_start + Permutation.at(.{
+            .count = rows_here / order.lane_count + @intFromBool(lane < longer_count),
+            .key = Permutation.derive(key, 2 + lane_start),
+        }, turn);
+
+        const full_runs: Permutation = .{ .count = order.row_count / order.run_rows, .key = Permutation.derive(key, 0) };
+        const run = slot / order.run_rows;
+        const row = (if (run < full_runs.count) full_runs.at(run) else run) * order.run_rows + slot % order.run_rows;
+        // Each epoch cuts the runs in other places, and has other rows in the short run at the end.
+        return (row + Permutation.derive(key, 1) % order.row_count) % order.row_count;
+    }
+};
