@@ -9,8 +9,7 @@ kind: Kind,
 /// Names the file, the place, the cause and the way out.
 message: []const u8,
 
-/// The values are those of `ultar_status` in ultar.h.
-pub const Kind = enum(c_int) { out_of_memory = 3, invalid = 4, damaged_shard = 6, damaged_index = 7, stale_index = 8 };
+pub const Kind = enum { out_of_memory, invalid, damaged_shard, damaged_index, stale_index };
 
 pub const out_of_memory: Failure = .{ .kind = .out_of_memory, .message = "out of memory; lower the byte budget" };
 

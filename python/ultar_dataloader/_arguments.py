@@ -1,0 +1,42 @@
+"""Checks of arguments, made before any of them enters C."""
+
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any, TypeAlias, TypeVar
+
+PathLike: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+Paths: TypeAlias = "PathLike | Iterable[PathLike]"
+
+POSITION_MAX = 2**62
+"""No count of rows and no position is larger."""
+
+_Choice = TypeVar("_Choice")
+
+
+def whole(name: str, value: Any, *, least: int = 0, most: int = POSITION_MAX) -> int:
+    """Return `value` as an int, which numpy's and torch's integers can become too."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
+    return number
+
+
+def choice(name: str, value: _Choice, choices: tuple[_Choice, ...]) -> _Choice:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[choices.index(value)]
+
+
+def path_list(paths: Paths) -> list[bytes]:
+    """Return one path or several as a list."""
+    if isinstance(paths, set | frozenset):
+        raise TypeError("a set has another order in each process; give a list, such as sorted(...)")
+    several = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
+    encoded = [os.fsencode(path) for path in several]
+    if not encoded:
+        raise ValueError("no shard, folder or pattern is given")
+    return encoded

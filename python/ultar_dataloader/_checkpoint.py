@@ -1,0 +1,72 @@
+"""Reads a state that the user has stored. Whatever it holds is input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ultar_dataloader._arguments import POSITION_MAX, whole
+from ultar_dataloader.errors import CheckpointError
+
+VERSION = 1
+
+
+def new_state(kind: str, terms: Mapping[str, Any], **progress: Any) -> dict[str, Any]:
+    return {"format": f"ultar-{kind}", "version": VERSION, **terms, **progress}
+
+
+class StateReader:
+    """A state of the given kind whose terms are those of the object that is to resume."""
+
+    def __init__(self, state: Mapping[str, Any], kind: str, terms: Mapping[str, Any]) -> None:
+        found = state.get("format") if isinstance(state, Mapping) else None
+        if found != f"ultar-{kind}":
+            raise CheckpointError(
+                f"this is not the state of a {kind}: its format is {found!r}; "
+                f"give what the {kind}'s state_dict() returned"
+            )
+        self._state = state
+        if self.number("version", least=1) > VERSION:
+            raise CheckpointError(f"the state is of version {state['version']}; upgrade Ultar")
+        differences = [
+            f"{name} is {state.get(name)!r} in the state and {value!r} here"
+            for name, value in terms.items()
+            if _plain(state.get(name)) != value
+        ]
+        if differences:
+            raise CheckpointError(
+                f"the state belongs to another {kind}: {'; '.join(differences)}. "
+                "Resume with the same data and arguments, or start afresh"
+            )
+
+    def number(self, name: str, *, least: int = 0) -> int:
+        return self._whole(name, self._state.get(name), least, POSITION_MAX)
+
+    def numbers(self, name: str, *, count: int) -> list[int]:
+        return self._numbers(name, self._state.get(name), count)
+
+    def records(self, name: str, *, count: int) -> list[list[int]]:
+        """A list, which may be absent, of lists of `count` numbers."""
+        records = self._state.get(name, [])
+        if not isinstance(records, list | tuple):
+            raise damaged(name)
+        return [self._numbers(name, record, count) for record in records]
+
+    def _numbers(self, name: str, values: Any, count: int) -> list[int]:
+        if not isinstance(values, list | tuple) or len(values) != count:
+            raise damaged(name)
+        return [self._whole(name, value, 0, POSITION_MAX) for value in values]
+
+    @staticmethod
+    def _whole(name: str, value: Any, least: int, most: int) -> int:
+        try:
+            return whole(name, value, least=least, most=most)
+        except (TypeError, ValueError):
+            raise damaged(name) from None
+
+
+def damaged(name: str) -> CheckpointError:
+    return CheckpointError(f"the state's {name!r} is missing or damaged; use another checkpoint")
+
+
+def _plain(value: Any) -> Any:
+    """Some checkpoint libraries give tuples back for lists."""
+    return list(value) if isinstance(value, tuple) else value

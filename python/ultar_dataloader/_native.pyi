@@ -1,0 +1,38 @@
+"""The extension module: cffi's view of ultar.h, and the loop that builds rows."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+ffi: Any
+lib: Any
+
+class Rows:
+    """Iterates over the loaded batch, up to its end or to a row that has failed."""
+
+    index: int
+    """The next row's, in the batch."""
+    delivered: int
+    """The count of rows over all batches."""
+
+    def __new__(cls, maker: type | Callable[[int], dict[str, Any]], /) -> Self:
+        """`maker` is the class of a script's rows, or gives the items that the samples of one
+        shard share, `__key__` among them."""
+
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
+    def load(self, address: int, /) -> None:
+        """Start on the `ultar_batch` at the address. Zero lets go of the one before."""
+
+    def gather(
+        self,
+        columns: dict[str, tuple[bytearray, bytearray, bytearray]],
+        keys: list[str],
+        shard_indexes: list[int],
+        capacity: int,
+        /,
+    ) -> None:
+        """Append rows until there are `capacity` keys.
+
+        A column is its bytes, with room to spare; the bytes in use and then each row's size, as
+        int64; and a byte for each row that has the field.
+        """

@@ -1,0 +1,123 @@
+"""Finds a dataset's shards and their indexes, and builds the indexes that are missing."""
+
+import contextlib
+import os
+from array import array
+from collections.abc import Iterator
+
+from ultar_dataloader._core import IndexerRun, Outcome, Shards
+from ultar_dataloader.indexing import Report, refuse_or_skip, warn_of
+
+_USABLE = bytes([Outcome.INDEXED, Outcome.CURRENT])
+_CALLER = 4
+"""From a warning in `indexing` up to the line that makes the `Dataset`."""
+
+
+def open_shards(
+    inputs: list[bytes], *, index_dir: bytes | None, build: bool, skip_damaged: bool, io: str
+) -> Shards:
+    """Return the shards that can be read, in order."""
+    opening = _Opening(inputs, index_dir, io, rebuilds_stale=skip_damaged)
+    if build:
+        opening.build_in_place()
+        opening.build_in_cache()
+    warn_of(opening.built_reports, stacklevel=_CALLER)
+    shards, failures = opening.finish()
+    refuse_or_skip(failures, skip_damaged=skip_damaged, stacklevel=_CALLER)
+    return shards
+
+
+class _Opening:
+    def __init__(
+        self, inputs: list[bytes], index_dir: bytes | None, io: str, *, rebuilds_stale: bool
+    ) -> None:
+        self._inputs = inputs
+        self._index_dir = index_dir
+        self._io = io
+        # Only a scan can tell whether a shard that has changed is damaged, and so to be skipped.
+        self._wanting = {Outcome.MISSING_INDEX, *([Outcome.STALE_INDEX] if rebuilds_stale else [])}
+        self._survey = self._inspect()
+        self._built: dict[bytes, tuple[IndexerRun, int]] = {}
+        self.built_reports: list[Report] = []
+
+    def build_in_place(self) -> None:
+        missing = self._unbuilt(writable=True)
+        if not missing:
+            return
+        with _locked(os.path.dirname(next(iter(missing.values())))):
+            # Whoever held the lock before has probably done the work.
+            self._survey = self._inspect()
+            if missing := self._unbuilt(writable=True):
+                self._build(list(missing), out_dir=self._index_dir, base=self._survey.base)
+                # This writes the manifest, too.
+                self._survey = self._inspect()
+
+    def build_in_cache(self) -> None:
+        """Index what is read-only. The indexer compares mtimes, so the cache is never stale."""
+        missing = self._unbuilt(writable=False)
+        if not missing:
+            return
+        home = os.environb.get(b"XDG_CACHE_HOME") or os.path.expanduser(b"~/.cache")
+        cache = os.path.join(home, b"ultar", b"indexes")
+        with _locked(cache + self._survey.base):
+            self._build(list(missing), out_dir=cache, base=b"/")
+
+    def finish(self) -> tuple[Shards, list[tuple[int, Report]]]:
+        """Return the usable shards, and the outcomes and reports of the others."""
+        survey = self._survey
+        if not survey.outcomes.translate(None, _USABLE):
+            return survey.shards, []
+        usable = Shards([], [], array("Q"))
+        failures = []
+        for position, path in enumerate(survey.shards.paths):
+            run, i = survey, position
+            if survey.outcomes[position] not in _USABLE:
+                run, i = self._built.get(path, (run, i))
+            if run.outcomes[i] in _USABLE:
+                usable.paths.append(path)
+                usable.index_paths.append(run.shards.index_paths[i])
+                usable.facts.extend(run.shards.facts[3 * i : 3 * i + 3])
+            else:
+                failures.append((run.outcomes[i], run.report(i)))
+        return usable, failures
+
+    def _inspect(self) -> IndexerRun:
+        return IndexerRun(self._inputs, mode="inspect", out_dir=self._index_dir, io=self._io)
+
+    def _unbuilt(self, *, writable: bool) -> dict[bytes, bytes]:
+        """Map shards that want an index to its path: those whose place is writable, or the rest."""
+        survey = self._survey
+        if self._wanting.isdisjoint(survey.outcomes):
+            return {}
+        unbuilt = {}
+        folders: dict[bytes, bool] = {}
+        for path, index_path, outcome in zip(*survey.shards[:2], survey.outcomes, strict=True):
+            run, i = self._built.get(path, (None, 0))
+            if outcome not in self._wanting or (run and run.outcomes[i] != Outcome.UNWRITABLE):
+                continue
+            folder = os.path.dirname(index_path)
+            if folder not in folders:
+                folders[folder] = self._index_dir is not None or os.access(folder or b".", os.W_OK)
+            # Some file systems say that they are writable until they are written to.
+            if writable == (folders[folder] and not run) and (writable or self._index_dir is None):
+                unbuilt[path] = index_path
+        return unbuilt
+
+    def _build(self, paths: list[bytes], *, out_dir: bytes | None, base: bytes) -> None:
+        run = IndexerRun(paths, mode="update", out_dir=out_dir, base=base, io=self._io)
+        for i, path in enumerate(run.shards.paths):
+            self._built[path] = run, i
+            if run.outcomes[i] == Outcome.INDEXED:
+                self.built_reports.append(run.report(i))
+
+
+@contextlib.contextmanager
+def _locked(folder: bytes) -> Iterator[None]:
+    """Hold the folder's lock. It only saves work, so where it cannot be had, go on without."""
+    import filelock  # It takes longer to import than all of this package.
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):
+            os.makedirs(folder or b".", exist_ok=True)
+            held.enter_context(filelock.FileLock(os.fsdecode(os.path.join(folder, b".ultar.lock"))))
+        yield

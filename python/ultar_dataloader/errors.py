@@ -1,0 +1,41 @@
+"""What Ultar raises and warns of. Each message names the file, the cause and the way out."""
+
+
+class UltarError(Exception):
+    """The base of all of Ultar's errors."""
+
+
+class DamagedShardError(UltarError):
+    """A shard is missing, unreadable, cut short, compressed or not a tar."""
+
+
+class DamagedIndexError(UltarError):
+    """An index is unreadable, fails its checksums, or is of a newer format."""
+
+
+class MissingIndexError(UltarError):
+    """A shard has no index, and none may be built."""
+
+
+class StaleIndexError(UltarError):
+    """A shard is no longer the one that its index describes."""
+
+
+class CheckpointError(UltarError, ValueError):
+    """A state is malformed, or belongs to another dataset, order or script."""
+
+
+class ScriptError(UltarError):
+    """A Lua script has failed. `line` is None if no line of it is at fault."""
+
+    def __init__(
+        self, message: str, file: str = "", line: int | None = None, traceback: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.file = file
+        self.line = line
+        self.traceback = traceback
+
+
+class UltarWarning(UserWarning):
+    """Samples may be missing, or reading will be slower than it need be."""

@@ -1,0 +1,53 @@
+-- Sets a fresh Lua state up for Ultar's modules, and runs one script in it.
+
+-- Returns nothing if the script ends well or is stopped. Otherwise returns the message, the
+-- script's line if one is at fault, the traceback, and the status of the call that failed.
+return function(setup)
+  for name, source in pairs(setup.modules) do
+    local chunk = assert(loadstring(source, "=" .. name))
+    package.preload[name] = function() return chunk(setup) end
+  end
+  if setup.folder then
+    package.path = setup.folder .. "/?.lua;" .. package.path
+  end
+  local native = require("ultar.native")
+
+  local function describe(problem)
+    local message, line = tostring(problem), nil
+    for level = 2, math.huge do
+      local frame = debug.getinfo(level, "Sl")
+      if not frame then break end
+      if frame.source == setup.chunk_name then
+        line = frame.currentline
+        break
+      end
+    end
+    -- Lua has put the place before the message, with a long path cut short.
+    local prefix = debug.getinfo(assert(loadstring("", setup.chunk_name)), "S").short_src .. ":"
+    if message:sub(1, #prefix) == prefix then
+      local number, rest = message:match("^(%d+): (.*)", #prefix + 1)
+      if number then line, message = tonumber(number), rest end
+    end
+    -- The frames from `run` down are ours.
+    local traceback = debug.traceback("", 2):sub(2):gsub("\n\tultar%.host.*", "")
+    return { message, line, traceback }
+  end
+
+  local function run()
+    local chunk, syntax_error = loadstring(setup.source, setup.chunk_name, "t")
+    local script = (chunk or error(syntax_error, 0))()
+    if type(script) ~= "table" or script.row_generator == nil or script.init_ctx == nil then
+      error("the script must return a table with the functions init_ctx and row_generator", 0)
+    end
+    script.row_generator(script.init_ctx(setup.rank, setup.world_size, setup.config))
+    if native.row_is_open then
+      error("the script ended with entries in a row; call loader:finish_row() after them", 0)
+    end
+  end
+
+  local succeeded, found = xpcall(run, describe)
+  if succeeded or native.is_stopped then return nil end
+  -- If memory or the stack has run out, `describe` could not run.
+  if type(found) ~= "table" then found = { tostring(found), nil, "" } end
+  return found[1], found[2], found[3], native.status_of(found[1])
+end

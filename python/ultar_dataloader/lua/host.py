@@ -1,0 +1,99 @@
+"""Runs one Lua script on a thread of its own, feeding a loader."""
+
+import os
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ultar_dataloader import _core
+from ultar_dataloader.errors import ScriptError
+
+_MODULES = ("native", "loader", "utix", "scandir", "shuffle")
+
+_PARTING_SECONDS = 0.2
+"""How long a script gets to notice that its consumer has gone. LuaJIT runs no hook in compiled
+code, so one that never calls us again cannot be ended; it is left on its daemon thread."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    source: bytes
+    file: str | None
+    config: dict[bytes, bytes]
+    rank: int
+    world_size: int
+    debug: bool
+
+
+class Host:
+    """A running script. Only its rows `first`, `first + step` and so on are read."""
+
+    def __init__(self, script: Script, loader: _core.Loader, *, first: int, step: int) -> None:
+        # The thread holds this object, and so the loader, for as long as the script may call it.
+        self._loader = loader
+        self._script = script
+        self._address = loader.new_script(first=first, step=step)
+        self._error: BaseException | None = None
+        self._row_count = 0
+        self._thread = threading.Thread(target=self._run, name="ultar-lua", daemon=True)
+        self._thread.start()
+
+    def finish(self) -> int:
+        """After the last row: raise the script's error, or return how many rows it has made."""
+        self._thread.join()
+        if self._error:
+            raise self._error
+        return self._row_count
+
+    def close(self) -> None:
+        self._loader.close()
+        if not self._loader.is_inherited and self._thread is not threading.current_thread():
+            self._thread.join(_PARTING_SECONDS)
+
+    def _run(self) -> None:
+        try:
+            if failure := self._execute():
+                self._error = self._explain(*failure)
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._row_count = _core.complete_script(self._address)
+
+    def _execute(self) -> Any:
+        from lupa import luajit21  # Only scripts need it.
+
+        script, folder = self._script, Path(__file__).parent
+        lua = luajit21.LuaRuntime(encoding=None, register_eval=False, register_builtins=False)
+        modules = {f"ultar.{x}".encode(): (folder / f"{x}.lua").read_bytes() for x in _MODULES}
+        setup = {
+            b"library": os.fsencode(_core.LIBRARY_PATH),
+            b"declarations": re.sub(rb"(?m)^#.*$", b"", _core.header()),
+            b"address": self._address,
+            b"modules": lua.table_from(modules),
+            b"source": script.source,
+            b"chunk_name": b"@" + os.fsencode(script.file) if script.file else b"=<script>",
+            b"folder": os.fsencode(os.path.dirname(script.file) or ".") if script.file else None,
+            b"config": lua.table_from(script.config),
+            b"rank": script.rank,
+            b"world_size": script.world_size,
+            b"debug": script.debug,
+        }
+        run = lua.execute((folder / "host.lua").read_bytes(), name=b"=ultar.host")
+        return run(lua.table_from(setup))
+
+    def _explain(self, message: bytes, line: int | None, trace: bytes, status: int) -> Exception:
+        file = self._script.file or "<script>"
+        traceback = _printable(trace)
+        text = f"{file}{'' if line is None else f':{line}'}: {_printable(message)}"
+        if status in _core.ERRORS:
+            # The script is not at fault if a shard or an index is.
+            return _core.ERRORS[status](f"{text}\n{traceback}")
+        return ScriptError(f"{text}\n{traceback}".rstrip(), file, line, traceback)
+
+
+def _printable(text: bytes) -> str:
+    """A script may put a member's name into its error."""
+    decoded = text.decode(errors="backslashreplace")
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in decoded)

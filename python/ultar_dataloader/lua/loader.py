@@ -1,0 +1,166 @@
+"""`DataLoader`: the rows of a Lua script."""
+
+import codecs
+import copy
+import dataclasses
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from ultar_dataloader._arguments import PathLike, choice, whole
+from ultar_dataloader._checkpoint import StateReader, new_state
+from ultar_dataloader._core import Loader, Rows
+from ultar_dataloader._table import BUDGET_BYTES_DEFAULT
+from ultar_dataloader.errors import CheckpointError, UltarError
+from ultar_dataloader.indexing import Backend
+from ultar_dataloader.lua.host import Host, Script
+from ultar_dataloader.lua.row import LoadedRow
+
+_KIND = "script"
+
+
+class DataLoader:
+    """Runs a Lua script and yields its rows as `LoadedRow`s.
+
+    Each iteration runs the script anew. It runs ahead of its consumer within `budget_bytes`, and is
+    ended when the consumer leaves the loop. A loader can be pickled, and used after a fork.
+
+    Args:
+        src: The script, which returns a table with `init_ctx` and `row_generator`.
+        config: Given to `init_ctx`, with each value as a string.
+        rank, world_size: Given to `init_ctx`. It is the script that splits the rows.
+        debug: Trace the script's calls of `ultar.loader` on standard error.
+    """
+
+    def __init__(
+        self,
+        src: str | bytes,
+        config: Mapping[str, Any] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        debug: bool = False,
+        *,
+        io: Backend = "auto",
+        budget_bytes: int = BUDGET_BYTES_DEFAULT,
+    ) -> None:
+        if not isinstance(src, str | bytes):
+            raise TypeError("src is the script's text; for a path, use DataLoader.from_file")
+        world_size = whole("world_size", world_size, least=1, most=2**31)
+        self._script = Script(
+            source=_as_bytes(src),
+            file=None,
+            config={_as_bytes(key): _as_bytes(value) for key, value in (config or {}).items()},
+            rank=whole("rank", rank, most=world_size - 1),
+            world_size=world_size,
+            debug=bool(debug),
+        )
+        self._io = choice("io", io, ("auto", "uring", "threads"))
+        self._budget_bytes = whole("budget_bytes", budget_bytes, least=1)
+        self._progress = _Progress(0)
+        self._is_restored = False
+        self._step = 1
+
+    @classmethod
+    def from_file(
+        cls,
+        script_path: PathLike,
+        config: Mapping[str, Any] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        debug: bool = False,
+        *,
+        io: Backend = "auto",
+        budget_bytes: int = BUDGET_BYTES_DEFAULT,
+    ) -> Self:
+        """Read the script from a file. It can `require` the modules beside it."""
+        with open(script_path, "rb") as file:
+            source = file.read()
+        if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            source = source.decode("utf-16").encode()
+        loader = cls(source, config, rank, world_size, debug, io=io, budget_bytes=budget_bytes)
+        loader._script = dataclasses.replace(loader._script, file=os.fsdecode(script_path))
+        return loader
+
+    def __iter__(self) -> Iterator[LoadedRow]:
+        self._progress = _Progress(self._progress.row_count if self._is_restored else 0)
+        self._is_restored = False
+        return itertools.chain.from_iterable(self._batches(self._progress))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return how many rows the latest iteration has delivered, as small JSON."""
+        return new_state(_KIND, self._terms(), delivered=self._progress.row_count)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next iteration replay the script up to the state, without reading payloads.
+
+        The script must make the same rows again, so its text, config, rank and world size must be
+        the state's; otherwise this raises `CheckpointError`.
+        """
+        self._progress = _Progress(StateReader(state, _KIND, self._terms()).number("delivered"))
+        self._is_restored = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_progress": _Progress(self._progress.row_count)}
+
+    def _terms(self) -> dict[str, Any]:
+        script = self._script
+        # A checkout on another system may have other line ends.
+        source = script.source.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        return {
+            "script": hashlib.sha256(source).hexdigest()[:32],
+            "config": hashlib.sha256(repr(sorted(script.config.items())).encode()).hexdigest()[:32],
+            "rank": script.rank,
+            "world_size": script.world_size,
+        }
+
+    def _batches(self, progress: "_Progress") -> Iterator[Rows]:
+        loader = Loader(
+            None, LoadedRow, io=self._io, budget_bytes=self._budget_bytes, thread_count=1
+        )
+        host = Host(self._script, loader, first=progress.first, step=self._step)
+        progress.rows = loader.rows
+        try:
+            while loader.advance():
+                yield loader.rows
+                if loader.is_inherited:
+                    raise UltarError(
+                        "a script does not survive a fork; iterate over the loader anew"
+                    )
+                if failure := loader.failure():
+                    raise failure[0]
+            if (row_count := host.finish()) <= progress.first - self._step:
+                raise CheckpointError(
+                    f"the state is at row {progress.first}, but the script has made only "
+                    f"{row_count}; resume with the same data, or start afresh"
+                )
+        finally:
+            host.close()
+
+    def _shared(self, *, number: int, of: int, past_steps: int) -> Self:
+        """A copy that gives one worker's rows from this loader's position on, less the first few."""
+        other = copy.copy(self)
+        first = self._progress.row_count if self._is_restored else 0
+        other._progress = _Progress(first + number + past_steps * of)
+        other._is_restored = True
+        other._step = of
+        return other
+
+
+class _Progress:
+    """How far one iteration has come."""
+
+    def __init__(self, first: int) -> None:
+        self.first = first
+        self.rows: Rows | None = None
+
+    @property
+    def row_count(self) -> int:
+        return self.first + (self.rows.delivered if self.rows else 0)
+
+
+def _as_bytes(value: Any) -> bytes:
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsencode(value)
+    return str(value).encode(errors="surrogateescape")

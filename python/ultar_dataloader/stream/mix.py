@@ -1,0 +1,121 @@
+"""`mix`: one stream that blends several datasets."""
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ultar_dataloader._checkpoint import StateReader, damaged
+from ultar_dataloader._table import Rack
+from ultar_dataloader.stream import blocks
+from ultar_dataloader.stream.options import MixArguments, StreamArguments
+from ultar_dataloader.stream.stream import Stream
+
+if TYPE_CHECKING:
+    from ultar_dataloader.dataset import Dataset
+
+_PERIOD_MAX = 2**30
+"""The engine takes weights that sum to twice this, which leaves room for rounding up."""
+
+
+def mix(
+    datasets: "Sequence[Dataset] | Mapping[str, Dataset]",
+    weights: Sequence[float] | Mapping[str, float] | None = None,
+    **arguments: Unpack[MixArguments],
+) -> "Mix":
+    """Blend datasets in the proportions of `weights`, which by default are their lengths.
+
+    Each dataset cycles through epochs of its own, so the mix ends only at `limit`. A sample's
+    `__source__` is its dataset's position in the list, or its name in the mapping. The other
+    arguments are those of `Dataset.stream`, except that `shuffle` is `True` by default.
+    """
+    named: dict[Any, Any] = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
+    if not named or not all(hasattr(dataset, "_table") for dataset in named.values()):
+        raise TypeError("mix takes a list of one or more datasets, not of paths or streams")
+    if isinstance(weights, Mapping):
+        if weights.keys() != named.keys():
+            raise ValueError(f"weights are for {list(weights)} but the datasets are {list(named)}")
+        weights = [weights[name] for name in named]
+    lengths = [len(dataset) for dataset in named.values()]
+    shares = _whole_shares(lengths if weights is None else list(weights))
+    if len(shares) != len(named):
+        raise ValueError(f"there are {len(shares)} weights for {len(named)} datasets")
+    for name, length, share in zip(named, lengths, shares, strict=True):
+        if share and not length:
+            raise ValueError(f"dataset {name!r} has no rows, so its weight must be 0")
+    rack = Rack([dataset._table for dataset in named.values()], labels=list(named))
+    return Mix(rack, shares, arguments)
+
+
+class Mix(Stream):
+    """What `mix` returns. With `limit`, `set_epoch` moves on by that many positions an epoch."""
+
+    _KIND = "mix"
+
+    def __init__(self, rack: Rack, weights: tuple[int, ...], arguments: MixArguments) -> None:
+        if "epochs" in arguments:
+            raise TypeError("a mix has no epochs, as each dataset has its own; give it limit")
+        self._weights = weights
+        # A process group cannot be pickled, and has served once the rank is known.
+        self._arguments: Any = {k: v for k, v in arguments.items() if k != "group"}
+        super().__init__(rack, StreamArguments(**{"shuffle": True, **arguments}), weights)
+        self._arguments |= {"rank": self.rank, "world_size": self.world_size}
+
+    def stream(self, **arguments: Unpack[MixArguments]) -> "Mix":
+        """Return the same blend from its start, with these arguments changed."""
+        kept = dict(self._arguments)
+        if arguments.keys() & {"rank", "world_size", "group"}:
+            del kept["rank"], kept["world_size"]
+        merged: Any = kept | arguments
+        return Mix(self._rack, self._weights, merged)
+
+    def places(self) -> list[int]:
+        """How many rows each dataset has given so far, on all ranks together."""
+        return self._ordering.places(self.state_dict()["position"])
+
+    def state_dict(self) -> dict[str, Any]:
+        sources = self._ordering.sources
+        return super().state_dict() | {
+            "weights": [source.weight for source in sources],
+            "origin": self._ordering.origin,
+            "origin_places": [source.place for source in sources],
+        }
+
+    def _restore(self, state: StateReader) -> None:
+        """If the weights are new, they hold from the state's position on."""
+        count = len(self._weights)
+        origin, position = state.number("origin"), state.number("position")
+        weights = state.numbers("weights", count=count)
+        places = state.numbers("origin_places", count=count)
+        ordering = self._ordering.moved(origin, places=places, weights=weights)
+        try:
+            places = ordering.places(position)
+        except (OverflowError, ValueError):
+            raise damaged("weights") from None
+        if tuple(weights) != self._weights:
+            ordering = ordering.moved(position, places=places, weights=list(self._weights))
+        super()._restore(state)
+        self._ordering = ordering
+
+    def _extent(self, epoch: int) -> tuple[int, int | None, int | None]:
+        return epoch * (self._options.limit or 0) + self._options.start, None, None
+
+    def _check_blocks(self) -> None:
+        has_runs = any(source.order.run_rows > 1 for source in self._ordering.sources)
+        if has_runs and self.world_size * self._worker.of > 1:
+            blocks.warn("in a mix, the readers (ranks times workers) have no lanes of their own")
+
+
+def _whole_shares(weights: Sequence[float]) -> tuple[int, ...]:
+    """The smallest whole numbers in the same proportions. Checkpoints rely on the rounding."""
+    if not all(math.isfinite(weight) and weight >= 0 for weight in weights) or not any(weights):
+        raise ValueError(f"weights must be finite, not negative and not all 0, but are {weights}")
+    exact = [Fraction(float(weight)) for weight in weights]
+    ratios = [weight / sum(exact) for weight in exact]
+    # 0.1 means a tenth, not the float nearest to it.
+    simple = [ratio.limit_denominator(10**6) for ratio in ratios]
+    period = math.lcm(*(ratio.denominator for ratio in simple))
+    is_kept = all(abs(a - b) <= b / 10**7 for a, b in zip(simple, ratios, strict=True))
+    if is_kept and period <= _PERIOD_MAX:
+        return tuple(int(ratio * period) for ratio in simple)
+    return tuple(math.ceil(ratio * _PERIOD_MAX) for ratio in ratios)

@@ -1,0 +1,106 @@
+"""A stream's arguments, and their checked form. `Dataset.stream` documents them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict
+
+from ultar_dataloader._arguments import choice, whole
+from ultar_dataloader._table import BUDGET_BYTES_DEFAULT
+from ultar_dataloader.stream import ranks
+
+Shuffle = bool | Literal["blocks"]
+Uneven = Literal["pad", "drop", "keep"]
+Transform = Callable[[dict[str, Any]], Any]
+
+_SHUFFLES: tuple[Shuffle, ...] = (False, True, "blocks")
+_UNEVENS: tuple[Uneven, ...] = ("pad", "drop", "keep")
+
+
+class MixArguments(TypedDict, total=False):
+    shuffle: Shuffle
+    seed: int
+    rank: int | None
+    world_size: int | None
+    group: Any
+    start: int
+    limit: int | None
+    uneven: Uneven
+    batch_size: int | None
+    drop_last: bool
+    columns: bool
+    transform: Transform | None
+    on_error: Literal["raise", "replace"]
+    max_errors: int
+    lanes: int | None
+    run_rows: int | None
+    budget_bytes: int
+
+
+class StreamArguments(MixArguments, total=False):
+    epochs: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    shuffle: Shuffle
+    seed: int
+    rank: int
+    world_size: int
+    epochs: int | None
+    start: int
+    limit: int | None
+    uneven: Uneven
+    batch_size: int | None
+    drop_last: bool
+    columns: bool
+    transform: Transform | None
+    replaces: bool
+    max_errors: int
+    lanes: int | None
+    run_rows: int | None
+    budget_bytes: int
+
+    @classmethod
+    def parse(cls, given: StreamArguments) -> Self:
+        if unknown := given.keys() - StreamArguments.__annotations__.keys():
+            raise TypeError(f"a stream has no argument {min(unknown)!r}")
+
+        def optional(name: str, default: int | None = None, **bounds: int) -> int | None:
+            value = given.get(name, default)
+            return None if value is None else whole(name, value, **bounds)
+
+        rank, world_size = ranks.resolve(
+            rank=given.get("rank"), world_size=given.get("world_size"), group=given.get("group")
+        )
+        on_error = choice("on_error", given.get("on_error", "raise"), ("raise", "replace"))
+        return cls(
+            shuffle=choice("shuffle", given.get("shuffle", False), _SHUFFLES),
+            seed=whole("seed", given.get("seed", 0), least=-(2**63), most=2**64 - 1) % 2**64,
+            rank=rank,
+            world_size=world_size,
+            epochs=optional("epochs", 1),
+            start=whole("start", given.get("start", 0)),
+            limit=optional("limit"),
+            uneven=choice("uneven", given.get("uneven", "pad"), _UNEVENS),
+            batch_size=optional("batch_size", least=1, most=2**31),
+            drop_last=bool(given.get("drop_last")),
+            columns=bool(given.get("columns")),
+            transform=given.get("transform"),
+            replaces=on_error == "replace",
+            max_errors=whole("max_errors", given.get("max_errors", 100)),
+            lanes=optional("lanes", least=1, most=2**20),
+            run_rows=optional("run_rows", least=1, most=2**31),
+            budget_bytes=whole(
+                "budget_bytes", given.get("budget_bytes", BUDGET_BYTES_DEFAULT), least=1
+            ),
+        )
+
+    def __post_init__(self) -> None:
+        if self.batch_size is None and (self.columns or self.drop_last):
+            raise ValueError(f"{'columns' if self.columns else 'drop_last'} needs batch_size")
+        if self.transform is not None and not callable(self.transform):
+            raise TypeError(f"transform must be a function, not {self.transform!r}")
+        if self.columns and self.transform is not None:
+            raise ValueError("transform takes samples, which columns=True does not build")
+        if self.shuffle != "blocks" and (self.lanes or self.run_rows):
+            raise ValueError('lanes and run_rows need shuffle="blocks"')

@@ -1,0 +1,60 @@
+"""Which row stands at each global position, and the part of a checkpoint that says so."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from ultar_dataloader._core import SHUFFLES, Blend, Order, Source
+from ultar_dataloader._table import Rack
+from ultar_dataloader.stream import blocks
+from ultar_dataloader.stream.options import Options
+
+_SEED_STRIDE = 0x9E3779B97F4A7C15
+"""Keeps the sources of a mix from sharing an order. Checkpoints rely on it."""
+
+
+@dataclass(frozen=True)
+class Ordering:
+    sources: tuple[Source, ...]
+    seed: int
+    origin: int = 0
+    """The position from which the sources' weights hold, and at which their places are counted."""
+
+    @classmethod
+    def of(cls, rack: Rack, options: Options, weights: tuple[int, ...] = (1,)) -> Self:
+        sources: list[Source] = []
+        first_row = 0
+        for i, (table, weight) in enumerate(zip(rack.tables, weights, strict=True)):
+            seed = (options.seed + i * _SEED_STRIDE) % 2**64
+            order = Order(table.row_count, seed, SHUFFLES[options.shuffle])
+            if options.shuffle == "blocks":
+                order = blocks.shape(order, table, lanes=options.lanes, run_rows=options.run_rows)
+            sources.append(Source(order, first_row, weight=weight))
+            first_row += table.row_count
+        return cls(tuple(sources), options.seed)
+
+    def blend(self) -> Blend:
+        """Its positions count from `origin`."""
+        return Blend(self.sources, self.seed)
+
+    def places(self, position: int) -> list[int]:
+        """How many rows of each source come before `position`."""
+        return self.blend().places(position - self.origin)
+
+    def moved(self, origin: int, *, places: list[int], weights: list[int]) -> Self:
+        triples = zip(self.sources, places, weights, strict=True)
+        sources = tuple(source._replace(place=p, weight=w) for source, p, w in triples)
+        return replace(self, sources=sources, origin=origin)
+
+    def terms(self, rack: Rack, options: Options) -> dict[str, Any]:
+        """What two streams must agree on for the state of one to resume the other."""
+        orders = [source.order for source in self.sources]
+        terms: dict[str, Any] = {
+            "rows": [table.row_count for table in rack.tables],
+            "dataset": [table.identity for table in rack.tables],
+        }
+        if options.shuffle == "blocks":
+            terms["lanes"] = [order.lane_count for order in orders]
+            terms["run_rows"] = [order.run_rows for order in orders]
+        if rack.labels is None:
+            terms = {name: values[0] for name, values in terms.items()}
+        return {"shuffle": options.shuffle, "seed": options.seed} | terms

@@ -1,0 +1,226 @@
+"""`Stream`: one rank's rows in a fixed order, and the state that resumes them."""
+
+import copy
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from ultar_dataloader._arguments import POSITION_MAX, whole
+from ultar_dataloader._checkpoint import StateReader, damaged, new_state
+from ultar_dataloader._table import Rack
+from ultar_dataloader.stream import blocks
+from ultar_dataloader.stream.delivery import Delivery
+from ultar_dataloader.stream.options import Options, StreamArguments
+from ultar_dataloader.stream.ordering import Ordering
+from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
+
+
+class Stream:
+    """What `Dataset.stream` returns: an iterable of samples, or of batches.
+
+    Like a file, it has one position, from which every iteration goes on. Once it has run to its
+    end, the next iteration starts it again. It reads ahead until it ends, is closed or is dropped.
+    One thread at a time may use it. A pickled or forked copy goes on from the same position.
+    """
+
+    _KIND = "stream"
+
+    def __init__(
+        self, rack: Rack, arguments: StreamArguments, weights: tuple[int, ...] = (1,)
+    ) -> None:
+        self._rack = rack
+        self._options = Options.parse(arguments)
+        self._ordering = Ordering.of(rack, self._options, weights)
+        self._delivery: Delivery | None = None
+        self._totals = Counter(requests=0, bytes_fetched=0, bytes_used=0, errors=0)
+        self._worker = Worker()
+        self._enter_epoch(0)
+        self._check_blocks()
+
+    @property
+    def rank(self) -> int:
+        return self._options.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._options.world_size
+
+    def __len__(self) -> int:
+        """This rank's samples or batches in a whole pass, wherever the stream stands."""
+        if self._schedule.end is None:
+            raise TypeError("a stream without an end has no length; give it epochs or limit")
+        return self._schedule.step_count(self._schedule.begin)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._has_ended:
+            self._rewind()
+        return itertools.chain.from_iterable(iter(self._next_steps, None))
+
+    def __next__(self) -> Any:
+        while (steps := self._next_steps()) is not None:
+            for step in steps:
+                return step
+        raise StopIteration
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start at that epoch. If the stream is in it already, as after a resume, it stays put."""
+        if whole("epoch", epoch) != self._epoch:
+            self._enter_epoch(int(epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the position after what has been delivered, as small JSON.
+
+        If all ranks have made the same number of steps, their states are equal, and resume on any
+        world size. Otherwise each rank's own state resumes that rank, on the same world size.
+        """
+        cursor = self._schedule.after(self._cursor, self._step_count, self._worker)
+        if self._has_ended and self._schedule.end is not None:
+            cursor = Cursor(max(cursor.position, self._schedule.end))
+        terms = self._ordering.terms(self._rack, self._options)
+        state = new_state(self._KIND, terms, epoch=self._epoch, position=cursor.position)
+        if cursor.rounds:
+            state["rounds"] = [list(each) for each in cursor.rounds]
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state at once. Raises `CheckpointError` if it is of another order."""
+        self._restore(
+            StateReader(state, self._KIND, self._ordering.terms(self._rack, self._options))
+        )
+
+    def stats(self) -> dict[str, int]:
+        """Count this process's `requests`, `bytes_fetched`, `bytes_used` and replaced `errors`.
+
+        Bytes include tar headers and what has been read ahead, but not the indexes.
+        """
+        totals = self._totals.copy()
+        if self._delivery and not self._delivery.loader.is_inherited:
+            totals.update(self._delivery.loader.stats(), errors=self._delivery.error_count)
+        return dict(totals)
+
+    def close(self) -> None:
+        """Free the threads, files and buffers now. Iterating again goes on from the same position."""
+        if self._delivery:
+            self._totals = Counter(self.stats())
+            self._past_steps = self._step_count
+            delivery, self._delivery = self._delivery, None
+            delivery.loader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_delivery": None, "_past_steps": self._step_count}
+
+    @property
+    def _step_count(self) -> int:
+        """The steps since `_cursor`."""
+        return self._past_steps + (self._delivery.step_count if self._delivery else 0)
+
+    def _next_steps(self) -> Iterator[Any] | None:
+        if self._has_ended:
+            return None
+        try:
+            if self._delivery and self._delivery.loader.is_inherited:
+                self.close()
+            if not self._delivery:
+                spans = self._schedule.spans(self._cursor, self._worker, self._past_steps)
+                self._delivery = Delivery(
+                    self._rack, self._options, self._ordering, spans, self._worker
+                )
+            steps = self._delivery.next_steps()
+        except BaseException:
+            # The step that has failed is not counted, so it is the first of the next attempt.
+            self.close()
+            raise
+        if steps is None:
+            self.close()
+            self._has_ended = True
+        return steps
+
+    def _enter_epoch(self, epoch: int) -> None:
+        self._schedule = self._schedule_for(epoch)
+        self._epoch = epoch
+        self._rewind()
+
+    def _schedule_for(self, epoch: int) -> Schedule:
+        options = self._options
+        begin, end, epoch_rows = self._extent(epoch)
+        if options.limit is not None:
+            end = begin + options.limit if end is None else min(end, begin + options.limit)
+        if max(begin, end or 0) > POSITION_MAX:
+            raise ValueError(f"the stream would pass position {POSITION_MAX}; use epochs=None")
+        schedule = Schedule(
+            begin=begin,
+            end=end,
+            epoch_rows=epoch_rows,
+            rank=options.rank,
+            world_size=options.world_size,
+            uneven=options.uneven,
+            batch_size=options.batch_size or 1,
+            drop_last=options.drop_last,
+        )
+        if end is None and schedule.is_barren():
+            raise ValueError(
+                f"{epoch_rows} rows do not fill one step of {options.world_size} ranks, so the "
+                'endless stream would give nothing; use uneven="pad" without drop_last'
+            )
+        return schedule
+
+    def _extent(self, epoch: int) -> tuple[int, int | None, int | None]:
+        """The first position, the end before any limit, and the rows of an epoch."""
+        rows, epochs = self._rack.tables[0].row_count, self._options.epochs
+        end = None if epochs is None else (epoch + epochs) * rows
+        return epoch * rows + self._options.start, end, rows
+
+    def _rewind(self) -> None:
+        self._seek(Cursor(max(self._schedule.begin, self._ordering.origin)))
+
+    def _seek(self, cursor: Cursor, *, past_steps: int = 0) -> None:
+        self.close()
+        self._cursor = cursor
+        self._past_steps = past_steps
+        self._has_ended = False
+
+    def _restore(self, state: StateReader) -> None:
+        rounds = tuple(Round(*record) for record in state.records("rounds", count=4))
+        if any(not each.start < each.stop <= POSITION_MAX for each in rounds):
+            raise damaged("rounds")
+        cursor = Cursor(state.number("position"), rounds)
+        self._enter_epoch(state.number("epoch"))
+        self._seek(cursor)
+
+    def _check_blocks(self) -> None:
+        if self._options.shuffle == "blocks":
+            blocks.warn_if_wasteful(
+                self._ordering.sources[0].order,
+                self._rack.tables[0],
+                reader_count=self.world_size * self._worker.of,
+                budget_bytes=self._options.budget_bytes,
+            )
+
+    def _variant(self, **changes: Any) -> Self:
+        """A copy at the same position, with other options for how its rows are delivered."""
+        other = copy.copy(self)
+        other._options = dataclasses.replace(self._options, **changes)
+        other._worker = Worker()
+        other.load_state_dict(self.state_dict())
+        return other
+
+    def _share(self, *, number: int, of: int, past_steps: int = 0) -> None:
+        """From here on give only one worker's steps, less the first few.
+
+        `state_dict` then holds only if `past_steps` counts the steps of all the workers.
+        """
+        cursor = self._schedule.after(self._cursor, self._step_count, self._worker)
+        deals_rows = self._rack.labels is None and self._ordering.sources[0].order.run_rows > 1
+        self._worker = Worker(number, of, deals_rows)
+        self._seek(cursor, past_steps=past_steps)

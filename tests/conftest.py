@@ -1,0 +1,38 @@
+"""Fixtures and settings for all tests."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import CORPUS, run_index, write_tar
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_surroundings(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.delenv("RANK", raising=False)
+    monkeypatch.delenv("WORLD_SIZE", raising=False)
+
+
+@pytest.fixture(scope="session", params=["uring", "threads"])
+def backend(request, tmp_path_factory):
+    """Each back end that can run here."""
+    shard = write_tar(tmp_path_factory.mktemp("probe") / "a.tar", [("a.x", b"")])
+    result = run_index(shard, "--io", request.param)
+    if "io_uring cannot run" in result.stderr:
+        pytest.skip(result.stderr)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not CORPUS.is_dir():
+        pytest.skip("the corpus of public tars is not beside the repository")
+    return CORPUS

@@ -1,0 +1,66 @@
+"""Writes shards for tests, and runs the installed programs."""
+
+import io
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+CORPUS = REPOSITORY.parent / "shared" / "corpus"
+BINARY = Path(sys.executable).parent / "ultar-index"
+
+
+def write_tar(path, members, *, format=tarfile.PAX_FORMAT, mtime=0):
+    """Write (name, bytes) pairs with tarfile, and return the path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w", format=format) as tar:
+        for name, payload in members:
+            info = tarfile.TarInfo(name)
+            info.size, info.mtime = len(payload), mtime
+            tar.addfile(info, io.BytesIO(payload))
+    return path
+
+
+def numbered_members(numbers, *, prefix="", padding=0):
+    """Row n has the key n in six digits, a `txt` that follows from it, and a `json`."""
+    for n in numbers:
+        yield f"{prefix}{n:06d}.txt", text_of(n, padding)
+        yield f"{prefix}{n:06d}.json", json.dumps({"n": n}).encode()
+
+
+def text_of(number, padding=0):
+    return f"row {number}".encode().ljust(padding, b".")
+
+
+def write_numbered(folder, row_counts, **options):
+    """Write a shard for each count, with the rows numbered through, and return the folder."""
+    start = 0
+    for shard, count in enumerate(row_counts):
+        members = numbered_members(range(start, start + count), **options)
+        write_tar(folder / f"{shard:04d}.tar", members)
+        start += count
+    return folder
+
+
+def numbers_of(samples):
+    """The row numbers of samples from `numbered_members`, each checked against its bytes."""
+    numbers = []
+    for sample in samples:
+        numbers.append(int(sample["__key__"][-6:]))
+        assert sample["txt"].rstrip(b".") == text_of(numbers[-1])
+    return numbers
+
+
+def run_index(*arguments, **options):
+    """Run `ultar-index`."""
+    command = [BINARY, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def index_reports(*arguments, status=0, **options):
+    """Run `ultar-index --json`, check its exit status, and return its reports."""
+    result = run_index("--json", *arguments, **options)
+    assert result.returncode == status, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]

@@ -1,0 +1,106 @@
+//! `ultar_catalog_*` and `ultar_loader_*`.
+
+const io = @import("io");
+const loader = @import("loader");
+const scripts = @import("scripts.zig");
+const types = @import("types.zig");
+
+const Status = types.Status;
+const Text = types.Text;
+const gpa = types.gpa;
+
+pub const Loader = struct {
+    engine: loader.Loader,
+    current: ?*loader.Batch = null,
+    script: ?*scripts.Script = null,
+
+    fn releaseCurrent(handle: *Loader) void {
+        if (handle.current) |batch| handle.engine.release(batch);
+        handle.current = null;
+    }
+};
+
+const Batch = extern struct {
+    row_count: usize,
+    rows: [*]const loader.Batch.Row,
+    entries: [*]const loader.Batch.Entry,
+    text: [*]const u8,
+};
+
+export fn ultar_catalog_new() ?*loader.Catalog {
+    const catalog = gpa.create(loader.Catalog) catch return null;
+    catalog.* = .init(gpa);
+    return catalog;
+}
+
+export fn ultar_catalog_add(catalog: *loader.Catalog, shards: *const types.Shards, fields: ?*const Text) Status {
+    if (shards.count > 0) catalog.add(.{
+        .paths = shards.paths.slice(),
+        .index_paths = shards.index_paths.slice(),
+        .facts = shards.facts[0..shards.count],
+        .fields = if (fields) |list| list.slice() else null,
+    }) catch |err| return .of(err);
+    return .ok;
+}
+
+export fn ultar_catalog_free(catalog: *loader.Catalog) void {
+    catalog.deinit();
+    gpa.destroy(catalog);
+}
+
+export fn ultar_loader_new(catalog: ?*const loader.Catalog, backend: Text, budget_bytes: u64, thread_count: u32, out: **Loader, problem: *Text) Status {
+    const options: loader.Loader.Options = .{
+        .catalog = catalog,
+        .budget_bytes = @min(budget_bytes, 1 << 60),
+        .thread_count = thread_count,
+        .loop = .{ .backend = types.choose(io.Loop.Backend, "io", backend, problem) catch return .invalid },
+    };
+    const handle = gpa.create(Loader) catch return .out_of_memory;
+    handle.* = .{ .engine = undefined };
+    var reason: []const u8 = "";
+    handle.engine.init(gpa, options, &reason) catch |err| {
+        gpa.destroy(handle);
+        problem.* = .of(reason);
+        return .of(err);
+    };
+    out.* = handle;
+    return .ok;
+}
+
+export fn ultar_loader_push(handle: *Loader, rows: [*]const u64, row_count: usize, together: bool) Status {
+    if (row_count > 0) handle.engine.push(rows[0..row_count], together) catch |err| return .of(err);
+    return .ok;
+}
+
+export fn ultar_loader_next(handle: *Loader, milliseconds: u32, out: *Batch) Status {
+    handle.releaseCurrent();
+    const batch = (handle.engine.next(.after(milliseconds)) catch |err| return .of(err)) orelse return .end;
+    handle.current = batch;
+    out.* = .{ .row_count = batch.rows.items.len, .rows = batch.rows.items.ptr, .entries = batch.entries.items.ptr, .text = batch.text.items.ptr };
+    return .ok;
+}
+
+export fn ultar_loader_failure(handle: *const Loader, row_index: usize, message: *Text) Status {
+    const batch = handle.current orelse return .invalid;
+    if (row_index >= batch.rows.items.len) return .invalid;
+    const number = batch.rows.items[row_index].failure;
+    if (number == 0) return .ok;
+    message.* = .of(batch.failures.items[number - 1].message);
+    return .ofFailure(batch.failures.items[number - 1]);
+}
+
+export fn ultar_loader_stats(handle: *Loader) loader.Loader.Stats {
+    return handle.engine.stats();
+}
+
+export fn ultar_loader_stop(handle: *Loader) void {
+    handle.releaseCurrent();
+    handle.engine.stop();
+    if (handle.script) |script| script.inner.abandon();
+}
+
+export fn ultar_loader_free(handle: *Loader) void {
+    ultar_loader_stop(handle);
+    if (handle.script) |script| script.destroy();
+    gpa.destroy(handle);
+}

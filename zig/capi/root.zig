@@ -1,0 +1,24 @@
+//! The implementation of ultar.h. It only converts and forwards.
+
+const std = @import("std");
+const loader = @import("loader");
+const utix = @import("utix");
+const types = @import("types.zig");
+
+pub const std_options: std.Options = .{ .signal_stack_size = null };
+
+comptime {
+    _ = @import("indexing.zig");
+    _ = @import("orders.zig");
+    _ = @import("reading.zig");
+    _ = @import("scripts.zig");
+
+    // rows.c asserts the same sizes of the header's side.
+    std.debug.assert(@sizeOf(loader.Batch.Row) == 32 and @sizeOf(loader.Batch.Entry) == 32);
+    std.debug.assert(@sizeOf(loader.Order) == 32 and @sizeOf(loader.blend.Source) == 56);
+    std.debug.assert(@sizeOf(utix.Manifest.Facts) == 24 and @sizeOf(loader.Loader.Stats) == 24);
+}
+
+export fn ultar_header() types.Text {
+    return .of(@embedFile("ultar.h"));
+}
