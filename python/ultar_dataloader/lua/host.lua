@@ -1,5 +1,9 @@
 -- Sets a fresh Lua state up for Ultar's modules, and runs one script in it.
 
+local function is_callable(value)
+  return type(value) == "function" or (debug.getmetatable(value) or {}).__call ~= nil
+end
+
 -- Returns nothing if the script ends well or is stopped. Otherwise returns the message, the
 -- script's line if one is at fault, the traceback, and the status of the call that failed.
 return function(setup)
@@ -8,7 +12,14 @@ return function(setup)
     package.preload[name] = function() return chunk(setup) end
   end
   if setup.folder then
-    package.path = setup.folder .. "/?.lua;" .. package.path
+    -- `package.path` could not hold a folder with `?` or `;` in its name.
+    table.insert(package.loaders, 2, function(name)
+      local path = setup.folder .. "/" .. name:gsub("%.", "/") .. ".lua"
+      local file = io.open(path)
+      if not file then return ("\n\tno file '%s'"):format(path) end
+      file:close()
+      return assert(loadfile(path, "t"))
+    end)
   end
   local native = require("ultar.native")
 
@@ -36,7 +47,7 @@ return function(setup)
   local function run()
     local chunk, syntax_error = loadstring(setup.source, setup.chunk_name, "t")
     local script = (chunk or error(syntax_error, 0))()
-    if type(script) ~= "table" or script.row_generator == nil or script.init_ctx == nil then
+    if type(script) ~= "table" or not is_callable(script.init_ctx) or not is_callable(script.row_generator) then
       error("the script must return a table with the functions init_ctx and row_generator", 0)
     end
     script.row_generator(script.init_ctx(setup.rank, setup.world_size, setup.config))

@@ -21,6 +21,8 @@ code, so one that never calls us again cannot be ended; it is left on its daemon
 class Script:
     source: bytes
     file: str | None
+    folder: bytes | None
+    """Where its modules are. It is absolute, since the process may change its own."""
     config: dict[bytes, bytes]
     rank: int
     world_size: int
@@ -74,7 +76,7 @@ class Host:
             b"modules": lua.table_from(modules),
             b"source": script.source,
             b"chunk_name": b"@" + os.fsencode(script.file) if script.file else b"=<script>",
-            b"folder": os.fsencode(os.path.dirname(script.file) or ".") if script.file else None,
+            b"folder": script.folder,
             b"config": lua.table_from(script.config),
             b"rank": script.rank,
             b"world_size": script.world_size,

@@ -51,6 +51,7 @@ class DataLoader:
         self._script = Script(
             source=_as_bytes(src),
             file=None,
+            folder=None,
             config={_as_bytes(key): _as_bytes(value) for key, value in (config or {}).items()},
             rank=whole("rank", rank, most=world_size - 1),
             world_size=world_size,
@@ -80,7 +81,9 @@ class DataLoader:
         if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             source = source.decode("utf-16").encode()
         loader = cls(source, config, rank, world_size, debug, io=io, budget_bytes=budget_bytes)
-        loader._script = dataclasses.replace(loader._script, file=os.fsdecode(script_path))
+        path = os.fsdecode(script_path)
+        folder = os.fsencode(os.path.realpath(os.path.dirname(path)))
+        loader._script = dataclasses.replace(loader._script, file=path, folder=folder)
         return loader
 
     def __iter__(self) -> Iterator[LoadedRow]:
