@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from support import REPOSITORY
 from ultar_dataloader.cli import main
 
-EXAMPLES = Path(__file__).parent.parent / "examples" / "lua"
+EXAMPLES = REPOSITORY / "examples" / "lua"
 
 PRELUDE = """\
 local loader = require("ultar.loader")

@@ -1,0 +1,62 @@
+"""`fields=` chooses the members to read."""
+
+import pytest
+from reading_support import by_iteration, by_number
+
+import ultar_dataloader as ultar
+from support import write_tar
+
+MEMBERS = [("a.JPG", b"1"), ("a.cls", b"2"), ("a.seg.png", b"3"), ("b.cls", b"4"), ("b.Été", b"5")]
+
+
+@pytest.mark.parametrize("way", [by_number, by_iteration])
+@pytest.mark.parametrize(
+    ("fields", "first", "second"),
+    [
+        (["jpg", "cls"], {"jpg": b"1", "cls": b"2"}, {"cls": b"4"}),
+        ("cls", {"cls": b"2"}, {"cls": b"4"}),
+        ([".jpg"], {"jpg": b"1"}, {}),
+        (["CLS", "cls"], {"cls": b"2"}, {"cls": b"4"}),
+        (["seg.png"], {"seg.png": b"3"}, {}),
+        (["png"], {}, {}),
+        ([], {}, {}),
+        (["Été"], {}, {"été": b"5"}),
+        (["été"], {}, {"été": b"5"}),
+    ],
+    ids=str,
+)
+def test_only_the_chosen_fields_are_in_a_sample(tmp_path, way, fields, first, second):
+    shard = write_tar(tmp_path / "a.tar", MEMBERS)
+    assert list(way(shard, fields=fields)) == [
+        {"__key__": "a", "__url__": str(shard), **first},
+        {"__key__": "b", "__url__": str(shard), **second},
+    ]
+
+
+def test_other_fields_are_not_read(tmp_path):
+    shard = write_tar(tmp_path / "a.tar", [("a.cls", b"7"), ("a.jpg", bytes(1 << 20))])
+    stream = ultar.Dataset(shard, fields="cls").stream()
+    assert [sample["cls"] for sample in stream] == [b"7"]
+    assert 0 < stream.stats()["bytes_fetched"] < 4096
+
+
+@pytest.mark.parametrize(("fields", "error"), [([b"jpg"], TypeError), (["a\0b"], ValueError)])
+def test_a_field_that_cannot_be_one_is_refused(tmp_path, fields, error):
+    with pytest.raises(error, match="field"):
+        ultar.Dataset(write_tar(tmp_path / "a.tar", MEMBERS), fields=fields)[0]
+
+
+def test_rows_may_have_more_fields_than_are_cached(tmp_path):
+    payloads = {f"f{i}": str(i).encode() for i in range(300)}
+    members = [(f"{key}.{field}", x) for key in "ab" for field, x in payloads.items()]
+    shard = write_tar(tmp_path / "a.tar", members)
+    expected = [{"__key__": key, "__url__": str(shard), **payloads} for key in "ab"]
+    assert list(ultar.Dataset(shard)) == expected
+
+
+@pytest.mark.filterwarnings("ignore::ultar_dataloader.UltarWarning")
+@pytest.mark.parametrize("fields", [("é", "É"), ("x", "__url__")], ids=str)
+def test_fields_that_collide_in_a_sample_are_refused_with_the_shards_name(tmp_path, fields):
+    shard = write_tar(tmp_path / "a.tar", [(f"row.{field}", b"") for field in fields])
+    with pytest.raises((ValueError, ultar.UltarError), match=r"a\.tar"):
+        ultar.Dataset(shard)[0]
