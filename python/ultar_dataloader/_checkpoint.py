@@ -16,7 +16,14 @@ def new_state(kind: str, terms: Mapping[str, Any], **progress: Any) -> dict[str,
 class StateReader:
     """A state of the given kind whose terms are those of the object that is to resume."""
 
-    def __init__(self, state: Mapping[str, Any], kind: str, terms: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        state: Mapping[str, Any],
+        kind: str,
+        terms: Mapping[str, Any],
+        *,
+        remedy: str = "Resume with the same data and arguments, or start afresh",
+    ) -> None:
         found = state.get("format") if isinstance(state, Mapping) else None
         if found != f"ultar-{kind}":
             raise CheckpointError(
@@ -33,8 +40,7 @@ class StateReader:
         ]
         if differences:
             raise CheckpointError(
-                f"the state belongs to another {kind}: {'; '.join(differences)}. "
-                "Resume with the same data and arguments, or start afresh"
+                f"the state belongs to another {kind}: {'; '.join(differences)}. {remedy}"
             )
 
     def number(self, name: str, *, least: int = 0) -> int:

@@ -29,7 +29,7 @@ class Table:
 
     @functools.cached_property
     def identity(self) -> str:
-        """A hash of the rows in their order, whatever the shards are called and wherever they are."""
+        """A hash of the rows in their order, whatever the shards' names and places."""
         pairs = zip(self.shards.facts[1::3], self.shards.facts[2::3], strict=True)
         numbers = array("Q", [number for pair in pairs if pair[0] for number in pair])
         return hashlib.sha256(numbers).hexdigest()[:32]
@@ -108,7 +108,7 @@ class Rack:
 
 
 class _Describer:
-    """Gives the items that all samples of a shard share. It refers to no loader, which refer to it."""
+    """Gives the items that all samples of a shard share. Loaders refer to it, so not it to them."""
 
     def __init__(self, tables: Sequence[Table], labels: Sequence[object] | None) -> None:
         self._tables = tables

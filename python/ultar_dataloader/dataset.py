@@ -22,9 +22,9 @@ class Dataset:
     in lower case. A dataset can be used by many threads, be pickled, and survives a fork.
 
     Args:
-        paths: A shard, a folder, a pattern or a list of those. A folder's shards are sorted by name.
+        paths: A shard, a folder, a pattern or a list of those. A folder's are sorted by name.
         fields: The only fields to read. One that a row lacks is absent from its sample.
-        index_dir: Where the indexes are, if not beside the shards: the `--out-dir` of `ultar-index`.
+        index_dir: Where the indexes are, if not beside the shards: `ultar-index`'s `--out-dir`.
         build_index: Build missing indexes: once, however many processes ask, and in the user's
             cache folder if the shards' own is read-only.
         skip_damaged: Leave out shards that cannot be indexed, with a warning.

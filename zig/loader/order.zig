@@ -36,10 +36,15 @@ pub const Order = extern struct {
         const lane = (position - window_start) % order.lane_count;
         const turn = (position - window_start) / order.lane_count;
         const longer_count = rows_here % order.lane_count;
-        const lane_start = window_start + lane * (rows_here / order.lane_count) + @min(lane, longer_count);
+        // In the last window a run spans several stretches, which must not take their turns in a row.
+        const stretch = if (rows_here == window_rows) lane else stretch: {
+            const first, const count = if (lane < longer_count) .{ 0, longer_count } else .{ longer_count, order.lane_count - longer_count };
+            break :stretch first + Permutation.at(.{ .count = count, .key = Permutation.derive(key, 2) }, lane - first);
+        };
+        const lane_start = window_start + stretch * (rows_here / order.lane_count) + @min(stretch, longer_count);
         const slot = lane_start + Permutation.at(.{
             .count = rows_here / order.lane_count + @intFromBool(lane < longer_count),
-            .key = Permutation.derive(key, 2 + lane_start),
+            .key = Permutation.derive(key, 3 + lane_start),
         }, turn);
 
         const full_runs: Permutation = .{ .count = order.row_count / order.run_rows, .key = Permutation.derive(key, 0) };

@@ -11,7 +11,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ultar_dataloader.cli import lsp
+from ultar_dataloader.cli import index, lsp
 from ultar_dataloader.cli._command import CommandError
 
 __all__ = ["main"]
@@ -22,14 +22,16 @@ _FAMILIES = (lsp,)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status: 0 done, 1 failed, 2 wrong usage."""
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = _build_parser().parse_args(argv)
+        # argparse cannot pass options that it does not know on to a subcommand.
+        if words[:1] == ["index"]:
+            index.run(words[1:])
+        arguments = _build_parser().parse_args(words)
+        status: int = arguments.run(arguments)
     except SystemExit as stop:
         # argparse exits once it has printed the help, the version or a usage error.
         return int(stop.code or 0)
-
-    try:
-        status: int = arguments.run(arguments)
     except (CommandError, OSError) as error:
         print(f"{_PROGRAM}: {error}", file=sys.stderr)
         return 1
@@ -44,6 +46,7 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"{_PROGRAM} {_version()}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands.add_parser("index", help="index shards; takes the arguments of ultar-index")
     for family in _FAMILIES:
         family.register(commands)
     return parser

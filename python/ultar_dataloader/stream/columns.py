@@ -36,7 +36,7 @@ class Column:
         return f"<Column of {len(self)} rows, {len(self.data)} bytes>"
 
     def to_arrow(self) -> Any:
-        """Return a `pyarrow.LargeBinaryArray` on the same memory, null where the field is absent."""
+        """Return a `pyarrow.LargeBinaryArray` on the same memory, with nulls for absent rows."""
         import pyarrow
 
         validity = None

@@ -55,14 +55,14 @@ class Feed:
                 raise ValueError("the stream was closed while it was being read")
 
     def batch_rows(self, batch_size: int) -> int:
-        """How many rows the next batch has: fewer at the end of an epoch, and none after the last."""
+        """How many rows the next batch has: fewer at the end of an epoch, none after the last."""
         delivered = self.loader.rows.delivered
         self._top_up(batch_size)
         end = self._batch_ends[0] if self._batch_ends else self._pushed_count
         return min(batch_size, end - delivered)
 
     def row_number(self, count: int) -> int:
-        """The number of the row that comes after `count` others: the next, or the one just given."""
+        """The number of the row that comes after `count` others: the next, or the latest."""
         offset = count - self._pushed_start
         for chunk in self._pushed:
             if offset < len(chunk):

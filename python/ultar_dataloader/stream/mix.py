@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from ultar_dataloader._checkpoint import StateReader, damaged
 from ultar_dataloader._table import Rack
 from ultar_dataloader.stream import blocks
-from ultar_dataloader.stream.options import MixArguments, StreamArguments
+from ultar_dataloader.stream.options import MixArguments
 from ultar_dataloader.stream.stream import Stream
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ class Mix(Stream):
         self._weights = weights
         # A process group cannot be pickled, and has served once the rank is known.
         self._arguments: Any = {k: v for k, v in arguments.items() if k != "group"}
-        super().__init__(rack, StreamArguments(**{"shuffle": True, **arguments}), weights)
+        given: Any = {"shuffle": True, **arguments}
+        super().__init__(rack, given, weights)
         self._arguments |= {"rank": self.rank, "world_size": self.world_size}
 
     def stream(self, **arguments: Unpack[MixArguments]) -> "Mix":
@@ -100,9 +101,9 @@ class Mix(Stream):
     def _extent(self, epoch: int) -> tuple[int, int | None, int | None]:
         return epoch * (self._options.limit or 0) + self._options.start, None, None
 
-    def _check_blocks(self) -> None:
+    def _check_blocks(self, reader_count: int) -> None:
         has_runs = any(source.order.run_rows > 1 for source in self._ordering.sources)
-        if has_runs and self.world_size * self._worker.of > 1:
+        if has_runs and reader_count > 1:
             blocks.warn("in a mix, the readers (ranks times workers) have no lanes of their own")
 
 

@@ -89,7 +89,7 @@ class Schedule:
             return self.epoch_rows == 0
         return not self._steps_in(self.epoch_rows or 0)
 
-    def after(self, cursor: Cursor, step_count: int, worker: Worker = Worker()) -> Cursor:  # noqa: B008
+    def after(self, cursor: Cursor, step_count: int, worker: Worker) -> Cursor:
         """Where all ranks stand after that many steps each, shared among workers like this one."""
         position, stop = cursor.position, self._stop_of(cursor.position)
         if step_count > (first_count := self._steps_in(stop - position)) and stop != self.end:
@@ -108,9 +108,7 @@ class Schedule:
         position = min(stop, position + step_count * self._step_rows)
         return Cursor(position, _unfinished(rounds, position))
 
-    def spans(
-        self, cursor: Cursor, worker: Worker = Worker(), skipped_steps: int = 0
-    ) -> Iterator[Span]:  # noqa: B008
+    def spans(self, cursor: Cursor, worker: Worker, skipped_steps: int) -> Iterator[Span]:
         """The positions of the worker's steps from the cursor on, less its first few."""
         position, turn = cursor.position, worker.number
         while (stop := self._stop_of(position)) > position:

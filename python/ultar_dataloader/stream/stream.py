@@ -36,8 +36,9 @@ class Stream:
         self._delivery: Delivery | None = None
         self._totals = Counter(requests=0, bytes_fetched=0, bytes_used=0, errors=0)
         self._worker = Worker()
+        self._has_ended = False
         self._enter_epoch(0)
-        self._check_blocks()
+        self._check_blocks(self.world_size)
 
     @property
     def rank(self) -> int:
@@ -46,6 +47,11 @@ class Stream:
     @property
     def world_size(self) -> int:
         return self._options.world_size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch at which a pass starts, as `set_epoch` or a state has set it."""
+        return self._epoch
 
     def __len__(self) -> int:
         """This rank's samples or batches in a whole pass, wherever the stream stands."""
@@ -104,7 +110,7 @@ class Stream:
         return dict(totals)
 
     def close(self) -> None:
-        """Free the threads, files and buffers now. Iterating again goes on from the same position."""
+        """Free the threads, files and buffers now. A later iteration goes on from here."""
         if self._delivery:
             self._totals = Counter(self.stats())
             self._past_steps = self._step_count
@@ -142,9 +148,12 @@ class Stream:
             self.close()
             raise
         if steps is None:
-            self.close()
-            self._has_ended = True
+            self._end()
         return steps
+
+    def _end(self) -> None:
+        self.close()
+        self._has_ended = True
 
     def _enter_epoch(self, epoch: int) -> None:
         self._schedule = self._schedule_for(epoch)
@@ -195,17 +204,27 @@ class Stream:
         if any(not each.start < each.stop <= POSITION_MAX for each in rounds):
             raise damaged("rounds")
         cursor = Cursor(state.number("position"), rounds)
-        self._enter_epoch(state.number("epoch"))
+        epoch = state.number("epoch")
+        try:
+            self._enter_epoch(epoch)
+        except ValueError as error:
+            raise damaged("epoch") from error
         self._seek(cursor)
 
-    def _check_blocks(self) -> None:
+    def _check_blocks(self, reader_count: int) -> None:
         if self._options.shuffle == "blocks":
             blocks.warn_if_wasteful(
                 self._ordering.sources[0].order,
                 self._rack.tables[0],
-                reader_count=self.world_size * self._worker.of,
+                reader_count=reader_count,
                 budget_bytes=self._options.budget_bytes,
             )
+
+    # The rest serves `ultar_dataloader.torch`.
+
+    def _check_workers(self, worker_count: int) -> None:
+        if worker_count > 1:
+            self._check_blocks(self.world_size * worker_count)
 
     def _variant(self, **changes: Any) -> Self:
         """A copy at the same position, with other options for how its rows are delivered."""
@@ -216,11 +235,12 @@ class Stream:
         return other
 
     def _share(self, *, number: int, of: int, past_steps: int = 0) -> None:
-        """From here on give only one worker's steps, less the first few.
-
-        `state_dict` then holds only if `past_steps` counts the steps of all the workers.
-        """
+        """From here on give only one worker's steps, less the first few."""
         cursor = self._schedule.after(self._cursor, self._step_count, self._worker)
         deals_rows = self._rack.labels is None and self._ordering.sources[0].order.run_rows > 1
         self._worker = Worker(number, of, deals_rows)
         self._seek(cursor, past_steps=past_steps)
+
+    def _count_shared_step(self) -> None:
+        """Follow the steps of all workers, in place of iterating, so that `state_dict` holds."""
+        self._past_steps += 1

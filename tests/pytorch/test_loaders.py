@@ -1,0 +1,159 @@
+"""Datasets, streams and scripts in torch's loaders, with real worker processes."""
+
+import itertools
+import json
+import operator
+
+import pytest
+
+import ultar_dataloader as ultar
+from support import REPOSITORY, write_numbered
+
+torch = pytest.importorskip("torch")
+StatefulDataLoader = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+
+from torch.utils.data import DataLoader  # noqa: E402
+
+from ultar_dataloader.torch import IterableStream, StreamLoader  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*amplification", "ignore:This DataLoader will create", "ignore:'set_vital'"
+)
+
+KEY = operator.itemgetter("__key__")
+ROW_COUNT = 101
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_numbered(tmp_path_factory.mktemp("numbered"), [60, 41])
+
+
+@pytest.fixture(scope="module")
+def dataset(folder):
+    return ultar.Dataset(folder)
+
+
+def keys_in_epoch(dataset, epoch=0, **options):
+    stream = dataset.stream(shuffle=True, transform=KEY, **options)
+    stream.set_epoch(epoch)
+    return list(stream)
+
+
+def flat(batches):
+    return [key for batch in batches for key in batch]
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_dataset_is_a_map_style_dataset(dataset, context):
+    assert dataset[0]["__key__"] == "000000"
+    loader = DataLoader(dataset, 8, shuffle=True, num_workers=1, multiprocessing_context=context)
+    assert sorted(flat(map(KEY, loader))) == [f"{n:06d}" for n in range(ROW_COUNT)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_workers": 3},
+        {"num_workers": 2, "persistent_workers": True},
+        {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", ["adapter", "loader"])
+def test_workers_keep_the_stream_s_order_in_each_epoch(dataset, kind, options):
+    stream = dataset.stream(shuffle=True, rank=1, world_size=2)
+    if kind == "adapter":
+        epochs = IterableStream(stream, transform=KEY)
+        loader = DataLoader(epochs, batch_size=None, **options)
+    else:
+        epochs = loader = StreamLoader(stream, 4, transform=KEY, **options)
+    for epoch in (0, 1, 1, 5):
+        epochs.set_epoch(epoch)
+        steps = list(loader)
+        assert len(steps) == len(loader)
+        keys = steps if kind == "adapter" else flat(steps)
+        assert keys == keys_in_epoch(dataset, epoch, rank=1, world_size=2)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("kind", ["stream", "script"])
+def test_torchdata_resumes_the_adapter(dataset, folder, kind, workers):
+    def new_loader():
+        if kind == "stream":
+            adapter = IterableStream(dataset.stream(shuffle=True), transform=KEY)
+        else:
+            script = REPOSITORY / "examples/lua/split_by_rank.lua"
+            source = ultar.DataLoader.from_file(script, config={"folder": folder})
+            adapter = IterableStream(source, transform=operator.itemgetter(".txt"))
+        return StatefulDataLoader(adapter, batch_size=8, num_workers=workers)
+
+    loader = new_loader()
+    batches, states = [], []
+    for batch in loader:
+        batches.append(batch)
+        states.append(loader.state_dict())
+    assert len(set(flat(batches))) == len(flat(batches)) == ROW_COUNT
+    for count in (1, 4, len(batches)):
+        resumed = new_loader()
+        resumed.load_state_dict(states[count - 1])
+        assert list(resumed) == batches[count:]
+        assert list(resumed) == batches
+
+
+def test_the_adapter_refuses_a_state_of_another_world_size(dataset):
+    state = IterableStream(dataset.stream(rank=0, world_size=2)).state_dict()
+    with pytest.raises(ultar.CheckpointError, match=r"world_size is 2.*StreamLoader"):
+        IterableStream(dataset.stream()).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "order", [{"shuffle": True}, {"shuffle": "blocks", "lanes": 12, "run_rows": 2}], ids=str
+)
+def test_the_loader_resumes_on_other_numbers_of_ranks_and_workers(dataset, order):
+    state, seen = dataset.stream(**order).state_dict(), []
+    for world_size, workers, step_count in [(2, 3, 4), (1, 2, 1), (3, 0, 2), (1, 2, 99)]:
+        for rank in range(world_size):
+            stream = dataset.stream(rank=rank, world_size=world_size, **order)
+            loader = StreamLoader(stream, 3, transform=KEY, num_workers=workers)
+            loader.load_state_dict(state)
+            seen += flat(itertools.islice(loader, step_count))
+        state = json.loads(json.dumps(loader.state_dict()))
+    assert sorted(seen) == [f"{n:06d}" for n in range(ROW_COUNT)]
+    assert state["position"] == ROW_COUNT
+
+
+def test_the_loader_starts_again_after_a_break_as_torch_s_does(dataset):
+    loader = StreamLoader(dataset.stream(), 4, num_workers=2, persistent_workers=True)
+    assert next(iter(loader))["txt"] == next(iter(loader))["txt"]
+    assert loader.state_dict()["position"] == 4
+
+
+def test_the_loader_takes_its_epoch_through_its_sampler(dataset):
+    loader = StreamLoader(dataset.stream(shuffle=True), None, transform=KEY)
+    batches = iter(loader)
+    loader.sampler.set_epoch(2)
+    assert list(batches) == keys_in_epoch(dataset, 2)
+
+
+def test_the_loader_passes_columns_and_mixes_through_workers(dataset):
+    blend = ultar.mix([dataset, dataset], [1, 2], limit=30, batch_size=7, columns=True)
+    batches = StreamLoader(blend, num_workers=2)
+    assert [list(batch["txt"]) for batch in batches] == [list(batch["txt"]) for batch in blend]
+
+
+def test_an_error_in_a_worker_reaches_the_caller_and_is_not_counted(tmp_path):
+    dataset = ultar.Dataset(write_numbered(tmp_path, [20]))
+    with open(dataset.shards[0], "r+b") as shard:
+        shard.seek(2048 * 9)
+        shard.write(b"X")
+    loader = StreamLoader(dataset.stream(), 4, num_workers=2)
+    with pytest.raises(ultar.StaleIndexError):
+        list(loader)
+    assert loader.state_dict()["position"] == 8
+
+
+def test_a_loader_that_takes_over_the_dataset_is_refused(dataset):
+    with pytest.raises(ultar.UltarError, match="prepare"):
+        list(DataLoader(StreamLoader(dataset.stream(), 4).dataset))
