@@ -73,7 +73,7 @@ def test_finished_rows_arrive_while_the_script_is_busy(shard, backend):
         for row in utix.open(ctx.shard .. ".utix"):iter() do
           emit(file, row)
           local deadline = os.time() + 10
-          while not os.remove(ctx.receipt) do assert(os.time() < deadline, "a row was held back") end
+          while not os.remove(ctx.receipt) do assert(os.time() < deadline, "held back") end
         end
     """
     receipt, rows = shard.with_name("receipt"), []
@@ -174,3 +174,21 @@ def test_a_fork_must_start_the_script_anew_and_its_parent_reads_on(shard):
     command = python_command(code, f"for _ = 1, 100 do {WALK} end", shard)
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.stdout == "True 2000\n0 2000\n", result.stderr
+
+
+def test_a_fork_inherits_no_lock_from_a_busy_script(shard):
+    code = """
+        import itertools, signal
+        rows = iter(loader)
+        for _ in range(40):
+            list(itertools.islice(rows, 300))
+            if os.fork() == 0:
+                signal.alarm(10)
+                os._exit(len(list(ultar.DataLoader(sys.argv[3]))) != 1)
+            assert os.wait()[1] == 0
+    """
+    # Each error passes through the unwinder, which takes a lock.
+    body = "while true do for _ = 1, 20 do pcall(error) end say(1) end"
+    command = python_command(code, body, shard, source_of("pcall(error) say(1)"))
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0, result.stderr

@@ -9,6 +9,7 @@ from typing import Any
 
 from ultar_dataloader import _core
 from ultar_dataloader.errors import ScriptError
+from ultar_dataloader.lua import forks
 
 _MODULES = ("native", "loader", "utix", "scandir", "shuffle")
 
@@ -40,6 +41,7 @@ class Host:
         self._error: BaseException | None = None
         self._row_count = 0
         self._thread = threading.Thread(target=self._run, name="ultar-lua", daemon=True)
+        forks.threads.add(self._thread)
         self._thread.start()
 
     def finish(self) -> int:
@@ -53,6 +55,7 @@ class Host:
         self._loader.close()
         if not self._loader.is_inherited and self._thread is not threading.current_thread():
             self._thread.join(_PARTING_SECONDS)
+        forks.threads.discard(self._thread)
 
     def _run(self) -> None:
         try:
@@ -73,6 +76,8 @@ class Host:
             b"library": os.fsencode(_core.LIBRARY_PATH),
             b"declarations": re.sub(rb"(?m)^#.*$", b"", _core.header()),
             b"address": self._address,
+            b"fork_flag_address": forks.FLAG_ADDRESS,
+            b"wait_for_fork": forks.wait_for_fork,
             b"modules": lua.table_from(modules),
             b"source": script.source,
             b"chunk_name": b"@" + os.fsencode(script.file) if script.file else b"=<script>",

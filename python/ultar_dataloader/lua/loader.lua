@@ -7,6 +7,7 @@ local native = require("ultar.native")
 local C, script, count, text = native.C, native.script, native.count, native.text
 local new_file, file_state = native.class("ultar.File", {})
 local file_id = ffi.new("size_t[1]")
+local is_forking = ffi.cast("volatile uint8_t *", setup.fork_flag_address)
 
 local loader = {}
 
@@ -44,6 +45,7 @@ end
 function loader:finish_row()
   check_colon(self)
   local status = C.ultar_script_finish_row(script)
+  if is_forking[0] ~= 0 then setup.wait_for_fork() end
   if status ~= 0 then native.fail(status) end
   native.row_is_open = false
 end

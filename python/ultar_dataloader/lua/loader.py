@@ -142,7 +142,7 @@ class DataLoader:
             host.close()
 
     def _shared(self, *, number: int, of: int, past_steps: int) -> Self:
-        """A copy that gives one worker's rows from this loader's position on, less the first few."""
+        """A copy with one worker's rows from this loader's position on, less the first few."""
         other = copy.copy(self)
         first = self._progress.row_count if self._is_restored else 0
         other._progress = _Progress(first + number + past_steps * of)
