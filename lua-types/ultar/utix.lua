@@ -12,7 +12,7 @@
 ---@field sizes integer[] Each payload's length in bytes.
 ---The values that `--meta-rule` copied, keyed by their query: `row.metadata[".label"]`. The table
 ---exists only if the index was built with a rule. A null or missing value is `nil`, and an integer
----beyond 2^53 is `int64_t` cdata, because a Lua number would round it.
+---beyond 2^53 is 64-bit cdata, because a Lua number would round it.
 ---@field metadata? table<string, any>
 
 ---The index of one shard. `#index` is its row count. Call its methods with a colon.
