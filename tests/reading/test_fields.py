@@ -55,8 +55,13 @@ def test_rows_may_have_more_fields_than_are_cached(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::ultar_dataloader.UltarWarning")
-@pytest.mark.parametrize("fields", [("é", "É"), ("x", "__url__")], ids=str)
-def test_fields_that_collide_in_a_sample_are_refused_with_the_shards_name(tmp_path, fields):
-    shard = write_tar(tmp_path / "a.tar", [(f"row.{field}", b"") for field in fields])
+def test_fields_that_collide_in_a_sample_are_refused_with_the_shards_name(tmp_path):
+    shard = write_tar(tmp_path / "a.tar", [("row.é", b""), ("row.É", b"")])
     with pytest.raises((ValueError, ultar.UltarError), match=r"a\.tar"):
         ultar.Dataset(shard)[0]
+
+
+def test_a_member_cannot_replace_a_samples_own_items(tmp_path):
+    shard = write_tar(tmp_path / "a.tar", [("a.x", b"1"), ("a.__url__", b"2"), ("a.__KEY__", b"3")])
+    assert ultar.index(shard)[0]["skipped"] == {"reserved": 2}
+    assert ultar.Dataset(shard)[0] == {"__key__": "a", "__url__": str(shard), "x": b"1"}
