@@ -31,6 +31,13 @@ def choice(name: str, value: _Choice, choices: tuple[_Choice, ...]) -> _Choice:
     return choices[choices.index(value)]
 
 
+def optional_folder(name: str, path: "PathLike | None") -> bytes | None:
+    encoded = None if path is None else os.fsencode(path)
+    if encoded is not None and (not encoded or 0 in encoded):
+        raise ValueError(f"{name} must be a path, not {path!r}")
+    return encoded
+
+
 def path_list(paths: Paths) -> list[bytes]:
     """Return one path or several as a list."""
     if isinstance(paths, set | frozenset):

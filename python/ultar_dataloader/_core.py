@@ -71,6 +71,7 @@ class IndexerRun:
         group: str = "key",
         meta_rules: Sequence[str] = (),
         salvage: bool = False,
+        ignores_manifest: bool = False,
         part: tuple[int, int] | None = None,
         queue_depth: int = 64,
     ) -> None:
@@ -89,6 +90,7 @@ class IndexerRun:
             "part_number": part[0] if part else 0,
             "part_count": part[1] if part else 0,
             "salvage": salvage,
+            "ignores_manifest": ignores_manifest,
         }
         self._handle = _own(lib.ultar_indexer_new(), lib.ultar_indexer_free)
         problem, found = ffi.new("ultar_text *"), ffi.new("ultar_shards *")

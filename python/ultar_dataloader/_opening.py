@@ -17,7 +17,7 @@ def open_shards(
     inputs: list[bytes], *, index_dir: bytes | None, build: bool, skip_damaged: bool, io: str
 ) -> Shards:
     """Return the shards that can be read, in order."""
-    opening = _Opening(inputs, index_dir, io, rebuilds_stale=skip_damaged)
+    opening = _Opening(inputs, index_dir, io, seeks_damage=skip_damaged)
     if build:
         opening.build_in_place()
         opening.build_in_cache()
@@ -29,13 +29,14 @@ def open_shards(
 
 class _Opening:
     def __init__(
-        self, inputs: list[bytes], index_dir: bytes | None, io: str, *, rebuilds_stale: bool
+        self, inputs: list[bytes], index_dir: bytes | None, io: str, *, seeks_damage: bool
     ) -> None:
         self._inputs = inputs
         self._index_dir = index_dir
         self._io = io
+        self._seeks_damage = seeks_damage
         # Only a scan can tell whether a shard that has changed is damaged, and so to be skipped.
-        self._wanting = {Outcome.MISSING_INDEX, *([Outcome.STALE_INDEX] if rebuilds_stale else [])}
+        self._wanting = {Outcome.MISSING_INDEX, *([Outcome.STALE_INDEX] if seeks_damage else [])}
         self._survey = self._inspect()
         self._built: dict[bytes, tuple[IndexerRun, int]] = {}
         self.built_reports: list[Report] = []
@@ -82,7 +83,7 @@ class _Opening:
         return usable, failures
 
     def _inspect(self) -> IndexerRun:
-        return IndexerRun(self._inputs, mode="inspect", out_dir=self._index_dir, io=self._io)
+        return IndexerRun(self._inputs, mode="inspect", out_dir=self._index_dir, io=self._io, ignores_manifest=self._seeks_damage)
 
     def _unbuilt(self, *, writable: bool) -> dict[bytes, bytes]:
         """Map shards that want an index to its path: those whose place is writable, or the rest."""

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import itertools
+import math
 import os
 from array import array
 from collections.abc import Iterable, Sequence
@@ -12,6 +14,7 @@ from ultar_dataloader._core import Catalog, Loader, Shards
 BUDGET_BYTES_DEFAULT = 256 * 2**20
 
 _TAKE_BUDGET_BYTES = 64 * 2**20
+_SPELLINGS_MAX = 256
 
 
 class Table:
@@ -44,8 +47,15 @@ class Table:
             shards = Shards(paths, index_paths, shards.facts)
         if self.fields is None:
             return shards, None
-        # The engine ignores the case of ASCII letters only.
-        return shards, {form for name in self.fields for form in (name, name.lower(), name.upper())}
+        return shards, {form for name in self.fields for form in _spellings(name)}
+
+
+def _spellings(field: str) -> set[str]:
+    """The engine ignores the case of ASCII letters only, so it is told the others in each case."""
+    letters = [{c} if c.isascii() else {c, c.lower(), c.upper()} for c in field]
+    if math.prod(map(len, letters)) > _SPELLINGS_MAX:
+        return {field, field.lower(), field.upper(), field.title(), field.capitalize()}
+    return set(map("".join, itertools.product(*letters)))
 
 
 class Rack:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex, Unpack, overload
 
-from ultar_dataloader._arguments import PathLike, Paths, path_list
+from ultar_dataloader._arguments import PathLike, Paths, optional_folder, path_list
 from ultar_dataloader._opening import open_shards
 from ultar_dataloader._table import Rack, Table
 from ultar_dataloader.indexing import Backend
@@ -44,7 +44,7 @@ class Dataset:
         names = _field_names(fields)
         shards = open_shards(
             path_list(paths),
-            index_dir=None if index_dir is None else os.fsencode(index_dir) or b".",
+            index_dir=optional_folder("index_dir", index_dir),
             build=build_index,
             skip_damaged=skip_damaged,
             io=io,

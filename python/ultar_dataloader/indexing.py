@@ -1,11 +1,10 @@
 """`ultar.index`: what `ultar-index` does, from Python."""
 
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
-from ultar_dataloader._arguments import PathLike, Paths, path_list, whole
+from ultar_dataloader._arguments import PathLike, Paths, optional_folder, path_list, whole
 from ultar_dataloader._core import IndexerRun, Outcome
 from ultar_dataloader.errors import (
     DamagedIndexError,
@@ -70,7 +69,7 @@ def index(
     run = IndexerRun(
         path_list(paths),
         mode="force" if force else "update",
-        out_dir=None if out_dir is None else os.fsencode(out_dir),
+        out_dir=optional_folder("out_dir", out_dir),
         fmt=fmt,
         group=group,
         meta_rules=[meta_rule] if isinstance(meta_rule, str) else meta_rule,

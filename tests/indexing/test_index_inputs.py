@@ -58,9 +58,10 @@ def test_a_folder_is_searched_past_litter_and_link_loops():
     assert paths_of("d") == NAMES[:4]
 
 
-def test_a_folder_named_like_a_shard_is_searched_wherever_it_is_listed():
+def test_a_folder_named_like_a_shard_needs_a_slash_only_deep_in_a_list():
     put(Path("f.tar/a.tar"), member("a.x"), END)
-    assert paths_of(*NAMES * 4, "f.tar")[-1] == "f.tar/a.tar"
+    assert paths_of("f.tar") == paths_of(*NAMES * 4, "f.tar/")[-1:] == ["f.tar/a.tar"]
+    assert "end its path with a slash" in index_reports(*NAMES * 4, "f.tar", status=1)[-1]["error"]
 
 
 def test_a_wildcard_passes_over_the_files_of_an_earlier_run():

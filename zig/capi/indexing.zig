@@ -24,6 +24,7 @@ const Options = extern struct {
     part_count: u32,
     has_part: bool,
     salvage: bool,
+    ignores_manifest: bool,
 };
 
 const Indexer = struct {
@@ -82,6 +83,7 @@ fn convert(arena: std.mem.Allocator, given: *const Options, problem: *Text) erro
         .backend = try types.choose(io.Loop.Backend, "io", given.io, problem),
         .queue_depth = given.queue_depth,
         .salvage = given.salvage,
+        .ignores_manifest = given.ignores_manifest,
     };
     problem.* = .of(std.fmt.comptimePrint("queue_depth must be from 1 to {d}", .{io.Loop.depth_max}));
     if (given.queue_depth < 1 or given.queue_depth > io.Loop.depth_max) return error.Invalid;

@@ -95,8 +95,17 @@ static int put(PyObject *dict, PyObject *key, PyObject *value) {
     return result;
 }
 
-static void refuse_repeated_field(PyObject *key) {
-    PyErr_Format(PyExc_ValueError, "two fields of the row %R are the same in lower case; rename one of its members", key);
+/* The indexer tells fields apart by the case of ASCII letters only. */
+static void refuse_repeated_field(Rows *self, PyObject *key) {
+    PyObject *items = PyObject_CallFunction(self->maker, "I", self->batch.rows[self->index].source_index);
+    PyObject *errors = items ? PyImport_ImportModule("ultar_dataloader.errors") : NULL;
+    PyObject *type = errors ? PyObject_GetAttrString(errors, "DamagedShardError") : NULL;
+    if (type)
+        PyErr_Format(type, "%R: two fields of the row %R are the same in lower case; rename one of its members",
+                     PyDict_GetItemString(items, "__url__"), key);
+    Py_XDECREF(type);
+    Py_XDECREF(errors);
+    Py_XDECREF(items);
 }
 
 static PyObject *make_sample(Rows *self, const ultar_row *row, PyObject *items) {
@@ -110,7 +119,7 @@ static PyObject *make_sample(Rows *self, const ultar_row *row, PyObject *items) 
         if (!name || put(sample, name, PyBytes_FromStringAndSize(entry->data, (Py_ssize_t)entry->size)) < 0) goto fail;
     }
     if ((size_t)(PyDict_Size(sample) - PyDict_Size(items)) == row->entry_end - start) return sample;
-    refuse_repeated_field(PyDict_GetItem(sample, key_name));
+    refuse_repeated_field(self, PyDict_GetItem(sample, key_name));
 fail:
     Py_DECREF(sample);
     return NULL;
@@ -190,7 +199,7 @@ static int append_entry(Rows *self, PyObject *columns, const ultar_entry *entry,
     PyObject *data = PyTuple_GetItem(column, 0);
     int64_t *sizes = (int64_t *)PyByteArray_AsString(PyTuple_GetItem(column, 1));
     char *present = PyByteArray_AsString(PyTuple_GetItem(column, 2));
-    if (present[position]) return refuse_repeated_field(PyList_GetItem(keys, position)), -1;
+    if (present[position]) return refuse_repeated_field(self, PyList_GetItem(keys, position)), -1;
 
     Py_ssize_t end = sizes[0] + (Py_ssize_t)entry->size;
     if (end > PyByteArray_Size(data)) {

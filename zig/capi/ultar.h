@@ -61,6 +61,7 @@ typedef struct {
     uint32_t part_count;
     bool has_part;
     bool salvage;
+    bool ignores_manifest; /* when inspecting */
 } ultar_index_options;
 
 typedef struct {

@@ -16,6 +16,8 @@ has_bar: bool,
 bar_is_shown: bool = false,
 bar_due: io.sync.Deadline = .now,
 counts: struct { indexed: u64 = 0, current: u64 = 0, failed: u64 = 0, rows: u64 = 0 } = .{},
+/// Set if standard output has failed for any reason but a reader that has gone away.
+output_errno: io.Errno = .SUCCESS,
 /// A folder's shards mostly share their notices, so only those of the first few are printed.
 noticed_count: usize = 0,
 
@@ -64,6 +66,10 @@ pub fn report(console: *Console, shard: *const indexer.Shard) !void {
 }
 
 pub fn conclude(console: *Console) !void {
+    if (console.output_errno != .SUCCESS) {
+        try console.line.writer.print("error: the reports cannot be written to standard output: {s}", .{io.describe(console.output_errno)});
+        return console.endLine(stderr);
+    }
     if (console.quiet or console.json) return;
     const counts = console.counts;
     try console.line.writer.print("{d} indexed, {d} current, {d} failed: {d} rows in {d:.2} s", .{
@@ -122,9 +128,10 @@ fn endLine(console: *Console, handle: i32) !void {
     console.send(handle);
 }
 
-/// A reader that has gone away is no reason to leave shards unindexed.
+/// Output that fails is no reason to leave shards unindexed.
 fn send(console: *Console, handle: i32) void {
-    _ = io.blocking.writeAll(handle, console.line.written());
+    const errno = io.blocking.writeAll(handle, console.line.written());
+    if (handle == stdout and errno != .SUCCESS and errno != .PIPE) console.output_errno = errno;
     console.line.clearRetainingCapacity();
 }
 

@@ -51,7 +51,7 @@ fn index(gpa: std.mem.Allocator, command: arguments.Command.Index) !Status {
         const shard = run.next(.after(Console.redraw_ms)) catch continue orelse {
             run.stop();
             try console.conclude();
-            return if (console.counts.failed == 0) .success else .failure;
+            return if (console.counts.failed == 0 and console.output_errno == .SUCCESS) .success else .failure;
         };
         try console.report(shard);
         shard.report.clearText(gpa);

@@ -53,7 +53,7 @@ pub fn start(job: *Job, context: *Context, shard: *Shard) void {
         .extractor = .{ .rules = context.rules },
     };
     if (context.options.mode == .inspect) return job.submit(.{ .stat = .{ .path = shard.path } }, onShardStat);
-    job.submit(.{ .open = .{ .path = shard.path, .caching = .bypass_if_cold } }, onShardOpened);
+    job.openShard();
 }
 
 /// Goes on from `wants_to_verify` or `wants_to_scan`.
@@ -68,6 +68,10 @@ pub fn deinit(job: *Job) void {
     job.report.clearText(job.context.gpa);
 }
 
+fn openShard(job: *Job) void {
+    job.submit(.{ .open = .{ .path = job.shard.path, .caching = .bypass_if_cold } }, onShardOpened);
+}
+
 fn onShardStat(job: *Job) !void {
     if (job.request.errno != .SUCCESS) return job.failToOpen();
     job.seen.stat = job.request.operation.stat.stat;
@@ -79,7 +83,7 @@ fn onShardOpened(job: *Job) !void {
     job.file = job.request.operation.open.file;
     job.seen.stat = job.file.?.stat;
     job.report.facts.bytes = job.seen.stat.bytes;
-    try job.read(job.file.?, io.memory.page_bytes, onHeadRead);
+    try job.read(job.file.?, tar.scanner.head_bytes, onHeadRead);
 }
 
 fn onHeadRead(job: *Job) !void {
@@ -89,10 +93,8 @@ fn onHeadRead(job: *Job) !void {
     if (damage.NotATar.detect(head)) |found| return job.fail(.damaged_shard, "{f}", .{found});
     if (job.seen.stat.bytes < head.len) return job.failAsChanged();
 
-    var name_buffer: tar.header.NameBuffer = undefined;
-    const first = tar.scanner.scan(head, &name_buffer);
-    job.seen.first_header_check = tar.scanner.check(if (first == .member) head[0..first.member.header_bytes] else head);
-    if (job.context.options.mode == .force) return job.askToScan();
+    job.seen.first_header_check = tar.scanner.firstCheck(head);
+    if (job.context.options.mode != .update) return job.askToScan();
     job.submit(.{ .open = .{ .path = job.shard.index_path } }, onIndexOpened);
 }
 
@@ -129,6 +131,7 @@ fn onIndexRead(job: *Job) !void {
             job.report.text = try job.context.gpa.dupe(u8, found.summary);
             return job.finish(.current);
         },
+        .rowless => return job.openShard(),
         .newer => return job.failIndex(.damaged_index, "is of a newer format; upgrade Ultar, or " ++ rebuild, .{}),
         else => if (job.context.options.mode != .inspect) return job.askToScan(),
     }
@@ -184,12 +187,21 @@ fn onRechecked(job: *Job) !void {
     job.report.text = product.summary;
     job.report.facts.row_count = encoder.writer.row_count;
     job.report.facts.digest = encoder.writer.digest;
-    var publish: io.Request.Publish = .{ .path = job.shard.index_path, .pieces = product.pieces, .owner = job.context.gpa };
-    errdefer publish.release();
     job.release();
+    try job.store(.{ .path = job.shard.index_path, .pieces = product.pieces, .owner = job.context.gpa });
+}
+
+fn store(job: *Job, index: io.Request.Publish) !void {
+    var publish = index;
+    errdefer publish.release();
+    if (job.context.options.mode == .inspect) {
+        publish.release();
+        if (job.report.facts.row_count == 0) return job.finish(.current);
+        return job.fail(.stale_index, "it has rows, but had none when it was indexed; run `ultar-index` on it again", .{});
+    }
     if (job.context.options.format != .msgpack) {
-        publish.stamp_ns = existing.stampFor(job.context, job.seen, product.pieces.len == 0);
-        const whole = try std.mem.concat(job.context.gpa, u8, product.pieces);
+        publish.stamp_ns = existing.stampFor(job.context, job.seen, publish.pieces.len == 0);
+        const whole = try std.mem.concat(job.context.gpa, u8, publish.pieces);
         defer job.context.gpa.free(whole);
         var place: u64 = 0;
         job.report.facts = existing.legacyFacts(job.context.gpa, whole, publish.stamp_ns.?, job.seen.stat.bytes, &place) catch |err| {
@@ -255,6 +267,7 @@ fn run(job: *Job, step: Step) void {
 }
 
 fn failToOpen(job: *Job) void {
+    if (job.request.errno == .ISDIR) return job.fail(.unreadable, "it is a folder; to have it searched, end its path with a slash", .{});
     job.fail(.unreadable, "cannot be opened: {s}; check the path and its permissions", .{io.describe(job.request.errno)});
 }
 

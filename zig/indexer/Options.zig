@@ -13,6 +13,8 @@ out_dir: ?[]const u8 = null,
 base: ?[]const u8 = null,
 part: ?Part = null,
 mode: Mode = .update,
+/// Whether to inspect a shard that its folder's manifest lists.
+ignores_manifest: bool = false,
 format: utix.Format = .msgpack,
 grouping: tar.rows.Grouping = .key,
 meta_rules: []const []const u8 = &.{},

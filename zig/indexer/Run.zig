@@ -51,7 +51,7 @@ pub fn start(run: *Run) StartError!void {
     const arena = run.arena.allocator();
     const rules = try utix.Rules.parse(arena, run.options.meta_rules, &run.problem);
     run.found = try discovery.discover(run.gpa, arena, &run.options, &run.problem);
-    if (run.options.mode == .inspect) try manifests.apply(run.gpa, &run.options, run.found);
+    if (run.options.mode == .inspect and !run.options.ignores_manifest) try manifests.apply(run.gpa, &run.options, run.found);
 
     var pending: std.ArrayList(*discovery.Shard) = try .initCapacity(arena, run.found.shards.len);
     for (run.found.shards, 0..) |*shard, i| {

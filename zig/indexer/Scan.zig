@@ -148,6 +148,9 @@ fn advance(scan: *Scan, segment: *Segment) error{OutOfMemory}!void {
 fn rejoin(scan: *Scan) error{OutOfMemory}!void {
     const gpa = scan.context.gpa;
     const head = scan.head;
+    // What follows a zero block is judged by the chain that has seen the block.
+    head.limit = head.position() + 1;
+    if (head.log.endsInLoneZeroBlock()) return;
     while (head.next) |other| : (scan.dropNext()) {
         while (other.cursor.offset < head.position()) _ = try other.cursor.next(gpa, &other.log) orelse break;
         if (other.cursor.offset < head.position()) continue;
@@ -171,12 +174,8 @@ fn judge(scan: *Scan, found: damage.Damage) error{OutOfMemory}!damage.Ending {
         .cut_headers => scan.file.stat.bytes - found.member_offset < tar.block_bytes,
         .cut_payload => false,
     };
-    const marker_bytes = 2 * tar.block_bytes;
-    if (is_stray and scan.head.log.trailing_zero_bytes >= marker_bytes and
-        scan.file.stat.bytes - found.member_offset <= record_bytes - marker_bytes)
-    {
-        return .{ .trailing = found.member_offset };
-    }
+    const is_in_padding = scan.file.stat.bytes - found.member_offset <= record_bytes - 2 * tar.block_bytes;
+    if (is_stray and is_in_padding and scan.head.log.endsInMarker()) return .{ .trailing = found.member_offset };
     scan.damaged_name = try scan.context.gpa.dupe(u8, found.name);
     var kept = found;
     kept.name = scan.damaged_name;

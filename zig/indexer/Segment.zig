@@ -79,6 +79,10 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
                 continue;
             },
             .member => |*member| {
+                if (member.kind != .zeros and segment.log.endsInLoneZeroBlock()) {
+                    const lost = offset - tar.block_bytes;
+                    return .{ .damaged = .{ .member_offset = lost, .offset = lost, .cause = .{ .flaw = .lone_zero_block }, .name = "" } };
+                }
                 // Zeros in a payload are as plausible as an end marker, and far more common.
                 const is_implausible = member.kind == .zeros and segment.isSearching();
                 const is_cut = member.extent() > file_bytes - offset;
@@ -97,6 +101,7 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
                 const is_read = member.kind == .zeros or (rule != null and member.size <= utix.Rules.json_bytes_max);
                 needed_bytes = member.header_bytes + if (is_read) member.size else 0;
                 if (needed_bytes <= bytes.len) {
+                    tar.scanner.prefetch(bytes, member);
                     const payload = if (is_read) bytes[member.header_bytes..needed_bytes] else null;
                     try segment.log.append(gpa, .{
                         .member = member.*,

@@ -12,6 +12,8 @@ pub const Verdict = union(enum) {
     current: struct { facts: utix.Manifest.Facts, summary: []const u8 = "" },
     /// Ask again with the whole file.
     incomplete,
+    /// It has no rows, so no read will ever check it, and the shard may have changed. Only a scan can tell.
+    rowless,
     /// The size that the index expects of its shard.
     stale: u64,
     /// The offset of the fault.
@@ -26,7 +28,9 @@ pub fn judge(context: *const Context, shard: Shard, index: io.Stat, bytes: []con
     const header = utix.Header.decode(bytes, index.bytes) catch |err| return if (err == error.Newer) .newer else .{ .damaged = 0 };
     if (header.shard_bytes != shard.stat.bytes) return .{ .stale = header.shard_bytes };
     const facts: utix.Manifest.Facts = .{ .bytes = header.shard_bytes, .row_count = header.row_count, .digest = header.digest };
-    if (context.options.mode == .inspect) return .{ .current = .{ .facts = facts } };
+    if (context.options.mode == .inspect) {
+        return if (facts.row_count == 0 and header.shard_mtime_ns != shard.stat.mtime_ns) .rowless else .{ .current = .{ .facts = facts } };
+    }
 
     const expected = headerFor(context, shard);
     inline for (.{ "shard_mtime_ns", "first_header_check", "options" }) |name| {
@@ -57,12 +61,13 @@ fn judgeLegacy(context: *const Context, shard: Shard, index: io.Stat, bytes: []c
     if (context.options.mode != .inspect and index.mtime_ns % std.time.ns_per_s != stampFor(context, shard, false)) {
         return .{ .stale = shard.stat.bytes };
     }
+    if (!utix.legacy.mayStartWith(bytes)) return .{ .damaged = 0 };
     if (bytes.len < index.bytes) return .incomplete;
     var place: u64 = 0;
     const facts = legacyFacts(context.gpa, bytes, index.mtime_ns, shard.stat.bytes, &place) catch |err| {
         return if (err == error.Damaged) .{ .damaged = place } else error.OutOfMemory;
     };
-    return .{ .current = .{ .facts = facts } };
+    return if (facts.row_count == 0 and context.options.mode == .inspect) .rowless else .{ .current = .{ .facts = facts } };
 }
 
 /// The digest of an older index is that of its conversion, which is what a reader sees.

@@ -139,6 +139,8 @@ pub fn drain(loop: *Loop) void {
 fn start(loop: *Loop, request: *Request) void {
     if (loop.simulator) |simulator| return simulator.start(request);
     if (request.operation == .read) {
+        // An empty slice may point anywhere, and the kernel checks the pointer all the same.
+        if (request.operation.read.buffer.len == 0) return loop.done.push(request);
         if (loop.uring) |*uring| return uring.start(request);
         // Cached bytes arrive sooner than another thread would wake.
         if (request.operation.read.file.can_try) {

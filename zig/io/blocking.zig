@@ -113,19 +113,25 @@ pub fn read(operation: *Request.Read, flags: u32) Errno {
     return linux.errno(result);
 }
 
-/// The whole of a small file, which the caller frees; null if it cannot be read.
-pub fn readFile(gpa: std.mem.Allocator, path: [*:0]const u8) error{OutOfMemory}!?[]u8 {
+/// The whole of a small file; null if it cannot be read.
+pub fn readFile(arena: std.mem.Allocator, path: [*:0]const u8) error{OutOfMemory}!?[]u8 {
+    var stat: Request.Stat = undefined;
+    if (statFile(path, &stat) != .SUCCESS) return null;
+    return readStart(path, try arena.alloc(u8, stat.bytes));
+}
+
+/// As much of a file's start as it has and `buffer` holds; null if it cannot be read.
+pub fn readStart(path: [*:0]const u8, buffer: []u8) ?[]u8 {
     var file: Request.File = undefined;
     if (open(path, .keep, &file) != .SUCCESS) return null;
     defer close(file);
-    const buffer = try gpa.alloc(u8, file.stat.bytes);
     var operation: Request.Read = .{ .file = file, .offset = 0, .buffer = buffer, .wanted_bytes = buffer.len };
-    while (operation.done_bytes < buffer.len) : (operation.done_bytes += operation.step_bytes) {
-        if (read(&operation, 0) == .INTR or operation.step_bytes > 0) continue;
-        gpa.free(buffer);
-        return null;
-    }
-    return buffer;
+    while (operation.done_bytes < buffer.len) : (operation.done_bytes += operation.step_bytes) switch (read(&operation, 0)) {
+        .SUCCESS => if (operation.step_bytes == 0) break,
+        .INTR => {},
+        else => return null,
+    };
+    return buffer[0..operation.done_bytes];
 }
 
 pub fn publish(operation: *Request.Publish) Errno {

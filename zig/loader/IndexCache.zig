@@ -135,6 +135,7 @@ fn readRoot(page: *Page) !void {
 fn onRootRead(page: *Page) !void {
     const bytes = page.bytes[0..page.read.done_bytes];
     if (!utix.Header.hasMagic(bytes)) {
+        if (!utix.legacy.mayStartWith(bytes)) return failAsDamaged(page, "it is not an index, or is damaged, from byte 0", .{});
         const is_first = page.cache.converting.isEmpty();
         page.cache.converting.push(page);
         return if (is_first) readLegacy(page);

@@ -200,15 +200,15 @@ fn isSelected(script: *const Script) bool {
     return script.row_count >= script.selection.first and (script.row_count - script.selection.first) % script.selection.step == 0;
 }
 
-/// An index under another name is taken to be the file's if the script has just read from it,
-/// and no other file has a claim on it.
+/// A shard that was rewritten matches no index under another name. So failing all else, the index
+/// that the script has just read from is taken to be the file's, unless another has a claim on it.
 fn indexOf(script: *Script, file: *File) Allocator.Error!?*ScriptIndexes.Index {
     const indexes = &script.indexes.?;
-    if (file.paired_at != indexes.all.items.len) file.index = try indexes.pair(file.source.path.?);
+    if (file.paired_at != indexes.all.items.len) file.index = try indexes.pair(file.source.path.?, file.stat);
     file.paired_at = indexes.all.items.len;
     if (file.index) |index| return index;
     const latest = indexes.latest orelse return null;
-    return if ((latest.shard_inode orelse file.stat.inode) == file.stat.inode) latest else null;
+    return if (latest.liesBesideAnother(file.stat)) null else latest;
 }
 
 /// The checks of a shard as a whole, which a dataset makes when it first uses one.

@@ -1,10 +1,11 @@
 //! The indexes that a script has opened, and which of their members a byte range is.
 //!
-//! A script names shards and indexes separately, so they are paired by their paths.
+//! A script names shards and indexes separately, so they are paired by their paths and contents.
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
+const tar = @import("tar");
 const utix = @import("utix");
 const Failure = @import("Failure.zig");
 const IndexCache = @import("IndexCache.zig");
@@ -20,6 +21,7 @@ arena: std.heap.ArenaAllocator,
 by_path: std.StringHashMapUnmanaged(*Index) = .empty,
 /// The latest index of each file name; earlier ones follow through `namesake`.
 by_name: std.StringHashMapUnmanaged(*Index) = .empty,
+by_content: std.AutoHashMapUnmanaged(Content, *Index) = .empty,
 all: std.ArrayList(*Index) = .empty,
 /// The index whose row the script has read last.
 latest: ?*Index = null,
@@ -49,7 +51,17 @@ pub const Index = struct {
     /// All members by offset, once the script has strayed from its latest row.
     table: ?[]Tabled = null,
     next: ?*Index = null,
+
+    pub fn liesBesideAnother(index: *const Index, file: io.Stat) bool {
+        return (index.shard_inode orelse file.inode) != file.inode;
+    }
+
+    fn content(index: *const Index) Content {
+        return .{ .bytes = index.header.shard_bytes, .first_header_check = index.header.first_header_check };
+    }
 };
+
+const Content = struct { bytes: u64, first_header_check: u64 };
 
 const Tabled = struct { offset: u64, block_index: u32, member_index: u32 };
 
@@ -95,6 +107,7 @@ pub fn open(indexes: *ScriptIndexes, path: []const u8, stat: io.Stat) Error!*Ind
 
     try indexes.all.append(arena, index);
     try indexes.by_path.put(arena, kept, index);
+    if (!index.is_legacy) try indexes.by_content.put(arena, index.content(), index);
     if (try indexes.by_name.fetchPut(arena, std.fs.path.basenamePosix(kept), index)) |earlier| index.namesake = earlier.value;
     return index;
 }
@@ -113,22 +126,26 @@ pub fn blockOfRow(indexes: *ScriptIndexes, index: *Index, row_index: u64) Error!
     return indexes.block(index, block_index);
 }
 
-/// The index that belongs to the shard at `path`: the one beside it, or else the one of that
-/// name whose folders match best, as under an `--out-dir`.
-pub fn pair(indexes: *ScriptIndexes, path: []const u8) Allocator.Error!?*Index {
+/// The index that belongs to a file, by the rules of docs/lua.md, less the last.
+pub fn pair(indexes: *ScriptIndexes, path: [:0]const u8, stat: io.Stat) Allocator.Error!?*Index {
     const wanted = try std.mem.concat(indexes.gpa, u8, &.{ path, utix.suffix });
     defer indexes.gpa.free(wanted);
     if (indexes.by_path.get(wanted)) |beside| return beside;
+    if (indexes.all.items.len == 0) return null;
+
+    var head: [tar.scanner.head_bytes]u8 = undefined;
+    const content: Content = .{ .bytes = stat.bytes, .first_header_check = tar.scanner.firstCheck(io.blocking.readStart(path, &head) orelse "") };
     var best: ?*Index = null;
     var best_bytes: usize = 0;
     var next = indexes.by_name.get(std.fs.path.basenamePosix(wanted));
     while (next) |index| : (next = index.namesake) {
+        if (index.liesBesideAnother(stat) and !std.meta.eql(index.content(), content)) continue;
         const other = index.source.index_path.?;
         var bytes: usize = 0;
         while (bytes < @min(wanted.len, other.len) and wanted[wanted.len - 1 - bytes] == other[other.len - 1 - bytes]) bytes += 1;
         if (bytes > best_bytes) best, best_bytes = .{ index, bytes };
     }
-    return best;
+    return best orelse indexes.by_content.get(content);
 }
 
 /// The member whose payload is this range, valid until the next call.

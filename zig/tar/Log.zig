@@ -18,6 +18,7 @@ hard_link_count: u64 = 0,
 /// The length of the zero blocks with which the log ends.
 trailing_zero_bytes: u64 = 0,
 tape: Tape = .{},
+/// Its capacity is at least the longest name's length.
 last_name: std.ArrayList(u8) = .empty,
 
 pub const Entry = struct {
@@ -47,10 +48,19 @@ pub fn deinit(log: *Log, gpa: Allocator) void {
     log.last_name.deinit(gpa);
 }
 
+/// An end marker is two zero blocks. One alone, with more after it, is a header that was lost.
+pub fn endsInLoneZeroBlock(log: *const Log) bool {
+    return log.trailing_zero_bytes == header.block_bytes;
+}
+
+pub fn endsInMarker(log: *const Log) bool {
+    return log.trailing_zero_bytes > header.block_bytes;
+}
+
 pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     const member = entry.member;
     const shared_bytes = std.mem.findDiff(u8, log.last_name.items, member.name) orelse member.name.len;
-    try log.last_name.ensureTotalCapacity(gpa, member.name.len);
+    if (log.last_name.capacity < member.name.len) try log.last_name.ensureTotalCapacity(gpa, member.name.len);
     _ = try log.tape.append(gpa, Record{
         .shape = member.header_bytes / header.block_bytes << 3 | @backingInt(member.kind),
         .size = member.size,
@@ -82,10 +92,11 @@ pub const Cursor = struct {
     }
 
     /// The entry's slices hold until the next call.
-    pub fn next(cursor: *Cursor, gpa: Allocator, log: *const Log) Allocator.Error!?Entry {
+    pub inline fn next(cursor: *Cursor, gpa: Allocator, log: *const Log) Allocator.Error!?Entry {
         const record = log.tape.read(Record, &cursor.position) orelse return null;
         cursor.name.items.len = record.shared_bytes;
-        try cursor.name.appendSlice(gpa, record.name_rest);
+        if (cursor.name.capacity < log.last_name.capacity) try cursor.name.ensureTotalCapacityPrecise(gpa, log.last_name.capacity);
+        cursor.name.appendSliceAssumeCapacity(record.name_rest);
         const kind: scanner.Kind = @fromBackingInt(@intCast(record.shape & 7));
         const member: scanner.Member = .{
             .kind = kind,

@@ -59,7 +59,7 @@ pub fn deinit(members: *Members) void {
 }
 
 /// The result's slices hold until the next call.
-pub fn next(members: *Members) Allocator.Error!?Named {
+pub inline fn next(members: *Members) Allocator.Error!?Named {
     const tally = &members.tally;
     while (true) {
         const offset = members.cursor.offset;

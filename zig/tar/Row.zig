@@ -69,19 +69,22 @@ pub fn has(row: *const Row, field: []const u8) bool {
 }
 
 /// Copies what it is given. The row must not have `field` yet.
-pub fn add(row: *Row, gpa: Allocator, field: []const u8, member: Members.Member) Error!void {
+pub fn add(row: *Row, gpa: Allocator, field: []const u8, member: *const Members.Member) Error!void {
     if (row.members.items.len == limits.row_member_count_max) return error.TooManyMembers;
-    var kept = member;
-    kept.metadata = try row.keep(member.metadata);
+    if (row.members.items.len == row.members.capacity) {
+        try row.members.ensureUnusedCapacity(gpa, 1);
+        try row.fields.ensureTotalCapacityPrecise(gpa, row.members.capacity);
+    }
+    row.members.appendAssumeCapacity(member.*);
+    row.fields.appendAssumeCapacity(try row.keep(field));
+    const kept = row.members.lastPtr().?;
+    if (kept.metadata.len > 0) kept.metadata = try row.keep(kept.metadata);
     if (kept.link) |*link| link.target = try row.keep(link.target);
-    try row.members.append(gpa, kept);
-    try row.fields.append(gpa, try row.keep(field));
     if (row.fields.items.len <= search_count_max) return;
     for (row.fields.items[row.field_set.count()..]) |unlisted| try row.field_set.putNoClobber(gpa, unlisted, {});
 }
 
 fn keep(row: *Row, text: []const u8) Allocator.Error![]const u8 {
-    if (text.len == 0) return "";
     row.short_text_bytes += text.len;
     if (row.short_text_bytes > row.short_text.len) return row.arena.allocator().dupe(u8, text);
     const copy = row.short_text[row.short_text_bytes - text.len .. row.short_text_bytes];

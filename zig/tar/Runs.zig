@@ -29,15 +29,19 @@ pub fn deinit(runs: *Runs) void {
 pub fn next(runs: *Runs) Row.Error!?*const Row {
     const gpa = runs.members.gpa;
     const run = &runs.run;
-    if (!runs.started) runs.ahead = try runs.members.next();
-    const first = runs.ahead orelse return null;
+    if (!runs.started) try runs.advance();
+    const first = &(runs.ahead orelse return null);
     runs.repeats = runs.started and run.belongs(first.parts.key, runs.members.archive_index);
     runs.started = true;
 
     try run.reset(gpa, first.parts.key, runs.members.archive_index);
-    while (runs.ahead) |named| : (runs.ahead = try runs.members.next()) {
+    while (runs.ahead) |*named| : (try runs.advance()) {
         if (!run.belongs(named.parts.key, runs.members.archive_index) or run.has(named.parts.field)) break;
-        try run.add(gpa, named.parts.field, named.member);
+        try run.add(gpa, named.parts.field, &named.member);
     }
     return run;
+}
+
+fn advance(runs: *Runs) Allocator.Error!void {
+    runs.ahead = try runs.members.next();
 }

@@ -1,6 +1,6 @@
 //! The keys that have more than one run in an archive, with their members gathered.
 //!
-//! Only hashes are kept of the other keys, so a shard in the usual order costs 8 bytes a row.
+//! Only hashes are kept of the other keys, and not even those if the keys ascend.
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
@@ -9,6 +9,7 @@ const Members = @import("Members.zig");
 const Row = @import("Row.zig");
 const Runs = @import("Runs.zig");
 const Tape = @import("Tape.zig");
+const name = @import("name.zig");
 const Scattered = @This();
 
 /// Sorted.
@@ -84,18 +85,18 @@ pub fn join(scattered: *Scattered, gpa: Allocator, run: *const Row, row: *Row) R
         const record = scattered.tape.read(Record, position).?;
         if (record.key) |key| if (!std.mem.eql(u8, key, run.key.items)) return .clashes;
         if (row.has(record.field)) return .clashes;
-        try row.add(gpa, record.field, record.member);
+        try row.add(gpa, record.field, &record.member);
         previous = record.previous;
     }
     std.mem.reverse(Members.Member, row.members.items);
     std.mem.reverse([]const u8, row.fields.items);
     chain.* = joined;
-    return .merged;
+    return if (row.fields.items.len > run.fields.items.len) .merged else .single;
 }
 
 fn chainOf(scattered: *Scattered, run: *const Row) ?*Tape.Position {
     if (scattered.hashes.len == 0) return null;
-    const found = std.sort.binarySearch(u64, scattered.hashes, hash(run), struct {
+    const found = std.sort.binarySearch(u64, scattered.hashes, hash(run.archive_index, run.key.items), struct {
         fn order(wanted: u64, item: u64) std.math.Order {
             return std.math.order(wanted, item);
         }
@@ -103,21 +104,17 @@ fn chainOf(scattered: *Scattered, run: *const Row) ?*Tape.Position {
     return &scattered.chains[found orelse return null];
 }
 
-fn hash(run: *const Row) u64 {
-    return std.hash.Wyhash.hash(run.archive_index, run.key.items);
+fn hash(archive_index: u64, key: []const u8) u64 {
+    return std.hash.Wyhash.hash(archive_index, key);
 }
 
-fn repeatedHashes(gpa: Allocator, log: *const Log) Row.Error![]u64 {
+/// This pass is made for every shard, so it looks at names alone. It may name a key whose runs
+/// turn out to be one, and leaves a key whose runs are all adjacent to `Runs.repeats`.
+fn repeatedHashes(gpa: Allocator, log: *const Log) Allocator.Error![]u64 {
     var hashes: std.ArrayList(u64) = .empty;
     defer hashes.deinit(gpa);
-    var runs: Runs = try .init(gpa, log);
-    defer runs.deinit();
-    var ascending = true;
-    while (try runs.next()) |run| {
-        try hashes.append(gpa, hash(run));
-        if (runs.ahead) |ahead| ascending = ascending and std.mem.lessThan(u8, run.key.items, ahead.parts.key);
-    }
-    if (ascending) return &.{};
+    if (try walkKeys(gpa, log, null)) return &.{};
+    _ = try walkKeys(gpa, log, &hashes);
 
     const all = hashes.items;
     std.mem.sortUnstable(u64, all, {}, std.sort.asc(u64));
@@ -128,4 +125,30 @@ fn repeatedHashes(gpa: Allocator, log: *const Log) Row.Error![]u64 {
         count += 1;
     }
     return gpa.dupe(u64, all[0..count]);
+}
+
+/// Notes the hash of each stretch of one key. Without a list for them, it only says whether the
+/// keys ascend, in which case none repeats.
+fn walkKeys(gpa: Allocator, log: *const Log, hashes: ?*std.ArrayList(u64)) Allocator.Error!bool {
+    var cursor: Log.Cursor = .init(log);
+    defer cursor.deinit(gpa);
+    var key: std.ArrayList(u8) = .empty;
+    defer key.deinit(gpa);
+    var archive_index: u64 = 0;
+    var follows_zeros = false;
+    while (try cursor.next(gpa, log)) |entry| {
+        const kind = entry.member.kind;
+        if (follows_zeros and kind != .zeros) {
+            archive_index += 1;
+            key.items.len = 0;
+        }
+        follows_zeros = kind == .zeros;
+        if (kind != .file and kind != .hard_link) continue;
+        const parts = name.split(entry.member.name) orelse continue;
+        if (std.mem.eql(u8, parts.key, key.items)) continue;
+        if (hashes) |list| try list.append(gpa, hash(archive_index, parts.key)) else if (std.mem.lessThan(u8, parts.key, key.items)) return false;
+        key.items.len = 0;
+        try key.appendSlice(gpa, parts.key);
+    }
+    return true;
 }

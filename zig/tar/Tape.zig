@@ -36,14 +36,15 @@ pub fn append(tape: *Tape, gpa: Allocator, record: anytype) Allocator.Error!Posi
     const chunk = tape.chunks.lastPtr().?;
     const position = (tape.chunks.items.len - 1) * chunk_bytes_max + chunk.items.len;
     const room = chunk.unusedCapacitySlice();
-    var rest = room;
-    put(&rest, record);
-    chunk.items.len += room.len - rest.len;
+    var at = room.ptr;
+    put(&at, record);
+    std.debug.assert(at - room.ptr <= bytes_max);
+    chunk.items.len += at - room.ptr;
     return position;
 }
 
 /// Reads the record at `position` and advances it. Its slices live as long as their chunk.
-pub fn read(tape: *const Tape, comptime Record: type, position: *Position) ?Record {
+pub inline fn read(tape: *const Tape, comptime Record: type, position: *Position) ?Record {
     var chunk_index = position.* / chunk_bytes_max;
     var offset = position.* % chunk_bytes_max;
     const chunks = tape.chunks.items;
@@ -53,9 +54,9 @@ pub fn read(tape: *const Tape, comptime Record: type, position: *Position) ?Reco
     }
     if (chunk_index >= chunks.len) return null;
     const chunk = chunks[chunk_index].items;
-    var rest: []const u8 = chunk[offset..];
-    const record = take(Record, &rest);
-    position.* = chunk_index * chunk_bytes_max + @min(chunk.len - rest.len, chunk_bytes_max);
+    var at: [*]const u8 = chunk[offset..].ptr;
+    const record = @call(.always_inline, take, .{ Record, &at });
+    position.* = chunk_index * chunk_bytes_max + @min(at - chunk.ptr, chunk_bytes_max);
     return record;
 }
 
@@ -72,84 +73,84 @@ pub fn discardBefore(tape: *Tape, gpa: Allocator, position: Position) void {
     }
 }
 
-fn boundOf(value: anytype) usize {
-    const varint_bytes_max = 10;
-    switch (@typeInfo(@TypeOf(value))) {
-        .int => return varint_bytes_max,
-        .pointer => return varint_bytes_max + value.len,
-        .optional => return 1 + if (value) |present| boundOf(present) else 0,
-        .@"struct" => |info| {
-            var sum: usize = 0;
-            inline for (info.field_names) |name| sum += boundOf(@field(value, name));
-            return sum;
-        },
-        else => comptime unreachable,
+fn boundOf(record: anytype) usize {
+    var sum: usize = 0;
+    inline for (@typeInfo(@TypeOf(record)).@"struct".field_names) |name| {
+        const value = @field(record, name);
+        const Plain = PlainOf(@TypeOf(value));
+        sum += 1 + varint_bytes_max;
+        if (@as(?Plain, value)) |present| sum += if (Plain == []const u8) present.len else if (isStruct(Plain)) boundOf(present) else 0;
+    }
+    return sum;
+}
+
+fn put(at: *[*]u8, record: anytype) void {
+    inline for (@typeInfo(@TypeOf(record)).@"struct".field_names) |name| {
+        const value = @field(record, name);
+        const Plain = PlainOf(@TypeOf(value));
+        if (Plain != @TypeOf(value)) putVarint(at, @intFromBool(value != null));
+        if (@as(?Plain, value)) |present| switch (Plain) {
+            u64 => putVarint(at, present),
+            u32 => putBytes(at, &std.mem.toBytes(present)),
+            []const u8 => {
+                putVarint(at, present.len);
+                putBytes(at, present);
+            },
+            else => put(at, present),
+        };
     }
 }
 
-fn put(rest: *[]u8, value: anytype) void {
-    switch (@TypeOf(value)) {
-        u32 => {
-            std.mem.writeInt(u32, rest.*[0..4], value, .little);
-            rest.* = rest.*[4..];
-        },
-        u64 => {
-            var high = value;
-            var length: usize = 0;
-            while (high >= 0x80) : (high >>= 7) {
-                rest.*[length] = @truncate(high | 0x80);
-                length += 1;
-            }
-            rest.*[length] = @intCast(high);
-            rest.* = rest.*[length + 1 ..];
-        },
-        []const u8 => {
-            put(rest, @as(u64, value.len));
-            @memcpy(rest.*[0..value.len], value);
-            rest.* = rest.*[value.len..];
-        },
-        else => switch (@typeInfo(@TypeOf(value))) {
-            .optional => {
-                put(rest, @as(u64, @intFromBool(value != null)));
-                if (value) |present| put(rest, present);
-            },
-            .@"struct" => |info| inline for (info.field_names) |name| put(rest, @field(value, name)),
-            else => comptime unreachable,
-        },
+/// The tape holds only what `put` has written, so this checks no bounds.
+fn take(comptime Record: type, at: *[*]const u8) Record {
+    const info = @typeInfo(Record).@"struct";
+    var record: Record = undefined;
+    inline for (info.field_names, info.field_types) |name, Field| {
+        const Plain = PlainOf(Field);
+        @field(record, name) = if (Plain != Field and takeVarint(at) == 0) null else switch (Plain) {
+            u64 => takeVarint(at),
+            u32 => std.mem.bytesToValue(u32, takeBytes(at, 4)),
+            []const u8 => takeBytes(at, takeVarint(at)),
+            else => take(Plain, at),
+        };
+    }
+    return record;
+}
+
+const varint_bytes_max = 10;
+
+inline fn putVarint(at: *[*]u8, value: u64) void {
+    var high = value;
+    while (high >= 0x80) : (high >>= 7) putBytes(at, &.{@truncate(high | 0x80)});
+    putBytes(at, &.{@intCast(high)});
+}
+
+inline fn putBytes(at: *[*]u8, bytes: []const u8) void {
+    if (bytes.len > 0) @memcpy(at.*, bytes);
+    at.* += bytes.len;
+}
+
+inline fn takeVarint(at: *[*]const u8) u64 {
+    var value: u64 = 0;
+    var shift: u6 = 0;
+    while (true) : (shift +%= 7) {
+        const byte = takeBytes(at, 1)[0];
+        value |= @as(u64, byte & 0x7f) << shift;
+        if (byte < 0x80) return value;
     }
 }
 
-fn take(comptime T: type, rest: *[]const u8) T {
-    switch (T) {
-        u32 => {
-            defer rest.* = rest.*[4..];
-            return std.mem.readInt(u32, rest.*[0..4], .little);
-        },
-        u64 => {
-            var value: u64 = 0;
-            var shift: u6 = 0;
-            while (true) : (shift += 7) {
-                const byte = rest.*[0];
-                rest.* = rest.*[1..];
-                value |= @as(u64, byte & 0x7f) << shift;
-                if (byte < 0x80) return value;
-            }
-        },
-        []const u8 => {
-            const length = take(u64, rest);
-            defer rest.* = rest.*[length..];
-            return rest.*[0..length];
-        },
-        else => switch (@typeInfo(T)) {
-            .optional => |info| return if (take(u64, rest) == 0) null else take(info.child, rest),
-            .@"struct" => |info| {
-                var record: T = undefined;
-                inline for (info.field_names, info.field_types) |name, Field| @field(record, name) = take(Field, rest);
-                return record;
-            },
-            else => comptime unreachable,
-        },
-    }
+inline fn takeBytes(at: *[*]const u8, count: usize) []const u8 {
+    defer at.* += count;
+    return at.*[0..count];
+}
+
+fn PlainOf(comptime T: type) type {
+    return if (@typeInfo(T) == .optional) @typeInfo(T).optional.child else T;
+}
+
+inline fn isStruct(comptime T: type) bool {
+    return @typeInfo(T) == .@"struct";
 }
 
 test "records of every size come back in order and by position" {

@@ -20,7 +20,7 @@ pub fn isZero(block: *const Block) bool {
 /// Whether the block carries its own checksum, which is all that marks a v7 header.
 pub fn isValid(block: *const Block) bool {
     const field = block[148..156];
-    const stored = octal(field) orelse return false;
+    const stored = usualOctal(field[0..6], field[6]) orelse octal(field) orelse return false;
     // The checksum counts its own field as spaces.
     var sum = byteSum(block) + field.len * ' ';
     for (field) |byte| sum -= byte;
@@ -39,6 +39,7 @@ pub fn typeFlag(block: *const Block) u8 {
 /// Null if the field is not a number, or is negative.
 pub fn size(block: *const Block) ?u64 {
     const field = block[124..136];
+    if (std.mem.eql(u8, field[0..3], "000")) if (usualOctal(field[3..11], field[11])) |value| return value;
     if (field[0] & 0x80 == 0) return octal(field);
     if (std.mem.readInt(u32, field[0..4], .big) != 0x8000_0000) return null;
     return std.mem.readInt(u64, field[4..12], .big);
@@ -59,6 +60,17 @@ pub fn name(block: *const Block, buffer: *NameBuffer) []const u8 {
 
 pub fn linkTarget(block: *const Block) []const u8 {
     return std.mem.sliceTo(block[157..257], 0);
+}
+
+/// Up to eight digits and a terminator, as nearly every writer has them, without a loop.
+inline fn usualOctal(digits: anytype, terminator: u8) ?u64 {
+    var word: [8]u8 = @splat('0');
+    word[8 - digits.len ..].* = digits.*;
+    var value = std.mem.readInt(u64, &word, .big) ^ 0x3030_3030_3030_3030;
+    if (value & 0xf8f8_f8f8_f8f8_f8f8 != 0 or terminator & ~@as(u8, ' ') != 0) return null;
+    value = (value | (value >> 5)) & 0x003f_003f_003f_003f;
+    value = (value | (value >> 10)) & 0x0000_0fff_0000_0fff;
+    return (value | (value >> 20)) & 0xff_ffff;
 }
 
 /// Writers pad with spaces or NULs on either side, and may leave a field blank for zero.

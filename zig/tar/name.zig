@@ -16,7 +16,11 @@ pub const Meaning = union(enum) {
 
 /// Splits at the first dot of the last path component, as WebDataset does.
 pub fn parse(name: []const u8) Meaning {
-    const base_offset = if (std.mem.findScalarLast(u8, name, '/')) |slash| slash + 1 else 0;
+    var base_offset = name.len;
+    var dot_offset = name.len;
+    while (base_offset > 0 and name[base_offset - 1] != '/') : (base_offset -= 1) {
+        if (name[base_offset - 1] == '.') dot_offset = base_offset - 1;
+    }
     const folder = name[0..base_offset];
     const base = name[base_offset..];
     if (isLitter(folder, base)) return .litter;
@@ -25,18 +29,18 @@ pub fn parse(name: []const u8) Meaning {
         if (top.len >= 4 and std.mem.endsWith(u8, top, "__")) return .reserved;
     }
 
-    const dot = std.mem.findScalar(u8, base, '.') orelse return .no_field;
-    if (dot == 0) {
+    if (dot_offset == name.len) return .no_field;
+    if (dot_offset == base_offset) {
         // WebDataset reads `a/.jpg` as key `a/`, but only if the folder's own name has no dot.
         if (folder.len == 0) return .no_field;
         const parent = std.fs.path.basenamePosix(folder);
         if (std.mem.findScalar(u8, parent, '.') != null) return .no_field;
     }
-    const field = base[dot + 1 ..];
-    for ([_][]const u8{ "__key__", "__url__", "__source__" }) |taken| {
+    const field = name[dot_offset + 1 ..];
+    if (std.mem.startsWith(u8, field, "__")) for ([_][]const u8{ "__key__", "__url__", "__source__" }) |taken| {
         if (std.ascii.eqlIgnoreCase(field, taken)) return .reserved;
-    }
-    return .{ .sample = .{ .key = name[0 .. base_offset + dot], .field = field } };
+    };
+    return .{ .sample = .{ .key = name[0..dot_offset], .field = field } };
 }
 
 /// The key and field of a name that belongs to a row.
@@ -48,8 +52,9 @@ pub fn split(name: []const u8) ?Parts {
 }
 
 fn isLitter(folder: []const u8, base: []const u8) bool {
-    return std.mem.startsWith(u8, base, "._") or std.mem.eql(u8, base, ".DS_Store") or
-        std.mem.startsWith(u8, folder, "__MACOSX/") or std.mem.find(u8, folder, "/__MACOSX/") != null;
+    if (base.len > 1 and base[0] == '.' and (base[1] == '_' or std.mem.eql(u8, base, ".DS_Store"))) return true;
+    const resources = "__MACOSX/";
+    return folder.len >= resources.len and (std.mem.startsWith(u8, folder, resources) or std.mem.find(u8, folder, "/" ++ resources) != null);
 }
 
 /// Formats a name for a message, with `{f}`. Whatever could steer a terminal is escaped.

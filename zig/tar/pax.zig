@@ -18,12 +18,12 @@ pub fn parse(data: []const u8) error{Malformed}!Records {
     var rest = data;
     // Some writers count NUL padding into the header's size.
     while (rest.len > 0 and rest[0] != 0) {
-        const space = std.mem.findScalar(u8, rest, ' ') orelse return error.Malformed;
+        const space = find(rest, ' ') orelse return error.Malformed;
         const length = try decimal(rest[0..space]);
         if (length < space + 3 or length > rest.len or rest[length - 1] != '\n') return error.Malformed;
-        const key, const value = std.mem.cutScalar(u8, rest[space + 1 .. length - 1], '=') orelse
-            return error.Malformed;
-        try apply(&records, key, value);
+        const line = rest[space + 1 .. length - 1];
+        const equals = find(line, '=') orelse return error.Malformed;
+        try apply(&records, line[0..equals], line[equals + 1 ..]);
         rest = rest[length..];
     }
     if (!std.mem.allEqual(u8, rest, 0)) return error.Malformed;
@@ -41,6 +41,12 @@ fn apply(records: *Records, key: []const u8, value: []const u8) error{Malformed}
         records.sparse = true;
         if (std.mem.eql(u8, key, "GNU.sparse.name")) records.sparse_path = text(value);
     }
+}
+
+/// The byte is a few places in, where a vectorised search is still setting up.
+fn find(bytes: []const u8, wanted: u8) ?usize {
+    for (bytes, 0..) |byte, i| if (byte == wanted) return i;
+    return null;
 }
 
 fn text(value: []const u8) ?[]const u8 {

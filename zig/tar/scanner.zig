@@ -44,6 +44,8 @@ pub const Flaw = enum {
     bad_size,
     bad_pax_record,
     missing_member,
+    /// Found by the caller, since it takes two members to see.
+    lone_zero_block,
     global_override,
     name_too_long,
     headers_too_large,
@@ -55,6 +57,7 @@ pub const Flaw = enum {
             .bad_size => "a header's size is not a valid number",
             .bad_pax_record => "a pax header holds a malformed record",
             .missing_member => "a pax or long-name header has no member after it",
+            .lone_zero_block => "a single zero block stands in the place of a header",
             .global_override => "a global pax header gives all later members one name or size, " ++
                 "which tar programs read in different ways",
             .name_too_long => print("a name is over the limit of {d} bytes", .{limits.name_bytes_max}),
@@ -124,6 +127,22 @@ pub fn scan(bytes: []const u8, name_buffer: *header.NameBuffer) Step {
 pub fn check(headers: []const u8) u32 {
     return @truncate(std.hash.Wyhash.hash(0, headers));
 }
+
+/// Asks for the headers that follow `member`, which arrive while its own are being checked.
+pub fn prefetch(bytes: []const u8, member: *const Member) void {
+    const line_bytes = 64;
+    if (member.extent() + 3 * block_bytes > bytes.len) return;
+    inline for (0..3 * block_bytes / line_bytes) |line| @prefetch(bytes.ptr + member.extent() + line * line_bytes, .{});
+}
+
+/// The same for a shard's first member, from the shard's first `head_bytes`.
+pub fn firstCheck(head: []const u8) u32 {
+    var name_buffer: header.NameBuffer = undefined;
+    const first = scan(head, &name_buffer);
+    return check(if (first == .member) head[0..first.member.header_bytes] else head);
+}
+
+pub const head_bytes = 4096;
 
 const Names = struct { name: []const u8, link_target: ?[]const u8 };
 

@@ -19,7 +19,7 @@ pub const row_count_max = 256;
 pub const bytes_max = 1 << 30;
 
 /// The most header blocks that one member can have.
-const header_block_count_max = 1 << 16;
+const header_block_count_max = row.header_bytes_max / row.tar_block_bytes;
 
 pub const Rows = struct {
     /// One text: what all the keys start with.

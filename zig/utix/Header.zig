@@ -12,7 +12,7 @@ member_count: u64 = 0,
 /// A hash of the rows without their metadata: the shard's part in a dataset's identity.
 digest: u64 = 0,
 shard_bytes: u64 = 0,
-/// Only the indexer compares these three. Readers ignore them, so that copies keep working.
+/// The indexer scans again if one of these three differs. Readers do not insist on them.
 shard_mtime_ns: u64 = 0,
 first_header_check: u64 = 0,
 options: u64 = 0,

@@ -54,7 +54,7 @@ pub fn add(writer: *Writer, key: []const u8, members: []const row.Member, values
     }) else {
         try writer.keys.append(gpa, key);
         for (values) |value| try writer.values.append(gpa, value);
-        for (members) |member| try writer.addMember(member);
+        for (members, 0..) |*member, position| try writer.addMember(member, position);
         try writer.rows.member_end.append(gpa, writer.rows.field.items.len);
     }
     writer.row_count += 1;
@@ -93,18 +93,26 @@ pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const
     return writer.pieces.toOwnedSlice(gpa);
 }
 
-fn addMember(writer: *Writer, member: row.Member) Allocator.Error!void {
-    const gpa = writer.gpa;
-    const rows = &writer.rows;
+fn addMember(writer: *Writer, member: *const row.Member, position: usize) Allocator.Error!void {
     const link = member.link orelse row.Headers{ .offset = 0, .bytes = 0, .check = 0 };
-    try rows.field.append(gpa, try writer.fieldIndex(member.field));
-    try rows.header_start.append(gpa, @divExact(member.headers.offset, row.tar_block_bytes));
-    try rows.header_length.append(gpa, @divExact(member.headers.bytes, row.tar_block_bytes));
-    try rows.header_check.append(gpa, member.headers.check);
-    try rows.size.append(gpa, member.size);
-    try rows.link_length.append(gpa, @divExact(link.bytes, row.tar_block_bytes));
-    try rows.link_start.append(gpa, @divExact(link.offset, row.tar_block_bytes));
-    try rows.link_check.append(gpa, link.check);
+    // A row mostly has the fields of the block's first, in the same order.
+    const names = &writer.rows.field_name;
+    const is_usual = position < names.ends.items.len and std.mem.eql(u8, names.get(position), member.field);
+    const values = .{
+        .field = if (is_usual) position else try writer.fieldIndex(member.field),
+        .header_start = @divExact(member.headers.offset, row.tar_block_bytes),
+        .header_length = @divExact(member.headers.bytes, row.tar_block_bytes),
+        .header_check = member.headers.check,
+        .size = member.size,
+        .link_length = @divExact(link.bytes, row.tar_block_bytes),
+        .link_start = @divExact(link.offset, row.tar_block_bytes),
+        .link_check = link.check,
+    };
+    inline for (@typeInfo(@TypeOf(values)).@"struct".field_names) |name| {
+        const numbers = &@field(writer.rows, name);
+        if (numbers.items.len == numbers.capacity) try numbers.ensureUnusedCapacity(writer.gpa, 1);
+        numbers.appendAssumeCapacity(@field(values, name));
+    }
 }
 
 fn fieldIndex(writer: *Writer, field: []const u8) Allocator.Error!usize {

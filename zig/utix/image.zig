@@ -12,6 +12,8 @@ pub fn block(bytes: []const u8, header: *const Header, block_index: u64) msgpack
 
 /// Checks every block, and returns the summary.
 pub fn verify(bytes: []const u8, header: *const Header) msgpack.Error![]const u8 {
+    var directory: msgpack.Decoder = .{ .rest = bytes[Header.encoded_bytes..header.blocksOffset()] };
+    if (directory.rest[0] != 0xc6 or (try directory.expect(.text)).len != header.blocksOffset() - Header.directory_offset) return error.Damaged;
     for (0..header.blockCount()) |block_index| _ = try block(bytes, header, block_index);
     const summary = bytes[header.summary_offset..];
     return if (Header.hash(summary) == header.summary_check) summary else error.Damaged;

@@ -62,13 +62,12 @@ fn verify(bytes: []const u8) !void {
     _ = try utix.image.verify(bytes, &header);
 }
 
-test "a cut, or a change to any byte that is read, is noticed" {
+test "a cut, or a change to any byte, is noticed" {
     const bytes = try write(.msgpack, 5);
     defer gpa.free(bytes);
     try verify(bytes);
     for (bytes, 0..) |*byte, offset| {
         try testing.expect(std.meta.isError(verify(bytes[0..offset])));
-        if (offset >= utix.Header.encoded_bytes and offset < utix.Header.directory_offset) continue;
         byte.* ^= 0x10;
         try testing.expect(std.meta.isError(verify(bytes)));
         byte.* ^= 0x10;

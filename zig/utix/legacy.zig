@@ -43,11 +43,13 @@ pub fn encodeRow(encoder: msgpack.Encoder, format: Format, given: Row) Allocator
 fn encodeMap(encoder: msgpack.Encoder, given: Row) Allocator.Error!void {
     var offset: u64 = std.math.maxInt(u64);
     var has_targets = false;
+    var has_long_headers = false;
     for (given.members) |member| {
         offset = @min(offset, member.headers.offset);
         has_targets = has_targets or member.target != null;
+        has_long_headers = has_long_headers or member.headers.bytes > headerBytesUsual(member.target orelse given.key, member.field);
     }
-    try encoder.map(@as(usize, 6) + @intFromBool(given.queries.len > 0) + @intFromBool(has_targets));
+    try encoder.map(@as(usize, 6) + @intFromBool(given.queries.len > 0) + @intFromBool(has_targets) + @intFromBool(has_long_headers));
     try encoder.text("iidx");
     try encoder.uint(given.row_index);
     try encoder.text("str_idx");
@@ -72,6 +74,11 @@ fn encodeMap(encoder: msgpack.Encoder, given: Row) Allocator.Error!void {
         try encoder.array(given.members.len);
         for (given.members) |member| if (member.target) |name| try encoder.text(name) else try encoder.raw(msgpack.nil);
     }
+    if (has_long_headers) {
+        try encoder.text("header_sizes");
+        try encoder.array(given.members.len);
+        for (given.members) |member| try encoder.uint(member.headers.bytes);
+    }
     if (given.queries.len == 0) return;
     try encoder.text("metadata");
     try encoder.map(given.queries.len);
@@ -86,6 +93,15 @@ fn encodeMap(encoder: msgpack.Encoder, given: Row) Allocator.Error!void {
 pub fn nameCheck(name: []const u8) u32 {
     return @truncate(std.hash.Wyhash.hash(0, name));
 }
+
+/// Spares reading all of a file that is something else, such as the shard itself.
+pub fn mayStartWith(bytes: []const u8) bool {
+    const rest = std.mem.trimStart(u8, text.withoutMark(bytes), blank);
+    var decoder: msgpack.Decoder = .{ .rest = bytes };
+    return rest.len == 0 or rest[0] == '{' or !std.meta.isError(decoder.expect(.map));
+}
+
+const blank = " \t\r\n";
 
 pub const ConvertError = Allocator.Error || error{Damaged};
 
@@ -151,7 +167,6 @@ const Maps = struct {
     line: std.ArrayList(u8) = .empty,
 
     fn next(maps: *Maps) ConvertError!?Map {
-        const blank = " \t\r\n";
         const is_json = std.mem.startsWith(u8, std.mem.trimStart(u8, text.withoutMark(maps.bytes), blank), "{");
         var rest = maps.bytes[maps.offset..];
         if (is_json) rest = std.mem.trimStart(u8, text.withoutMark(rest), blank);
@@ -178,6 +193,7 @@ const Map = struct {
     offsets: []const u8 = "",
     sizes: []const u8 = "",
     targets: []const u8 = "",
+    header_sizes: []const u8 = "",
     metadata: []const u8 = msgpack.nil,
 
     const Items = struct { decoder: msgpack.Decoder, count: u32 };
@@ -216,6 +232,7 @@ const Map = struct {
         var offsets = try items(map.offsets, .array);
         var sizes = try items(map.sizes, .array);
         var targets = if (map.targets.len == 0) null else try items(map.targets, .array);
+        var header_sizes = if (map.header_sizes.len == 0) null else try items(map.header_sizes, .array);
         if (offsets.count != keys.count or sizes.count != keys.count) return error.Damaged;
 
         const list = try arena.alloc(row.Member, keys.count);
@@ -226,10 +243,13 @@ const Map = struct {
             const target: msgpack.Token = if (targets) |*present| try present.decoder.next() else .nil;
             if (offset == 0 or offset % row.tar_block_bytes != 0 or @max(offset, size) > row.offset_max) return error.Damaged;
             const name = if (target == .text) target.text else try std.mem.concat(arena, u8, &.{ key, dotted });
-            const bytes = @min(offset, headerBytesMax(name));
+            const field = std.mem.cutPrefix(u8, dotted, ".") orelse return error.Damaged;
+            const usual_bytes = headerBytesUsual(if (target == .text) target.text else key, field);
+            const bytes = @min(offset, if (header_sizes) |*present| try present.decoder.expect(.uint) else usual_bytes);
+            if (bytes % row.tar_block_bytes != 0 or bytes > row.header_bytes_max) return error.Damaged;
             member.* = .{
-                .field = std.mem.cutPrefix(u8, dotted, ".") orelse return error.Damaged,
-                .headers = .{ .offset = offset - bytes, .bytes = bytes, .check = nameCheck(name) },
+                .field = field,
+                .headers = .{ .offset = offset - bytes, .bytes = @intCast(bytes), .check = nameCheck(name) },
                 .size = size,
             };
         }
@@ -237,12 +257,14 @@ const Map = struct {
     }
 };
 
-/// A name that fits the last header block needs little more than that block. Any other is in a
-/// pax or long-name header, among records of unknown length.
-fn headerBytesMax(name: []const u8) u32 {
-    const fits = name.len <= 100 and for (name) |byte| {
-        if (!std.ascii.isAscii(byte)) break false;
-    } else true;
-    const slack_bytes: u32 = if (fits) 1024 else 8192;
-    return std.mem.alignForward(u32, @as(u32, @min(name.len, 1 << 20)) + slack_bytes, row.tar_block_bytes);
+/// How far before a payload a reader looks for its headers, unless the row says. A name that fits
+/// the last header block needs little more than that block. Any other is in a pax or long-name
+/// header, among records of unknown length.
+fn headerBytesUsual(stem: []const u8, field: []const u8) u32 {
+    const name_bytes: u32 = @min(stem.len + 1 + field.len, 1 << 20);
+    var fits = name_bytes <= 100;
+    for ([_][]const u8{ stem, field }) |part| for (part) |byte| {
+        fits = fits and std.ascii.isAscii(byte);
+    };
+    return std.mem.alignForward(u32, name_bytes + @as(u32, if (fits) 1024 else 8192), row.tar_block_bytes);
 }

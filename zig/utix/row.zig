@@ -6,6 +6,9 @@ pub const tar_block_bytes = 512;
 /// No offset or size is larger, so sums of a few cannot overflow.
 pub const offset_max = 1 << 61;
 
+/// Bounds what a reader fetches before a payload.
+pub const header_bytes_max = 32 << 20;
+
 /// The header blocks of a tar member, and the value that recognises them.
 pub const Headers = struct { offset: u64, bytes: u32, check: u32 };
 
