@@ -151,12 +151,13 @@ class Loader:
         io: str,
         budget_bytes: int,
         thread_count: int,
+        bypasses_cache: bool = False,
     ) -> None:
         texts, made, problem = _Texts(), ffi.new("ultar_loader **"), ffi.new("ultar_text *")
         shards = catalog.handle if catalog else ffi.NULL
         backend = texts.of(_encode(io))
         _check(
-            lib.ultar_loader_new(shards, backend, budget_bytes, thread_count, made, problem),
+            lib.ultar_loader_new(shards, backend, budget_bytes, thread_count, bypasses_cache, made, problem),
             problem,
         )
         self._handle = _own(made[0], lib.ultar_loader_free, needs=catalog)

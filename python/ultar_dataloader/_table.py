@@ -30,6 +30,11 @@ class Table:
         is_relative = any(path[:1] != b"/" for paths in shards[:2] for path in paths)
         self._anchor = os.path.join(os.getcwdb(), b"") if is_relative else b""
 
+    @property
+    def row_bytes(self) -> int:
+        """The average, with headers and all fields."""
+        return max(1, self.shard_bytes // max(1, self.row_count))
+
     @functools.cached_property
     def identity(self) -> str:
         """A hash of the rows in their order, whatever the shards' names and places."""
@@ -74,7 +79,7 @@ class Rack:
     def __reduce__(self) -> tuple[Any, ...]:
         return Rack, (self.tables, self.labels)
 
-    def new_loader(self, *, budget_bytes: int, thread_count: int) -> Loader:
+    def new_loader(self, *, budget_bytes: int, thread_count: int, bypasses_cache: bool = False) -> Loader:
         if self._catalog is None:
             self._catalog = Catalog(table.catalog_part() for table in self.tables)
         io = self.tables[0].io
@@ -83,7 +88,7 @@ class Rack:
             self.describe,
             io=io,
             budget_bytes=budget_bytes,
-            thread_count=thread_count,
+            thread_count=thread_count, bypasses_cache=bypasses_cache,
         )
 
     def take(self, row_numbers: Sequence[int]) -> list[dict[str, Any]]:

@@ -114,6 +114,8 @@ class Dataset:
             max_errors: How many such failures a pass forgives in one process. The default is 100.
             lanes, run_rows: The shape of `"blocks"`; the defaults follow from the dataset.
             budget_bytes: The memory for reading ahead. The default is 256 MiB.
+            page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
+                default it does, unless that is costly and unlikely to be of use.
         """
         return Stream(self._rack, arguments)
 

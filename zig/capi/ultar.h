@@ -159,9 +159,10 @@ ultar_status ultar_catalog_add(ultar_catalog *catalog, const ultar_shards *shard
 void ultar_catalog_free(ultar_catalog *catalog);
 
 /* Without a catalog, a script gives the rows. With no threads, `ultar_loader_next` reads by
- * itself. `problem` is static. One thread at a time may call the functions of a loader. */
+ * itself. `bypasses_cache` reads directly from NFS and FUSE what is not cached already.
+ * `problem` is static. One thread at a time may call the functions of a loader. */
 ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint64_t budget_bytes, uint32_t thread_count,
-                              ultar_loader **loader, ultar_text *problem);
+                              bool bypasses_cache, ultar_loader **loader, ultar_text *problem);
 /* With `together`, the rows are planned as one, as far as the budget allows. */
 ultar_status ultar_loader_push(ultar_loader *loader, const uint64_t *rows, size_t row_count, bool together);
 /* The batch lives until the next call of this function or of `ultar_loader_stop`. ULTAR_END

@@ -8,6 +8,7 @@ const Request = @import("Request.zig");
 const Files = @This();
 
 loop: *Loop,
+caching: Request.Caching = .keep,
 /// The limit on `process_open_count`.
 open_count_max: usize,
 /// A limit of its own, for a user that gains little from keeping files open.
@@ -33,7 +34,6 @@ pub fn openCountMax() usize {
 pub const Read = struct {
     /// Its address names the file, so it must not change or be freed before `Files.deinit`.
     path: [*:0]const u8,
-    caching: Request.Caching = .keep,
     priority: Loop.Priority = .normal,
     offset: u64,
     buffer: []u8,
@@ -106,7 +106,7 @@ fn open(files: *Files, read: *const Read) error{OutOfMemory}!*Slot {
     try files.slots.ensureUnusedCapacity(gpa, 1);
     const slot = try gpa.create(Slot);
     slot.* = .{ .files = files, .opening = .{
-        .operation = .{ .open = .{ .path = read.path, .caching = read.caching } },
+        .operation = .{ .open = .{ .path = read.path, .caching = files.caching } },
         .callback = onOpened,
     } };
     files.slots.putAssumeCapacityNoClobber(read.path, slot);

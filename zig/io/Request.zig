@@ -25,6 +25,9 @@ pub const Caching = enum {
     /// Reads a large file directly unless it is in the page cache already. Every read must then
     /// be of whole pages. That is cheaper, and evicts nothing, but leaves the file as cold as it was.
     bypass_if_cold,
+    /// The same, but only on NFS and FUSE, which take direct reads of any range. There,
+    /// filling the cache costs more CPU than all the rest of a read.
+    bypass_if_cold_and_remote,
 };
 
 pub const File = struct {

@@ -67,7 +67,7 @@ fn perform(simulator: *Simulator, operation: *Request.Operation) Request.Errno {
     switch (operation.*) {
         .open => |*open| {
             const index = simulator.files.getIndex(std.mem.span(open.path)) orelse return .NOENT;
-            open.file = .{ .handle = @intCast(index), .stat = simulator.statOf(index), .direct = open.caching != .keep };
+            open.file = .{ .handle = @intCast(index), .stat = simulator.statOf(index), .direct = open.caching == .bypass_if_cold };
             simulator.open_count += 1;
             simulator.open_count_peak = @max(simulator.open_count_peak, simulator.open_count);
         },

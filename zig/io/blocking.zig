@@ -41,7 +41,7 @@ pub fn open(path: [*:0]const u8, caching: Request.Caching, file: *Request.File) 
         return errno;
     }
 
-    file.direct = caching == .bypass_if_cold and file.stat.bytes >= direct_bytes_min and
+    file.direct = caching != .keep and file.stat.bytes >= direct_bytes_min and (caching == .bypass_if_cold or isRemote(file.*)) and
         !isCached(file.*) and setDirect(file.*, true);
     if (file.direct) return .SUCCESS;
     _ = setDirect(file.*, false);
@@ -64,6 +64,15 @@ pub fn remove(path: [*:0]const u8) void {
 pub fn setDirect(file: Request.File, direct: bool) bool {
     const flags: u32 = @bitCast(linux.O{ .DIRECT = direct });
     return linux.errno(linux.fcntl(file.handle, linux.F.SETFL, flags)) == .SUCCESS;
+}
+
+fn isRemote(file: Request.File) bool {
+    // `struct statfs` starts with the type, on every 64-bit architecture that we build for.
+    var statfs: [32]u64 = undefined;
+    if (linux.errno(linux.syscall2(.fstatfs, @intCast(file.handle), @intFromPtr(&statfs))) != .SUCCESS) return false;
+    const nfs = 0x6969;
+    const fuse = 0x65735546;
+    return statfs[0] == nfs or statfs[0] == fuse;
 }
 
 /// Samples the page cache. The mapping is never touched, so it cannot fault. Where the kernel

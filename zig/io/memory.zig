@@ -11,6 +11,10 @@ pub fn map(bytes: usize) error{OutOfMemory}![]u8 {
     return start[0..bytes];
 }
 
+pub fn preferHugePages(buffer: []u8) void {
+    _ = std.os.linux.madvise(buffer.ptr, buffer.len, std.os.linux.MADV.HUGEPAGE);
+}
+
 pub fn unmap(buffer: []u8) void {
     std.heap.PageAllocator.unmap(@alignCast(buffer));
 }

@@ -54,7 +54,8 @@ pub const Need = struct {
     row_index: u32,
     /// Null if the range is read only for its check.
     entry_index: ?u32,
-    read_index: u32 = undefined,
+    /// The next need that the same read serves.
+    sibling: ?u32 = null,
 };
 
 pub const Read = struct {
@@ -62,6 +63,7 @@ pub const Read = struct {
     batch: *Batch,
     /// Whoever is told when it completes.
     owner: *anyopaque,
+    first_need: u32,
 };
 
 pub fn deinit(batch: *Batch, gpa: Allocator) void {

@@ -8,6 +8,9 @@ const Buffers = @This();
 free: std.ArrayList([]u8) = .empty,
 free_bytes: u64 = 0,
 
+/// From here on, rounding up to huge pages wastes little, and saves thousands of faults.
+const huge_bytes_min = 8 << 20;
+
 pub fn deinit(buffers: *Buffers, gpa: std.mem.Allocator) void {
     buffers.trim(0);
     buffers.free.deinit(gpa);
@@ -24,7 +27,9 @@ pub fn take(buffers: *Buffers, bytes: u64) error{OutOfMemory}![]u8 {
         return buffers.free.orderedRemove(i);
     }
     // Batches differ a little in size, and the next should fit too.
-    return io.memory.map(io.memory.pageCeil(bytes + bytes / 8 + 1));
+    const buffer = try io.memory.map(io.memory.pageCeil(bytes + bytes / 8 + 1));
+    if (buffer.len >= huge_bytes_min) io.memory.preferHugePages(buffer);
+    return buffer;
 }
 
 pub fn give(buffers: *Buffers, gpa: std.mem.Allocator, buffer: []u8) void {

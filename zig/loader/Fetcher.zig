@@ -4,10 +4,10 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
 const Batch = @import("Batch.zig");
-const Failure = @import("Failure.zig");
 const Pipeline = @import("Pipeline.zig");
 const Planner = @import("Planner.zig");
 const Resolver = @import("Resolver.zig");
+const checks = @import("checks.zig");
 const Fetcher = @This();
 
 pipeline: *Pipeline,
@@ -40,13 +40,26 @@ pub fn run(fetcher: *Fetcher) void {
 
 /// Does some work, or else waits for some until the deadline. False once the loader has ended.
 pub fn step(fetcher: *Fetcher, deadline: io.sync.Deadline) bool {
-    const pipeline = fetcher.pipeline;
     return fetcher.work(deadline) catch {
-        pipeline.mutex.lock();
-        defer pipeline.mutex.unlock();
-        pipeline.breakDown();
+        fetcher.breakDown();
         return false;
     };
+}
+
+/// Starts to read one batch that the caller has claimed.
+pub fn help(fetcher: *Fetcher, batch: *Batch) void {
+    fetcher.fetch(batch) catch fetcher.breakDown();
+}
+
+/// With the pipeline's mutex held: closes the files that a script is done with.
+pub fn closeRetired(fetcher: *Fetcher) void {
+    while (fetcher.pipeline.fetchers[fetcher.seat_index].retired.pop()) |source| fetcher.files.retire(source.path.?);
+}
+
+fn breakDown(fetcher: *Fetcher) void {
+    fetcher.pipeline.mutex.lock();
+    defer fetcher.pipeline.mutex.unlock();
+    fetcher.pipeline.breakDown();
 }
 
 fn work(fetcher: *Fetcher, deadline: io.sync.Deadline) Allocator.Error!bool {
@@ -60,7 +73,7 @@ fn work(fetcher: *Fetcher, deadline: io.sync.Deadline) Allocator.Error!bool {
         defer pipeline.mutex.unlock();
         seat.sleeper = null;
         if (pipeline.is_stopped or pipeline.is_broken) return false;
-        while (seat.retired.pop()) |source| fetcher.files.retire(source.path.?);
+        fetcher.closeRetired();
         if (fetcher.resolver) |*resolver| if (pipeline.hasRoom()) {
             try resolver.refill(pipeline);
             can_resolve = resolver.canAdvance();
@@ -73,6 +86,7 @@ fn work(fetcher: *Fetcher, deadline: io.sync.Deadline) Allocator.Error!bool {
     }
     if (can_resolve) {
         try fetcher.resolve();
+        if (fetcher.loop.pending_count > 0) _ = fetcher.loop.poll(.now);
     } else if (batch) |claimed| {
         try fetcher.fetch(claimed);
     } else _ = fetcher.loop.poll(deadline);
@@ -103,7 +117,7 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     var rest = batch.buffer;
     for (extents) |extent| {
         const bytes = extent.end - extent.start;
-        batch.reads.appendAssumeCapacity(.{ .batch = batch, .owner = fetcher, .read = .{
+        batch.reads.appendAssumeCapacity(.{ .batch = batch, .owner = fetcher, .first_need = extent.first_need, .read = .{
             .path = extent.source.path.?,
             .offset = extent.start,
             .buffer = rest[0..bytes],
@@ -116,7 +130,8 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     batch.unread_count = extents.len + 1;
     fetcher.in_flight_bytes += buffer_bytes;
     for (batch.reads.items) |*read| fetcher.files.submit(&read.read);
-    while (batch.unread_count > 1 and fetcher.loop.poll(.now)) {}
+    // Cached data needs one round for each queueful of reads.
+    for (0..1 + extents.len / fetcher.loop.depth) |_| _ = fetcher.loop.poll(.now);
     batch.unread_count -= 1;
     if (batch.unread_count == 0) fetcher.finish(batch, .cached);
 }
@@ -125,13 +140,14 @@ fn onRead(finished: *io.Files.Read) void {
     const read: *Batch.Read = @fieldParentPtr("read", finished);
     const fetcher: *Fetcher = @ptrCast(@alignCast(read.owner));
     fetcher.in_flight_bytes -= finished.buffer.len;
+    // Now the bytes are in the CPU's cache, and other reads keep the storage busy.
+    checks.apply(fetcher.pipeline.gpa, read) catch return fetcher.breakDown();
     read.batch.unread_count -= 1;
     if (read.batch.unread_count == 0) fetcher.finish(read.batch, .waited);
 }
 
 fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void {
     const pipeline = fetcher.pipeline;
-    const checked = check(pipeline.gpa, batch);
     var read_bytes: u64 = 0;
     for (batch.reads.items) |*read| read_bytes += read.read.done_bytes;
 
@@ -140,33 +156,6 @@ fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void
     pipeline.stats.read_count += batch.reads.items.len;
     pipeline.stats.read_bytes += read_bytes;
     pipeline.stats.used_bytes += batch.range_bytes;
-    pipeline.cached_streak = if (speed == .cached) pipeline.cached_streak +| 1 else 0;
-    if (checked) pipeline.markReady(batch) else |_| pipeline.breakDown();
-}
-
-/// Points each entry at its bytes, or fails its row.
-fn check(gpa: Allocator, batch: *Batch) Allocator.Error!void {
-    for (batch.needs.items) |*need| {
-        const range = &need.range;
-        const read = &batch.reads.items[need.read_index].read;
-        const start = range.offset - read.offset;
-        const is_whole = read.errno == .SUCCESS and read.stat.?.bytes == range.source.bytes and
-            range.end() - read.offset <= read.done_bytes;
-        if (!is_whole or !range.passes(read.buffer[start..][0..range.header_bytes])) {
-            try batch.fail(gpa, need.row_index, explain(gpa, need, read));
-        } else if (need.entry_index) |entry_index| batch.entries.items[entry_index].data = read.buffer.ptr + start + range.header_bytes;
-    }
-}
-
-fn explain(gpa: Allocator, need: *const Batch.Need, read: *const io.Files.Read) Failure {
-    const range = &need.range;
-    const path = range.source.path.?;
-    if (read.errno != .SUCCESS) return .unreadable(gpa, .damaged_shard, read);
-    if (range.check == .none) {
-        return .init(gpa, .damaged_shard, path, "its size has changed since the script opened it; wait for its writer to finish", .{});
-    }
-    if (read.stat.?.bytes != range.source.bytes) return .resized(gpa, path, .{ .before = range.source.bytes, .now = read.stat.?.bytes });
-    if (range.end() - read.offset > read.done_bytes) return .stale(gpa, path, "it ends before byte {d}", .{range.end()});
-    if (range.check == .end_marker) return .appended(gpa, path, range.offset);
-    return .stale(gpa, path, "the member at byte {d} has other headers", .{range.offset + range.header_bytes});
+    pipeline.noteSpeed(speed == .cached);
+    pipeline.markReady(batch);
 }

@@ -13,6 +13,7 @@ const Loader = @This();
 
 pipeline: Pipeline,
 options: Options,
+/// One for each thread, and last the consumer's own.
 fetchers: std.ArrayList(Fetcher) = .empty,
 threads: std.ArrayList(std.Thread) = .empty,
 
@@ -23,8 +24,9 @@ pub const Options = struct {
     catalog: ?*const Catalog = null,
     /// Bounds the memory for rows that have been read ahead and for index blocks.
     budget_bytes: u64,
-    /// With none, `next` does the reading itself, which suits single rows.
+    /// With none, `next` does all the reading itself, which suits single rows.
     thread_count: usize,
+    caching: io.Request.Caching = .keep,
     loop: io.Loop.Options = .{},
 
     /// A small budget should not make every row read its index block again.
@@ -37,13 +39,14 @@ pub const Options = struct {
 pub fn init(loader: *Loader, gpa: Allocator, options: Options, reason: *[]const u8) io.Loop.InitError!void {
     loader.* = .{ .options = options, .pipeline = .{ .gpa = gpa, .budget_bytes = options.budget_bytes - options.budget_bytes / 4 } };
     errdefer loader.stop();
-    const fetcher_count = std.math.clamp(options.thread_count, 1, Pipeline.fetcher_count_max);
+    const fetcher_count = @min(options.thread_count + 1, Pipeline.fetcher_count_max);
     try loader.fetchers.ensureTotalCapacityPrecise(gpa, fetcher_count);
     try loader.threads.ensureTotalCapacityPrecise(gpa, fetcher_count);
     for (0..fetcher_count) |seat_index| {
         const loop: io.Loop = try .init(gpa, options.loop, reason);
         const fetcher = loader.fetchers.addOneAssumeCapacity();
         fetcher.* = .{ .pipeline = &loader.pipeline, .seat_index = seat_index, .loop = loop, .files = .init(&fetcher.loop) };
+        fetcher.files.caching = options.caching;
         loader.pipeline.fetchers[seat_index].is_taken = true;
     }
     const first = &loader.fetchers.items[0];
@@ -51,9 +54,8 @@ pub fn init(loader: *Loader, gpa: Allocator, options: Options, reason: *[]const 
         .catalog = catalog,
         .cache = .{ .gpa = gpa, .files = &first.files, .bytes_max = options.indexCacheBytes() },
     };
-    if (options.thread_count == 0) return;
     reason.* = "no thread can be started; see ulimit -u";
-    for (loader.fetchers.items) |*fetcher| {
+    for (loader.fetchers.items[0 .. fetcher_count - 1]) |*fetcher| {
         loader.threads.appendAssumeCapacity(io.sync.spawn(Fetcher.run, .{fetcher}) catch return error.Unavailable);
     }
 }
@@ -98,27 +100,37 @@ pub fn next(loader: *Loader, deadline: io.sync.Deadline) error{ OutOfMemory, Tim
     const pipeline = &loader.pipeline;
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
+    const own = loader.fetchers.lastPtr() orelse return null;
+    own.closeRetired();
     var has_waited = false;
     while (true) : (has_waited = true) {
-        if (pipeline.takeReady()) |batch| return batch;
+        // Nobody else would see its reads through, so it does not leave them for a ready batch.
+        const is_engaged = loader.threads.items.len > 0 and own.loop.pending_count > 0;
+        if (!is_engaged) if (pipeline.takeReady()) |batch| return batch;
         if (pipeline.is_broken) return error.OutOfMemory;
-        if (pipeline.is_stopped or (pipeline.is_complete and pipeline.batches.isEmpty())) return null;
+        if (pipeline.is_complete and pipeline.batches.isEmpty()) return null;
         if (has_waited and deadline.hasPassed()) return error.Timeout;
 
-        // A slow script must not keep finished rows back, nor a quick one hand them over singly.
-        const awaits_script = loader.options.catalog == null and pipeline.batches.isEmpty();
-        if (awaits_script and has_waited) {
-            pipeline.is_hungry = true;
-            pipeline.sealOpen();
-        }
-        if (loader.threads.items.len > 0) {
-            pipeline.has_batch.wait(&pipeline.mutex, if (awaits_script and !has_waited) .after(2) else deadline);
-        } else {
+        // Reading cached data is copying. The consumer would rather do that than wait for it, and
+        // then finds the bytes in its own CPU's cache.
+        const batch = if (loader.threads.items.len > 0 and !is_engaged and pipeline.isCached()) pipeline.claim() else null;
+        if (loader.threads.items.len == 0 or is_engaged or batch != null) {
             pipeline.mutex.unlock();
-            _ = loader.fetchers.items[0].step(deadline);
-            pipeline.mutex.lock();
-        }
+            defer pipeline.mutex.lock();
+            if (batch) |claimed| own.help(claimed) else _ = if (is_engaged) own.loop.poll(deadline) else own.step(deadline);
+        } else loader.wait(deadline);
     }
+}
+
+/// A slow script must not keep finished rows back, nor a quick one hand them over singly.
+fn wait(loader: *Loader, deadline: io.sync.Deadline) void {
+    const pipeline = &loader.pipeline;
+    const awaits_script = loader.options.catalog == null and pipeline.batches.isEmpty() and !pipeline.is_hungry;
+    const patience: io.sync.Deadline = .after(2);
+    pipeline.has_batch.wait(&pipeline.mutex, if (awaits_script) patience else deadline);
+    if (!awaits_script or !pipeline.batches.isEmpty() or !patience.hasPassed()) return;
+    pipeline.is_hungry = true;
+    pipeline.sealOpen();
 }
 
 pub fn release(loader: *Loader, batch: *Batch) void {

@@ -31,8 +31,8 @@ unclaimed: ?*Batch = null,
 unclaimed_bytes: u64 = 0,
 /// The charge of the batches that have been claimed and not yet released.
 charged_bytes: u64 = 0,
-/// How many of the latest batches were read without a wait for storage.
-cached_streak: u32 = 0,
+/// A bit for each of the latest batches, set if it had to wait for storage.
+waits: u16 = std.math.maxInt(u16),
 spare: io.Queue(Batch) = .{},
 buffers: Buffers = .{},
 stats: Stats = .{},
@@ -51,7 +51,7 @@ pub const fetcher_count_max = 4;
 const batch_bytes_usual = 512 * 1024;
 
 /// Reading further ahead of cached data only pushes it out of the CPU's caches before its use.
-const cached_bytes_max = 8 << 20;
+const cached_bytes_max = 4 << 20;
 
 pub const Request = packed struct(u64) {
     row_number: u63,
@@ -147,6 +147,15 @@ pub fn giveBuffer(pipeline: *Pipeline, batch: *Batch, bytes: u64) Allocator.Erro
     pipeline.buffers.trim(pipeline.budget_bytes -| pipeline.charged_bytes);
 }
 
+pub fn noteSpeed(pipeline: *Pipeline, was_cached: bool) void {
+    pipeline.waits = pipeline.waits << 1 | @intFromBool(!was_cached);
+}
+
+/// A few waits are allowed for, as opening a file is one.
+pub fn isCached(pipeline: *const Pipeline) bool {
+    return @popCount(pipeline.waits) <= 2;
+}
+
 pub fn markReady(pipeline: *Pipeline, batch: *Batch) void {
     batch.is_ready = true;
     if (batch == pipeline.batches.head) pipeline.has_batch.signal();
@@ -172,7 +181,7 @@ pub fn release(pipeline: *Pipeline, batch: *Batch) void {
     batch.clear(gpa);
     pipeline.spare.push(batch);
     // Waking a thread for each batch would cost as much as reading it.
-    if (pipeline.canClaim(4)) pipeline.wakeOne();
+    if (pipeline.canClaim(3)) pipeline.wakeOne();
 }
 
 pub fn breakDown(pipeline: *Pipeline) void {
@@ -193,6 +202,6 @@ fn wakeOne(pipeline: *Pipeline) void {
 fn canClaim(pipeline: *const Pipeline, usual_count: u64) bool {
     const batch = pipeline.unclaimed orelse return false;
     const wanted_bytes = @max(batch.bytes(), if (usual_count > 1) @min(usual_count * batch_bytes_usual, pipeline.budget_bytes / 4) else 0);
-    const limit = if (pipeline.cached_streak < 8) pipeline.budget_bytes else @min(pipeline.budget_bytes, @max(cached_bytes_max, 4 *| batch.bytes()));
+    const limit = if (!pipeline.isCached()) pipeline.budget_bytes else @min(pipeline.budget_bytes, @max(cached_bytes_max, 4 *| batch.bytes()));
     return pipeline.charged_bytes == 0 or wanted_bytes <= limit -| pipeline.charged_bytes;
 }

@@ -22,6 +22,8 @@ pub const Extent = struct {
     source: *const Source,
     start: u64,
     end: u64,
+    /// The others follow through `sibling`.
+    first_need: u32,
 
     fn absorb(extent: *Extent, other: Extent) bool {
         if (other.source != extent.source or other.start < extent.start or other.start > extent.end + gap_bytes_max) return false;
@@ -33,8 +35,7 @@ pub const Extent = struct {
 
 const Piece = struct {
     extent: Extent,
-    need_start: u32,
-    need_end: u32,
+    last_need: u32,
 
     fn isBefore(_: void, a: Piece, b: Piece) bool {
         if (a.extent.source != b.extent.source) return @intFromPtr(a.extent.source) < @intFromPtr(b.extent.source);
@@ -47,22 +48,24 @@ pub fn deinit(planner: *Planner, gpa: Allocator) void {
     planner.extents.deinit(gpa);
 }
 
-/// Fills `extents`, and tells each need which of them holds it.
+/// Fills `extents`, and chains the needs of each.
 pub fn plan(planner: *Planner, gpa: Allocator, needs: []Batch.Need) Allocator.Error!void {
     const pieces = &planner.pieces;
     const extents = &planner.extents;
     pieces.items.len = 0;
     extents.items.len = 0;
-    for (needs, 0..) |*need, i| {
-        const extent: Extent = .{ .source = need.range.source, .start = need.range.offset, .end = need.range.end() };
-        if (pieces.items.len == 0 or !pieces.lastPtr().?.extent.absorb(extent)) {
-            try pieces.append(gpa, .{ .extent = extent, .need_start = @intCast(i), .need_end = undefined });
-        }
-        pieces.lastPtr().?.need_end = @intCast(i + 1);
+    for (needs, 0..) |*need, position| {
+        const i: u32 = @intCast(position);
+        const extent: Extent = .{ .source = need.range.source, .start = need.range.offset, .end = need.range.end(), .first_need = i };
+        if (pieces.items.len > 0 and pieces.lastPtr().?.extent.absorb(extent)) {
+            needs[i - 1].sibling = i;
+            pieces.lastPtr().?.last_need = i;
+        } else try pieces.append(gpa, .{ .extent = extent, .last_need = i });
     }
     std.mem.sortUnstable(Piece, pieces.items, {}, Piece.isBefore);
-    for (pieces.items) |piece| {
-        if (extents.items.len == 0 or !extents.lastPtr().?.absorb(piece.extent)) try extents.append(gpa, piece.extent);
-        for (needs[piece.need_start..piece.need_end]) |*need| need.read_index = @intCast(extents.items.len - 1);
+    for (pieces.items, 0..) |piece, i| {
+        if (i > 0 and extents.lastPtr().?.absorb(piece.extent)) {
+            needs[pieces.items[i - 1].last_need].sibling = piece.extent.first_need;
+        } else try extents.append(gpa, piece.extent);
     }
 }

@@ -21,6 +21,9 @@ const lookup_count_max = 4096;
 /// Enough to fill a loop's queue.
 const loading_count_max = 256;
 
+/// The loop that it shares is not polled meanwhile, so it works in slices.
+const slice_rows = 512;
+
 const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_held: bool };
 
 comptime {
@@ -53,18 +56,31 @@ pub fn canAdvance(resolver: *const Resolver) bool {
 
 /// Returns a batch if it has filled one.
 pub fn advance(resolver: *Resolver, pipeline: *const Pipeline) Allocator.Error!?*Batch {
-    while (resolver.canLookAhead()) try resolver.lookUp(resolver.requests.popFront().?);
+    for (0..2 * slice_rows) |_| if (resolver.canLookAhead()) try resolver.lookUp(resolver.requests.popFront().?) else break;
     const batch = resolver.batch.?;
-    while (resolver.lookups.front()) |lookup| {
+    for (0..slice_rows) |_| {
+        const lookup = resolver.lookups.front() orelse break;
         if (lookup.page.state == .loading) break;
         _ = resolver.lookups.popFront();
         defer resolver.cache.release(lookup.page);
+        resolver.prefetch();
         try resolver.addRow(batch, lookup);
         if (resolver.hasWork() and !pipeline.isFull(batch, lookup.is_held)) continue;
         resolver.batch = null;
         return batch;
     }
     return null;
+}
+
+/// Each stage needs what the one before has fetched.
+fn prefetch(resolver: *const Resolver) void {
+    const lookups = &resolver.lookups;
+    if (lookups.len <= 12 or lookups.at(12).page == lookups.at(0).page) return;
+    const page: [*]const u8 = @ptrCast(lookups.at(12).page);
+    inline for (0..@sizeOf(utix.Block) / 64 + 1) |line| @prefetch(page + @offsetOf(IndexCache.Page, "block") + 64 * line, .{});
+    @prefetch(page + @offsetOf(IndexCache.Page, "state"), .{});
+    if (lookups.at(8).page.state == .ready) lookups.at(8).page.block.prefetchRow(lookups.at(8).row_index);
+    if (lookups.at(4).page.state == .ready) lookups.at(4).page.block.prefetchMembers(lookups.at(4).row_index);
 }
 
 fn canLookAhead(resolver: *const Resolver) bool {

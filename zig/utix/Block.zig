@@ -100,6 +100,21 @@ pub fn member(block: *const Block, index: usize) row.Member {
     };
 }
 
+/// A row at random misses the CPU's cache in every column. This asks for what locates its parts,
+pub fn prefetchRow(block: *const Block, row_index: usize) void {
+    const rows = &block.rows;
+    inline for (.{ &rows.member_end, &rows.key_suffix.ends }) |ends| ends.prefetch(row_index);
+    inline for (.{ rows.key_prefix.bytes.ptr, rows.field_name.ends.data, rows.field_name.bytes.ptr }) |start| @prefetch(start, .{});
+}
+
+/// and this, a little later, for the parts.
+pub fn prefetchMembers(block: *const Block, row_index: usize) void {
+    const rows = &block.rows;
+    const first, _ = block.memberSpan(row_index);
+    inline for (.{ "field", "header_start", "header_length", "header_check", "size" }) |name| @field(rows, name).prefetch(first);
+    @prefetch(rows.key_suffix.get(row_index).ptr, .{});
+}
+
 pub fn queryCount(block: *const Block) usize {
     return block.metadata.query.ends.count;
 }

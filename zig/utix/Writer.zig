@@ -29,6 +29,9 @@ keys: column.Texts.Builder = .empty,
 values: column.Texts.Builder = .empty,
 field_indexes: std.array_hash_map.Custom(void, void, void, true) = .empty,
 
+/// An allocator gives pieces of this size back to the system, whichever thread frees them.
+const piece_bytes_min = 64 * 1024;
+
 pub const Error = Allocator.Error || error{BlockTooLarge};
 
 pub fn deinit(writer: *Writer) void {
@@ -59,14 +62,16 @@ pub fn add(writer: *Writer, key: []const u8, members: []const row.Member, values
     }
     writer.row_count += 1;
     writer.member_count += members.len;
-    if (writer.row_count % Block.row_count_max == 0) try writer.flush();
+    if (writer.format == .msgpack and writer.row_count % Block.row_count_max == 0) try writer.encodeBlock();
+    if (writer.scratch.items.len >= piece_bytes_min) try writer.flush();
 }
 
 /// Completes the file and hands it over in pieces; the caller frees them and their list.
 /// `facts` gives the header's fields about the shard, and `summary` is one msgpack value.
 pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const []const u8 {
     const gpa = writer.gpa;
-    if (writer.row_count % Block.row_count_max != 0) try writer.flush();
+    if (writer.keys.ends.items.len > 0) try writer.encodeBlock();
+    if (writer.scratch.items.len > 0) try writer.flush();
     if (writer.format != .msgpack) return writer.pieces.toOwnedSlice(gpa);
 
     var header = facts;
@@ -132,7 +137,6 @@ fn fieldIndex(writer: *Writer, field: []const u8) Allocator.Error!usize {
 }
 
 fn flush(writer: *Writer) Error!void {
-    if (writer.format == .msgpack) try writer.encodeBlock();
     try writer.pieces.ensureUnusedCapacity(writer.gpa, 1);
     writer.pieces.appendAssumeCapacity(try writer.gpa.dupe(u8, writer.scratch.items));
     writer.scratch.items.len = 0;
@@ -151,11 +155,12 @@ fn encodeBlock(writer: *Writer) Error!void {
     }
 
     const encoder: msgpack.Encoder = .{ .gpa = gpa, .out = &writer.scratch };
+    const start = writer.scratch.items.len;
     try encoder.array(2);
     try column.encodeTable(Block.Rows, encoder, &writer.rows);
-    writer.digest = std.hash.Wyhash.hash(writer.digest, writer.scratch.items[1..]);
+    writer.digest = std.hash.Wyhash.hash(writer.digest, writer.scratch.items[start + 1 ..]);
     try column.encodeTable(Block.Metadata, encoder, &writer.metadata);
-    const block = writer.scratch.items;
+    const block = writer.scratch.items[start..];
     if (block.len > Block.bytes_max) return error.BlockTooLarge;
     try writer.directory.append(gpa, .{
         .offset = undefined,

@@ -48,6 +48,10 @@ pub const Numbers = struct {
         };
     }
 
+    pub inline fn prefetch(numbers: *const Numbers, index: usize) void {
+        @prefetch(numbers.data + index * numbers.width, .{});
+    }
+
     pub fn isAtMost(numbers: *const Numbers, limit: u64) bool {
         if (numbers.width < 8 and numbers.base +| (@as(u64, 1) << @intCast(8 * numbers.width)) - 1 <= limit) return true;
         for (0..numbers.count) |i| if (numbers.get(i) > limit) return false;

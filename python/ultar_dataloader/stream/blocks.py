@@ -22,7 +22,7 @@ _AMPLIFICATION_MAX = 1.5
 
 def shape(order: Order, table: Table, *, lanes: int | None, run_rows: int | None) -> Order:
     """Return `order` with the given shape, or else the one that suits the table's rows."""
-    row_bytes = _row_bytes(table)
+    row_bytes = table.row_bytes
     run_rows = run_rows or -(-_RUN_BYTES // row_bytes)
     fitting = (n for n in _LANE_COUNTS if n * run_rows * row_bytes <= _WINDOW_BYTES_MAX)
     lanes = lanes or next(fitting, _LANE_COUNTS[-1])
@@ -37,7 +37,7 @@ def window_rows(order: Order) -> int:
 
 def warn_if_wasteful(order: Order, table: Table, *, reader_count: int, budget_bytes: int) -> None:
     """Warn if the readers, which are all workers of all ranks, will fetch the same pages."""
-    row_bytes = _row_bytes(table)
+    row_bytes = table.row_bytes
     run_rows = min(order.run_rows, max(1, order.row_count // order.lane_count))
     own_bytes = min(window_rows(order), order.row_count) * row_bytes // reader_count
     if order.run_rows > 1 and order.lane_count % reader_count:
@@ -58,7 +58,3 @@ def warn_if_wasteful(order: Order, table: Table, *, reader_count: int, budget_by
 def warn(problem: str) -> None:
     message = f'shuffle="blocks" cannot keep its read amplification low: {problem}'
     warnings.warn(message, UltarWarning, stacklevel=2)
-
-
-def _row_bytes(table: Table) -> int:
-    return max(1, table.shard_bytes // max(1, table.row_count))

@@ -7,14 +7,13 @@ from array import array
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from ultar_dataloader._core import Loader, Rows
+from ultar_dataloader._core import Rows
 from ultar_dataloader._table import Rack
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.stream.columns import ColumnBuilder
 from ultar_dataloader.stream.feed import Feed
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
-from ultar_dataloader.stream.schedule import Span, Worker
 
 _log = logging.getLogger("ultar_dataloader")
 
@@ -24,18 +23,11 @@ _Result = TypeVar("_Result")
 class Delivery:
     """After an exception it must be closed; `step_count` still says how far it came."""
 
-    def __init__(
-        self,
-        rack: Rack,
-        options: Options,
-        ordering: Ordering,
-        spans: Iterator[Span],
-        worker: Worker,
-    ) -> None:
+    def __init__(self, rack: Rack, options: Options, ordering: Ordering, feed: Feed) -> None:
         self._rack = rack
         self._options = options
         self._ordering = ordering
-        self._feed = Feed(rack, options, ordering, spans, worker)
+        self._feed = feed
         self.loader = self._feed.loader
         self._rows = self.loader.rows
         # Such rows go from the engine to the user with no Python in between.
@@ -108,7 +100,7 @@ class Delivery:
 
     def _first_good(self, row_numbers: Iterator[int], use: Callable[[Rows], _Result]) -> _Result:
         for row_number in row_numbers:
-            loader: Loader = self._rack.borrow()
+            loader = self._rack.borrow()
             loader.push(array("Q", [row_number]))
             loader.advance()
             try:

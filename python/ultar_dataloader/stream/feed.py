@@ -1,15 +1,13 @@
 """Keeps the read engine supplied with the row numbers of a worker's positions."""
 
-import os
 from array import array
 from collections import deque
 from collections.abc import Iterator
 
-from ultar_dataloader._table import Rack
+from ultar_dataloader._core import Loader
 from ultar_dataloader.stream import blocks
-from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
-from ultar_dataloader.stream.schedule import Span, Worker
+from ultar_dataloader.stream.schedule import Span
 
 _CHUNK_ROWS = 4096
 """Enough to make the cost of a call vanish."""
@@ -23,17 +21,8 @@ _TOGETHER_ROWS_MAX = 2**20
 class Feed:
     """A loader with the rows of `spans` in it. `loader.rows` gives them, batch by batch."""
 
-    def __init__(
-        self,
-        rack: Rack,
-        options: Options,
-        ordering: Ordering,
-        spans: Iterator[Span],
-        worker: Worker,
-    ) -> None:
-        # Workers already take a core each.
-        thread_count = 1 if worker.of > 1 else min(2, len(os.sched_getaffinity(0)))
-        self.loader = rack.new_loader(budget_bytes=options.budget_bytes, thread_count=thread_count)
+    def __init__(self, loader: Loader, ordering: Ordering, spans: Iterator[Span]) -> None:
+        self.loader = loader
         self._together = any(source.order.run_rows > 1 for source in ordering.sources)
         self._batch_ends: deque[int] = deque()
         self._chunks = self._chunked(spans, ordering, self._together, self._batch_ends)
@@ -41,23 +30,28 @@ class Feed:
         self._pushed_start = 0
         """The count of rows before the first chunk of `_pushed`."""
         self._pushed_count = 0
+        self._supplied_until = 0
+        """Up to this count of delivered rows, the engine has enough."""
 
     def has_rows(self) -> bool:
         """Whether a row follows those that were delivered. It does not wait for it."""
-        self._top_up()
+        if self.loader.rows.delivered >= self._supplied_until:
+            self._top_up()
         return self.loader.rows.delivered < self._pushed_count
 
     def wait(self) -> None:
         """Make sure that `loader.rows` stands at the next row, which must exist."""
         if self.loader.rows.index >= self.loader.row_count:
-            self._top_up()
-            if not self.loader.advance():
+            if not (self.has_rows() and self.loader.advance()):
                 raise ValueError("the stream was closed while it was being read")
 
     def batch_rows(self, batch_size: int) -> int:
         """How many rows the next batch has: fewer at the end of an epoch, none after the last."""
         delivered = self.loader.rows.delivered
-        self._top_up(batch_size)
+        if delivered + batch_size > self._supplied_until:
+            self._top_up(batch_size)
+        while self._batch_ends and self._batch_ends[0] <= delivered:
+            self._batch_ends.popleft()
         end = self._batch_ends[0] if self._batch_ends else self._pushed_count
         return min(batch_size, end - delivered)
 
@@ -72,7 +66,7 @@ class Feed:
 
     def _top_up(self, row_count: int = 0) -> None:
         delivered = self.loader.rows.delivered
-        while self._batch_ends and self._batch_ends[0] <= delivered:
+        while self._batch_ends and self._batch_ends[0] < delivered:
             self._batch_ends.popleft()
         while self._pushed and self._pushed_start + len(self._pushed[0]) < delivered:
             self._pushed_start += len(self._pushed.popleft())
@@ -82,6 +76,8 @@ class Feed:
             self.loader.push(chunk, together=self._together)
             self._pushed.append(chunk)
             self._pushed_count += len(chunk)
+        first_end = self._pushed_start + len(self._pushed[0]) if self._pushed else 0
+        self._supplied_until = min(first_end, delivered + _CHUNK_ROWS)
 
     @staticmethod
     def _chunked(

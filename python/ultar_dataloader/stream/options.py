@@ -34,6 +34,7 @@ class MixArguments(TypedDict, total=False):
     lanes: int | None
     run_rows: int | None
     budget_bytes: int
+    page_cache: bool | None
 
 
 class StreamArguments(MixArguments, total=False):
@@ -59,6 +60,7 @@ class Options:
     lanes: int | None
     run_rows: int | None
     budget_bytes: int
+    page_cache: bool | None
 
     @classmethod
     def parse(cls, given: StreamArguments) -> Self:
@@ -88,6 +90,7 @@ class Options:
             transform=given.get("transform"),
             replaces=on_error == "replace",
             max_errors=whole("max_errors", given.get("max_errors", 100)),
+            page_cache=choice("page_cache", given.get("page_cache"), (None, False, True)),
             lanes=optional("lanes", least=1, most=2**20),
             run_rows=optional("run_rows", least=1, most=2**31),
             budget_bytes=whole(

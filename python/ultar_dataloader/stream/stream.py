@@ -10,8 +10,9 @@ from typing import Any, Self
 from ultar_dataloader._arguments import POSITION_MAX, whole
 from ultar_dataloader._checkpoint import StateReader, damaged, new_state
 from ultar_dataloader._table import Rack
-from ultar_dataloader.stream import blocks
+from ultar_dataloader.stream import blocks, engine
 from ultar_dataloader.stream.delivery import Delivery
+from ultar_dataloader.stream.feed import Feed
 from ultar_dataloader.stream.options import Options, StreamArguments
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
@@ -138,10 +139,7 @@ class Stream:
             if self._delivery and self._delivery.loader.is_inherited:
                 self.close()
             if not self._delivery:
-                spans = self._schedule.spans(self._cursor, self._worker, self._past_steps)
-                self._delivery = Delivery(
-                    self._rack, self._options, self._ordering, spans, self._worker
-                )
+                self._delivery = self._start()
             steps = self._delivery.next_steps()
         except BaseException:
             # The step that has failed is not counted, so it is the first of the next attempt.
@@ -150,6 +148,13 @@ class Stream:
         if steps is None:
             self._end()
         return steps
+
+    def _start(self) -> Delivery:
+        rack, options, ordering = self._rack, self._options, self._ordering
+        comes_again = self._epoch > 0 or options.epochs != 1 or rack.labels is not None
+        loader = engine.start(rack, options, ordering, self._worker, comes_again=comes_again)
+        spans = self._schedule.spans(self._cursor, self._worker, self._past_steps)
+        return Delivery(rack, options, ordering, Feed(loader, ordering, spans))
 
     def _end(self) -> None:
         self.close()

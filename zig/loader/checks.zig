@@ -1,0 +1,38 @@
+//! Decides whether what a read has brought is what the rows that need it expect.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const io = @import("io");
+const Batch = @import("Batch.zig");
+const Failure = @import("Failure.zig");
+
+/// Points each entry that the read serves at its bytes, or fails its row.
+pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
+    const batch = finished.batch;
+    const read = &finished.read;
+    var next: ?u32 = finished.first_need;
+    while (next) |need_index| {
+        const need = &batch.needs.items[need_index];
+        next = need.sibling;
+        const range = &need.range;
+        const start = range.offset - read.offset;
+        const is_whole = read.errno == .SUCCESS and read.stat.?.bytes == range.source.bytes and
+            range.end() - read.offset <= read.done_bytes;
+        if (!is_whole or !range.passes(read.buffer[start..][0..range.header_bytes])) {
+            try batch.fail(gpa, need.row_index, explain(gpa, need, read));
+        } else if (need.entry_index) |entry_index| batch.entries.items[entry_index].data = read.buffer.ptr + start + range.header_bytes;
+    }
+}
+
+fn explain(gpa: Allocator, need: *const Batch.Need, read: *const io.Files.Read) Failure {
+    const range = &need.range;
+    const path = range.source.path.?;
+    if (read.errno != .SUCCESS) return .unreadable(gpa, .damaged_shard, read);
+    if (range.check == .none) {
+        return .init(gpa, .damaged_shard, path, "its size has changed since the script opened it; wait for its writer to finish", .{});
+    }
+    if (read.stat.?.bytes != range.source.bytes) return .resized(gpa, path, .{ .before = range.source.bytes, .now = read.stat.?.bytes });
+    if (range.end() - read.offset > read.done_bytes) return .stale(gpa, path, "it ends before byte {d}", .{range.end()});
+    if (range.check == .end_marker) return .appended(gpa, path, range.offset);
+    return .stale(gpa, path, "the member at byte {d} has other headers", .{range.offset + range.header_bytes});
+}
