@@ -21,7 +21,7 @@ pub fn add(b: *std.Build, config: Config) *std.Build.Step {
     const flags = [_][]const u8{ "-DPy_LIMITED_API=0x030b0000", "-DNDEBUG", "-fvisibility=hidden" };
     // `rows.c` has the module's entry point, and calls cffi's under this name.
     module.addCSourceFile(.{ .file = glue.path(b, "glue.c"), .flags = &(flags ++ .{"-DPyInit__native=ultar_init_cffi"}) });
-    module.addCSourceFile(.{ .file = b.path("zig/capi/rows.c"), .flags = &(flags ++ .{ "-Wall", "-Werror" }) });
+    module.addCSourceFiles(.{ .files = &.{ "zig/capi/entries.c", "zig/capi/rows.c" }, .flags = &(flags ++ .{ "-Wall", "-Werror" }) });
     module.addIncludePath(b.path("zig/capi"));
     module.addSystemIncludePath(glue.path(b, "include"));
 

@@ -2,6 +2,7 @@
 
 import pytest
 from hypothesis import HealthCheck, settings
+
 from support import CORPUS, run_index, write_tar
 
 settings.register_profile(

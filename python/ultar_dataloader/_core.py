@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ultar_dataloader import _native
-from ultar_dataloader._native import Rows, ffi, lib
+from ultar_dataloader._native import Entries, Rows, ffi, lib
 from ultar_dataloader.errors import (
     DamagedIndexError,
     DamagedShardError,
@@ -20,7 +20,7 @@ from ultar_dataloader.errors import (
     UltarError,
 )
 
-__all__ = ["Rows"]
+__all__ = ["Entries", "Rows"]
 
 LIBRARY_PATH = _native.__file__
 
@@ -157,7 +157,9 @@ class Loader:
         shards = catalog.handle if catalog else ffi.NULL
         backend = texts.of(_encode(io))
         _check(
-            lib.ultar_loader_new(shards, backend, budget_bytes, thread_count, bypasses_cache, made, problem),
+            lib.ultar_loader_new(
+                shards, backend, budget_bytes, thread_count, bypasses_cache, made, problem
+            ),
             problem,
         )
         self._handle = _own(made[0], lib.ultar_loader_free, needs=catalog)

@@ -6,6 +6,15 @@ from typing import Any, Self
 ffi: Any
 lib: Any
 
+class Entries:
+    """The base of `LoadedRow`."""
+
+    _keys: tuple[str, ...]
+    _values: tuple[bytes, ...]
+
+    def __new__(cls, keys: tuple[str, ...], values: tuple[bytes, ...], /) -> Self: ...
+    def __getitem__(self, key: str | int, /) -> bytes: ...
+
 class Rows:
     """Iterates over the loaded batch, up to its end or to a row that has failed."""
 

@@ -83,7 +83,13 @@ class _Opening:
         return usable, failures
 
     def _inspect(self) -> IndexerRun:
-        return IndexerRun(self._inputs, mode="inspect", out_dir=self._index_dir, io=self._io, ignores_manifest=self._seeks_damage)
+        return IndexerRun(
+            self._inputs,
+            mode="inspect",
+            out_dir=self._index_dir,
+            io=self._io,
+            ignores_manifest=self._seeks_damage,
+        )
 
     def _unbuilt(self, *, writable: bool) -> dict[bytes, bytes]:
         """Map shards that want an index to its path: those whose place is writable, or the rest."""

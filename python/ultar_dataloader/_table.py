@@ -79,7 +79,9 @@ class Rack:
     def __reduce__(self) -> tuple[Any, ...]:
         return Rack, (self.tables, self.labels)
 
-    def new_loader(self, *, budget_bytes: int, thread_count: int, bypasses_cache: bool = False) -> Loader:
+    def new_loader(
+        self, *, budget_bytes: int, thread_count: int, bypasses_cache: bool = False
+    ) -> Loader:
         if self._catalog is None:
             self._catalog = Catalog(table.catalog_part() for table in self.tables)
         io = self.tables[0].io
@@ -88,7 +90,8 @@ class Rack:
             self.describe,
             io=io,
             budget_bytes=budget_bytes,
-            thread_count=thread_count, bypasses_cache=bypasses_cache,
+            thread_count=thread_count,
+            bypasses_cache=bypasses_cache,
         )
 
     def take(self, row_numbers: Sequence[int]) -> list[dict[str, Any]]:

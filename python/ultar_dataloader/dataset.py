@@ -113,7 +113,7 @@ class Dataset:
             on_error: `"replace"` gives another row for one that cannot be read or transformed.
             max_errors: How many such failures a pass forgives in one process. The default is 100.
             lanes, run_rows: The shape of `"blocks"`; the defaults follow from the dataset.
-            budget_bytes: The memory for reading ahead. The default is 256 MiB.
+            budget_bytes: This rank's memory for reading ahead. The default is 256 MiB.
             page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
                 default it does, unless that is costly and unlikely to be of use.
         """

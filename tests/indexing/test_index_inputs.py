@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from handmade import END, files_under, index_one, layout_of, member, put
 
-from support import index_reports
+from support import index_reports, write_tar
 
 NAMES = ["d/t-08.tar", "d/t-09.tar", "d/t-10.tar", "d/v/t-08.tar", "e/é [1].tar"]
 
@@ -109,3 +109,19 @@ def test_out_dir_mirrors_the_folders_of_the_input(tmp_path, inputs, stems):
     assert [report["index"] for report in reports] == indexes
     written = [name for name in files_under(tmp_path) if not name.endswith("ultar.manifest")]
     assert written == NAMES + indexes
+
+
+def test_a_later_run_does_not_replace_the_index_of_another_shard_of_that_name():
+    first = write_tar(Path("x/s.tar"), [("a.x", b"")])
+    second = write_tar(Path("y/s.tar"), [("b.x", b"")])
+    index_reports(first, "--out-dir", "o")
+    if not os.listxattr("o/s.tar.utix"):
+        pytest.skip("this file system has no extended attributes")
+    (report,) = index_reports(second, "--out-dir", "o", status=1)
+    assert f"belongs to {first.absolute()}" in report["error"]
+    assert index_reports(first, "--out-dir", "o")[0]["status"] == "current"
+
+    write_tar(first, [("c.x", b"")])
+    assert index_reports(first, "--out-dir", "o")[0]["status"] == "indexed"
+    first.unlink()
+    assert index_reports(second, "--out-dir", "o")[0]["status"] == "indexed"

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <structmember.h>
 
+#include "entries.h"
 #include "ultar.h"
 
 _Static_assert(sizeof(ultar_row) == 32 && sizeof(ultar_entry) == 32, "see root.zig");
@@ -28,7 +29,7 @@ typedef struct {
     struct { uint32_t source_index; PyObject *items; } templates[TEMPLATE_SLOTS];
 } Rows;
 
-static PyObject *key_name, *keys_name, *values_name;
+static PyObject *key_name, *entries_type;
 
 static PyObject *decode(const char *text, size_t size) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)size, "surrogateescape");
@@ -152,9 +153,7 @@ static PyObject *make_loaded_row(Rows *self, const ultar_row *row) {
         PyObject *value = PyBytes_FromStringAndSize(payload(self, &entries[i]), (Py_ssize_t)entries[i].size);
         if (value) PyTuple_SetItem(values, i, value); else Py_CLEAR(values);
     }
-    PyObject *loaded = values ? PyType_GenericAlloc((PyTypeObject *)self->maker, 0) : NULL;
-    if (loaded && (PyObject_SetAttr(loaded, keys_name, keys) < 0 || PyObject_SetAttr(loaded, values_name, values) < 0))
-        Py_CLEAR(loaded);
+    PyObject *loaded = values ? entries_make((PyTypeObject *)self->maker, keys, values) : NULL;
     Py_XDECREF(values);
     return loaded;
 }
@@ -255,7 +254,7 @@ static PyObject *rows_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     Rows *self = (Rows *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->maker = Py_NewRef(maker);
-    self->is_script = PyType_Check(maker);
+    self->is_script = PyType_Check(maker) && PyType_IsSubtype((PyTypeObject *)maker, (PyTypeObject *)entries_type);
     return (PyObject *)self;
 }
 
@@ -294,11 +293,11 @@ PyObject *ultar_init_cffi(void);
 
 PyMODINIT_FUNC PyInit__native(void) {
     key_name = PyUnicode_InternFromString("__key__");
-    keys_name = PyUnicode_InternFromString("_keys");
-    values_name = PyUnicode_InternFromString("_values");
-    PyObject *type = key_name && keys_name && values_name ? PyType_FromSpec(&rows_spec) : NULL;
+    entries_type = key_name ? PyType_FromSpec(&entries_spec) : NULL;
+    PyObject *type = entries_type ? PyType_FromSpec(&rows_spec) : NULL;
     PyObject *module = type ? ultar_init_cffi() : NULL;
     if (module && PyModule_AddObjectRef(module, "Rows", type) < 0) Py_CLEAR(module);
+    if (module && PyModule_AddObjectRef(module, "Entries", entries_type) < 0) Py_CLEAR(module);
     Py_XDECREF(type);
     return module;
 }

@@ -28,6 +28,8 @@ index_file: ?io.File = null,
 buffer: []u8 = &.{},
 extractor: metadata.Extractor,
 scan: ?Scan = null,
+/// The shard's absolute path, while its index is being published.
+origin: ?[:0]const u8 = null,
 
 pub const State = enum {
     preparing,
@@ -65,6 +67,7 @@ pub fn proceed(job: *Job) void {
 pub fn deinit(job: *Job) void {
     job.release();
     job.extractor.deinit(job.context.gpa);
+    if (job.origin) |path| job.context.gpa.free(path);
     job.report.clearText(job.context.gpa);
 }
 
@@ -133,7 +136,7 @@ fn onIndexRead(job: *Job) !void {
         },
         .rowless => return job.openShard(),
         .newer => return job.failIndex(.damaged_index, "is of a newer format; upgrade Ultar, or " ++ rebuild, .{}),
-        else => if (job.context.options.mode != .inspect) return job.askToScan(),
+        else => if (job.context.options.mode != .inspect) return job.scanUnlessTaken(),
     }
     if (verdict == .stale) return job.fail(
         .stale_index,
@@ -142,6 +145,16 @@ fn onIndexRead(job: *Job) !void {
     );
     const offset = if (verdict == .damaged) verdict.damaged else job.bytesRead().len;
     job.failIndex(.damaged_index, "is damaged or cut short, from byte {d}; " ++ rebuild, .{offset});
+}
+
+/// Separate runs on one `--out-dir` may mirror different folders onto the same path.
+fn scanUnlessTaken(job: *Job) void {
+    var buffer: [std.os.linux.PATH_MAX]u8 = undefined;
+    if (job.context.options.out_dir == null) return job.askToScan();
+    const owner = existing.otherOwner(job.index_file.?, job.seen, &buffer) orelse return job.askToScan();
+    job.failIndex(.unwritable, "belongs to {f}; give both shards in one run, which mirrors their folders, or replace it with --force", .{
+        tar.printable(owner),
+    });
 }
 
 fn askToScan(job: *Job) void {
@@ -173,7 +186,8 @@ fn onRechecked(job: *Job) !void {
         .errno => |failed| return job.failToRead(scan.head.position(), failed),
         .ending => |ending| ending,
     };
-    if (ending == .damaged and !job.context.options.salvage) return job.fail(
+    // Inspecting asks only whether the shard has gained rows.
+    if (ending == .damaged and !job.context.options.salvage and job.context.options.mode != .inspect) return job.fail(
         .damaged_shard,
         "{f}; fetch or write the shard again, or index the whole rows before the damage with --salvage",
         .{ending.damaged},
@@ -210,6 +224,8 @@ fn store(job: *Job, index: io.Request.Publish) !void {
             return job.fail(.damaged_shard, "its rows cannot be read back from this format; use --fmt msgpack", .{});
         };
     }
+    if (job.context.options.out_dir != null) job.origin = try io.paths.anchored(job.context.gpa, job.shard.path);
+    publish.origin = job.origin;
     job.submit(.{ .publish = publish }, onPublished);
 }
 

@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const io = @import("io");
+const tar = @import("tar");
 const utix = @import("utix");
 const Context = @import("Context.zig");
 
@@ -38,6 +39,16 @@ pub fn judge(context: *const Context, shard: Shard, index: io.Stat, bytes: []con
     }
     if (bytes.len < index.bytes) return .incomplete;
     return .{ .current = .{ .facts = facts, .summary = utix.image.verify(bytes, &header) catch return .{ .damaged = 0 } } };
+}
+
+/// The shard that an index was made from, if that is still there and is neither this one nor a copy.
+pub fn otherOwner(index: io.File, shard: Shard, buffer: []u8) ?[:0]const u8 {
+    const origin = io.blocking.originOf(index, buffer) orelse return null;
+    var stat: io.Stat = undefined;
+    var head: [tar.scanner.head_bytes]u8 = undefined;
+    if (io.blocking.statFile(origin, &stat) != .SUCCESS) return null;
+    const first_header_check = tar.scanner.firstCheck(io.blocking.readStart(origin, &head) orelse return null);
+    return if (stat.bytes == shard.stat.bytes and first_header_check == shard.first_header_check) null else origin;
 }
 
 /// The fields of a header that come from the shard and the options.

@@ -75,11 +75,14 @@ pub const Publish = struct {
     owner: ?std.mem.Allocator = null,
     /// Replaces the nanoseconds of the file's mtime.
     stamp_ns: ?u32 = null,
+    /// A path to note in an extended attribute, where the file system has them.
+    origin: ?[:0]const u8 = null,
 
     pub fn release(publish: *Publish) void {
         const owner = publish.owner orelse return;
         for (publish.pieces) |piece| owner.free(piece);
         owner.free(publish.pieces);
-        publish.* = .{ .path = publish.path, .pieces = &.{}, .stamp_ns = publish.stamp_ns };
+        publish.pieces = &.{};
+        publish.owner = null;
     }
 };

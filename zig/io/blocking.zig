@@ -171,12 +171,23 @@ pub fn publish(operation: *Request.Publish) Errno {
     return errno;
 }
 
+const origin_attribute = "user.ultar.origin";
+
+/// What `publish` has noted of a file, if anything.
+pub fn originOf(file: Request.File, buffer: []u8) ?[:0]const u8 {
+    const length = linux.fgetxattr(file.handle, origin_attribute, buffer.ptr, buffer.len - 1);
+    if (linux.errno(length) != .SUCCESS) return null;
+    buffer[length] = 0;
+    return std.mem.span(@as([*:0]const u8, @ptrCast(buffer.ptr)));
+}
+
 fn fill(handle: i32, operation: *Request.Publish) Errno {
     for (operation.pieces) |piece| {
         const errno = writeAll(handle, piece);
         if (errno != .SUCCESS) return errno;
     }
     operation.release();
+    if (operation.origin) |path| _ = linux.fsetxattr(handle, origin_attribute, path.ptr, path.len, 0);
     const errno = linux.errno(linux.fsync(handle));
     if (operation.stamp_ns) |stamp_ns| {
         var now: linux.timespec = undefined;

@@ -84,10 +84,10 @@ pub fn clear(batch: *Batch, gpa: Allocator) void {
     batch.* = cleared;
 }
 
-/// What the batch holds besides its buffer.
+/// What the batch holds before it is planned.
 pub fn ownBytes(batch: *const Batch) u64 {
     return batch.text.items.len + batch.rows.items.len * @sizeOf(Row) + batch.entries.items.len * @sizeOf(Entry) +
-        batch.needs.items.len * (@sizeOf(Need) + @sizeOf(Read));
+        batch.needs.items.len * @sizeOf(Need);
 }
 
 pub fn bytes(batch: *const Batch) u64 {

@@ -107,7 +107,7 @@ pub fn isFull(pipeline: *const Pipeline, batch: *const Batch, is_held: bool) boo
 
 /// Whether more batches should be filled now.
 pub fn hasRoom(pipeline: *const Pipeline) bool {
-    return pipeline.unclaimed == null or pipeline.unclaimed_bytes < @min(4 * batch_bytes_usual, pipeline.budget_bytes / 8);
+    return pipeline.unclaimed == null or pipeline.unclaimed_bytes < @min(16 * batch_bytes_usual, pipeline.budget_bytes / 8);
 }
 
 pub fn add(pipeline: *Pipeline, batch: *Batch) void {
@@ -132,9 +132,10 @@ pub fn claim(pipeline: *Pipeline) ?*Batch {
     batch.charged_bytes = @min(batch.bytes(), pipeline.budget_bytes);
     pipeline.charged_bytes += batch.charged_bytes;
     if (pipeline.unclaimed_bytes <= 2 * batch_bytes_usual) {
-        pipeline.has_room.signal();
         if (pipeline.has_unresolved or pipeline.requests.len > 0) pipeline.wake(0);
     }
+    // A script that is woken less often makes more rows each time.
+    if (pipeline.unclaimed_bytes <= 4 * batch_bytes_usual) pipeline.has_room.signal();
     if (pipeline.canClaim(1)) pipeline.wakeOne();
     return batch;
 }
@@ -142,7 +143,7 @@ pub fn claim(pipeline: *Pipeline) ?*Batch {
 pub fn giveBuffer(pipeline: *Pipeline, batch: *Batch, bytes: u64) Allocator.Error!void {
     if (bytes > 0) batch.buffer = try pipeline.buffers.take(bytes);
     pipeline.charged_bytes -= batch.charged_bytes;
-    batch.charged_bytes = batch.buffer.len + batch.ownBytes();
+    batch.charged_bytes = batch.buffer.len + batch.ownBytes() + batch.reads.capacity * @sizeOf(Batch.Read);
     pipeline.charged_bytes += batch.charged_bytes;
     pipeline.buffers.trim(pipeline.budget_bytes -| pipeline.charged_bytes);
 }

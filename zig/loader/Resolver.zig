@@ -16,13 +16,14 @@ requests: std.Deque(Pipeline.Request) = .empty,
 lookups: std.Deque(Lookup) = .empty,
 batch: ?*Batch = null,
 
-/// In order, this is 16 blocks. Shuffled, it is the most blocks that are pinned.
-const lookup_count_max = 4096;
+/// In order, this is 24 blocks. Shuffled, it is the most blocks that are pinned.
+const lookup_count_max = 6144;
 /// Enough to fill a loop's queue.
 const loading_count_max = 256;
 
 /// The loop that it shares is not polled meanwhile, so it works in slices.
 const slice_rows = 512;
+const burst_rows = 2048;
 
 const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_held: bool };
 
@@ -50,13 +51,16 @@ pub fn hasWork(resolver: *const Resolver) bool {
 
 /// Whether `advance` would get anywhere without waiting for a read.
 pub fn canAdvance(resolver: *const Resolver) bool {
-    if (resolver.canLookAhead()) return true;
+    if (resolver.wantsBurst() and resolver.canLookAhead()) return true;
     return (resolver.lookups.front() orelse return false).page.state != .loading;
 }
 
 /// Returns a batch if it has filled one.
 pub fn advance(resolver: *Resolver, pipeline: *const Pipeline) Allocator.Error!?*Batch {
-    for (0..2 * slice_rows) |_| if (resolver.canLookAhead()) try resolver.lookUp(resolver.requests.popFront().?) else break;
+    // In bursts, the cache's table stays in the CPU's cache from one lookup to the next.
+    if (resolver.wantsBurst()) for (0..burst_rows) |_| {
+        if (resolver.canLookAhead()) try resolver.lookUp(resolver.requests.popFront().?) else break;
+    };
     const batch = resolver.batch.?;
     for (0..slice_rows) |_| {
         const lookup = resolver.lookups.front() orelse break;
@@ -83,9 +87,13 @@ fn prefetch(resolver: *const Resolver) void {
     if (lookups.at(4).page.state == .ready) lookups.at(4).page.block.prefetchMembers(lookups.at(4).row_index);
 }
 
+fn wantsBurst(resolver: *const Resolver) bool {
+    return resolver.lookups.len + burst_rows <= lookup_count_max;
+}
+
 fn canLookAhead(resolver: *const Resolver) bool {
     const cache = &resolver.cache;
-    if (resolver.requests.len == 0 or resolver.lookups.len == lookup_count_max) return false;
+    if (resolver.requests.len == 0) return false;
     // Pinned blocks cannot be evicted, and those with metadata may be large.
     const is_crowded = cache.loading_count >= loading_count_max or cache.held_bytes > cache.bytes_max + cache.bytes_max / 8;
     return resolver.lookups.len == 0 or !is_crowded;

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
+from ultar_dataloader._core import Entries
 
-class LoadedRow:
+
+class LoadedRow(Entries):
     """The entries that a script has added to a row, by key (`row[".json"]`) or by position.
 
     The values are `bytes`, and stay valid after the loader has moved on. If a script gives one key
     twice, the key finds the first entry, and positions and `items` find both.
     """
 
-    # The engine fills these without calling `__init__`.
-    __slots__ = ("_keys", "_values")
+    __slots__ = ()
 
-    def __init__(self, keys: tuple[str, ...], values: tuple[bytes, ...]) -> None:
-        self._keys = keys
-        self._values = values
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self._keys, self._values)
 
     def keys(self) -> list[str]:
         return list(self._keys)
@@ -31,14 +31,6 @@ class LoadedRow:
         if len(entries) < len(self._keys):
             raise ValueError(f"a key repeats among {self.keys()}, so a dict would lose an entry")
         return entries
-
-    def __getitem__(self, key: str | int) -> bytes:
-        if not isinstance(key, str):
-            return self._values[key]
-        try:
-            return self._values[self._keys.index(key)]
-        except ValueError:
-            raise KeyError(key) from None
 
     def __len__(self) -> int:
         return len(self._keys)

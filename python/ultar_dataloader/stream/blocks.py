@@ -6,14 +6,14 @@ from ultar_dataloader._core import Order
 from ultar_dataloader._table import Table
 from ultar_dataloader.errors import UltarWarning
 
-_RUN_BYTES = 64 * 1024
+_RUN_BYTES = 96 * 1024
 """A read of this size costs a network file system little more than its bytes."""
 
 _LANE_COUNTS = (768, 192, 96, 48, 24, 8)
 """768 is 3 * 256, which the usual numbers of ranks times workers divide."""
 
-_WINDOW_BYTES_MAX = 96 * 2**20
-"""What the default budget reads as one batch."""
+_WINDOW_BYTES_MAX = _LANE_COUNTS[0] * _RUN_BYTES
+"""The default budget holds two: one being delivered, and one being read."""
 
 _WINDOW_RUNS_MIN = 32
 _PAGE_BYTES = 4096
@@ -23,7 +23,7 @@ _AMPLIFICATION_MAX = 1.5
 def shape(order: Order, table: Table, *, lanes: int | None, run_rows: int | None) -> Order:
     """Return `order` with the given shape, or else the one that suits the table's rows."""
     row_bytes = table.row_bytes
-    run_rows = run_rows or -(-_RUN_BYTES // row_bytes)
+    run_rows = run_rows or max(1, _RUN_BYTES // row_bytes)
     fitting = (n for n in _LANE_COUNTS if n * run_rows * row_bytes <= _WINDOW_BYTES_MAX)
     lanes = lanes or next(fitting, _LANE_COUNTS[-1])
     lane_runs = -(-_WINDOW_RUNS_MIN // lanes)
@@ -35,11 +35,13 @@ def window_rows(order: Order) -> int:
     return order.run_rows * order.lane_count * order.lane_runs
 
 
-def warn_if_wasteful(order: Order, table: Table, *, reader_count: int, budget_bytes: int) -> None:
+def warn_if_wasteful(
+    order: Order, table: Table, *, world_size: int, reader_count: int, budget_bytes: int
+) -> None:
     """Warn if the readers, which are all workers of all ranks, will fetch the same pages."""
     row_bytes = table.row_bytes
     run_rows = min(order.run_rows, max(1, order.row_count // order.lane_count))
-    own_bytes = min(window_rows(order), order.row_count) * row_bytes // reader_count
+    own_bytes = min(window_rows(order), order.row_count) * row_bytes // world_size
     if order.run_rows > 1 and order.lane_count % reader_count:
         lanes = max(1, order.lane_count // reader_count) * reader_count
         problem = f"{reader_count} readers (ranks times workers) do not divide {order.lane_count} "
@@ -48,7 +50,9 @@ def warn_if_wasteful(order: Order, table: Table, *, reader_count: int, budget_by
         problem = f"a run has only about {run_rows * row_bytes} bytes, so readers share pages; "
         problem += "raise run_rows, or lower lanes"
     elif order.run_rows > 1 and own_bytes > budget_bytes // 2:
-        problem = f"a window of runs takes {own_bytes} bytes, so they are read in pieces; "
+        problem = (
+            f"a rank's runs of one window take {own_bytes} bytes, so they are read in pieces; "
+        )
         problem += f"lower lanes or run_rows, or pass budget_bytes={3 * own_bytes}"
     else:
         return

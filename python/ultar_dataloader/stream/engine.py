@@ -25,7 +25,7 @@ def start(
     if page_cache is None:
         page_cache = _has_small_reads(rack, ordering) or (comes_again and _fits_in_memory(rack))
     return rack.new_loader(
-        budget_bytes=options.budget_bytes,
+        budget_bytes=max(1, options.budget_bytes // worker.of),
         thread_count=max(1, min(spare_count, _THREAD_COUNT_MAX)),
         bypasses_cache=not page_cache,
     )

@@ -41,9 +41,10 @@ class Feed:
 
     def wait(self) -> None:
         """Make sure that `loader.rows` stands at the next row, which must exist."""
-        if self.loader.rows.index >= self.loader.row_count:
-            if not (self.has_rows() and self.loader.advance()):
-                raise ValueError("the stream was closed while it was being read")
+        if self.loader.rows.index < self.loader.row_count:
+            return
+        if not (self.has_rows() and self.loader.advance()):
+            raise ValueError("the stream was closed while it was being read")
 
     def batch_rows(self, batch_size: int) -> int:
         """How many rows the next batch has: fewer at the end of an epoch, none after the last."""

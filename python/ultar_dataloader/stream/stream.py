@@ -221,6 +221,7 @@ class Stream:
             blocks.warn_if_wasteful(
                 self._ordering.sources[0].order,
                 self._rack.tables[0],
+                world_size=self.world_size,
                 reader_count=reader_count,
                 budget_bytes=self._options.budget_bytes,
             )
