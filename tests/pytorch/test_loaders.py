@@ -130,6 +130,12 @@ def test_the_loader_starts_again_after_a_break_as_torch_s_does(dataset):
     assert loader.state_dict()["position"] == 4
 
 
+def test_a_stream_that_has_run_to_its_end_starts_again_in_a_loader(dataset):
+    stream = dataset.stream(transform=KEY)
+    keys = list(stream)
+    assert flat(StreamLoader(stream, 4)) == list(IterableStream(stream)) == keys
+
+
 def test_the_loader_takes_its_epoch_through_its_sampler(dataset):
     loader = StreamLoader(dataset.stream(shuffle=True), None, transform=KEY)
     batches = iter(loader)

@@ -74,7 +74,7 @@ fn work(fetcher: *Fetcher, deadline: io.sync.Deadline) Allocator.Error!bool {
         seat.sleeper = null;
         if (pipeline.is_stopped or pipeline.is_broken) return false;
         fetcher.closeRetired();
-        if (fetcher.resolver) |*resolver| if (pipeline.hasRoom()) {
+        if (fetcher.resolver) |*resolver| if (pipeline.hasRoom(.resolver)) {
             try resolver.refill(pipeline);
             can_resolve = resolver.canAdvance();
             pipeline.has_unresolved = resolver.hasWork();

@@ -105,9 +105,10 @@ pub fn isFull(pipeline: *const Pipeline, batch: *const Batch, is_held: bool) boo
     return batch.bytes() >= if (is_held) pipeline.budget_bytes / 2 else @min(batch_bytes_usual, pipeline.budget_bytes / 8);
 }
 
-/// Whether more batches should be filled now.
-pub fn hasRoom(pipeline: *const Pipeline) bool {
-    return pipeline.unclaimed == null or pipeline.unclaimed_bytes < @min(16 * batch_bytes_usual, pipeline.budget_bytes / 8);
+/// Whether more batches should be filled now. A script has to be woken, so it fills more at a time.
+pub fn hasRoom(pipeline: *const Pipeline, filler: enum { resolver, script }) bool {
+    const room_bytes = @as(u64, if (filler == .script) 16 else 4) * batch_bytes_usual;
+    return pipeline.unclaimed == null or pipeline.unclaimed_bytes < @min(room_bytes, pipeline.budget_bytes / 8);
 }
 
 pub fn add(pipeline: *Pipeline, batch: *Batch) void {
@@ -134,7 +135,6 @@ pub fn claim(pipeline: *Pipeline) ?*Batch {
     if (pipeline.unclaimed_bytes <= 2 * batch_bytes_usual) {
         if (pipeline.has_unresolved or pipeline.requests.len > 0) pipeline.wake(0);
     }
-    // A script that is woken less often makes more rows each time.
     if (pipeline.unclaimed_bytes <= 4 * batch_bytes_usual) pipeline.has_room.signal();
     if (pipeline.canClaim(1)) pipeline.wakeOne();
     return batch;

@@ -16,14 +16,14 @@ requests: std.Deque(Pipeline.Request) = .empty,
 lookups: std.Deque(Lookup) = .empty,
 batch: ?*Batch = null,
 
-/// In order, this is 24 blocks. Shuffled, it is the most blocks that are pinned.
-const lookup_count_max = 6144;
+/// In order, this is 8 blocks. Shuffled, it is the most blocks that are pinned.
+const lookup_count_max = 2048;
 /// Enough to fill a loop's queue.
 const loading_count_max = 256;
 
 /// The loop that it shares is not polled meanwhile, so it works in slices.
 const slice_rows = 512;
-const burst_rows = 2048;
+const burst_rows = 1024;
 
 const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_held: bool };
 

@@ -142,7 +142,7 @@ pub fn finishRow(script: *Script) Error!void {
     const pipeline = script.pipeline;
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
-    while (!pipeline.is_stopped and !pipeline.hasRoom()) pipeline.has_room.wait(&pipeline.mutex, .never);
+    while (!pipeline.is_stopped and !pipeline.hasRoom(.script)) pipeline.has_room.wait(&pipeline.mutex, .never);
     if (pipeline.is_stopped) return error.Stopped;
     const batch = pipeline.open orelse try pipeline.newBatch();
     pipeline.open = batch;

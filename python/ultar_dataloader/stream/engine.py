@@ -11,8 +11,8 @@ from ultar_dataloader.stream.schedule import Worker
 _THREAD_COUNT_MAX = 2
 """With more, it is the building of Python's rows that sets the pace."""
 
-_LARGE_READ_BYTES = 32 * 1024
-"""Smaller reads share pages with their neighbours, so the cache pays within one epoch."""
+_PAGE_BYTES = 4096
+"""A smaller read brings whole neighbours along, so the cache pays within one epoch."""
 
 
 def start(
@@ -33,7 +33,7 @@ def start(
 
 def _has_small_reads(rack: Rack, ordering: Ordering) -> bool:
     pairs = zip(rack.tables, ordering.sources, strict=True)
-    return any(table.row_bytes * each.order.run_rows < _LARGE_READ_BYTES for table, each in pairs)
+    return any(table.row_bytes * each.order.run_rows < _PAGE_BYTES for table, each in pairs)
 
 
 def _fits_in_memory(rack: Rack) -> bool:

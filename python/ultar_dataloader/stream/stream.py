@@ -233,11 +233,13 @@ class Stream:
             self._check_blocks(self.world_size * worker_count)
 
     def _variant(self, **changes: Any) -> Self:
-        """A copy at the same position, with other options for how its rows are delivered."""
+        """A copy that starts where this one would, with other options for delivering rows."""
         other = copy.copy(self)
         other._options = dataclasses.replace(self._options, **changes)
         other._worker = Worker()
         other.load_state_dict(self.state_dict())
+        if self._has_ended:
+            other._rewind()
         return other
 
     def _share(self, *, number: int, of: int, past_steps: int = 0) -> None:
