@@ -22,10 +22,6 @@ pub fn deinit(pages: *Pages) void {
     io.memory.unmap(pages.memory);
 }
 
-pub fn freeBytes(pages: *const Pages) usize {
-    return pages.free_count * page_bytes;
-}
-
 /// The lowest stretch that fits, so that a scan of cached data stays in the CPU's cache.
 pub fn take(pages: *Pages, bytes: usize) ?[]u8 {
     const wanted = @divExact(bytes, page_bytes);

@@ -80,11 +80,12 @@ class Delivery:
         return builder.finish(self._rack.describe)
 
     def _transform_or_replace(self, sample: dict[str, Any]) -> Any:
-        name = _name(sample)
         try:
             return self._transform(sample)
-        except Exception as error:
-            self._forgive(error, name)
+        except _Rejected as rejected:
+            error, name = rejected.error, rejected.name
+        # Outside the handler, so that the user's error is not chained to ours.
+        self._forgive(error, name)
         row_number = self._feed.row_number(self._rows.delivered - 1)
         return self._first_good(self._substitutes(row_number), self._use_sample)
 
@@ -115,19 +116,15 @@ class Delivery:
         raise AssertionError("substitutes never run out")
 
     def _use_sample(self, rows: Rows) -> Any:
-        sample = next(rows)
-        name = _name(sample)
-        try:
-            return self._transform(sample)
-        except Exception as error:
-            raise _Rejected(error, name) from None
+        return self._transform(next(rows))
 
     def _transform(self, sample: dict[str, Any]) -> Any:
+        # The transform may change the sample before it fails.
+        key, url = sample["__key__"], sample["__url__"]
         try:
             return self._options.transform(sample) if self._options.transform else sample
-        except StopIteration as stop:
-            # It would end the epoch in silence.
-            raise RuntimeError("the transform raised StopIteration") from stop
+        except Exception as error:
+            raise _Rejected(_unless_stop(error), f"{key!r} of {url!r}") from None
 
     def _substitutes(self, row_number: int) -> Iterator[int]:
         """Other rows of the same source. They depend on the row and the seed alone."""
@@ -154,12 +151,17 @@ class Delivery:
 
 
 class _Rejected(Exception):
-    """The transform has raised for a substitute."""
+    """The transform has raised."""
 
     def __init__(self, error: Exception, name: str) -> None:
         self.error = error
         self.name = name
 
 
-def _name(sample: dict[str, Any]) -> str:
-    return f"{sample['__key__']!r} of {sample['__url__']!r}"
+def _unless_stop(error: Exception) -> Exception:
+    """StopIteration would end the epoch in silence."""
+    if not isinstance(error, StopIteration):
+        return error
+    replacement = RuntimeError("the transform raised StopIteration")
+    replacement.__cause__ = error
+    return replacement

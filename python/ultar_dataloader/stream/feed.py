@@ -23,7 +23,7 @@ class Feed:
 
     def __init__(self, loader: Loader, ordering: Ordering, spans: Iterator[Span]) -> None:
         self.loader = loader
-        self._together = any(source.order.run_rows > 1 for source in ordering.sources)
+        self._together = ordering.has_runs
         self._batch_ends: deque[int] = deque()
         self._chunks = self._chunked(spans, ordering, self._together, self._batch_ends)
         self._pushed: deque[array[int]] = deque()
@@ -51,8 +51,7 @@ class Feed:
         delivered = self.loader.rows.delivered
         if delivered + batch_size > self._supplied_until:
             self._top_up(batch_size)
-        while self._batch_ends and self._batch_ends[0] <= delivered:
-            self._batch_ends.popleft()
+        self._forget_past_batches()
         end = self._batch_ends[0] if self._batch_ends else self._pushed_count
         return min(batch_size, end - delivered)
 
@@ -65,10 +64,13 @@ class Feed:
             offset -= len(chunk)
         raise AssertionError("the loader has given more rows than were pushed")
 
+    def _forget_past_batches(self) -> None:
+        while self._batch_ends and self._batch_ends[0] <= self.loader.rows.delivered:
+            self._batch_ends.popleft()
+
     def _top_up(self, row_count: int = 0) -> None:
         delivered = self.loader.rows.delivered
-        while self._batch_ends and self._batch_ends[0] < delivered:
-            self._batch_ends.popleft()
+        self._forget_past_batches()
         while self._pushed and self._pushed_start + len(self._pushed[0]) < delivered:
             self._pushed_start += len(self._pushed.popleft())
         while self._pushed_count - delivered < max(row_count, _AHEAD_ROWS) or len(self._pushed) < 3:

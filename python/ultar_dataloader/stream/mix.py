@@ -102,8 +102,7 @@ class Mix(Stream):
         return epoch * (self._options.limit or 0) + self._options.start, None, None
 
     def _check_blocks(self, reader_count: int) -> None:
-        has_runs = any(source.order.run_rows > 1 for source in self._ordering.sources)
-        if has_runs and reader_count > 1:
+        if self._ordering.has_runs and reader_count > 1:
             blocks.warn("in a mix, the readers (ranks times workers) have no lanes of their own")
 
 

@@ -32,6 +32,11 @@ class Ordering:
             first_row += table.row_count
         return cls(tuple(sources), options.seed)
 
+    @property
+    def has_runs(self) -> bool:
+        """Whether neighbouring rows are meant to be read together."""
+        return any(source.order.run_rows > 1 for source in self.sources)
+
     def blend(self) -> Blend:
         """Its positions count from `origin`."""
         return Blend(self.sources, self.seed)

@@ -245,7 +245,7 @@ class Stream:
     def _share(self, *, number: int, of: int, past_steps: int = 0) -> None:
         """From here on give only one worker's steps, less the first few."""
         cursor = self._schedule.after(self._cursor, self._step_count, self._worker)
-        deals_rows = self._rack.labels is None and self._ordering.sources[0].order.run_rows > 1
+        deals_rows = self._rack.labels is None and self._ordering.has_runs
         self._worker = Worker(number, of, deals_rows)
         self._seek(cursor, past_steps=past_steps)
 
