@@ -21,6 +21,27 @@ class StaleIndexError(UltarError):
     """A shard is no longer the one that its index describes."""
 
 
+class MissingKeyIndexError(UltarError):
+    """Rows are asked for by key, and no key index covers all the shards."""
+
+
+class AmbiguousKeyError(UltarError, LookupError):
+    """Several rows have the key. `shards` has the path of the shard of each."""
+
+    def __init__(self, message: str, key: str = "", shards: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.key = key
+        self.shards = shards
+
+
+class TableError(UltarError):
+    """A table to join cannot be read, or has no usable key column."""
+
+
+class FieldClashError(UltarError, ValueError):
+    """Both sides of a join have a field, and neither is preferred."""
+
+
 class CheckpointError(UltarError, ValueError):
     """A state is malformed, or belongs to another dataset, order or script."""
 
