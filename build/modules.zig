@@ -7,6 +7,8 @@ pub const Libraries = struct {
     tar: Module.Import,
     utix: Module.Import,
     io: Module.Import,
+    catalog: Module.Import,
+    keys: Module.Import,
     indexer: Module.Import,
     loader: Module.Import,
 
@@ -14,17 +16,21 @@ pub const Libraries = struct {
         const tar = library(b, options, "tar", &.{});
         const utix = library(b, options, "utix", &.{});
         const io = library(b, options, "io", &.{});
+        const catalog = library(b, options, "catalog", &.{ tar, utix, io });
+        const keys = library(b, options, "keys", &.{ utix, io, catalog });
         return .{
             .tar = tar,
             .utix = utix,
             .io = io,
-            .indexer = library(b, options, "indexer", &.{ tar, utix, io }),
-            .loader = library(b, options, "loader", &.{ tar, utix, io }),
+            .catalog = catalog,
+            .keys = keys,
+            .indexer = library(b, options, "indexer", &.{ tar, utix, io, catalog, keys }),
+            .loader = library(b, options, "loader", &.{ tar, utix, io, catalog }),
         };
     }
 
-    pub fn all(libraries: Libraries) [5]Module.Import {
-        return .{ libraries.tar, libraries.utix, libraries.io, libraries.indexer, libraries.loader };
+    pub fn all(libraries: Libraries) [7]Module.Import {
+        return .{ libraries.tar, libraries.utix, libraries.io, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader };
     }
 };
 

@@ -2,12 +2,17 @@
 
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import (
+    AmbiguousKeyError,
     CheckpointError,
     DamagedIndexError,
     DamagedShardError,
+    FieldClashError,
     MissingIndexError,
+    MissingKeyIndexError,
+    MissingMetadataError,
     ScriptError,
     StaleIndexError,
+    TableError,
     UltarError,
     UltarWarning,
 )
@@ -19,19 +24,24 @@ from ultar_dataloader.stream.mix import Mix, mix
 from ultar_dataloader.stream.stream import Stream
 
 __all__ = [
+    "AmbiguousKeyError",
     "CheckpointError",
     "Column",
     "DamagedIndexError",
     "DamagedShardError",
     "DataLoader",
     "Dataset",
+    "FieldClashError",
     "LoadedRow",
     "MissingIndexError",
+    "MissingKeyIndexError",
+    "MissingMetadataError",
     "Mix",
     "Report",
     "ScriptError",
     "StaleIndexError",
     "Stream",
+    "TableError",
     "UltarError",
     "UltarWarning",
     "index",

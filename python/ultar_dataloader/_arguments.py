@@ -3,10 +3,11 @@
 import operator
 import os
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 PathLike: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Paths: TypeAlias = "PathLike | Iterable[PathLike]"
+Backend = Literal["auto", "uring", "threads"]
 
 POSITION_MAX = 2**62
 """No count of rows and no position is larger."""
@@ -23,6 +24,11 @@ def whole(name: str, value: Any, *, least: int = 0, most: int = POSITION_MAX) ->
     if not least <= number <= most:
         raise ValueError(f"{name} must be from {least} to {most}, not {number}")
     return number
+
+
+def seed_of(value: Any) -> int:
+    """Return a seed as 64 bits. It may be negative, as `hash` gives them."""
+    return whole("seed", value, least=-(2**63), most=2**64 - 1) % 2**64
 
 
 def choice(name: str, value: _Choice, choices: tuple[_Choice, ...]) -> _Choice:

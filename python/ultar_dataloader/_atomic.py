@@ -4,11 +4,19 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Create or replace the file at `path`.
+def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Give a file that creates or replaces the one at `path`, unless the block raises.
 
     A symlink is written through and stays a link. An existing file keeps its mode and, where we
     may set it, its owner; a new one gets its mode from the umask.
@@ -25,7 +33,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         with temporary.open("xb") as file:
             if previous is not None:
                 _copy_access(file.fileno(), previous)
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)

@@ -1,10 +1,9 @@
 """Finds a dataset's shards and their indexes, and builds the indexes that are missing."""
 
-import contextlib
 import os
 from array import array
-from collections.abc import Iterator
 
+from ultar_dataloader._cache import cache_folder, locked
 from ultar_dataloader._core import IndexerRun, Outcome, Shards
 from ultar_dataloader.indexing import Report, refuse_or_skip, warn_of
 
@@ -45,7 +44,7 @@ class _Opening:
         missing = self._unbuilt(writable=True)
         if not missing:
             return
-        with _locked(os.path.dirname(next(iter(missing.values())))):
+        with locked(os.path.dirname(next(iter(missing.values())))):
             # Whoever held the lock before has probably done the work.
             self._survey = self._inspect()
             if missing := self._unbuilt(writable=True):
@@ -58,9 +57,8 @@ class _Opening:
         missing = self._unbuilt(writable=False)
         if not missing:
             return
-        home = os.environb.get(b"XDG_CACHE_HOME") or os.path.expanduser(b"~/.cache")
-        cache = os.path.join(home, b"ultar", b"indexes")
-        with _locked(cache + self._survey.base):
+        cache = cache_folder(b"indexes")
+        with locked(cache + self._survey.base):
             self._build(list(missing), out_dir=cache, base=b"/")
 
     def finish(self) -> tuple[Shards, list[tuple[int, Report]]]:
@@ -116,15 +114,3 @@ class _Opening:
             self._built[path] = run, i
             if run.outcomes[i] == Outcome.INDEXED:
                 self.built_reports.append(run.report(i))
-
-
-@contextlib.contextmanager
-def _locked(folder: bytes) -> Iterator[None]:
-    """Hold the folder's lock. It only saves work, so where it cannot be had, go on without."""
-    import filelock  # It takes longer to import than all of this package.
-
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError, NotImplementedError):
-            os.makedirs(folder or b".", exist_ok=True)
-            held.enter_context(filelock.FileLock(os.fsdecode(os.path.join(folder, b".ultar.lock"))))
-        yield

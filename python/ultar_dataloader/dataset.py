@@ -1,16 +1,22 @@
-"""`Dataset`: the samples of tar shards, by number."""
+"""`Dataset`: the samples of tar shards, by number and by key."""
 
 import operator
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any, SupportsIndex, Unpack, overload
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
-from ultar_dataloader._arguments import PathLike, Paths, optional_folder, path_list
+from ultar_dataloader._arguments import Backend, PathLike, Paths, optional_folder, path_list
+from ultar_dataloader._layer import Layer, Origin
 from ultar_dataloader._opening import open_shards
-from ultar_dataloader._table import Rack, Table
-from ultar_dataloader.indexing import Backend
+from ultar_dataloader._rack import Rack
+from ultar_dataloader._table import Table
+from ultar_dataloader.keyed.key_index import KeyIndex
+from ultar_dataloader.keyed.lookup import Key, Lookup, Shard
 from ultar_dataloader.stream.options import StreamArguments
 from ultar_dataloader.stream.stream import Stream
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Sample = dict[str, Any]
 
@@ -31,6 +37,9 @@ class Dataset:
         io: `"uring"` or `"threads"`; `"auto"` takes io_uring where it can run.
     """
 
+    unmatched: dict[str, int] | None = None
+    """For what `join` returns: how many rows on the `left` and on the `right` found no partner."""
+
     def __init__(
         self,
         paths: Paths,
@@ -42,20 +51,21 @@ class Dataset:
         io: Backend = "auto",
     ) -> None:
         names = _field_names(fields)
+        origin = Origin(path_list(paths), optional_folder("index_dir", index_dir))
         shards = open_shards(
-            path_list(paths),
-            index_dir=optional_folder("index_dir", index_dir),
+            origin.inputs,
+            index_dir=origin.index_dir,
             build=build_index,
             skip_damaged=skip_damaged,
             io=io,
         )
-        self._table = Table(shards, fields=names, io=io)
-        self._rack = Rack([self._table])
+        layer = Layer(shards, fields=names, io=io, origin=origin)
+        self._adopt(Table.of(layer), KeyIndex(layer))
 
     @property
     def shards(self) -> list[str]:
         """The shards' paths, in the order of their rows."""
-        return [os.fsdecode(path) for path in self._table.shards.paths]
+        return [os.fsdecode(path) for path in self._table.base.shards.paths]
 
     @property
     def identity(self) -> str:
@@ -66,7 +76,7 @@ class Dataset:
         return self._table.row_count
 
     def __repr__(self) -> str:
-        return f"<Dataset of {len(self)} rows in {len(self._table.shards.paths)} shards>"
+        return f"<Dataset of {len(self)} rows in {len(self._table.base.shards.paths)} shards>"
 
     @overload
     def __getitem__(self, which: SupportsIndex) -> Sample: ...
@@ -84,6 +94,91 @@ class Dataset:
         samples = self._rack.take([numbers[i] for i in ascending])
         by_position = dict(zip(ascending, samples, strict=True))
         return [by_position[i] for i in range(len(numbers))]
+
+    def index_of(self, key: Key, *, shard: "Shard | None" = None) -> int:
+        """Return the number of the row with this key. It needs the key index: `--keys`.
+
+        An absent key raises `KeyError`, and one that several rows have `AmbiguousKeyError`. Then
+        `shard` chooses: by its path, the end of its path, or its place in `shards`.
+        """
+        return self._lookup.index_of(key, shard)
+
+    def get(self, key: Key, *, shard: "Shard | None" = None) -> Sample:
+        """Return the sample with this key, as `index_of` finds it."""
+        return self._rack.take([self._lookup.index_of(key, shard)])[0]
+
+    def get_many(self, keys: Iterable[Key], *, shard: "Shard | None" = None) -> list[Sample]:
+        """Return the samples with these keys, in that order. They are found and read together."""
+        return self.take(self._lookup.indexes_of(keys, shard))
+
+    def metadata(self, query: str) -> "NDArray[Any]":
+        """Return each row's value for a query of `--meta-rule`, without reading any shard.
+
+        Booleans, integers and floats give arrays of those. Among numbers, a missing value is NaN.
+        Anything else gives an array of objects, where a missing value is None.
+        """
+        from ultar_dataloader.keyed import metadata  # These import numpy.
+
+        return metadata.column(self._table, query)
+
+    def select(self, rows: Any = None, *, keys: Iterable[Key] | None = None) -> "Dataset":
+        """Return some rows as a dataset: by numbers or by `keys`, in that order, or by a mask."""
+        from ultar_dataloader.keyed import subsets
+
+        if (rows is None) == (keys is None):
+            raise TypeError("select takes either row numbers or a mask, or else keys=")
+        if keys is not None:
+            rows = self._lookup.indexes_of(keys, None)
+            # A set has another order in each process.
+            rows = sorted(rows) if isinstance(keys, set | frozenset) else rows
+        return self._view(self._table.subset(subsets.row_numbers(rows, len(self))))
+
+    def split(self, fractions: Sequence[float], *, seed: int = 0) -> list["Dataset"]:
+        """Return a dataset for each fraction, such as `[0.98, 0.02]` or `[8, 1, 1]`.
+
+        A row's part depends on its key and the seed alone, so it stays there as data is added.
+        """
+        from ultar_dataloader.keyed import subsets
+
+        parts = subsets.split(self._table, fractions, seed=seed)
+        return [self._view(self._table.subset(rows)) for rows in parts]
+
+    def join(
+        self,
+        other: Any,
+        how: Literal["inner", "left"] = "inner",
+        *,
+        on: str | None = None,
+        prefer: Literal["left", "right"] | None = None,
+        fields: str | Iterable[str] | None = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+    ) -> "Dataset":
+        """Return this dataset with the fields of the rows of `other` that have the same keys.
+
+        Args:
+            other: A dataset or its paths; or a table: Parquet, Arrow, CSV or JSON Lines files, by
+                path, pattern or list, or a data frame. A table's values become bytes.
+            how: `"inner"` leaves out rows without a partner, and `"left"` keeps them.
+            on: A table's key column, by default `"key"`. With it, a folder means its tables.
+            prefer: The side that wins where both have a field. Without it, that is an error.
+            fields: The only fields or columns of `other` to read.
+            encoding, separator: Of a text table, if they are not to be detected.
+        """
+        from ultar_dataloader.keyed import cells, joining
+
+        names, io = _field_names(fields), self._table.base.io
+        options = cells.Options(on=on, fields=names, encoding=encoding, separator=separator)
+        if isinstance(other, Dataset):
+            right = other._table.narrowed(names)
+        elif layer := cells.layer_of(other, options, io=io):
+            right = Table.of(layer)
+        else:
+            right = Dataset(other, fields=names, io=io)._table
+        table, unmatched = joining.join(self._table, right, how=how, prefer=prefer)
+        joined = self._view(table)
+        joined.unmatched = unmatched
+        return joined
 
     def __getitems__(self, row_numbers: Iterable[SupportsIndex]) -> list[Sample]:
         """torch's `DataLoader` reads a whole batch through this."""
@@ -118,6 +213,16 @@ class Dataset:
                 default it does, unless that is costly and unlikely to be of use.
         """
         return Stream(self._rack, arguments)
+
+    def _adopt(self, table: Table, key_index: KeyIndex) -> None:
+        self._table = table
+        self._rack = Rack([table])
+        self._lookup = Lookup(table, key_index)
+
+    def _view(self, table: Table) -> "Dataset":
+        view = Dataset.__new__(Dataset)
+        view._adopt(table, self._lookup.key_index)
+        return view
 
     def _row_number(self, given: SupportsIndex) -> int:
         if isinstance(given, bool):

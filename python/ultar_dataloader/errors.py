@@ -25,6 +25,10 @@ class MissingKeyIndexError(UltarError):
     """Rows are asked for by key, and no key index covers all the shards."""
 
 
+class MissingMetadataError(UltarError, LookupError):
+    """An index was built without a meta rule for the query."""
+
+
 class AmbiguousKeyError(UltarError, LookupError):
     """Several rows have the key. `shards` has the path of the shard of each."""
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
-from ultar_dataloader._arguments import PathLike, Paths, optional_folder, path_list, whole
+from ultar_dataloader._arguments import Backend, PathLike, Paths, optional_folder, path_list, whole
 from ultar_dataloader._core import IndexerRun, Outcome
 from ultar_dataloader.errors import (
     DamagedIndexError,
@@ -14,8 +14,6 @@ from ultar_dataloader.errors import (
     UltarError,
     UltarWarning,
 )
-
-Backend = Literal["auto", "uring", "threads"]
 
 _ERRORS: dict[int, type[UltarError]] = {
     Outcome.UNREADABLE: DamagedShardError,
@@ -55,6 +53,7 @@ def index(
     group: Literal["key", "adjacent"] = "key",
     meta_rule: str | Sequence[str] = (),
     salvage: bool = False,
+    keys: bool = False,
     part: tuple[int, int] | str | None = None,
     io: Backend = "auto",
     queue_depth: int = 64,
@@ -74,6 +73,7 @@ def index(
         group=group,
         meta_rules=[meta_rule] if isinstance(meta_rule, str) else meta_rule,
         salvage=bool(salvage),
+        keys=bool(keys),
         part=None if part is None else _parse_part(part),
         io=io,
         queue_depth=whole("queue_depth", queue_depth, most=2**32 - 1),
@@ -82,6 +82,8 @@ def index(
     warn_of(reports, stacklevel=3)
     failures = [pair for pair in zip(run.outcomes, reports, strict=True) if pair[1]["error"]]
     refuse_or_skip(failures, skip_damaged=skip_damaged, stacklevel=3)
+    if run.keys_failure:
+        raise run.keys_failure
     return reports
 
 

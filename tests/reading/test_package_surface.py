@@ -10,12 +10,17 @@ import ultar_dataloader as ultar
 from support import write_numbered
 
 ERRORS = [
+    "AmbiguousKeyError",
     "CheckpointError",
     "DamagedIndexError",
     "DamagedShardError",
+    "FieldClashError",
     "MissingIndexError",
+    "MissingKeyIndexError",
+    "MissingMetadataError",
     "ScriptError",
     "StaleIndexError",
+    "TableError",
 ]
 OTHERS = ["Column", "DataLoader", "Dataset", "LoadedRow", "Mix", "Report", "Stream", "index", "mix"]
 

@@ -25,6 +25,7 @@ const Options = extern struct {
     has_part: bool,
     salvage: bool,
     ignores_manifest: bool,
+    keys: bool,
 };
 
 const Indexer = struct {
@@ -51,9 +52,15 @@ export fn ultar_indexer_start(handle: *Indexer, options: *const Options, problem
 export fn ultar_indexer_wait(handle: *Indexer, milliseconds: u32, shards: *types.Shards) Status {
     const deadline: io.sync.Deadline = .after(milliseconds);
     while (handle.run.next(deadline) catch return .timeout) |shard| handle.reported.appendAssumeCapacity(shard);
-    handle.run.stop();
+    _ = handle.run.finish(deadline) catch return .timeout;
     shards.* = tabulate(handle.run.arena.allocator(), handle.reported.items, handle.run.found.base) catch |err| return .of(err);
     return .ok;
+}
+
+export fn ultar_indexer_keys_failure(handle: *const Indexer, problem: *Text) Status {
+    const failure = (if (handle.run.keying) |*keying| keying.failure else null) orelse return .ok;
+    problem.* = .of(failure.message);
+    return .ofFailure(failure);
 }
 
 export fn ultar_indexer_report(handle: *Indexer, shard_index: usize, json: *Text) Status {
@@ -84,6 +91,7 @@ fn convert(arena: std.mem.Allocator, given: *const Options, problem: *Text) erro
         .queue_depth = given.queue_depth,
         .salvage = given.salvage,
         .ignores_manifest = given.ignores_manifest,
+        .keys = given.keys,
     };
     problem.* = .of(std.fmt.comptimePrint("queue_depth must be from 1 to {d}", .{io.Loop.depth_max}));
     if (given.queue_depth < 1 or given.queue_depth > io.Loop.depth_max) return error.Invalid;
@@ -93,11 +101,7 @@ fn convert(arena: std.mem.Allocator, given: *const Options, problem: *Text) erro
 }
 
 fn split(arena: std.mem.Allocator, list: Text) error{OutOfMemory}![]const []const u8 {
-    const bytes = try arena.dupe(u8, list.slice());
-    const items = try arena.alloc([]const u8, std.mem.countScalar(u8, bytes, 0));
-    var each = std.mem.splitScalar(u8, bytes, 0);
-    for (items) |*item| item.* = each.next().?;
-    return items;
+    return types.items(arena, try arena.dupe(u8, list.slice()));
 }
 
 fn tabulate(arena: std.mem.Allocator, shards: []const *const indexer.Shard, base: []const u8) error{OutOfMemory}!types.Shards {

@@ -2,6 +2,7 @@
 
 const io = @import("io");
 const loader = @import("loader");
+const Catalog = @import("catalog").Catalog;
 const scripts = @import("scripts.zig");
 const types = @import("types.zig");
 
@@ -27,13 +28,13 @@ const Batch = extern struct {
     text: [*]const u8,
 };
 
-export fn ultar_catalog_new() ?*loader.Catalog {
-    const catalog = gpa.create(loader.Catalog) catch return null;
+export fn ultar_catalog_new() ?*Catalog {
+    const catalog = gpa.create(Catalog) catch return null;
     catalog.* = .init(gpa);
     return catalog;
 }
 
-export fn ultar_catalog_add(catalog: *loader.Catalog, shards: *const types.Shards, fields: ?*const Text) Status {
+export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fields: ?*const Text) Status {
     if (shards.count > 0) catalog.add(.{
         .paths = shards.paths.slice(),
         .index_paths = shards.index_paths.slice(),
@@ -43,12 +44,12 @@ export fn ultar_catalog_add(catalog: *loader.Catalog, shards: *const types.Shard
     return .ok;
 }
 
-export fn ultar_catalog_free(catalog: *loader.Catalog) void {
+export fn ultar_catalog_free(catalog: *Catalog) void {
     catalog.deinit();
     gpa.destroy(catalog);
 }
 
-export fn ultar_loader_new(catalog: ?*const loader.Catalog, backend: Text, budget_bytes: u64, thread_count: u32, bypasses_cache: bool, out: **Loader, problem: *Text) Status {
+export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes: u64, thread_count: u32, bypasses_cache: bool, out: **Loader, problem: *Text) Status {
     const options: loader.Loader.Options = .{
         .catalog = catalog,
         .budget_bytes = @min(budget_bytes, 1 << 60),
@@ -68,7 +69,7 @@ export fn ultar_loader_new(catalog: ?*const loader.Catalog, backend: Text, budge
     return .ok;
 }
 
-export fn ultar_loader_push(handle: *Loader, rows: [*]const u64, row_count: usize, together: bool) Status {
+export fn ultar_loader_push(handle: *Loader, rows: [*]const loader.Loader.Request, row_count: usize, together: bool) Status {
     if (row_count > 0) handle.engine.push(rows[0..row_count], together) catch |err| return .of(err);
     return .ok;
 }

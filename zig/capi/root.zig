@@ -8,7 +8,9 @@ const types = @import("types.zig");
 pub const std_options: std.Options = .{ .signal_stack_size = null };
 
 comptime {
+    _ = @import("finding.zig");
     _ = @import("indexing.zig");
+    _ = @import("listing.zig");
     _ = @import("orders.zig");
     _ = @import("reading.zig");
     _ = @import("scripts.zig");

@@ -1,7 +1,8 @@
 //! The types that all parts of ultar.h share.
 
 const std = @import("std");
-const loader = @import("loader");
+const catalog = @import("catalog");
+const io = @import("io");
 const utix = @import("utix");
 
 /// Python's own allocations come from the same heap, and it is safe across a fork.
@@ -29,10 +30,16 @@ pub const Status = enum(c_int) {
         };
     }
 
-    pub fn ofFailure(failure: loader.Failure) Status {
+    pub fn ofFailure(failure: catalog.Failure) Status {
         return switch (failure.kind) {
             inline else => |kind| @field(Status, @tagName(kind)),
         };
+    }
+
+    /// `problem` lives until the reader's next failure.
+    pub fn ofReader(reader: *const catalog.Reader, err: catalog.Reader.Error, problem: *Text) Status {
+        problem.* = .of(reader.failure.message);
+        return if (err == error.Failed) .ofFailure(reader.failure) else .out_of_memory;
     }
 };
 
@@ -57,6 +64,22 @@ pub const Shards = extern struct {
     outcomes: ?[*]const u8,
     base: Text,
 };
+
+/// The items of a list, which point into it. The caller frees the slice.
+pub fn items(allocator: std.mem.Allocator, list: []const u8) error{OutOfMemory}![]const []const u8 {
+    const all = try allocator.alloc([]const u8, std.mem.countScalar(u8, list, 0));
+    var each = std.mem.splitScalar(u8, list, 0);
+    for (all) |*item| item.* = each.next().?;
+    return all;
+}
+
+/// `problem` is static.
+pub fn newLoop(backend: Text, problem: *Text) !io.Loop {
+    const options: io.Loop.Options = .{ .backend = try choose(io.Loop.Backend, "io", backend, problem) };
+    var reason: []const u8 = "";
+    defer problem.* = .of(reason);
+    return io.Loop.init(gpa, options, &reason);
+}
 
 /// The value of `Choice` that `text` names. `problem` is static.
 pub fn choose(comptime Choice: type, comptime name: []const u8, text: Text, problem: *Text) error{Invalid}!Choice {

@@ -31,6 +31,8 @@ typedef struct {
 
 /* This file. It is static. */
 ultar_text ultar_header(void);
+/* For a text that a function says is the caller's. */
+void ultar_text_free(ultar_text text);
 
 /* ---- Indexing ---- */
 
@@ -62,6 +64,7 @@ typedef struct {
     bool has_part;
     bool salvage;
     bool ignores_manifest; /* when inspecting */
+    bool keys;
 } ultar_index_options;
 
 typedef struct {
@@ -85,6 +88,8 @@ ultar_indexer *ultar_indexer_new(void);
 ultar_status ultar_indexer_start(ultar_indexer *indexer, const ultar_index_options *options, ultar_text *problem);
 /* Call until it gives something other than ULTAR_TIMEOUT. */
 ultar_status ultar_indexer_wait(ultar_indexer *indexer, uint32_t milliseconds, ultar_shards *shards);
+/* After the wait: why a key index could not be brought up to date, if so. */
+ultar_status ultar_indexer_keys_failure(const ultar_indexer *indexer, ultar_text *problem);
 /* The JSON report of one of those shards. It lives until the next call. */
 ultar_status ultar_indexer_report(ultar_indexer *indexer, size_t shard_index, ultar_text *json);
 /* Cancels what is unfinished. */
@@ -163,7 +168,9 @@ void ultar_catalog_free(ultar_catalog *catalog);
  * `problem` is static. One thread at a time may call the functions of a loader. */
 ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint64_t budget_bytes, uint32_t thread_count,
                               bool bypasses_cache, ultar_loader **loader, ultar_text *problem);
-/* With `together`, the rows are planned as one, as far as the budget allows. */
+/* With `together`, the rows are planned as one, as far as the budget allows. A sample may have
+ * several rows with one key as its parts, and takes each field from the first that has it. Bit 63
+ * says that another part follows, and bit 62 that this one is not the sample's source. */
 ultar_status ultar_loader_push(ultar_loader *loader, const uint64_t *rows, size_t row_count, bool together);
 /* The batch lives until the next call of this function or of `ultar_loader_stop`. ULTAR_END
  * follows a script's last; with a catalog, the caller counts the rows that it has pushed. */
@@ -175,6 +182,97 @@ ultar_stats ultar_loader_stats(ultar_loader *loader);
 void ultar_loader_stop(ultar_loader *loader);
 /* Its script must have ended. */
 void ultar_loader_free(ultar_loader *loader);
+
+/* ---- Listing: what the indexes say, with no read of a shard ---- */
+
+typedef struct ultar_lister ultar_lister;
+
+typedef struct {
+    const uint64_t *items;
+    size_t count;
+} ultar_numbers;
+
+typedef struct {
+    ultar_numbers rows; /* with null items, that many rows from first_row on */
+    uint64_t first_row;
+    ultar_numbers seeds; /* for hashes */
+    ultar_text query;    /* for values; empty for none */
+    bool keys;
+    bool layout;  /* for starts, ends, fields and the counts */
+    bool members; /* for those, and the member columns */
+} ultar_wants;
+
+typedef struct {
+    ultar_text keys;              /* a list */
+    ultar_text values;            /* JSON values between commas */
+    ultar_text fields;            /* a list, as spelled; some may have a count of 0 */
+    ultar_numbers hashes;         /* of each key with each seed */
+    ultar_numbers starts;         /* of each row's first header block */
+    ultar_numbers ends;           /* of each row's last padded payload */
+    ultar_numbers field_counts;   /* of each field's members */
+    ultar_numbers field_bytes;    /* of their payloads */
+    ultar_numbers member_ends;    /* where each row's members stop in the columns below */
+    ultar_numbers member_fields;  /* positions in fields */
+    ultar_numbers member_starts;  /* of the headers before the payload */
+    ultar_numbers member_offsets; /* of the payload */
+    ultar_numbers member_sizes;
+    uint64_t link_count;     /* members that are hard links */
+    uint64_t gap_count;      /* members that start after the end of the one listed before, in one shard */
+    uint64_t backward_count; /* and those that start before it */
+} ultar_listing;
+
+/* One thread at a time may use a lister. What a call gives lives until the next. */
+ultar_status ultar_lister_new(const ultar_catalog *catalog, ultar_text io, ultar_lister **lister, ultar_text *problem);
+ultar_status ultar_lister_list(ultar_lister *lister, const ultar_wants *wants, ultar_listing *listing, ultar_text *problem);
+/* The summary of a shard's index as JSON, null for the older formats; or else the problem. */
+ultar_status ultar_lister_summary(ultar_lister *lister, size_t shard_index, ultar_text *json);
+/* This one does read shards: it compares the size and the end of each with its index. */
+ultar_status ultar_lister_check(ultar_lister *lister, size_t first_shard, size_t shard_count, ultar_text *problem);
+void ultar_lister_free(ultar_lister *lister);
+
+typedef struct {
+    const char *name;
+    size_t name_bytes;
+    const char *data;
+    const uint64_t *offsets; /* row i lies from offsets[i] to offsets[i + 1] */
+    const char *present;
+} ultar_column;
+
+/* Turns a table, whose first column has the keys, into bare members and their index, which is the
+ * caller's. `cells` has room for the bytes of the other columns. */
+ultar_status ultar_cells_encode(size_t row_count, const ultar_column *columns, size_t column_count, char *cells,
+                                size_t cells_bytes, ultar_text *index, ultar_facts *facts);
+
+/* ---- Finding keys ---- */
+
+typedef struct ultar_finder ultar_finder;
+
+typedef struct {
+    size_t segment_count;
+    uint64_t bucket_count;
+    uint64_t bytes;
+    size_t uncovered_count; /* of shards, less copies */
+    size_t first_uncovered;
+} ultar_cover;
+
+typedef struct {
+    uint64_t key_index;
+    uint64_t row;
+} ultar_match;
+
+/* Add key indexes until no shard is uncovered. Then any number of threads may find keys. The texts
+ * that a finder gives, problems included, are the caller's. That of `ultar_finder_new` is static. */
+ultar_status ultar_finder_new(const ultar_catalog *catalog, ultar_text io, ultar_finder **finder, ultar_text *problem);
+/* `list` is the content of the ultar.keys in `folder`, which ends in a slash. */
+ultar_status ultar_finder_add(ultar_finder *finder, ultar_text folder, ultar_text list, ultar_text *problem);
+ultar_cover ultar_finder_cover(const ultar_finder *finder);
+/* The one row with this key. If it is -1, `ultar_finder_find` tells why. */
+int64_t ultar_finder_row(ultar_finder *finder, const char *key, size_t key_bytes);
+/* Looks in one shard, or with -1 in all. The result is an ordered array of ultar_match, or the problem. */
+ultar_status ultar_finder_find(ultar_finder *finder, ultar_text keys, int64_t shard_index, ultar_text *result);
+/* Reads those buckets, of all segments together, and checks them. */
+ultar_status ultar_finder_verify(ultar_finder *finder, uint64_t start, uint64_t end, ultar_text *problem);
+void ultar_finder_free(ultar_finder *finder);
 
 /* ---- Scripts: all of these are called on the script's own thread. ---- */
 

@@ -52,16 +52,18 @@ pub fn report(console: *Console, shard: *const indexer.Shard) !void {
         try result.writeJson(console.gpa, writer, shard.path, shard.index_path);
         try console.endLine(stdout);
     }
-    if (result.failure()) |message| {
-        try writer.print("error: {f}", .{tar.printable(message)});
-        return console.endLine(stderr);
-    }
+    if (result.failure()) |message| return console.complain(message);
     const summary = result.summary();
     _ = try console.sentences("warning", shard, summary.warnings);
     if (console.quiet or console.json or console.noticed_count > noticed_count_max) return;
     if (try console.sentences("notice", shard, summary.notices)) console.noticed_count += 1;
     if (console.noticed_count <= noticed_count_max) return;
     try writer.writeAll("notice: further notices are left out; --json gives them all");
+    try console.endLine(stderr);
+}
+
+pub fn complain(console: *Console, message: []const u8) !void {
+    try console.line.writer.print("error: {f}", .{tar.printable(message)});
     try console.endLine(stderr);
 }
 
@@ -81,6 +83,29 @@ pub fn conclude(console: *Console) !void {
 pub fn drawBar(console: *Console, run: *const indexer.Run) !void {
     if (!console.has_bar or !console.bar_due.hasPassed()) return;
     console.bar_due = .after(redraw_ms);
+    const writer = &console.line.writer;
+    if (run.keying) |*keying| {
+        const step_count_max = keying.progress.step_count_max.load(.monotonic);
+        try drawCells(writer, @as(f64, @floatFromInt(keying.progress.step_count.load(.monotonic))) / @as(f64, @floatFromInt(@max(step_count_max, 1))));
+        try writer.print("key index of {d} rows", .{step_count_max / 2});
+    } else try console.describeScans(run);
+    // A line that wraps cannot be drawn over.
+    console.line.shrinkRetainingCapacity(@min(writer.end, terminalColumns() orelse 0));
+    try writer.writeAll("\x1b[K");
+    console.send(stderr);
+    console.bar_is_shown = true;
+}
+
+fn drawCells(writer: *std.Io.Writer, share: f64) !void {
+    const cell_count = 20;
+    const filled_count: usize = @intFromFloat(@min(share, 1) * cell_count);
+    try writer.writeAll("\r[");
+    try writer.splatByteAll('#', filled_count);
+    try writer.splatByteAll('-', cell_count - filled_count);
+    try writer.writeAll("] ");
+}
+
+fn describeScans(console: *Console, run: *const indexer.Run) !void {
     const progress = &run.board.progress;
     const shard_count = run.board.shards.len;
     const finished_count = progress.finished_count.load(.monotonic);
@@ -89,12 +114,8 @@ pub fn drawBar(console: *Console, run: *const indexer.Run) !void {
     const seconds = console.elapsedSeconds();
 
     const writer = &console.line.writer;
-    const cell_count = 20;
-    const filled_count: usize = @intFromFloat(share * cell_count);
-    try writer.writeAll("\r[");
-    try writer.splatByteAll('#', filled_count);
-    try writer.splatByteAll('-', cell_count - filled_count);
-    try writer.print("] {d}/{d} shards, {d} rows, {d:.0} MB/s, ", .{
+    try drawCells(writer, share);
+    try writer.print("{d}/{d} shards, {d} rows, {d:.0} MB/s, ", .{
         finished_count,
         shard_count,
         progress.row_count.load(.monotonic),
@@ -104,11 +125,6 @@ pub fn drawBar(console: *Console, run: *const indexer.Run) !void {
         const left: u64 = @intFromFloat(@min(seconds * (1 - share) / share, 1e9));
         try writer.print("{d}:{d:0>2} left", .{ left / 60, left % 60 });
     } else try writer.writeAll("-:-- left");
-    // A line that wraps cannot be drawn over.
-    console.line.shrinkRetainingCapacity(@min(writer.end, terminalColumns() orelse 0));
-    try writer.writeAll("\x1b[K");
-    console.send(stderr);
-    console.bar_is_shown = true;
 }
 
 /// Returns whether there were any.

@@ -28,6 +28,7 @@ pub const usage =
     \\  --meta-rule RULE       store values of JSON members as metadata, for example
     \\                         '.json:.label;.size[0]'; once for each field
     \\  --salvage              index the whole rows before the damage in a damaged shard
+    \\  --keys                 also build or update the key index, for lookups by key
     \\Reading
     \\  --io BACKEND           auto (default), uring or threads
     \\  --queue-depth N        reads in flight on each core (default 64)
@@ -62,6 +63,7 @@ const Flag = enum {
     group,
     @"meta-rule",
     salvage,
+    keys,
     io,
     @"queue-depth",
     json,
@@ -95,6 +97,7 @@ pub fn parse(arena: Allocator, words: []const [:0]const u8, problem: *[]const u8
         .group => options.grouping = try parser.choice(@TypeOf(options.grouping)),
         .@"meta-rule" => try meta_rules.append(arena, try parser.value()),
         .salvage => options.salvage = true,
+        .keys => options.keys = true,
         .io => options.backend = try parser.choice(io.Loop.Backend),
         .@"queue-depth" => options.queue_depth = try parser.depth(),
         .json => command.json = true,

@@ -49,9 +49,10 @@ fn index(gpa: std.mem.Allocator, command: arguments.Command.Index) !Status {
     while (caught_signal.load(.monotonic) == 0) {
         try console.drawBar(&run);
         const shard = run.next(.after(Console.redraw_ms)) catch continue orelse {
-            run.stop();
+            const failure = run.finish(.after(Console.redraw_ms)) catch continue;
+            if (failure) |present| try console.complain(present.message);
             try console.conclude();
-            return if (console.counts.failed == 0 and console.output_errno == .SUCCESS) .success else .failure;
+            return if (console.counts.failed == 0 and failure == null and console.output_errno == .SUCCESS) .success else .failure;
         };
         try console.report(shard);
         shard.report.clearText(gpa);

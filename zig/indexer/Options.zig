@@ -19,6 +19,8 @@ format: utix.Format = .msgpack,
 grouping: tar.rows.Grouping = .key,
 meta_rules: []const []const u8 = &.{},
 salvage: bool = false,
+/// Whether to bring the key indexes up to date afterwards.
+keys: bool = false,
 backend: io.Loop.Backend = .auto,
 /// Requests in flight on each loop.
 queue_depth: u32 = queue_depth_default,

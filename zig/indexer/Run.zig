@@ -5,6 +5,8 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
 const utix = @import("utix");
+const Failure = @import("catalog").Failure;
+const Keying = @import("Keying.zig");
 const Options = @import("Options.zig");
 const Pages = @import("Pages.zig");
 const Worker = @import("Worker.zig");
@@ -23,6 +25,7 @@ workers: std.ArrayList(Worker) = .empty,
 threads: std.ArrayList(std.Thread) = .empty,
 /// How far `next` has come through the shards.
 reported_count: usize = 0,
+keying: ?Keying = null,
 
 /// Each takes a few MB, and four parse headers faster than any storage delivers them.
 const worker_count_max = 4;
@@ -42,6 +45,7 @@ pub fn init(gpa: Allocator, options: Options) Run {
 /// Cancels what is unfinished. No partial file remains.
 pub fn deinit(run: *Run) void {
     run.stop();
+    if (run.keying) |*keying| keying.deinit(run.gpa);
     for (run.found.shards) |*shard| shard.report.clearText(run.gpa);
     run.arena.deinit();
 }
@@ -49,6 +53,10 @@ pub fn deinit(run: *Run) void {
 /// The run must not move afterwards.
 pub fn start(run: *Run) StartError!void {
     const arena = run.arena.allocator();
+    if (run.options.keys and run.options.part != null) {
+        run.problem = "a key index covers all shards, so it cannot be built in parts; ask for keys in a run of its own, once the parts have ended";
+        return error.Invalid;
+    }
     const rules = try utix.Rules.parse(arena, run.options.meta_rules, &run.problem);
     run.found = try discovery.discover(run.gpa, arena, &run.options, &run.problem);
     if (run.options.mode == .inspect and !run.options.ignores_manifest) try manifests.apply(run.gpa, &run.options, run.found);
@@ -85,8 +93,21 @@ pub fn next(run: *Run, deadline: io.sync.Deadline) error{Timeout}!?*discovery.Sh
     return shard;
 }
 
+/// After the last shard: brings the manifests and the key indexes up to date. Returns why a key
+/// index could not be, if so. After a timeout, call it again.
+pub fn finish(run: *Run, deadline: io.sync.Deadline) error{Timeout}!?Failure {
+    run.stop();
+    if (!run.options.keys) return null;
+    if (run.keying == null) {
+        run.keying = .{};
+        run.keying.?.start(run.gpa, &run.options, run.found);
+    }
+    try run.keying.?.wait(deadline);
+    return run.keying.?.failure;
+}
+
 /// Ends the workers, finished or not, and brings the manifests up to date with what they did.
-pub fn stop(run: *Run) void {
+fn stop(run: *Run) void {
     const has_run = run.threads.items.len > 0;
     const is_complete = run.board.progress.finished_count.load(.monotonic) == run.board.shards.len;
     run.board.progress.cancelled.store(true, .monotonic);

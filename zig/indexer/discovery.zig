@@ -3,6 +3,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
+const keys = @import("keys");
 const tar = @import("tar");
 const utix = @import("utix");
 const Options = @import("Options.zig");
@@ -94,7 +95,7 @@ const Finder = struct {
 
     fn addPath(finder: *Finder, path: []const u8) Error!void {
         // `ultar-index data/*` must work a second time, too.
-        if (std.mem.endsWith(u8, path, utix.suffix) or std.mem.eql(u8, std.fs.path.basenamePosix(path), utix.Manifest.file_name)) return;
+        if (isOurs(std.fs.path.basenamePosix(path))) return;
         const kept = try finder.terminated(path);
         // Asking about each of many shards would cost a round trip apiece, before any work starts.
         var stat: io.Stat = undefined;
@@ -127,9 +128,7 @@ const Finder = struct {
         // A shard of a folder input is placed by that input, and any other by its own folder.
         const anchors = try finder.gpa.alloc([]const u8, finder.shards.items.len);
         defer finder.gpa.free(anchors);
-        for (anchors, finder.shards.items) |*anchor, shard| {
-            anchor.* = shard.path[0..if (std.mem.findScalarLast(u8, shard.path, '/')) |slash| slash + 1 else 0];
-        }
+        for (anchors, finder.shards.items) |*anchor, shard| anchor.* = io.paths.folderOf(shard.path);
         for (finder.folders.items) |folder| @memset(anchors[folder.start..folder.end], folder.path);
         if (options.base) |base| mirror.base = try mirror.absolute(base) else for (anchors) |anchor| try mirror.cover(anchor);
 
@@ -171,9 +170,7 @@ const Mirror = struct {
     /// Shortens the base until it holds `folder`.
     fn cover(mirror: *Mirror, folder: []const u8) Allocator.Error!void {
         const path = try mirror.absolute(folder);
-        const base = mirror.base orelse path;
-        const shared = base[0 .. std.mem.findDiff(u8, base, path) orelse base.len];
-        mirror.base = shared[0 .. std.mem.findScalarLast(u8, shared, '/').? + 1];
+        mirror.base = io.paths.commonFolder(mirror.base orelse path, path);
     }
 
     fn place(mirror: *Mirror, out_dir: ?[]const u8, folder: []const u8) Allocator.Error![2][]const u8 {
@@ -184,11 +181,17 @@ const Mirror = struct {
 
     fn absolute(mirror: *Mirror, folder: []const u8) Allocator.Error![]const u8 {
         if (mirror.last) |last| if (std.mem.eql(u8, last.given, folder)) return last.absolute;
-        const path = try withSlash(mirror.arena, try std.fs.path.resolvePosix(mirror.arena, &.{ mirror.working_folder, folder }));
+        const path = try withSlash(mirror.arena, try io.paths.normal(mirror.arena, mirror.working_folder, folder));
         mirror.last = .{ .given = folder, .absolute = path };
         return path;
     }
 };
+
+/// Whether a run writes files of this name.
+fn isOurs(name: []const u8) bool {
+    return std.mem.endsWith(u8, name, utix.suffix) or std.mem.eql(u8, name, utix.Manifest.file_name) or
+        std.mem.eql(u8, name, keys.List.file_name) or keys.List.isSegmentName(name);
+}
 
 fn withSlash(arena: Allocator, path: []const u8) Allocator.Error![]const u8 {
     return if (std.mem.endsWith(u8, path, "/")) path else std.mem.concat(arena, u8, &.{ path, "/" });

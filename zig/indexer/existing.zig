@@ -43,7 +43,7 @@ pub fn judge(context: *const Context, shard: Shard, index: io.Stat, bytes: []con
 
 /// The shard that an index was made from, if that is still there and is neither this one nor a copy.
 pub fn otherOwner(index: io.File, shard: Shard, buffer: []u8) ?[:0]const u8 {
-    const origin = io.blocking.originOf(index, buffer) orelse return null;
+    const origin = io.Output.originOf(index, buffer) orelse return null;
     var stat: io.Stat = undefined;
     var head: [tar.scanner.head_bytes]u8 = undefined;
     if (io.blocking.statFile(origin, &stat) != .SUCCESS) return null;

@@ -51,7 +51,7 @@ pub fn write(gpa: Allocator, found: discovery.Found) Allocator.Error!void {
         defer gpa.free(bytes);
         if (std.mem.eql(u8, bytes, try io.blocking.readFile(arena.allocator(), path) orelse "")) continue;
         var publish: io.Request.Publish = .{ .path = path, .pieces = &.{bytes} };
-        _ = io.blocking.publish(&publish);
+        _ = io.Output.publish(&publish);
     }
 }
 
@@ -65,7 +65,7 @@ pub fn removeOutdated(gpa: Allocator, found: discovery.Found) Allocator.Error!vo
     for (found.shards) |shard| {
         if (shard.report.outcome == .pending) continue;
         const stem = shard.index_path[0 .. shard.index_path.len - utix.suffix.len];
-        const normal = try std.fs.path.resolvePosix(gpa, &.{ found.working_folder, stem });
+        const normal = try io.paths.normal(gpa, found.working_folder, stem);
         defer gpa.free(normal);
         for (normal, 1..) |byte, end| {
             if (byte != '/') continue;

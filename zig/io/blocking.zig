@@ -2,9 +2,8 @@
 
 const std = @import("std");
 const linux = std.os.linux;
+const Output = @import("Output.zig");
 const Request = @import("Request.zig");
-const memory = @import("memory.zig");
-const sync = @import("sync.zig");
 
 const Errno = Request.Errno;
 const here = linux.AT.FDCWD;
@@ -17,7 +16,7 @@ pub fn perform(request: *Request) void {
         .open => |*operation| open(operation.path, operation.caching, &operation.file),
         .stat => |*operation| statFile(operation.path, &operation.stat),
         .read => |*operation| read(operation, 0),
-        .publish => |*operation| publish(operation),
+        .publish => |*operation| Output.publish(operation),
     };
 }
 
@@ -135,67 +134,17 @@ pub fn readStart(path: [*:0]const u8, buffer: []u8) ?[]u8 {
     if (open(path, .keep, &file) != .SUCCESS) return null;
     defer close(file);
     var operation: Request.Read = .{ .file = file, .offset = 0, .buffer = buffer, .wanted_bytes = buffer.len };
-    while (operation.done_bytes < buffer.len) : (operation.done_bytes += operation.step_bytes) switch (read(&operation, 0)) {
+    return if (readAll(&operation) == .SUCCESS) buffer[0..operation.done_bytes] else null;
+}
+
+/// As many attempts as it takes to fill the buffer or reach the end of the file.
+pub fn readAll(operation: *Request.Read) Errno {
+    while (operation.done_bytes < operation.buffer.len) : (operation.done_bytes += operation.step_bytes) switch (read(operation, 0)) {
         .SUCCESS => if (operation.step_bytes == 0) break,
         .INTR => {},
-        else => return null,
+        else => |errno| return errno,
     };
-    return buffer[0..operation.done_bytes];
-}
-
-pub fn publish(operation: *Request.Publish) Errno {
-    defer operation.release();
-    const path = std.mem.span(operation.path);
-    const folder = path[0..if (std.mem.findScalarLast(u8, path, '/')) |slash| slash + 1 else 0];
-    var buffer: [linux.PATH_MAX]u8 = undefined;
-    // Machines that share the folder may also share process ids.
-    var salt = sync.clockNs();
-    _ = linux.getrandom(std.mem.asBytes(&salt), @sizeOf(u64), 0);
-    const temporary = std.mem.printSentinel(&buffer, "{s}.ultar-{x}.tmp", .{ folder, salt }, 0) catch return .NAMETOOLONG;
-
-    const flags: linux.O = .{ .ACCMODE = .WRONLY, .CREAT = true, .EXCL = true, .CLOEXEC = true };
-    var result = linux.openat(here, temporary, flags, 0o666);
-    if (linux.errno(result) == .NOENT) {
-        const errno = makeFolders(temporary);
-        if (errno != .SUCCESS) return errno;
-        result = linux.openat(here, temporary, flags, 0o666);
-    }
-    if (linux.errno(result) != .SUCCESS) return linux.errno(result);
-
-    var errno = fill(@intCast(result), operation);
-    // NFS may report a failed write only now.
-    const closed = linux.errno(linux.close(@intCast(result)));
-    if (errno == .SUCCESS) errno = closed;
-    if (errno == .SUCCESS) errno = linux.errno(linux.renameat(here, temporary, here, operation.path));
-    if (errno != .SUCCESS) _ = linux.unlinkat(here, temporary, 0);
-    return errno;
-}
-
-const origin_attribute = "user.ultar.origin";
-
-/// What `publish` has noted of a file, if anything.
-pub fn originOf(file: Request.File, buffer: []u8) ?[:0]const u8 {
-    const length = linux.fgetxattr(file.handle, origin_attribute, buffer.ptr, buffer.len - 1);
-    if (linux.errno(length) != .SUCCESS) return null;
-    buffer[length] = 0;
-    return std.mem.span(@as([*:0]const u8, @ptrCast(buffer.ptr)));
-}
-
-fn fill(handle: i32, operation: *Request.Publish) Errno {
-    for (operation.pieces) |piece| {
-        const errno = writeAll(handle, piece);
-        if (errno != .SUCCESS) return errno;
-    }
-    operation.release();
-    if (operation.origin) |path| _ = linux.fsetxattr(handle, origin_attribute, path.ptr, path.len, 0);
-    const errno = linux.errno(linux.fsync(handle));
-    if (operation.stamp_ns) |stamp_ns| {
-        var now: linux.timespec = undefined;
-        _ = linux.clock_gettime(.REALTIME, &now);
-        // A file without its stamp is merely written again next time.
-        _ = linux.utimensat(handle, null, &.{ now, .{ .sec = now.sec, .nsec = stamp_ns } }, 0);
-    }
-    return errno;
+    return .SUCCESS;
 }
 
 pub fn writeAll(handle: i32, bytes: []const u8) Errno {
@@ -207,19 +156,6 @@ pub fn writeAll(handle: i32, bytes: []const u8) Errno {
             .INTR => {},
             else => |errno| return errno,
         }
-    }
-    return .SUCCESS;
-}
-
-/// Makes every folder that leads to the file `path`.
-fn makeFolders(path: [:0]u8) Errno {
-    for (path[1..]) |*byte| {
-        if (byte.* != '/') continue;
-        byte.* = 0;
-        defer byte.* = '/';
-        const errno = linux.errno(linux.mkdirat(here, path, 0o777));
-        var stat: Request.Stat = undefined;
-        if (errno != .SUCCESS and statFile(path, &stat) != .ISDIR) return errno;
     }
     return .SUCCESS;
 }

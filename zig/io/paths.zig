@@ -19,3 +19,23 @@ pub fn anchored(gpa: std.mem.Allocator, path: []const u8) error{OutOfMemory}![:0
     const folder = std.mem.trimEnd(u8, std.mem.sliceTo(&buffer, 0), "/");
     return std.mem.concatWithSentinel(gpa, u8, &.{ folder, "/", std.mem.cutPrefix(u8, path, "./") orelse path }, 0);
 }
+
+/// `path` from the root, without `.` or `..`. The caller frees it.
+pub fn normal(gpa: std.mem.Allocator, working_folder: []const u8, path: []const u8) error{OutOfMemory}![]u8 {
+    return std.fs.path.resolvePosix(gpa, &.{ working_folder, path });
+}
+
+/// Up to and with the last slash.
+pub fn folderOf(path: []const u8) []const u8 {
+    return path[0..if (std.mem.findScalarLast(u8, path, '/')) |slash| slash + 1 else 0];
+}
+
+/// The deepest folder that holds both, with its slash.
+pub fn commonFolder(a: []const u8, b: []const u8) []const u8 {
+    return folderOf(a[0 .. std.mem.findDiff(u8, a, b) orelse a.len]);
+}
+
+/// Whether a file that is about the folders below belongs in this one.
+pub fn isFitForFiles(folder: [:0]const u8) bool {
+    return folder.len > 1 and std.c.access(folder, std.c.W_OK) == 0;
+}

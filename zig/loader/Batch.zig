@@ -4,9 +4,9 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
 const utix = @import("utix");
-const Failure = @import("Failure.zig");
+const Failure = @import("catalog").Failure;
 const Range = @import("range.zig").Range;
-const Source = @import("Source.zig");
+const Source = @import("catalog").Source;
 const Batch = @This();
 
 rows: std.ArrayList(Row) = .empty,
@@ -159,6 +159,14 @@ pub fn fail(batch: *Batch, gpa: Allocator, row_index: usize, failure: Failure) A
     errdefer failure.deinit(gpa);
     try batch.failures.append(gpa, failure);
     row.failure = @intCast(batch.failures.items.len);
+}
+
+/// Whether the unfinished row has the field, in any case.
+pub fn hasField(batch: *const Batch, field: []const u8) bool {
+    for (batch.entries.items[if (batch.rows.last()) |row| row.entry_end else 0..]) |entry| {
+        if (std.ascii.eqlIgnoreCase(batch.text.items[entry.field_offset..][0..entry.field_bytes], field)) return true;
+    }
+    return false;
 }
 
 pub fn keyOf(batch: *const Batch, row_index: usize) []const u8 {

@@ -6,7 +6,7 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
 const Batch = @import("Batch.zig");
-const Catalog = @import("Catalog.zig");
+const Catalog = @import("catalog").Catalog;
 const Fetcher = @import("Fetcher.zig");
 const Pipeline = @import("Pipeline.zig");
 const Loader = @This();
@@ -17,6 +17,7 @@ options: Options,
 fetchers: std.ArrayList(Fetcher) = .empty,
 threads: std.ArrayList(std.Thread) = .empty,
 
+pub const Request = Pipeline.Request;
 pub const Stats = Pipeline.Stats;
 
 pub const Options = struct {
@@ -81,16 +82,19 @@ pub fn stop(loader: *Loader) void {
 
 /// With `together`, the rows are planned as one batch as far as the budget allows, so that
 /// neighbours merge however far apart they are in the list.
-pub fn push(loader: *Loader, row_numbers: []const u64, together: bool) error{ OutOfMemory, Invalid }!void {
+pub fn push(loader: *Loader, requests: []const Request, together: bool) error{ OutOfMemory, Invalid }!void {
     const pipeline = &loader.pipeline;
     const row_count = (loader.options.catalog orelse return error.Invalid).rowCount();
-    for (row_numbers) |number| if (number >= row_count) return error.Invalid;
+    for (requests) |request| if (request.row_number >= row_count) return error.Invalid;
+    if (requests.len > 0 and requests[requests.len - 1].continues) return error.Invalid;
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
     if (pipeline.is_stopped) return error.Invalid;
-    try pipeline.requests.ensureUnusedCapacity(pipeline.gpa, row_numbers.len);
-    for (row_numbers, 1..) |number, count| {
-        pipeline.requests.pushBackAssumeCapacity(.{ .row_number = @intCast(number), .is_held = together and count < row_numbers.len });
+    try pipeline.requests.ensureUnusedCapacity(pipeline.gpa, requests.len);
+    for (requests, 1..) |given, count| {
+        var request = given;
+        request.is_held = together and count < requests.len;
+        pipeline.requests.pushBackAssumeCapacity(request);
     }
     pipeline.wake(0);
 }

@@ -7,7 +7,7 @@ const Allocator = std.mem.Allocator;
 const io = @import("io");
 const Batch = @import("Batch.zig");
 const Buffers = @import("Buffers.zig");
-const Source = @import("Source.zig");
+const Source = @import("catalog").Source;
 const Pipeline = @This();
 
 gpa: Allocator,
@@ -54,9 +54,13 @@ const batch_bytes_usual = 512 * 1024;
 const cached_bytes_max = 4 << 20;
 
 pub const Request = packed struct(u64) {
-    row_number: u63,
+    row_number: u61,
     /// The next row should be read together with this one, however large the batch gets.
-    is_held: bool,
+    is_held: bool = false,
+    /// A sample may have several parts, each a row of the catalog. This one does not name it.
+    is_joined: bool = false,
+    /// The next request is another part of the same sample. It gives the fields that are still missing.
+    continues: bool = false,
 };
 
 /// `ultar_stats` in ultar.h.

@@ -3,7 +3,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const Batch = @import("Batch.zig");
-const Source = @import("Source.zig");
+const Source = @import("catalog").Source;
 const Planner = @This();
 
 /// Ranges that follow one another in the batch and in their file; most rows are one piece.

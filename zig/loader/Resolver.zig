@@ -2,10 +2,13 @@
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
+const tar = @import("tar");
 const utix = @import("utix");
 const Batch = @import("Batch.zig");
-const Catalog = @import("Catalog.zig");
-const IndexCache = @import("IndexCache.zig");
+const Catalog = @import("catalog").Catalog;
+const Failure = @import("catalog").Failure;
+const IndexCache = @import("catalog").IndexCache;
+const Source = @import("catalog").Source;
 const Pipeline = @import("Pipeline.zig");
 const Resolver = @This();
 
@@ -15,6 +18,7 @@ cache: IndexCache,
 requests: std.Deque(Pipeline.Request) = .empty,
 lookups: std.Deque(Lookup) = .empty,
 batch: ?*Batch = null,
+joint: Joint = .{},
 
 /// In order, this is 8 blocks. Shuffled, it is the most blocks that are pinned.
 const lookup_count_max = 2048;
@@ -25,7 +29,7 @@ const loading_count_max = 256;
 const slice_rows = 512;
 const burst_rows = 1024;
 
-const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_held: bool };
+const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_held: bool, is_joined: bool, continues: bool };
 
 comptime {
     std.debug.assert(utix.Block.row_count_max == 1 << @bitSizeOf(@FieldType(Lookup, "row_index")));
@@ -36,6 +40,8 @@ pub fn deinit(resolver: *Resolver, pipeline: *Pipeline) void {
     if (resolver.batch) |batch| pipeline.destroy(batch);
     resolver.requests.deinit(pipeline.gpa);
     resolver.lookups.deinit(pipeline.gpa);
+    resolver.joint.key.deinit(pipeline.gpa);
+    if (resolver.joint.failure) |failure| failure.deinit(pipeline.gpa);
     resolver.cache.deinit();
 }
 
@@ -68,8 +74,8 @@ pub fn advance(resolver: *Resolver, pipeline: *const Pipeline) Allocator.Error!?
         _ = resolver.lookups.popFront();
         defer resolver.cache.release(lookup.page);
         resolver.prefetch();
-        try resolver.addRow(batch, lookup);
-        if (resolver.hasWork() and !pipeline.isFull(batch, lookup.is_held)) continue;
+        try resolver.addPart(batch, lookup);
+        if (lookup.continues or (resolver.hasWork() and !pipeline.isFull(batch, lookup.is_held))) continue;
         resolver.batch = null;
         return batch;
     }
@@ -108,21 +114,55 @@ fn lookUp(resolver: *Resolver, request: Pipeline.Request) Allocator.Error!void {
         .source_index = @intCast(place.source_index),
         .row_index = @truncate(place.row_index),
         .is_held = request.is_held,
+        .is_joined = request.is_joined,
+        .continues = request.continues,
     });
 }
 
-fn addRow(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!void {
+fn addPart(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!void {
     const gpa = resolver.cache.gpa;
     const page = lookup.page;
-    if (page.state == .failed) {
-        try batch.finishRow(gpa, .{ "", "" }, lookup.source_index);
-        return batch.fail(gpa, batch.rows.items.len - 1, page.failure.clone(gpa));
-    }
-    const source = &resolver.catalog.sources.items[lookup.source_index];
-    const start, const end = page.block.memberSpan(lookup.row_index);
-    for (start..end) |member_index| {
-        const member = page.block.member(member_index);
-        if (source.wants(member.field)) try batch.addIndexed(gpa, member.field, source, &member, page.is_legacy);
-    }
-    try batch.finishRow(gpa, page.block.key(lookup.row_index), lookup.source_index);
+    const joint = &resolver.joint;
+    const is_first = joint.part_count == 0;
+    if (page.state == .ready) {
+        const source = &resolver.catalog.sources.items[lookup.source_index];
+        const start, const end = page.block.memberSpan(lookup.row_index);
+        for (start..end) |member_index| {
+            const member = page.block.member(member_index);
+            if (!source.wants(member.field) or (!is_first and batch.hasField(member.field))) continue;
+            try batch.addIndexed(gpa, member.field, source, &member, page.is_legacy);
+        }
+        const key = page.block.key(lookup.row_index);
+        if (is_first and !lookup.continues) return batch.finishRow(gpa, key, lookup.source_index);
+        try joint.addKey(gpa, key, source);
+    } else joint.failure = joint.failure orelse page.failure.clone(gpa);
+
+    joint.part_count += 1;
+    if (!lookup.is_joined) joint.source_index = lookup.source_index;
+    if (!lookup.continues) try joint.finish(gpa, batch);
 }
+
+/// A sample that has several parts, or has failed.
+const Joint = struct {
+    part_count: usize = 0,
+    key: std.ArrayList(u8) = .empty,
+    source_index: u32 = 0,
+    failure: ?Failure = null,
+
+    /// Parts are matched by hashes of their keys. Here the keys themselves are compared.
+    fn addKey(joint: *Joint, gpa: Allocator, key: [2][]const u8, source: *const Source) Allocator.Error!void {
+        if (joint.part_count == 0) for (key) |part| try joint.key.appendSlice(gpa, part);
+        const is_same = if (std.mem.cutPrefix(u8, joint.key.items, key[0])) |rest| std.mem.eql(u8, rest, key[1]) else false;
+        if (is_same or joint.failure != null) return;
+        joint.failure = .init(gpa, .damaged_index, source.path.?, "a row with another key was joined to '{f}'; " ++
+            "delete the folder ultar/joins in the user's cache, and join again", .{tar.printable(joint.key.items)});
+    }
+
+    fn finish(joint: *Joint, gpa: Allocator, batch: *Batch) Allocator.Error!void {
+        try batch.finishRow(gpa, .{ joint.key.items, "" }, joint.source_index);
+        const failure = joint.failure;
+        joint.key.items.len = 0;
+        joint.* = .{ .key = joint.key };
+        if (failure) |present| try batch.fail(gpa, batch.rows.items.len - 1, present);
+    }
+};

@@ -7,11 +7,11 @@ const Allocator = std.mem.Allocator;
 const io = @import("io");
 const utix = @import("utix");
 const Batch = @import("Batch.zig");
-const Failure = @import("Failure.zig");
+const Failure = @import("catalog").Failure;
 const Loader = @import("Loader.zig");
 const Pipeline = @import("Pipeline.zig");
 const ScriptIndexes = @import("ScriptIndexes.zig");
-const Source = @import("Source.zig");
+const Source = @import("catalog").Source;
 const Script = @This();
 
 gpa: Allocator,
@@ -240,7 +240,7 @@ fn fileAt(script: *Script, file_id: usize) Error!*File {
 }
 
 fn adopt(script: *Script, err: ScriptIndexes.Error) Error {
-    return if (err == error.Failed) script.fail(script.indexes.?.failure) else err;
+    return if (err == error.Failed) script.fail(script.indexes.?.reader.failure.clone(script.gpa)) else err;
 }
 
 fn refuse(script: *Script, message: []const u8) Error {

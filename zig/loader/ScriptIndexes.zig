@@ -7,15 +7,12 @@ const Allocator = std.mem.Allocator;
 const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
-const Failure = @import("Failure.zig");
-const IndexCache = @import("IndexCache.zig");
-const Source = @import("Source.zig");
+const Reader = @import("catalog").Reader;
+const Source = @import("catalog").Source;
 const ScriptIndexes = @This();
 
 gpa: Allocator,
-loop: io.Loop,
-files: io.Files,
-cache: IndexCache,
+reader: Reader,
 arena: std.heap.ArenaAllocator,
 /// Each path's latest index. An index that has been rebuilt is a new one.
 by_path: std.StringHashMapUnmanaged(*Index) = .empty,
@@ -28,10 +25,8 @@ latest: ?*Index = null,
 /// The indexes that have a table, the oldest first.
 tabled: io.Queue(Index) = .{},
 table_bytes: u64 = 0,
-/// Set with `error.Failed`. The caller takes it over.
-failure: Failure = undefined,
 
-pub const Error = error{ OutOfMemory, Failed };
+pub const Error = Reader.Error;
 
 /// A script that collects rows holds ten times as much of each in Lua.
 const table_bytes_max = 256 << 20;
@@ -67,21 +62,13 @@ const Tabled = struct { offset: u64, block_index: u32, member_index: u32 };
 
 /// It must not move afterwards.
 pub fn init(indexes: *ScriptIndexes, gpa: Allocator, loop: io.Loop, cache_bytes: u64) void {
-    indexes.* = .{
-        .gpa = gpa,
-        .loop = loop,
-        .files = .init(&indexes.loop),
-        .cache = .{ .gpa = gpa, .files = &indexes.files, .bytes_max = cache_bytes },
-        .arena = .init(gpa),
-    };
-    indexes.files.own_count_max = 16;
+    indexes.* = .{ .gpa = gpa, .reader = undefined, .arena = .init(gpa) };
+    indexes.reader.init(loop, cache_bytes);
+    indexes.reader.files.own_count_max = 16;
 }
 
 pub fn deinit(indexes: *ScriptIndexes) void {
-    indexes.loop.drain();
-    indexes.cache.deinit();
-    indexes.files.deinit();
-    indexes.loop.deinit();
+    indexes.reader.deinit();
     while (indexes.tabled.pop()) |index| indexes.gpa.free(index.table.?);
     indexes.arena.deinit();
 }
@@ -100,7 +87,7 @@ pub fn open(indexes: *ScriptIndexes, path: []const u8, stat: io.Stat) Error!*Ind
         .stat = stat,
         .shard_inode = if (io.blocking.statFile(shard_path, &shard_stat) == .SUCCESS) shard_stat.inode else null,
     };
-    const root = try indexes.load(try indexes.cache.acquireRoot(&index.source));
+    const root = try indexes.reader.load(try indexes.reader.cache.acquireRoot(&index.source));
     index.header = root.header;
     index.is_legacy = root.is_legacy;
     index.source.rows = .{ .count = root.header.row_count, .digest = root.header.digest };
@@ -117,8 +104,8 @@ pub fn blockOfRow(indexes: *ScriptIndexes, index: *Index, row_index: u64) Error!
     const block_index = row_index / utix.Block.row_count_max;
     const has_stepped_on = if (index.row_index) |before| before / utix.Block.row_count_max + 1 == block_index else false;
     if (has_stepped_on) for (block_index + 1..@min(block_index + 5, index.header.blockCount())) |ahead| {
-        indexes.cache.release(try indexes.cache.acquireBlock(&index.source, ahead));
-        _ = indexes.loop.poll(.now);
+        indexes.reader.cache.release(try indexes.reader.cache.acquireBlock(&index.source, ahead));
+        _ = indexes.reader.loop.poll(.now);
     };
     index.row_index = row_index;
     index.member_hint = 0;
@@ -205,13 +192,5 @@ fn buildTable(indexes: *ScriptIndexes, index: *Index) Error![]Tabled {
 }
 
 fn block(indexes: *ScriptIndexes, index: *Index, block_index: u64) Error!*const utix.Block {
-    return &(try indexes.load(try indexes.cache.acquireBlock(&index.source, block_index))).block;
-}
-
-fn load(indexes: *ScriptIndexes, page: *IndexCache.Page) Error!*IndexCache.Page {
-    defer indexes.cache.release(page);
-    while (page.state == .loading) _ = indexes.loop.poll(.never);
-    if (page.state == .ready) return page;
-    indexes.failure = page.failure.clone(indexes.gpa);
-    return error.Failed;
+    return &(try indexes.reader.load(try indexes.reader.cache.acquireBlock(&index.source, block_index))).block;
 }

@@ -4,7 +4,7 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
 const Batch = @import("Batch.zig");
-const Failure = @import("Failure.zig");
+const Failure = @import("catalog").Failure;
 
 /// Points each entry that the read serves at its bytes, or fails its row.
 pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
@@ -18,7 +18,7 @@ pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
         const start = range.offset - read.offset;
         const is_whole = read.errno == .SUCCESS and read.stat.?.bytes == range.source.bytes and
             range.end() - read.offset <= read.done_bytes;
-        if (!is_whole or !range.passes(read.buffer[start..][0..range.header_bytes])) {
+        if (!is_whole or !range.passes(read.buffer[start..][0 .. range.header_bytes + range.size])) {
             try batch.fail(gpa, need.row_index, explain(gpa, need, read));
         } else if (need.entry_index) |entry_index| batch.entries.items[entry_index].data = read.buffer.ptr + start + range.header_bytes;
     }
@@ -28,6 +28,9 @@ fn explain(gpa: Allocator, need: *const Batch.Need, read: *const io.Files.Read) 
     const range = &need.range;
     const path = range.source.path.?;
     if (read.errno != .SUCCESS) return .unreadable(gpa, .damaged_shard, read);
+    if (range.check == .payload) {
+        return .init(gpa, .damaged_shard, path, "this copy of a table is damaged at byte {d}; delete it, and join again", .{range.offset});
+    }
     if (range.check == .none) {
         return .init(gpa, .damaged_shard, path, "its size has changed since the script opened it; wait for its writer to finish", .{});
     }

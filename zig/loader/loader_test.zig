@@ -6,7 +6,7 @@ const gpa = testing.allocator;
 const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
-const Catalog = @import("Catalog.zig");
+const Catalog = @import("catalog").Catalog;
 const Loader = @import("Loader.zig");
 
 const shard_count = 3;
@@ -76,7 +76,7 @@ const Fixture = struct {
         }, &reason);
         defer loader.stop();
         if (run.budget_bytes < 10_000) loader.fetchers.items[0].resolver.?.cache.bytes_max = 0;
-        try loader.push(row_numbers, run.together);
+        try loader.push(@ptrCast(row_numbers), run.together);
 
         var failure_count: usize = 0;
         var rest = row_numbers;

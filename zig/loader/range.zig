@@ -3,7 +3,7 @@
 const std = @import("std");
 const tar = @import("tar");
 const utix = @import("utix");
-const Source = @import("Source.zig");
+const Source = @import("catalog").Source;
 
 pub const Range = struct {
     source: *const Source,
@@ -23,6 +23,8 @@ pub const Range = struct {
         name_and_size,
         /// The one header block is zeros.
         end_marker,
+        /// A bare member's payload hashes to `check_value`.
+        payload,
     };
 
     pub fn ofMember(source: *const Source, headers: utix.Headers, size: u64, is_legacy: bool) Range {
@@ -32,7 +34,7 @@ pub const Range = struct {
             .header_bytes = headers.bytes,
             .check_value = headers.check,
             .size = size,
-            .check = if (is_legacy) .name_and_size else .headers,
+            .check = if (is_legacy) .name_and_size else if (headers.bytes == 0) .payload else .headers,
         };
     }
 
@@ -44,11 +46,14 @@ pub const Range = struct {
         return range.offset + range.header_bytes + range.size;
     }
 
-    pub fn passes(range: *const Range, headers: []const u8) bool {
+    /// `bytes` are those of the whole range.
+    pub fn passes(range: *const Range, bytes: []const u8) bool {
+        const headers = bytes[0..range.header_bytes];
         return switch (range.check) {
             .none => true,
             .headers => tar.scanner.check(headers) == range.check_value,
             .name_and_size => range.endsWithMember(headers),
+            .payload => utix.cells.check(bytes) == range.check_value,
             .end_marker => tar.header.isZero(headers[0..tar.block_bytes]),
         };
     }

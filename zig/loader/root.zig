@@ -4,8 +4,6 @@
 //! reads and checks each, and the consumer takes them from the `Loader` in the order of filling.
 
 pub const Batch = @import("Batch.zig");
-pub const Catalog = @import("Catalog.zig");
-pub const Failure = @import("Failure.zig");
 pub const Loader = @import("Loader.zig");
 pub const Script = @import("Script.zig");
 pub const blend = @import("blend.zig");

@@ -130,7 +130,7 @@ pub fn value(block: *const Block, query_index: usize, row_index: usize) []const 
 
 fn headers(start: u64, length: u64, check: u64) row.Headers {
     return .{
-        .offset = start * row.tar_block_bytes,
+        .offset = if (length == 0) start else start * row.tar_block_bytes,
         .bytes = @intCast(length * row.tar_block_bytes),
         .check = @truncate(check),
     };

@@ -4,15 +4,14 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const Header = @import("Header.zig");
 const column = @import("column.zig");
-const msgpack = @import("msgpack.zig");
 const row = @import("row.zig");
+const sheet = @import("sheet.zig");
 const Manifest = @This();
 
 shards: Shards,
 
 pub const file_name = "ultar.manifest";
-const format = "utix-manifest";
-const version = 1;
+const kind: sheet.Kind = .{ .format = "utix-manifest", .version = 1 };
 
 const Shards = struct {
     /// Relative to the folder, in ascending order.
@@ -42,30 +41,15 @@ pub const Builder = struct {
 
     /// The caller owns the result.
     pub fn encode(builder: *const Builder, gpa: Allocator) Allocator.Error![]u8 {
-        var bytes: std.ArrayList(u8) = .empty;
-        errdefer bytes.deinit(gpa);
-        const encoder: msgpack.Encoder = .{ .gpa = gpa, .out = &bytes };
-        try encoder.map(4);
-        for ([_][]const u8{ "format", format, "version" }) |text| try encoder.text(text);
-        try encoder.uint(version);
-        try encoder.text("shards");
-        try column.encodeTable(Shards, encoder, &builder.columns);
-        try encoder.text("check");
-        try encoder.uint64(Header.hash(bytes.items));
-        return bytes.toOwnedSlice(gpa);
+        return sheet.encode(Shards, gpa, kind, &builder.columns);
     }
 };
 
 /// The manifest points into `bytes`.
 pub fn decode(bytes: []const u8) Header.DecodeError!Manifest {
-    var decoder: msgpack.Decoder = .{ .rest = bytes };
-    try Header.expectVersion(&decoder, format, version);
-    try decoder.expectKey("shards");
-    const shards = try column.decodeTable(Shards, &decoder);
-    try decoder.expectKey("check");
-    const checked = bytes[0 .. bytes.len - decoder.rest.len];
+    const shards = try sheet.decode(Shards, kind, bytes);
     const count = shards.name.ends.count;
-    const is_sound = try decoder.expect(.uint) == Header.hash(checked) and count <= bytes.len and
+    const is_sound = count <= bytes.len and
         shards.bytes.count == count and shards.row_count.count == count and shards.digest.count == count and
         shards.row_count.isAtMost(row.offset_max);
     return if (is_sound) .{ .shards = shards } else error.Damaged;

@@ -105,7 +105,7 @@ fn addMember(writer: *Writer, member: *const row.Member, position: usize) Alloca
     const is_usual = position < names.ends.items.len and std.mem.eql(u8, names.get(position), member.field);
     const values = .{
         .field = if (is_usual) position else try writer.fieldIndex(member.field),
-        .header_start = @divExact(member.headers.offset, row.tar_block_bytes),
+        .header_start = if (member.headers.bytes == 0) member.headers.offset else @divExact(member.headers.offset, row.tar_block_bytes),
         .header_length = @divExact(member.headers.bytes, row.tar_block_bytes),
         .header_check = member.headers.check,
         .size = member.size,

@@ -9,7 +9,8 @@ pub const offset_max = 1 << 61;
 /// Bounds what a reader fetches before a payload.
 pub const header_bytes_max = 32 << 20;
 
-/// The header blocks of a tar member, and the value that recognises them.
+/// The header blocks of a tar member, and the value that recognises them. A bare member, which is
+/// a table's cell, has none: it lies at any offset, and the value recognises its payload.
 pub const Headers = struct { offset: u64, bytes: u32, check: u32 };
 
 pub const Member = struct {

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from ultar_dataloader.cli import index, lsp
 from ultar_dataloader.cli._command import CommandError
+from ultar_dataloader.errors import UltarError
 
 __all__ = ["main"]
 
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         # argparse exits once it has printed the help, the version or a usage error.
         return int(stop.code or 0)
-    except (CommandError, OSError) as error:
+    except (CommandError, UltarError, OSError) as error:
         print(f"{_PROGRAM}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -9,12 +9,11 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from ultar_dataloader._arguments import PathLike, choice, whole
+from ultar_dataloader._arguments import Backend, PathLike, choice, whole
 from ultar_dataloader._checkpoint import StateReader, new_state
 from ultar_dataloader._core import Loader, Rows
-from ultar_dataloader._table import BUDGET_BYTES_DEFAULT
+from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT
 from ultar_dataloader.errors import CheckpointError, UltarError
-from ultar_dataloader.indexing import Backend
 from ultar_dataloader.lua.host import Host, Script
 from ultar_dataloader.lua.row import LoadedRow
 

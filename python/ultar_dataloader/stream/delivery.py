@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ultar_dataloader._core import Rows
-from ultar_dataloader._table import Rack
+from ultar_dataloader._rack import Rack
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.stream.columns import ColumnBuilder
 from ultar_dataloader.stream.feed import Feed
@@ -102,7 +102,7 @@ class Delivery:
     def _first_good(self, row_numbers: Iterator[int], use: Callable[[Rows], _Result]) -> _Result:
         for row_number in row_numbers:
             loader = self._rack.borrow()
-            loader.push(array("Q", [row_number]))
+            loader.push(self._rack.requests(array("Q", [row_number])))
             loader.advance()
             try:
                 if failure := loader.failure():

@@ -3,7 +3,7 @@
 import os
 
 from ultar_dataloader._core import Loader
-from ultar_dataloader._table import Rack
+from ultar_dataloader._rack import Rack
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Worker
@@ -38,4 +38,4 @@ def _has_small_reads(rack: Rack, ordering: Ordering) -> bool:
 
 def _fits_in_memory(rack: Rack) -> bool:
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return sum(table.shard_bytes for table in rack.tables) < memory_bytes
+    return sum(table.row_bytes * table.row_count for table in rack.tables) < memory_bytes

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from ultar_dataloader._core import Loader
+from ultar_dataloader._rack import Rack
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Span
@@ -21,7 +22,10 @@ _TOGETHER_ROWS_MAX = 2**20
 class Feed:
     """A loader with the rows of `spans` in it. `loader.rows` gives them, batch by batch."""
 
-    def __init__(self, loader: Loader, ordering: Ordering, spans: Iterator[Span]) -> None:
+    def __init__(
+        self, rack: Rack, loader: Loader, ordering: Ordering, spans: Iterator[Span]
+    ) -> None:
+        self._rack = rack
         self.loader = loader
         self._together = ordering.has_runs
         self._batch_ends: deque[int] = deque()
@@ -76,7 +80,7 @@ class Feed:
         while self._pushed_count - delivered < max(row_count, _AHEAD_ROWS) or len(self._pushed) < 3:
             if not (chunk := next(self._chunks, None)):
                 break
-            self.loader.push(chunk, together=self._together)
+            self.loader.push(self._rack.requests(chunk), together=self._together)
             self._pushed.append(chunk)
             self._pushed_count += len(chunk)
         first_end = self._pushed_start + len(self._pushed[0]) if self._pushed else 0

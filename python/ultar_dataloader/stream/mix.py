@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ultar_dataloader._checkpoint import StateReader, damaged
-from ultar_dataloader._table import Rack
+from ultar_dataloader._rack import Rack
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import MixArguments
 from ultar_dataloader.stream.stream import Stream

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypedDict
 
-from ultar_dataloader._arguments import choice, whole
-from ultar_dataloader._table import BUDGET_BYTES_DEFAULT
+from ultar_dataloader._arguments import choice, seed_of, whole
+from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT
 from ultar_dataloader.stream import ranks
 
 Shuffle = bool | Literal["blocks"]
@@ -77,7 +77,7 @@ class Options:
         on_error = choice("on_error", given.get("on_error", "raise"), ("raise", "replace"))
         return cls(
             shuffle=choice("shuffle", given.get("shuffle", False), _SHUFFLES),
-            seed=whole("seed", given.get("seed", 0), least=-(2**63), most=2**64 - 1) % 2**64,
+            seed=seed_of(given.get("seed", 0)),
             rank=rank,
             world_size=world_size,
             epochs=optional("epochs", 1),

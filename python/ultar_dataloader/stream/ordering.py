@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ultar_dataloader._core import SHUFFLES, Blend, Order, Source
-from ultar_dataloader._table import Rack
+from ultar_dataloader._rack import Rack
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import Options
 

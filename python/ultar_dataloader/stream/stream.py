@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ultar_dataloader._arguments import POSITION_MAX, whole
 from ultar_dataloader._checkpoint import StateReader, damaged, new_state
-from ultar_dataloader._table import Rack
+from ultar_dataloader._rack import Rack
 from ultar_dataloader.stream import blocks, engine
 from ultar_dataloader.stream.delivery import Delivery
 from ultar_dataloader.stream.feed import Feed
@@ -154,7 +154,7 @@ class Stream:
         comes_again = self._epoch > 0 or options.epochs != 1 or rack.labels is not None
         loader = engine.start(rack, options, ordering, self._worker, comes_again=comes_again)
         spans = self._schedule.spans(self._cursor, self._worker, self._past_steps)
-        return Delivery(rack, options, ordering, Feed(loader, ordering, spans))
+        return Delivery(rack, options, ordering, Feed(rack, loader, ordering, spans))
 
     def _end(self) -> None:
         self.close()

@@ -11,7 +11,7 @@ sources: std.ArrayList(Source) = .empty,
 row_ends: std.ArrayList(u64) = .empty,
 
 /// Leaves the top bits of a row number for flags.
-pub const row_count_max = 1 << 62;
+pub const row_count_max = 1 << 61;
 
 pub fn init(gpa: std.mem.Allocator) Catalog {
     return .{ .arena = .init(gpa) };
@@ -39,15 +39,21 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
     try catalog.row_ends.ensureUnusedCapacity(gpa, shards.facts.len);
     for (shards.facts) |facts| {
         if (facts.row_count > row_count_max - catalog.rowCount()) return error.Invalid;
-        catalog.sources.appendAssumeCapacity(.{
+        try catalog.append(.{
             .path = try takeName(&paths),
             .index_path = try takeName(&index_paths),
             .bytes = facts.bytes,
             .rows = .{ .count = facts.row_count, .digest = facts.digest },
             .fields = if (shards.fields == null) null else fields.items,
         });
-        catalog.row_ends.appendAssumeCapacity(catalog.rowCount() + facts.row_count);
     }
+}
+
+/// What the source points to is not copied.
+pub fn append(catalog: *Catalog, source: Source) error{OutOfMemory}!void {
+    try catalog.sources.ensureUnusedCapacity(catalog.arena.child_allocator, 1);
+    try catalog.row_ends.append(catalog.arena.child_allocator, catalog.rowCount() + source.rows.?.count);
+    catalog.sources.appendAssumeCapacity(source);
 }
 
 pub fn rowCount(catalog: *const Catalog) u64 {
@@ -57,7 +63,15 @@ pub fn rowCount(catalog: *const Catalog) u64 {
 pub const Place = struct { source_index: usize, row_index: u64 };
 
 pub fn locate(catalog: *const Catalog, row_number: u64) Place {
-    const ends = catalog.row_ends.items;
+    return locateIn(catalog.row_ends.items, row_number);
+}
+
+pub fn rowNumber(catalog: *const Catalog, place: Place) u64 {
+    return place.row_index + if (place.source_index == 0) 0 else catalog.row_ends.items[place.source_index - 1];
+}
+
+/// `ends` has, for each of some shards, the number of the row after its last.
+pub fn locateIn(ends: []const u64, row_number: u64) Place {
     const source_index = std.sort.partitionPoint(u64, ends, row_number, struct {
         fn isBefore(number: u64, end: u64) bool {
             return end <= number;

@@ -15,6 +15,8 @@ const IndexCache = @This();
 gpa: Allocator,
 files: *io.Files,
 bytes_max: u64,
+/// Whether a root is ready only once its shard is seen to end where it did.
+checks_shards: bool = true,
 held_bytes: u64 = 0,
 pages: std.array_hash_map.Custom(Key, *Page, Key.Context, true) = .empty,
 /// Where in `pages` eviction looks next.
@@ -29,7 +31,7 @@ const root_bytes = utix.Header.entryOffset(entries_per_page);
 
 const Key = struct {
     source: *const Source,
-    kind: enum(u8) { root, directory, block },
+    kind: enum(u8) { root, directory, block, summary },
     number: u64 = 0,
 
     const Context = struct {
@@ -83,6 +85,11 @@ pub fn acquireRoot(cache: *IndexCache, source: *const Source) Allocator.Error!*P
 /// `block_index` must be below the count that `source.rows` implies.
 pub fn acquireBlock(cache: *IndexCache, source: *const Source, block_index: u64) Allocator.Error!*Page {
     return cache.acquire(.{ .source = source, .kind = .block, .number = block_index });
+}
+
+/// Its `bytes` are the encoded summary, unless the index is of an older format.
+pub fn acquireSummary(cache: *IndexCache, source: *const Source) Allocator.Error!*Page {
+    return cache.acquire(.{ .source = source, .kind = .summary });
 }
 
 /// A page that is ready stays valid until the next `acquire`.
@@ -179,13 +186,16 @@ fn passTurn(page: *Page) void {
 fn checkRoot(page: *Page) !void {
     const source = page.key.source;
     if (source.rows) |rows| if (rows.count != page.header.row_count or rows.digest != page.header.digest) return failAsReplaced(page);
-    if (source.path == null or page.header.end_marker_offset == 0) return complete(page);
+    if (!page.cache.checks_shards or page.header.end_marker_offset == 0) return complete(page);
     read(page, source.path.?, page.header.end_marker_offset, &page.marker, onMarkerRead);
 }
 
 fn onMarkerRead(page: *Page) !void {
+    const source = page.key.source;
+    const bytes = page.read.stat.?.bytes;
+    if (bytes != source.bytes) return fail(page, .resized(page.cache.gpa, source.path.?, .{ .before = source.bytes, .now = bytes }));
     if (std.mem.allEqual(u8, &page.marker, 0) and page.read.done_bytes == page.marker.len) return complete(page);
-    fail(page, .appended(page.cache.gpa, page.key.source.path.?, page.header.end_marker_offset));
+    fail(page, .appended(page.cache.gpa, source.path.?, page.header.end_marker_offset));
 }
 
 fn awaitRoot(page: *Page) !void {
@@ -197,6 +207,10 @@ fn onRoot(page: *Page) !void {
     const number = page.key.number;
     page.header = root.header;
     page.is_legacy = root.is_legacy;
+    if (page.key.kind == .summary) {
+        if (root.is_legacy) return complete(page);
+        return readIndex(page, page.header.summary_offset, page.header.index_bytes - page.header.summary_offset, onSummaryRead);
+    }
     if (root.is_legacy) {
         page.block = utix.image.block(root.bytes, &root.header, number) catch unreachable;
         return complete(page);
@@ -207,6 +221,11 @@ fn onRoot(page: *Page) !void {
     }
     if (number < entries_per_page) return readBlock(page, root.bytes[utix.Header.directory_offset..]);
     try waitFor(page, .{ .source = page.key.source, .kind = .directory, .number = number / entries_per_page }, onDirectory);
+}
+
+fn onSummaryRead(page: *Page) !void {
+    if (utix.Header.hash(page.bytes[0..page.read.done_bytes]) == page.header.summary_check) return complete(page);
+    failAsDamaged(page, "its summary, at byte {d}, fails its checksum", .{page.header.summary_offset});
 }
 
 fn onDirectoryRead(page: *Page) !void {
@@ -278,7 +297,7 @@ fn indexPath(page: *const Page) [:0]const u8 {
 }
 
 fn failAsDamaged(page: *Page, comptime format: []const u8, args: anytype) void {
-    fail(page, .init(page.cache.gpa, .damaged_index, indexPath(page), format ++ "; rebuild it with `ultar-index --force` on its shard", args));
+    fail(page, .damagedIndex(page.cache.gpa, indexPath(page), format, args));
 }
 
 fn failAsReplaced(page: *Page) void {

@@ -9,7 +9,7 @@ kind: Kind,
 /// Names the file, the place, the cause and the way out.
 message: []const u8,
 
-pub const Kind = enum { out_of_memory, invalid, damaged_shard, damaged_index, stale_index };
+pub const Kind = enum { out_of_memory, invalid, unavailable, damaged_shard, damaged_index, stale_index };
 
 pub const out_of_memory: Failure = .{ .kind = .out_of_memory, .message = "out of memory; lower the byte budget" };
 
@@ -26,6 +26,10 @@ pub fn deinit(failure: Failure, gpa: std.mem.Allocator) void {
 pub fn clone(failure: Failure, gpa: std.mem.Allocator) Failure {
     if (failure.kind == .out_of_memory) return failure;
     return .{ .kind = failure.kind, .message = gpa.dupe(u8, failure.message) catch return out_of_memory };
+}
+
+pub fn damagedIndex(gpa: std.mem.Allocator, path: []const u8, comptime format: []const u8, args: anytype) Failure {
+    return init(gpa, .damaged_index, path, format ++ "; rebuild it with `ultar-index --force` on its shard", args);
 }
 
 pub fn stale(gpa: std.mem.Allocator, path: []const u8, comptime format: []const u8, args: anytype) Failure {

@@ -1,0 +1,23 @@
+"""The user's cache folder, and the lock under which one of many ranks fills a folder."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+
+def cache_folder(name: bytes) -> bytes:
+    """The absolute path of one of our folders in the cache. It may not exist yet."""
+    home = os.environb.get(b"XDG_CACHE_HOME") or os.path.expanduser(b"~/.cache")
+    return os.path.abspath(os.path.join(home, b"ultar", name))
+
+
+@contextlib.contextmanager
+def locked(folder: bytes) -> Iterator[None]:
+    """Hold the folder's lock. It only saves work, so where it cannot be had, go on without."""
+    import filelock  # It takes longer to import than all of this package.
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):
+            os.makedirs(folder or b".", exist_ok=True)
+            held.enter_context(filelock.FileLock(os.fsdecode(os.path.join(folder, b".ultar.lock"))))
+        yield

@@ -1,0 +1,43 @@
+"""The one package that uses ultar.h. It wraps handles and turns statuses into exceptions."""
+
+from ultar_dataloader import _native
+from ultar_dataloader._core.calls import ERRORS
+from ultar_dataloader._core.finder import Finder
+from ultar_dataloader._core.indexer import IndexerRun, Outcome, Shards
+from ultar_dataloader._core.lister import Lister, Listing, encode_cells
+from ultar_dataloader._core.loader import (
+    CONTINUES,
+    JOINED,
+    Catalog,
+    Loader,
+    complete_script,
+    header,
+)
+from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source
+from ultar_dataloader._native import Entries, Rows
+
+__all__ = [
+    "CONTINUES",
+    "ERRORS",
+    "JOINED",
+    "LIBRARY_PATH",
+    "SHUFFLES",
+    "Blend",
+    "Catalog",
+    "Entries",
+    "Finder",
+    "IndexerRun",
+    "Lister",
+    "Listing",
+    "Loader",
+    "Order",
+    "Outcome",
+    "Rows",
+    "Shards",
+    "Source",
+    "complete_script",
+    "encode_cells",
+    "header",
+]
+
+LIBRARY_PATH = _native.__file__

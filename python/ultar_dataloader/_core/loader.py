@@ -1,0 +1,145 @@
+"""`ultar_catalog_*`, `ultar_loader_*` and the host's side of `ultar_script_*`."""
+
+import os
+import threading
+from array import array
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ultar_dataloader._core.calls import WAIT_MS, Texts, bytes_of, check, encode, error_of, own
+from ultar_dataloader._core.indexer import Shards
+from ultar_dataloader._native import Rows, ffi, lib
+
+JOINED = 1 << 62
+CONTINUES = 1 << 63
+"""The flags of a row number, as `ultar_loader_push` describes them."""
+
+
+class Catalog:
+    """The shards of one dataset or several, each with the fields to read of it."""
+
+    def __init__(self, parts: Iterable[tuple[Shards, Iterable[str] | None]]) -> None:
+        # It is plain memory, so a forked child may go on using it.
+        self.handle = own(lib.ultar_catalog_new(), lib.ultar_catalog_free)
+        for shards, fields in parts:
+            texts = Texts()
+            given = {
+                "count": len(shards.paths),
+                "paths": texts.of_list(shards.paths),
+                "index_paths": texts.of_list(shards.index_paths),
+                "facts": (facts := ffi.from_buffer("ultar_facts[]", shards.facts)),
+            }
+            names = ffi.NULL
+            if fields is not None:
+                names = ffi.new("ultar_text *", texts.of_list(map(encode, fields)))
+            check(lib.ultar_catalog_add(self.handle, ffi.new("ultar_shards *", given), names))
+            ffi.release(facts)
+
+
+class Loader:
+    """The read engine. `rows` gives the rows of the batch that `advance` has loaded."""
+
+    def __init__(
+        self,
+        catalog: Catalog | None,
+        maker: type | Callable[[int], dict[str, Any]],
+        *,
+        io: str,
+        budget_bytes: int,
+        thread_count: int,
+        bypasses_cache: bool = False,
+    ) -> None:
+        texts, made, problem = Texts(), ffi.new("ultar_loader **"), ffi.new("ultar_text *")
+        shards = catalog.handle if catalog else ffi.NULL
+        backend = texts.of(encode(io))
+        check(
+            lib.ultar_loader_new(
+                shards, backend, budget_bytes, thread_count, bypasses_cache, made, problem
+            ),
+            problem,
+        )
+        self._handle = own(made[0], lib.ultar_loader_free, needs=catalog)
+        self._process_id = os.getpid()
+        # Another thread may close the loader while one waits in it.
+        self._lock = threading.RLock()
+        self._batch = ffi.new("ultar_batch *")
+        self._batch_address = int(ffi.cast("uintptr_t", self._batch))
+        self.rows = Rows(maker)
+        self.row_count = 0
+        """Of the loaded batch."""
+
+    def __del__(self) -> None:
+        # An iterator may outlive us, and must not outlive the batch.
+        if hasattr(self, "rows"):
+            self.rows.load(0)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the loader's. It then has none of its threads."""
+        return os.getpid() != self._process_id
+
+    def push(self, row_numbers: "array[int]", *, together: bool = False) -> None:
+        numbers = ffi.from_buffer("uint64_t[]", row_numbers)
+        with self._lock:
+            check(lib.ultar_loader_push(self._handle, numbers, len(row_numbers), together))
+
+    def advance(self) -> bool:
+        """Wait for the next batch. False after a script's last, and once closed."""
+        status = lib.ULTAR_TIMEOUT
+        while status == lib.ULTAR_TIMEOUT:
+            with self._lock:
+                self._unload()
+                status = lib.ultar_loader_next(self._handle, WAIT_MS, self._batch)
+                if status == lib.ULTAR_OK:
+                    self.row_count = self._batch.row_count
+                    self.rows.load(self._batch_address)
+                    return True
+        if status != lib.ULTAR_END:
+            check(status)
+        return False
+
+    def failure(self) -> tuple[Exception, str] | None:
+        """If `rows` stands at a row that could not be read, the error and the row's key."""
+        with self._lock:
+            if self.rows.index >= self.row_count or not self._batch.rows[self.rows.index].failure:
+                return None
+            row, message = self._batch.rows[self.rows.index], ffi.new("ultar_text *")
+            status = lib.ultar_loader_failure(self._handle, self.rows.index, message)
+            key = ffi.unpack(self._batch.text + row.key_offset, row.key_bytes)
+            return error_of(status, message), key.decode(errors="surrogateescape")
+
+    def stats(self) -> dict[str, int]:
+        with self._lock:
+            stats = lib.ultar_loader_stats(self._handle)
+        return {
+            "requests": stats.read_count,
+            "bytes_fetched": stats.read_bytes,
+            "bytes_used": stats.used_bytes,
+        }
+
+    def new_script(self, *, first: int, step: int) -> int:
+        """Return the address of the `ultar_script`, which lives as long as this object."""
+        made, problem = ffi.new("ultar_script **"), ffi.new("ultar_text *")
+        check(lib.ultar_script_new(self._handle, first, step, made, problem), problem)
+        return int(ffi.cast("uintptr_t", made[0]))
+
+    def close(self) -> None:
+        if self.is_inherited:
+            self._unload()
+            return
+        with self._lock:
+            self._unload()
+            lib.ultar_loader_stop(self._handle)
+
+    def _unload(self) -> None:
+        self.rows.load(0)
+        self.row_count = 0
+
+
+def complete_script(address: int) -> int:
+    """Tell the consumer that no more rows will come; return how many the script has finished."""
+    return int(lib.ultar_script_complete(ffi.cast("ultar_script *", address)))
+
+
+def header() -> bytes:
+    return bytes_of(lib.ultar_header())

@@ -1,0 +1,55 @@
+"""`ultar_blend_*`."""
+
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ultar_dataloader._core.calls import check
+from ultar_dataloader._native import ffi, lib
+
+
+class Order(NamedTuple):
+    """`ultar_order`."""
+
+    row_count: int
+    seed: int
+    shuffle: int = lib.ULTAR_SHUFFLE_NONE
+    run_rows: int = 1
+    lane_count: int = 1
+    lane_runs: int = 1
+
+
+SHUFFLES = {
+    False: lib.ULTAR_SHUFFLE_NONE,
+    True: lib.ULTAR_SHUFFLE_ROWS,
+    "blocks": lib.ULTAR_SHUFFLE_BLOCKS,
+}
+
+
+class Source(NamedTuple):
+    """`ultar_source`."""
+
+    order: Order
+    first_row: int = 0
+    place: int = 0
+    weight: int = 1
+
+
+class Blend:
+    """Maps positions to the rows of one source, or of several in proportion."""
+
+    def __init__(self, sources: Sequence[Source], seed: int) -> None:
+        self._arguments = (ffi.new("ultar_source[]", list(sources)), len(sources), seed)
+
+    def rows(self, positions: range) -> "array[int]":
+        rows = array("Q", bytes(8 * len(positions)))
+        view = ffi.from_buffer("uint64_t[]", rows)
+        first, step = positions.start, positions.step
+        check(lib.ultar_blend_rows(*self._arguments, first, step, view, len(rows)))
+        ffi.release(view)
+        return rows
+
+    def places(self, position: int) -> list[int]:
+        places = ffi.new("uint64_t[]", self._arguments[1])
+        check(lib.ultar_blend_places(*self._arguments, position, places))
+        return list(places)

@@ -1,0 +1,116 @@
+"""`Layer`: some shards with their indexes, and the fields to read of them."""
+
+import bisect
+import copy
+import functools
+import hashlib
+import itertools
+import math
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+from ultar_dataloader._arguments import Backend
+from ultar_dataloader._core import Catalog, Lister, Shards
+
+_SPELLINGS_MAX = 256
+
+
+class Origin(NamedTuple):
+    """How the user has named the shards, for messages that give a command to run."""
+
+    inputs: list[bytes]
+    index_dir: bytes | None = None
+
+
+class Layer:
+    """Its rows are numbered through the shards. It is immutable, and can be pickled.
+
+    `labels` are what messages call the shards, if those are copies of tables.
+    """
+
+    def __init__(
+        self,
+        shards: Shards,
+        *,
+        fields: tuple[str, ...] | None,
+        io: Backend,
+        origin: Origin | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        self.shards = shards
+        self.fields = fields
+        self.io = io
+        self.origin = origin
+        self._labels = labels
+        self.row_count: int = sum(shards.facts[1::3])
+        self.shard_bytes: int = sum(shards.facts[0::3])
+        # Relative paths must keep their meaning when the process changes its folder.
+        is_relative = any(path[:1] != b"/" for paths in shards[:2] for path in paths)
+        self._anchor = os.path.join(os.getcwdb(), b"") if is_relative else b""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "catalog"}
+
+    @property
+    def row_bytes(self) -> int:
+        """The average, with headers and all fields."""
+        return max(1, self.shard_bytes // max(1, self.row_count))
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """A hash of the rows in their order, whatever the shards' names and places."""
+        pairs = zip(self.shards.facts[1::3], self.shards.facts[2::3], strict=True)
+        numbers = array("Q", [number for pair in pairs if pair[0] for number in pair])
+        return hashlib.sha256(numbers).hexdigest()[:32]
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return Catalog([self.catalog_part()])
+
+    def lister(self) -> Lister:
+        return Lister(self.catalog, io=self.io)
+
+    def shard_rows(self, shard_index: int) -> range:
+        return range(*self._row_starts[shard_index : shard_index + 2])
+
+    def shard_of(self, row_number: int) -> int:
+        return bisect.bisect_right(self._row_starts, row_number) - 1
+
+    def label(self, shard_index: int) -> str:
+        if self._labels:
+            return self._labels[shard_index]
+        return os.fsdecode(self.shards.paths[shard_index])
+
+    def anchored(self, path: bytes) -> bytes:
+        """One of its paths, as it was meant when the layer was made."""
+        return path if path[:1] == b"/" else self._anchor + path
+
+    def narrowed(self, fields: tuple[str, ...]) -> Self:
+        """A copy that reads only those of its fields."""
+        own = None if self.fields is None else {name.lower() for name in self.fields}
+        other = copy.copy(self)
+        other.fields = tuple(name for name in fields if own is None or name.lower() in own)
+        return other
+
+    def catalog_part(self) -> tuple[Shards, Iterable[str] | None]:
+        shards = self.shards
+        if self._anchor:
+            paths, index_paths = (list(map(self.anchored, column)) for column in shards[:2])
+            shards = Shards(paths, index_paths, shards.facts)
+        if self.fields is None:
+            return shards, None
+        return shards, {form for name in self.fields for form in _spellings(name)}
+
+    @functools.cached_property
+    def _row_starts(self) -> "array[int]":
+        return array("Q", itertools.accumulate(self.shards.facts[1::3], initial=0))
+
+
+def _spellings(field: str) -> set[str]:
+    """The engine ignores the case of ASCII letters only, so it is told the others in each case."""
+    letters = [{c} if c.isascii() else {c, c.lower(), c.upper()} for c in field]
+    if math.prod(map(len, letters)) > _SPELLINGS_MAX:
+        return {field, field.lower(), field.upper(), field.title(), field.capitalize()}
+    return set(map("".join, itertools.product(*letters)))

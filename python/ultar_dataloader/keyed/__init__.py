@@ -1,0 +1,1 @@
+"""What stands on keys and indexes alone: lookups, subsets, metadata and joins."""

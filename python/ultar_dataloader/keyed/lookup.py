@@ -1,0 +1,145 @@
+"""Turns keys into the row numbers of a table, or into the error that says why not."""
+
+import functools
+import operator
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import SupportsIndex, TypeAlias
+
+from ultar_dataloader._arguments import PathLike
+from ultar_dataloader._layer import Layer
+from ultar_dataloader._table import Numbers, Table
+from ultar_dataloader.errors import AmbiguousKeyError
+from ultar_dataloader.keyed.key_index import KeyIndex
+
+Key: TypeAlias = str | bytes
+Shard: TypeAlias = "PathLike | SupportsIndex"
+
+_CHUNK_KEYS = 2**14
+"""Bounds the time until Python can raise KeyboardInterrupt."""
+
+_NO_KEY = b"/."
+"""Stands in for text that no name can hold. A key has no dot in its last part."""
+
+_LISTED_MAX = 10
+
+
+class Lookup:
+    """A table's rows are found by the keys of its base, which `key_index` is for."""
+
+    def __init__(self, table: Table, key_index: KeyIndex) -> None:
+        self._table = table
+        self.key_index = key_index
+        self._has_all_rows = table.base_rows is None
+
+    def index_of(self, key: Key, shard: "Shard | None") -> int:
+        # The usual case takes about a microsecond, so each further call would show.
+        finder = self.key_index.finder
+        if finder and self._has_all_rows and shard is None and type(key) is str and key.isascii():
+            row = finder.row(key.encode(), len(key))
+            if row >= 0:
+                return row
+        return self.indexes_of([key], shard)[0]
+
+    def indexes_of(self, keys: Iterable[Key], shard: "Shard | None") -> "array[int]":
+        if isinstance(keys, str | bytes):
+            raise TypeError(f"keys must be a list of keys, not the one key {keys!r}")
+        wanted = list(keys)
+        shard_index = None if shard is None else _shard_index(self._table.base, shard)
+        self.key_index.open()
+        numbers = array("Q")
+        for start in range(0, len(wanted), _CHUNK_KEYS):
+            chunk = wanted[start : start + _CHUNK_KEYS]
+            places, found = self._find(list(map(_encode, chunk)), shard_index)
+            if places != array("Q", range(len(chunk))):
+                raise self._explain(chunk, places, found, shard_index)
+            numbers += found
+        return numbers
+
+    def _find(
+        self, keys: list[bytes], shard_index: int | None
+    ) -> tuple["array[int]", "array[int]"]:
+        """For each row that has one of the keys: that key's place, and the row's number."""
+        matches = self.key_index.find(keys, shard_index)
+        if self._has_all_rows or not matches:
+            return matches[0::2], matches[1::2]
+        import numpy as np
+
+        places, rows = np.frombuffer(matches, np.int64).reshape(-1, 2).T
+        ascending, numbers = self._inverse
+        at = np.searchsorted(ascending, rows.astype(ascending.dtype))
+        is_kept = at < len(ascending)
+        is_kept[is_kept] = ascending[at[is_kept]] == rows[is_kept]
+        return array("Q", places[is_kept].tobytes()), array("Q", numbers[at[is_kept]].tobytes())
+
+    @functools.cached_property
+    def _inverse(self) -> tuple[Numbers, Numbers]:
+        """The base's rows that the table has, and the first number that each has in it."""
+        import numpy as np
+
+        assert self._table.base_rows is not None
+        return np.unique(self._table.base_rows, return_index=True)
+
+    def _explain(
+        self, keys: list[Key], places: "array[int]", found: "array[int]", shard_index: int | None
+    ) -> Exception:
+        """The error for the first key that has no row, or several."""
+        first = next((i for i, place in enumerate(places) if place != i), len(places))
+        if 0 < first < len(places) and places[first] == first - 1:
+            numbers = [n for place, n in zip(places, found, strict=True) if place == first - 1]
+            rows = self._table.base_rows
+            return ambiguous(
+                self._table.base,
+                os.fsdecode(keys[first - 1]),
+                numbers if rows is None else [int(rows[n]) for n in numbers],
+                "choose one with shard=" if shard_index is None else f"they are rows {numbers}",
+            )
+        self.key_index.confirm_absence()
+        error = KeyError(keys[first])
+        key = _encode(keys[first])
+        folder, slash, name = key.rpartition(b"/")
+        similar = [b"./" + key, key.removeprefix(b"./"), folder + slash + name.partition(b".")[0]]
+        if near := self._find(similar, shard_index)[0]:
+            error.add_note(f"There is a row with the key {os.fsdecode(similar[near[0]])!r}.")
+        return error
+
+
+def ambiguous(layer: Layer, key: str, rows: Sequence[int], remedy: str) -> AmbiguousKeyError:
+    shards = tuple(layer.label(layer.shard_of(row)) for row in rows)
+    distinct = list(dict.fromkeys(shards))
+    listed = ", ".join(map(repr, distinct[:_LISTED_MAX]))
+    listed += f" and {len(distinct) - _LISTED_MAX} more" if len(distinct) > _LISTED_MAX else ""
+    message = f"{len(rows)} rows have the key {key!r}, in {listed}; {remedy}"
+    return AmbiguousKeyError(message, key, shards)
+
+
+def _encode(key: Key) -> bytes:
+    if not isinstance(key, str | bytes):
+        raise TypeError(f"a key is text, such as '000123', not {key!r}")
+    try:
+        encoded = key.encode(errors="surrogateescape") if isinstance(key, str) else key
+    except UnicodeEncodeError:
+        return _NO_KEY
+    return _NO_KEY if 0 in encoded else encoded
+
+
+def _shard_index(layer: Layer, shard: Shard) -> int:
+    paths = layer.shards.paths
+    if not isinstance(shard, str | bytes | os.PathLike):
+        if not -len(paths) <= operator.index(shard) < len(paths):
+            raise IndexError(f"there is no shard {shard} among {len(paths)}")
+        return operator.index(shard) % len(paths)
+    given = os.fsencode(shard)
+    if given in paths:
+        return paths.index(given)
+    whole = [os.path.abspath(layer.anchored(path)) for path in paths]
+    if os.path.abspath(given) in whole:
+        return whole.index(os.path.abspath(given))
+    fitting = [i for i, path in enumerate(whole) if path.endswith(b"/" + given)]
+    if len(fitting) != 1:
+        raise ValueError(
+            f"{len(fitting) or 'none'} of the dataset's shards are called {os.fsdecode(given)!r}; "
+            "give one of the paths in its `shards`"
+        )
+    return fitting[0]

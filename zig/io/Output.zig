@@ -1,0 +1,142 @@
+//! A file that is being written. It appears under its name only once it is whole and on the disk.
+
+const std = @import("std");
+const linux = std.os.linux;
+const Request = @import("Request.zig");
+const blocking = @import("blocking.zig");
+const paths = @import("paths.zig");
+const sync = @import("sync.zig");
+const Output = @This();
+
+/// Null once it has been committed or discarded.
+handle: ?i32 = null,
+temporary: [linux.PATH_MAX]u8 = undefined,
+
+const Errno = Request.Errno;
+const here = linux.AT.FDCWD;
+const origin_attribute = "user.ultar.origin";
+
+pub const temporary_suffix = ".tmp";
+
+/// Its temporary name starts with `prefix`, which is a folder with its slash and then a dot.
+/// The folders are made if need be.
+pub fn create(output: *Output, prefix: [2][]const u8) Errno {
+    // Machines that share the folder may also share process ids.
+    var salt = sync.clockNs();
+    _ = linux.getrandom(std.mem.asBytes(&salt), @sizeOf(u64), 0);
+    const path = std.mem.printSentinel(&output.temporary, "{s}{s}{x}" ++ temporary_suffix, .{ prefix[0], prefix[1], salt }, 0) catch return .NAMETOOLONG;
+    var handle: i32 = undefined;
+    const errno = openWithFolders(path, .{ .ACCMODE = .RDWR, .CREAT = true, .EXCL = true, .CLOEXEC = true }, &handle);
+    if (errno == .SUCCESS) output.handle = handle;
+    return errno;
+}
+
+pub fn write(output: *const Output, bytes: []const u8, offset: u64) Errno {
+    var done_bytes: usize = 0;
+    while (done_bytes < bytes.len) {
+        const result = linux.pwrite(output.handle.?, bytes.ptr + done_bytes, bytes.len - done_bytes, @intCast(offset + done_bytes));
+        switch (linux.errno(result)) {
+            .SUCCESS => done_bytes += result,
+            .INTR => {},
+            else => |errno| return errno,
+        }
+    }
+    return .SUCCESS;
+}
+
+/// Reads back what has been written.
+pub fn read(output: *const Output, buffer: []u8, offset: u64) Errno {
+    const file: Request.File = .{ .handle = output.handle.?, .stat = undefined };
+    var operation: Request.Read = .{ .file = file, .offset = offset, .buffer = buffer, .wanted_bytes = buffer.len };
+    const errno = blocking.readAll(&operation);
+    return if (errno == .SUCCESS and operation.done_bytes < buffer.len) .IO else errno;
+}
+
+/// Has the disk start on bytes that will be read back soon.
+pub fn startRead(output: *const Output, offset: u64, bytes: u64) void {
+    _ = linux.fadvise(output.handle.?, @intCast(offset), @intCast(bytes), linux.POSIX_FADV.WILLNEED);
+}
+
+/// Has the disk start on these bytes, so that `commit` need not wait for them all.
+pub fn startFlush(output: *const Output, offset: u64, bytes: u64) void {
+    const start_writing = 2;
+    _ = linux.syscall4(.sync_file_range, @intCast(output.handle.?), offset, bytes, start_writing);
+}
+
+/// `stamp_ns` replaces the nanoseconds of the file's mtime. A failure discards the file.
+pub fn commit(output: *Output, path: [*:0]const u8, stamp_ns: ?u32) Errno {
+    const handle = output.handle.?;
+    output.handle = null;
+    var errno = linux.errno(linux.fsync(handle));
+    if (stamp_ns) |nanoseconds| {
+        var now: linux.timespec = undefined;
+        _ = linux.clock_gettime(.REALTIME, &now);
+        // A file without its stamp is merely written again next time.
+        _ = linux.utimensat(handle, null, &.{ now, .{ .sec = now.sec, .nsec = nanoseconds } }, 0);
+    }
+    // NFS may report a failed write only now.
+    const closed = linux.errno(linux.close(handle));
+    if (errno == .SUCCESS) errno = closed;
+    if (errno == .SUCCESS) errno = linux.errno(linux.renameat(here, output.temporaryPath(), here, path));
+    if (errno != .SUCCESS) blocking.remove(output.temporaryPath());
+    return errno;
+}
+
+/// Does nothing after `commit`, or if `create` has not succeeded.
+pub fn discard(output: *Output) void {
+    _ = linux.close(output.handle orelse return);
+    output.handle = null;
+    blocking.remove(output.temporaryPath());
+}
+
+pub fn temporaryPath(output: *const Output) [*:0]const u8 {
+    return @ptrCast(&output.temporary);
+}
+
+pub fn publish(operation: *Request.Publish) Errno {
+    defer operation.release();
+    var output: Output = .{};
+    defer output.discard();
+    var errno = output.create(.{ paths.folderOf(std.mem.span(operation.path)), ".ultar-" });
+    var offset: u64 = 0;
+    for (operation.pieces) |piece| {
+        if (errno == .SUCCESS) errno = output.write(piece, offset);
+        offset += piece.len;
+    }
+    if (errno != .SUCCESS) return errno;
+    operation.release();
+    if (operation.origin) |origin| _ = linux.fsetxattr(output.handle.?, origin_attribute, origin.ptr, origin.len, 0);
+    return output.commit(operation.path, operation.stamp_ns);
+}
+
+/// What `publish` has noted of a file, if anything.
+pub fn originOf(file: Request.File, buffer: []u8) ?[:0]const u8 {
+    const length = linux.fgetxattr(file.handle, origin_attribute, buffer.ptr, buffer.len - 1);
+    if (linux.errno(length) != .SUCCESS) return null;
+    buffer[length] = 0;
+    return std.mem.span(@as([*:0]const u8, @ptrCast(buffer.ptr)));
+}
+
+/// Creates a file, and first the folders that lead to it if they are missing.
+pub fn openWithFolders(path: [:0]u8, flags: linux.O, handle: *i32) Errno {
+    var result = linux.openat(here, path, flags, 0o666);
+    if (linux.errno(result) == .NOENT) {
+        const errno = makeFolders(path);
+        if (errno != .SUCCESS) return errno;
+        result = linux.openat(here, path, flags, 0o666);
+    }
+    if (linux.errno(result) == .SUCCESS) handle.* = @intCast(result);
+    return linux.errno(result);
+}
+
+fn makeFolders(path: [:0]u8) Errno {
+    for (path[1..]) |*byte| {
+        if (byte.* != '/') continue;
+        byte.* = 0;
+        defer byte.* = '/';
+        const errno = linux.errno(linux.mkdirat(here, path, 0o777));
+        var stat: Request.Stat = undefined;
+        if (errno != .SUCCESS and blocking.statFile(path, &stat) != .ISDIR) return errno;
+    }
+    return .SUCCESS;
+}
