@@ -8,7 +8,11 @@ import pytest
 
 from support import REPOSITORY
 
-PAGES = ["README.md", "docs/indexing.md", "docs/datasets.md", "docs/training.md"]
+PAGES = [
+    str(page.relative_to(REPOSITORY))
+    for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+    if "```python\n" in page.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -170,6 +170,8 @@ class Dataset:
         names, io = _field_names(fields), self._table.base.io
         options = cells.Options(on=on, fields=names, encoding=encoding, separator=separator)
         if isinstance(other, Dataset):
+            if on not in (None, "key", "__key__"):
+                raise ValueError("datasets are joined by their keys; on= is for tables")
             right = other._table.narrowed(names)
         elif layer := cells.layer_of(other, options, io=io):
             right = Table.of(layer)

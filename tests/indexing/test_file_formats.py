@@ -12,10 +12,10 @@ import tarfile
 
 import msgpack
 import pytest
-from format_reader import LOW_32, read_index, values_in, wyhash
 from handmade import END, FORMATS, index_of, index_one, link, member, put, rows_of
 
 import ultar_dataloader as ultar
+from format_reader import LOW_32, read_index, values_in, wyhash
 from support import REPOSITORY, numbered_members, write_tar
 
 GOLDEN = REPOSITORY / "tests" / "golden"

@@ -3,10 +3,10 @@
 import shutil
 
 import pytest
-from format_reader import read_index, read_manifest
 from handmade import FORMATS, index_of, put
 
 import ultar_dataloader as ultar
+from format_reader import read_index, read_manifest
 from support import index_reports, numbered_members, numbers_of, write_numbered, write_tar
 
 

@@ -4,9 +4,9 @@ import json
 import math
 
 import pytest
-from format_reader import read_index, values_in
 from handmade import END, FORMATS, index_of, index_one, link, member, put, refusal, rows_of
 
+from format_reader import read_index, values_in
 from support import numbered_members, run_index, write_tar
 
 

@@ -67,14 +67,14 @@ def layer_of(given: Any, options: Options, *, io: Backend) -> Layer | None:
 
 
 def _table_paths(inputs: list[bytes], options: Options, *, io: str) -> list[str]:
-    if options.on is None and not any(tables.is_table_name(os.fsdecode(x)) for x in inputs):
+    if all(x.lower().endswith(b".tar") for x in inputs) or (
+        options.on is None and not any(tables.is_table_name(os.fsdecode(x)) for x in inputs)
+    ):
         return []
     paths = []
     for each in inputs:
         if os.path.isdir(each):
             paths += _tables_in(each)
-        elif each.lower().endswith(b".tar"):
-            raise TypeError("on= is for tables; shards are joined by their keys, so leave it out")
         else:
             # It is the indexer that knows the patterns. One that matches nothing stays as it is.
             paths += IndexerRun([each], mode="inspect", io=io).shards.paths
@@ -131,6 +131,7 @@ def _read_note(path: str) -> list[_Copy] | None:
 
 def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
     copies = []
+    seen = {(options.on or "key").lower()}
     for piece in tables.read_table(
         source,
         on=options.on or "key",
@@ -139,6 +140,7 @@ def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
         encoding=options.encoding,
         separator=options.separator,
     ):
+        seen.update(piece.fields)
         columns = dict(zip(piece.fields, piece.columns, strict=True))
         cells, index, facts = encode_cells(piece.keys, columns)
         hasher = hashlib.sha256(index)
@@ -146,6 +148,9 @@ def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
         copies.append(_Copy(hasher.hexdigest()[:32], facts, len(index)))
         if not copies[-1].exists():
             _store([(copies[-1].path, cells), (copies[-1].path + ".utix", index)])
+    for name in options.fields or ():
+        if copies and not {name.lower(), name.lower().removeprefix(".")} & seen:
+            raise TableError(f"{label!r}: it has no column {name!r}; leave it out of fields=")
     return copies
 
 

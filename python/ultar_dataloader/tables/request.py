@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ultar_dataloader.errors import TableError
 
-_RESERVED = ("__key__", "__url__")
+_RESERVED = ("__key__", "__url__", "__source__")
 
 _LISTED_MAX = 40
 _SHOWN_CHARS_MAX = 80

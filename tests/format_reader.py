@@ -106,3 +106,36 @@ def read_manifest(path):
     shards = table(manifest["shards"])
     facts = zip(shards["bytes"], shards["row_count"], shards["digest"], strict=True)
     return dict(zip(map(bytes.decode, shards["name"]), facts, strict=True))
+
+
+def read_key_list(folder):
+    """Map the path of each segment of a key index to its shards' names and row counts."""
+    data = (folder / "ultar.keys").read_bytes()
+    listed = msgpack.unpackb(data)
+    assert (listed["format"], listed["version"]) == ("utix-keys", 1)
+    assert listed["check"] == wyhash(data[:-9])
+    columns = table(listed["shards"])
+    shards = list(zip(columns["name"], columns["row_count"], columns["digest"], strict=True))
+    segments = {}
+    for start, end in itertools.pairwise([0, *columns["shard_end"]]):
+        segment_id = wyhash(b"".join(struct.pack("<QQ", *x[1:]) for x in shards[start:end]))
+        counts = {name.decode(): row_count for name, row_count, _ in shards[start:end]}
+        segments[folder / f"ultar.keys.{segment_id:016x}"] = counts
+    return segments
+
+
+def encode_segment(segment_id, keys):
+    """The bytes of the segment whose rows have these keys."""
+    row_bits = (len(keys) - 1).bit_length()
+    bucket_bits = max(0, row_bits - 8)
+    buckets = [[] for _ in range(2**bucket_bits)]
+    hashes = list(map(wyhash, keys))
+    for row in sorted(range(len(keys)), key=lambda row: hashes[row] >> 64 - bucket_bits - 5):
+        entry = (hashes[row] << bucket_bits // 2) % 2**64 >> row_bits << row_bits | row
+        buckets[hashes[row] >> 64 - bucket_bits].append(struct.pack("<Q", entry))
+    entries, directory = b"", b""
+    for number, bucket in enumerate(map(b"".join, buckets)):
+        check = wyhash(bucket, (segment_id + number) % 2**64) & LOW_32
+        directory += struct.pack("<QII", len(entries) // 8, len(bucket) // 8, check)
+        entries += bucket
+    return b"utix-key-segment" + struct.pack("<QQQ", 1, segment_id, len(keys)) + entries + directory
