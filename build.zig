@@ -6,11 +6,13 @@ const Config = @import("build/Config.zig");
 const binary = @import("build/binary.zig");
 const extension = @import("build/extension.zig");
 const modules = @import("build/modules.zig");
+const synthetic = @import("build/synthetic.zig");
 
 pub fn build(b: *std.Build) void {
     const config: Config = .init(b);
     b.installArtifact(binary.add(b, config));
     b.step("python-bindings", "Build the Python extension module").dependOn(extension.add(b, config));
+    b.step("synthetic-shards", "Build the writer of the key benchmarks' workloads").dependOn(synthetic.add(b, config));
 
     const test_step = b.step("test", "Run the Zig tests");
     const libraries: modules.Libraries = .init(b, .{ .target = config.target(b, .musl), .optimize = config.optimize });

@@ -1,8 +1,8 @@
-"""The cases and targets of indexing."""
+"""The cases and targets of indexing and of exporting indexes."""
 
 from collections.abc import Iterator
 
-from . import indexers, storage
+from . import exporters, indexers, storage
 from .indexers import CAT, ENERGON_PREPARE, GNU_TAR, GNU_TAR_TUNED, WDS2IDX, Indexer
 from .model import (
     MB,
@@ -41,7 +41,7 @@ def _contender(indexer: Indexer, shards: Shards, on: Storage, *, once: bool = Fa
             ),
         )
 
-    is_peer = indexer.name not in (ULTAR, CAT.name)
+    is_peer = not indexer.name.startswith(ULTAR) and indexer is not CAT
     return Contender(indexer.name, measure, is_peer=is_peer, runs_once=once)
 
 
@@ -98,6 +98,24 @@ def _large_shard(ultar: Indexer, shards: Shards) -> Case:
     )
 
 
+def _export(shards: Shards, *, io: str | None) -> Case:
+    plain = exporters.to_energon(shards, with_sqlite=False, io=io)
+    full = exporters.to_energon(shards, with_sqlite=True, io=io)
+    label = f"times faster than {ENERGON_PREPARE.name}, with --sqlite"
+    return Case(
+        "export/energon",
+        [
+            *(_contender(each, shards, storage.warm) for each in (plain, full)),
+            _contender(ENERGON_PREPARE, shards, storage.warm, once=True),
+        ],
+        [
+            _faster(100, ENERGON_PREPARE.name),
+            at_least(10, label, ratio(Metric.SECONDS, of=ENERGON_PREPARE.name, to=full.name)),
+        ],
+        note=f"`ultar-index`, then `ultar-dataloader export`, on {shards.workload.name}.",
+    )
+
+
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     ultar = indexers.ultar(io=io)
     for name, workload in STANDARD.items():
@@ -130,3 +148,4 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
         note=f"{many.workload.shard_count:,} small shards under `ulimit -n 256`.",
     )
     yield _large_shard(ultar, workspace.shards(LARGE_SHARD))
+    yield _export(workspace.shards(TEXT), io=io)

@@ -75,8 +75,12 @@ def _energon_prepare(job: Job) -> Figures:
     options = ["--non-interactive", "--no-progress", f"--num-workers={PROCESS_COUNT}"]
     options += ["--split-ratio=1,0,0", "--sample-type=CrudeWebdataset"]
     timed = run_timed([[job.program, "prepare", job.out, *options]])
+    return timed.figures | energon_index_size(job)
+
+
+def energon_index_size(job: Job) -> Figures:
     counts = json.loads((job.out / ".nv-meta/.info.json").read_text())["shard_counts"]
-    return timed.figures | _index_size(job, rows_found=sum(counts.values()))
+    return _index_size(job, rows_found=sum(counts.values()))
 
 
 def _index_size(job: Job, *, rows_found: int) -> Figures:

@@ -25,6 +25,7 @@ class Metric(StrEnum):
     BYTES_READ = auto()
     AMPLIFICATION = auto()
     INDEX_BYTES_PER_ROW = auto()
+    READS_PER_SEGMENT = auto()
 
 
 Figures = dict[Metric, float]
@@ -98,3 +99,4 @@ class Case:
     contenders: Sequence[Contender]
     targets: Sequence[Target]
     note: str = ""
+    runs_only_by_name: bool = False

@@ -4,6 +4,7 @@ The peak memory of this process is a result, so it imports as little as it can.
 """
 
 import gc
+import importlib
 import json
 import math
 import sys
@@ -109,4 +110,6 @@ PROBES: dict[str, Callable[..., Answer]] = {
 }
 
 if __name__ == "__main__":
-    print(json.dumps(PROBES[sys.argv[1]](**json.loads(sys.argv[2]))))
+    module, _, name = sys.argv[1].rpartition(".")
+    probes = vars(importlib.import_module(f"benchmarks.{module}")) if module else PROBES
+    print(json.dumps(probes[name](**json.loads(sys.argv[2]))))

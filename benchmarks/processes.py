@@ -60,10 +60,13 @@ def run(command: Command, *, keep_output: bool = True) -> str:
     return done.stdout or ""
 
 
-def run_probe(name: str, **arguments: object) -> dict[str, Any]:
-    """Call a function of `probes` in a fresh interpreter, and return its answer."""
+def run_probe(name: str, *, under: Command = (), **arguments: object) -> dict[str, Any]:
+    """Call a function of `probes` in a fresh interpreter, and return its answer.
+
+    `MODULE.NAME` names one of another module. `under` is a command to run the interpreter.
+    """
     request = json.dumps(arguments, default=str)
-    output = run([sys.executable, "-m", "benchmarks.probes", name, request])
+    output = run([*under, sys.executable, "-m", "benchmarks.probes", name, request])
     # Some peers chatter on standard output, so the answer is the last line.
     answer: dict[str, Any] = json.loads(output.splitlines()[-1])
     return answer

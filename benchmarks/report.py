@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sqlite3
 import textwrap
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -16,6 +17,7 @@ PACKAGES = (
     "itar",
     "nvidia-dali-cuda120",
     "megatron-energon",
+    "rocksdict",
 )
 
 COLUMNS: dict[Metric, tuple[str, Callable[[float], str]]] = {
@@ -26,6 +28,7 @@ COLUMNS: dict[Metric, tuple[str, Callable[[float], str]]] = {
     Metric.BYTES_READ: ("Bytes read", lambda value: f"{value / MB:,.1f} MB"),
     Metric.AMPLIFICATION: ("Amplification", lambda value: f"{value:.2f}"),
     Metric.INDEX_BYTES_PER_ROW: ("Index bytes a row", lambda value: f"{value:.1f}"),
+    Metric.READS_PER_SEGMENT: ("Reads a segment", lambda value: f"{value:.0f}"),
 }
 
 
@@ -54,6 +57,7 @@ def describe_machine() -> str:
         f"{memory_bytes / 1e9:.0f} GB",
         f"Linux {platform.release()}",
         f"Python {platform.python_version()}",
+        f"SQLite {sqlite3.sqlite_version}",
     ]
     installed = {package.name.replace("_", "-"): package for package in metadata.distributions()}
     parts += [f"{name} {installed[name].version}" for name in PACKAGES if name in installed]
