@@ -1,0 +1,102 @@
+"""Names the files of rows that are to be extracted, and finds clashes before any is written."""
+
+import os
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ultar_dataloader._layer import Layer
+from ultar_dataloader.cli._command import CommandError
+from ultar_dataloader.cli._messages import counted, warn
+from ultar_dataloader.cli._output import progress
+from ultar_dataloader.cli._rows import keys_and_fields, meanings, text_of
+from ultar_dataloader.cli._target import normal
+
+
+class Planned(NamedTuple):
+    row: int
+    key: bytes
+    fields: list[bytes]
+    stem: bytes
+    """The path of its files, up to the dot."""
+
+
+class Plan:
+    """It is read from the indexes anew for each pass, so it holds nothing for a row."""
+
+    def __init__(
+        self, layer: Layer, rows: Sequence[int], *, by_shard: bool, numbered: bool
+    ) -> None:
+        self._layer = layer
+        self.rows = rows
+        self._folders = _shard_folders(layer.shards.paths) if by_shard else None
+        self._digit_count = len(str(max(0, layer.row_count - 1))) if numbered else 0
+
+    def __iter__(self) -> Iterator[Planned]:
+        for row, key, fields in keys_and_fields(self._layer, self.rows):
+            stem = b"%0*d" % (self._digit_count, row) if self._digit_count else key
+            if self._folders:
+                stem = b"%b/%b" % (self._folders[self._layer.shard_of(row)], stem)
+            yield Planned(row, key, fields, stem)
+
+    def describe(self, planned: Planned) -> str:
+        shard = self._layer.label(self._layer.shard_of(planned.row))
+        return f"{text_of(planned.key)!r} in {shard!r}"
+
+    def check(self, wanted_fields: Sequence[str]) -> None:
+        """Raise if two rows would get one name, or if no row has a field that is asked for."""
+        hashes = array("q")
+        fields: set[bytes] = set()
+        absolute_count = 0
+        with progress("checking names", len(self.rows)) as advance:
+            for planned in self:
+                advance(1)
+                if planned.fields:
+                    hashes.append(hash(normal(planned.stem)))
+                    fields.update(planned.fields if wanted_fields else ())
+                    absolute_count += planned.stem.startswith(b"/")
+
+        names = {text_of(field).lower() for field in fields}
+        for field in wanted_fields if self.rows else ():
+            if names.isdisjoint(meanings(field)):
+                raise CommandError(f"no row to extract has the field {field!r}; `info` lists them")
+        self._refuse_clashes(hashes)
+        if absolute_count:
+            warn(f"the leading '/' is dropped from the names of {counted(absolute_count, 'row')}")
+        if bare_count := len(self.rows) - len(hashes):
+            warn(f"left out for having none of the fields: {counted(bare_count, 'row')}")
+
+    def _refuse_clashes(self, hashes: "array[int]") -> None:
+        """Hashes take a tenth of the memory of names. Only those that repeat are looked into."""
+        import numpy as np
+
+        ordered = np.sort(np.frombuffer(hashes, np.int64))
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        if not len(repeated):
+            return
+        suspects = set(repeated.tolist())
+        seen: dict[bytes, Planned] = {}
+        for planned in self:
+            stem = normal(planned.stem)
+            if planned.fields and hash(stem) in suspects:
+                first = seen.setdefault(stem, planned)
+                if first is not planned:
+                    raise self._clash(first, planned, len(repeated))
+
+    def _clash(self, first: Planned, second: Planned, count: int) -> CommandError:
+        remedy = "--numbered to name files by their row"
+        shard_of = self._layer.shard_of
+        if not self._folders and shard_of(first.row) != shard_of(second.row):
+            remedy = f"--by-shard for a folder for each shard, or {remedy}"
+        return CommandError(
+            f"{counted(count, 'row')} would get the name of another, such as "
+            f"{self.describe(second)} that of {self.describe(first)}; nothing was written; "
+            f"use {remedy}"
+        )
+
+
+def _shard_folders(paths: list[bytes]) -> list[bytes]:
+    """Each shard's path without `.tar`, from the deepest folder that holds them all."""
+    whole = [os.path.abspath(path) for path in paths]
+    top = os.path.commonpath([os.path.dirname(path) for path in whole]) if whole else b""
+    return [os.path.relpath(path, top).removesuffix(b".tar") for path in whole]

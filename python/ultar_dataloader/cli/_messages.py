@@ -1,0 +1,68 @@
+"""Lines for people: warnings and failures without tracebacks, and counts in words."""
+
+import argparse
+import functools
+import sys
+import warnings
+from collections.abc import Callable
+
+from ultar_dataloader.cli._command import CommandError
+from ultar_dataloader.cli._output import printable
+from ultar_dataloader.errors import UltarError, UltarWarning
+
+Run = Callable[[argparse.Namespace], int]
+
+LISTED_MAX = 10
+"""One fault tends to affect every shard or row, so a message lists only the first few."""
+
+
+def with_plain_messages(run: Run) -> Run:
+    """Make a subcommand show warnings as lines, and fail with a message on wrong input."""
+
+    @functools.wraps(run)
+    def wrapped(arguments: argparse.Namespace) -> int:
+        if sys.stdout is None:
+            raise CommandError("standard output is closed; redirect it to /dev/null instead")
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UltarWarning)
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            try:
+                return run(arguments)
+            except (CommandError, UltarError, ValueError, MemoryError) as error:
+                lines = message_of(error).split("\n")
+                raise CommandError("\n".join(map(printable, lines))) from error
+
+    return wrapped
+
+
+def message_of(error: Exception) -> str:
+    """The library's advice names keywords, for which a command has options."""
+    return str(error).replace("pass that as index_dir=", "pass that as --index-dir") or repr(error)
+
+
+def warn(message: str) -> None:
+    for line in message.split("\n"):
+        print(f"warning: {printable(line)}", file=sys.stderr)
+
+
+def write(text: str) -> None:
+    """Write to standard output, whose encoding may lack some letters of a name."""
+    write_bytes(text.encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def write_bytes(data: bytes) -> None:
+    rest = memoryview(data)
+    # With PYTHONUNBUFFERED, a write may be short.
+    while rest:
+        rest = rest[sys.stdout.buffer.write(rest) :]
+    sys.stdout.buffer.flush()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def abridged(items: list[str], count: int | None = None) -> list[str]:
+    """The first few of `count` items, and how many more there are."""
+    more = (len(items) if count is None else count) - LISTED_MAX
+    return items[:LISTED_MAX] + ([f"and {more:,} more"] if more > 0 else [])

@@ -1,0 +1,192 @@
+"""Finds the state of each shard's index and of the key index, and changes nothing on disk."""
+
+import os
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from ultar_dataloader._arguments import optional_folder, path_list
+from ultar_dataloader._cache import cache_folder
+from ultar_dataloader._core import Finder, IndexerRun, Listing, Outcome, Shards
+from ultar_dataloader._layer import Layer, Origin
+from ultar_dataloader.cli._messages import counted, message_of
+from ultar_dataloader.cli._output import progress
+from ultar_dataloader.errors import (
+    DamagedIndexError,
+    DamagedShardError,
+    MissingKeyIndexError,
+    StaleIndexError,
+)
+from ultar_dataloader.keyed.advice import index_command
+from ultar_dataloader.keyed.key_index import KeyIndex
+
+SHARD_ERRORS = (DamagedIndexError, DamagedShardError, StaleIndexError)
+"""These concern one shard, and say nothing of the next."""
+
+_STATES: dict[object, str] = {
+    Outcome.MISSING_INDEX: "missing",
+    Outcome.STALE_INDEX: "stale",
+    StaleIndexError: "stale",
+    Outcome.DAMAGED_INDEX: "damaged",
+    DamagedIndexError: "damaged",
+}
+
+
+class Problem(TypedDict):
+    shard: str
+    state: str
+    """The index is `missing`, `stale` or `damaged`; or the shard itself is `unreadable`."""
+    error: str
+
+
+class KeyIndexState(TypedDict):
+    state: str
+    """`current`, `missing`, `outdated` or `damaged`; `unknown` without any indexed row."""
+    segments: int | None
+    bytes: int | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """A shard whose index could be read whole. `summary` is None for the older formats."""
+
+    path: str
+    summary: dict[str, Any] | None
+    digests: list[Any]
+
+
+class Survey:
+    """`problems` grows as the shards are looked into; the others are `sound`."""
+
+    def __init__(self, data: str, index_dir: str | None) -> None:
+        self._origin = Origin(path_list(data), optional_folder("--index-dir", index_dir))
+        run = _inspect(self._origin.inputs, out_dir=self._origin.index_dir)
+        self.shard_count = len(run.outcomes)
+        self.problems: list[Problem] = []
+        self._sound: dict[bytes, tuple[bytes, array[int]]] = {}
+
+        cached = {} if index_dir else _find_cached(run)
+        for i, path in enumerate(run.shards.paths):
+            if run.outcomes[i] == Outcome.CURRENT:
+                self._sound[path] = _entry(run.shards, i)
+            elif path in cached:
+                self._sound[path] = cached[path]
+            else:
+                self._note(path, run.outcomes[i], run.report(i)["error"])
+
+    def sound(self) -> Layer:
+        """The shards with which nothing has been found wrong so far."""
+        entries = self._sound.values()
+        facts = array("Q", [number for _, own in entries for number in own])
+        shards = Shards(list(self._sound), [index_path for index_path, _ in entries], facts)
+        return Layer(shards, fields=None, io="auto", origin=self._origin)
+
+    def reject(self, path: bytes, error: Exception) -> None:
+        del self._sound[path]
+        self._note(path, type(error), str(error))
+
+    def read_indexes(self, digest: Callable[[Listing], Any] | None = None) -> Iterator[Surveyed]:
+        """Read every block and summary, and compare each shard's size and end with its index.
+
+        `digest` reduces a chunk's members to what the caller keeps, should its shard prove sound.
+        """
+        layer = self.sound()
+        lister = layer.lister()
+        with progress("reading indexes", layer.row_count) as advance:
+            for i, path in enumerate(layer.shards.paths):
+                rows, digests = layer.shard_rows(i), []
+                try:
+                    lister.check_shards(range(i, i + 1))
+                    summary = lister.summary(i)
+                    for listing in lister.listings(rows, members=True):
+                        digests += [digest(listing)] if digest else []
+                        advance(listing.row_count)
+                except SHARD_ERRORS as error:
+                    self.reject(path, error)
+                    continue
+                yield Surveyed(layer.label(i), summary, digests)
+
+    def check_manifest(self) -> None:
+        """A `Dataset` believes the manifest, and fails on a shard where that is wrong."""
+        run = _inspect(self._origin.inputs, out_dir=self._origin.index_dir, ignores_manifest=False)
+        for i, path in enumerate(run.shards.paths):
+            is_listed = run.outcomes[i] == Outcome.CURRENT and path in self._sound
+            if is_listed and _entry(run.shards, i) != self._sound[path]:
+                cause = "ultar.manifest is older than its index; run `ultar-index` on the folder"
+                self.reject(path, StaleIndexError(f"{os.fsdecode(path)!r}: {cause}"))
+
+    def key_index(self, check: Callable[[Finder], None] | None = None) -> KeyIndexState:
+        """`check` may look further into one that covers the sound shards, and raise."""
+        layer = self.sound()
+        if not layer.row_count:
+            return _unusable("unknown", "no shard has a current index with rows")
+        try:
+            finder = KeyIndex(layer).open()
+            # Only a read shows that a segment is there.
+            for bucket in _spread(finder.cover.bucket_count):
+                finder.verify(range(bucket, bucket + 1))
+            if check:
+                check(finder)
+        except MissingKeyIndexError as error:
+            _, is_missing, advice = message_of(error).rpartition(": there is no key index; ")
+            if is_missing:
+                return _unusable("missing", advice)
+            return _unusable("outdated", message_of(error))
+        except SHARD_ERRORS as error:
+            return _unusable("damaged", str(error))
+        if count := sum(x["state"] in ("missing", "stale") for x in self.problems):
+            cause = f"there is no current index for {counted(count, 'shard')}"
+            return _unusable("outdated", f"{cause}; run {index_command(layer, 0, ['--keys'])}")
+        cover = finder.cover
+        return KeyIndexState(
+            state="current", segments=cover.segment_count, bytes=cover.bytes, error=None
+        )
+
+    def _note(self, path: bytes, cause: object, message: str) -> None:
+        state = _STATES.get(cause, "unreadable")
+        self.problems.append(Problem(shard=os.fsdecode(path), state=state, error=message))
+
+
+def _inspect(
+    inputs: list[bytes], *, out_dir: bytes | None, base: bytes = b"", ignores_manifest: bool = True
+) -> IndexerRun:
+    # A run in parts writes no manifest, and part 0 of 1 has every shard.
+    return IndexerRun(
+        inputs,
+        mode="inspect",
+        io="auto",
+        out_dir=out_dir,
+        base=base,
+        ignores_manifest=ignores_manifest,
+        part=(0, 1),
+    )
+
+
+def _find_cached(run: IndexerRun) -> dict[bytes, tuple[bytes, "array[int]"]]:
+    """The indexes that a `Dataset` has built in the user's cache, for a read-only folder."""
+    outcomes = zip(run.shards.paths, run.outcomes, strict=True)
+    missing = [path for path, outcome in outcomes if outcome == Outcome.MISSING_INDEX]
+    if not missing:
+        return {}
+    cached = _inspect(missing, out_dir=cache_folder(b"indexes"), base=b"/")
+    return {
+        path: _entry(cached.shards, i)
+        for i, path in enumerate(cached.shards.paths)
+        if cached.outcomes[i] == Outcome.CURRENT
+    }
+
+
+def _entry(shards: Shards, shard_index: int) -> tuple[bytes, "array[int]"]:
+    return shards.index_paths[shard_index], shards.facts[3 * shard_index : 3 * shard_index + 3]
+
+
+def _spread(bucket_count: int) -> Iterable[int]:
+    """A few buckets, at doubling distances from both ends, where the small segments lie."""
+    distances = [2**i - 1 for i in range(bucket_count.bit_length())]
+    return sorted({*distances, *(bucket_count - 1 - x for x in distances)})
+
+
+def _unusable(state: str, error: str) -> KeyIndexState:
+    return KeyIndexState(state=state, segments=None, bytes=None, error=error)

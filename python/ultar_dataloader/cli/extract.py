@@ -1,0 +1,144 @@
+"""The `extract` subcommand: rows as KEY.FIELD files in a folder."""
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_data_arguments, open_dataset
+from ultar_dataloader.cli._extraction import Plan
+from ultar_dataloader.cli._key_list import find_rows, read_key_list
+from ultar_dataloader.cli._messages import LISTED_MAX, abridged, counted, with_plain_messages, write
+from ultar_dataloader.cli._output import printable, progress
+from ultar_dataloader.cli._rows import layer_of, text_of
+from ultar_dataloader.cli._target import RefusedError, Target
+from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.keyed.key_index import KeyIndex
+
+
+class _Omissions:
+    """What was asked for and not written, by cause."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._examples: defaultdict[str, list[str]] = defaultdict(list)
+
+    def add(self, cause: str, name: str) -> None:
+        self.counts[cause] += 1
+        if self.counts[cause] <= LISTED_MAX:
+            self._examples[cause].append(name)
+
+    def report(self) -> None:
+        for cause, count in self.counts.items():
+            print(f"{count:,} not extracted: {cause}", file=sys.stderr)
+            for name in abridged(self._examples[cause], count):
+                print(f"  {printable(name)}", file=sys.stderr)
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "extract",
+        help="write rows as files into a folder",
+        usage="%(prog)s [options] DATA TARGET [KEY ...]",
+        description="Write a file KEY.FIELD for each field of all rows, or of those with the given "
+        "keys, and never outside TARGET. Rows that cannot be written are reported.",
+    )
+    add_data_arguments(parser)
+    parser.add_argument("target", metavar="TARGET", help="a folder; it is created if need be")
+    # With "*", argparse would refuse keys that follow an option.
+    keys = parser.add_argument(
+        "keys", metavar="KEY", nargs="+", help="only the rows with these keys; needs the key index"
+    )
+    keys.required = False
+    parser.add_argument(
+        "--keys-from",
+        metavar="FILE",
+        action="append",
+        help="a list of keys, one a line; - is standard input",
+    )
+    parser.add_argument(
+        "--fields", metavar="A,B", type=_fields, action="extend", help="only these fields"
+    )
+    parser.add_argument("--by-shard", action="store_true", help="make a folder for each shard")
+    parser.add_argument(
+        "--numbered", action="store_true", help="name files by the row's number, not its key"
+    )
+    existing = parser.add_mutually_exclusive_group()
+    for option, choice, meaning in [
+        ("--overwrite", "overwrite", "replace files that were there before"),
+        ("--skip-existing", "skip", "keep files that were there before, as to resume"),
+    ]:
+        existing.add_argument(
+            option, dest="existing", action="store_const", const=choice, help=meaning
+        )
+    parser.set_defaults(run=_run, existing="refuse")
+
+
+def _fields(text: str) -> list[str]:
+    names = [name.strip() for name in text_of(os.fsencode(text)).split(",") if name.strip()]
+    if not names:
+        raise argparse.ArgumentTypeError("name at least one field")
+    return names
+
+
+@with_plain_messages
+def _run(arguments: argparse.Namespace) -> int:
+    keys = [os.fsencode(key) for key in arguments.keys or ()]
+    keys += [key for path in arguments.keys_from or () for key in read_key_list(path)]
+    dataset = open_dataset(arguments, fields=arguments.fields)
+    layer = layer_of(dataset)
+    omissions = _Omissions()
+    rows: Sequence[int] = range(layer.row_count)
+    # An empty list asks for no rows, not for all.
+    if keys or arguments.keys_from:
+        rows, absent = find_rows(KeyIndex(layer), keys)
+        dataset = dataset.select(rows)
+        for key in absent:
+            omissions.add("no row has the key; `ls` lists the keys", repr(text_of(key)))
+    plan = Plan(layer, rows, by_shard=arguments.by_shard, numbered=arguments.numbered)
+    plan.check(arguments.fields or ())
+
+    try:
+        with _exiting_on_sigterm(), Target(arguments.target, arguments.existing) as target:
+            _write_rows(dataset, plan, target, omissions)
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise CommandError(f"cannot write into {arguments.target!r}: {cause}") from None
+    finally:
+        omissions.report()
+    kept = f", and kept {target.kept_count:,} from before" if target.kept_count else ""
+    write(f"wrote {counted(target.written_count, 'file')}{kept}\n")
+    return 1 if omissions.counts else 0
+
+
+def _write_rows(dataset: Dataset, plan: Plan, target: Target, omissions: _Omissions) -> None:
+    with (
+        dataset.stream(rank=0, world_size=1) as samples,
+        progress("extracting", len(dataset)) as advance,
+    ):
+        for planned, sample in zip(plan, samples, strict=True):
+            advance(1)
+            fields = [(field, sample[text_of(field).lower()]) for field in planned.fields]
+            try:
+                if fields:
+                    target.write(planned.stem, fields)
+            except RefusedError as refusal:
+                omissions.add(str(refusal), plan.describe(planned))
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """A scheduler's time limit then leaves no temporary file either."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,159 @@
+"""The `info` subcommand: what a dataset holds, and the state of its indexes."""
+
+import argparse
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ultar_dataloader._core import Listing
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_data_arguments
+from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write
+from ultar_dataloader.cli._output import printable
+from ultar_dataloader.cli._rows import text_of
+from ultar_dataloader.cli._survey import Survey
+
+_FIELDS_SHOWN_MAX = 50
+"""Names such as `frame.0001.jpg` can give each row a field of its own."""
+
+_STATES = ("current", "missing", "stale", "damaged", "unreadable")
+
+
+class _Sizes(NamedTuple):
+    rows: int
+    bytes: int
+    bytes_min: int
+    bytes_max: int
+
+    def plus(self, other: "_Sizes") -> "_Sizes":
+        return _Sizes(
+            self.rows + other.rows,
+            self.bytes + other.bytes,
+            min(self.bytes_min, other.bytes_min),
+            max(self.bytes_max, other.bytes_max),
+        )
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "info",
+        help="describe a dataset and the state of its indexes",
+        description="Describe a dataset from its indexes. No payload is read and nothing is "
+        "changed. Shards without a current index are named, and left out of the counts.",
+    )
+    add_data_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one object, with full lists")
+    parser.set_defaults(run=_run)
+
+
+@with_plain_messages
+def _run(arguments: argparse.Namespace) -> int:
+    facts = _gather(Survey(arguments.data, arguments.index_dir))
+    if facts["problems"] and facts["indexes"]["unreadable"] == facts["shards"]:
+        raise CommandError("\n".join(abridged([x["error"] for x in facts["problems"]])))
+    lines = [json.dumps(facts)] if arguments.json else map(printable, _describe(facts))
+    write("".join(f"{line}\n" for line in lines))
+    return 0
+
+
+def _gather(survey: Survey) -> dict[str, Any]:
+    fields: dict[str, _Sizes] = {}
+    queries: Counter[str] = Counter()
+    skipped: Counter[str] = Counter()
+    remarks: dict[str, list[dict[str, str]]] = {"warnings": [], "notices": []}
+    older_count = 0
+    for shard in survey.read_indexes(_field_sizes):
+        for name, sizes in (pair for chunk in shard.digests for pair in chunk):
+            fields[name] = fields[name].plus(sizes) if name in fields else sizes
+        older_count += shard.summary is None
+        summary = shard.summary or {}
+        for rule in summary.get("meta_rules", ()):
+            queries.update(filter(None, map(str.strip, rule.partition(":")[2].split(";"))))
+        skipped.update(summary.get("skipped", {}))
+        for kind, found in remarks.items():
+            found += [{"shard": shard.path, "text": text} for text in summary.get(kind, ())]
+
+    sound = survey.sound()
+    states = Counter(problem["state"] for problem in survey.problems)
+    states["current"] = len(sound.shards.paths)
+    commonest = sorted(fields.items(), key=lambda pair: (-pair[1].rows, pair[0]))
+    return {
+        "rows": sound.row_count,
+        "shards": survey.shard_count,
+        "bytes": sound.shard_bytes,
+        "fields": {name: sizes._asdict() for name, sizes in commonest},
+        "metadata": dict(queries),
+        **remarks,
+        "skipped": dict(skipped),
+        "indexes": {state: states[state] for state in _STATES} | {"older_format": older_count},
+        "problems": survey.problems,
+        "key_index": survey.key_index(),
+    }
+
+
+def _field_sizes(listing: Listing) -> list[tuple[str, _Sizes]]:
+    """Fields are named as in a sample, in lower case, so a name may come twice."""
+    import numpy as np
+
+    places = np.frombuffer(listing.member_fields, np.int64)
+    sizes = np.frombuffer(listing.member_sizes, np.uint64)
+    least = np.full(len(listing.fields), 2**64 - 1, np.uint64)
+    most = np.zeros(len(listing.fields), np.uint64)
+    np.minimum.at(least, places, sizes)
+    np.maximum.at(most, places, sizes)
+    columns = map(_Sizes, listing.field_counts, listing.field_bytes, least.tolist(), most.tolist())
+    pairs = zip(listing.fields, columns, strict=True)
+    return [(text_of(name).lower(), each) for name, each in pairs if each.rows]
+
+
+def _describe(facts: dict[str, Any]) -> Iterator[str]:
+    indexes, keys = facts["indexes"], facts["key_index"]
+    current_count = indexes["current"]
+    scope = f" in the {counted(current_count, 'shard')} with a current index"
+    scope = scope if current_count < facts["shards"] else ""
+    yield f"rows       {facts['rows']:,}{scope}"
+    yield f"shards     {facts['shards']:,}"
+    yield f"size       {_size(facts['bytes'])}{scope}"
+
+    states = ", ".join(f"{indexes[state]:,} {state}" for state in _STATES if indexes[state])
+    older_count = indexes["older_format"]
+    yield f"indexes    {states}" + (f"; {older_count:,} in an older format" if older_count else "")
+    if keys["state"] == "current":
+        yield f"key index  current, {counted(keys['segments'], 'segment')}, {_size(keys['bytes'])}"
+    else:
+        yield f"key index  {keys['state']}: {keys['error']}"
+    if queries := facts["metadata"]:
+        yield "metadata   " + ", ".join(
+            query if count == current_count else f"{query} (in {counted(count, 'shard')})"
+            for query, count in queries.items()
+        )
+    if skipped := facts["skipped"]:
+        yield "skipped    " + ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+
+    if facts["fields"]:
+        yield from ["", *_field_table(facts["fields"])]
+    sections = {"problems": [problem["error"] for problem in facts["problems"]]}
+    for kind in ("warnings", "notices"):
+        sections[kind] = [f"{remark['shard']!r}: {remark['text']}" for remark in facts[kind]]
+    for title, lines in sections.items():
+        if lines:
+            yield from ["", title, *(f"  {line}" for line in abridged(lines))]
+
+
+def _field_table(fields: dict[str, dict[str, int]]) -> Iterator[str]:
+    table = [["field", "rows", "total", "least", "mean", "most"]]
+    for name, each in list(fields.items())[:_FIELDS_SHOWN_MAX]:
+        mean = round(each["bytes"] / each["rows"])
+        sizes = map(_size, [each["bytes"], each["bytes_min"], mean, each["bytes_max"]])
+        table.append([printable(name), f"{each['rows']:,}", *sizes])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *numbers in table:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
+    if len(fields) > _FIELDS_SHOWN_MAX:
+        yield f"and {len(fields) - _FIELDS_SHOWN_MAX:,} more, which --json lists"
+
+
+def _size(byte_count: int) -> str:
+    power = min(5, max(0, byte_count.bit_length() - 1) // 10)
+    return f"{byte_count / 1024**power:.1f} {' KMGTP'[power]}iB" if power else f"{byte_count} B"
