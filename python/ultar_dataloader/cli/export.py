@@ -1,0 +1,89 @@
+"""The `export` subcommand, which writes other tools' index files from ours."""
+
+import argparse
+import functools
+import importlib
+import math
+
+from ultar_dataloader.cli._command import Commands
+from ultar_dataloader.cli._data import add_data_arguments, open_dataset
+from ultar_dataloader.cli._messages import counted, warn, with_plain_messages, write
+from ultar_dataloader.cli._output import printable
+
+_TOOLS = {"energon": "Energon", "dali": "DALI", "wids": "wids"}
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "export",
+        help="write the index files of Energon, DALI or wids",
+        description="Write another tool's index files beside the shards, from Ultar's indexes. If "
+        "the tool would read any row otherwise than Ultar does, nothing is written.",
+    )
+    add_data_arguments(parser)
+    parser.add_argument("--to", required=True, choices=_TOOLS, help="the tool")
+    energon = parser.add_argument_group("for Energon")
+    energon.add_argument(
+        "--split",
+        type=_ratios,
+        metavar="TRAIN,VAL,TEST",
+        help="deal the shards out in these ratios, such as 8,1,1, in place of any earlier split "
+        "(default: keep split.yaml, or else put all in train)",
+    )
+    energon.add_argument(
+        "--sqlite",
+        action="store_true",
+        help="add index.sqlite, for lookups by key, joins and mounts; training does not need it",
+    )
+    energon.add_argument(
+        "--overwrite", action="store_true", help="write dataset.yaml and split.yaml anew"
+    )
+    parser.set_defaults(run=with_plain_messages(functools.partial(_run, parser)))
+
+
+def _ratios(text: str) -> list[float]:
+    try:
+        ratios = [float(word) for word in text.split(",")]
+    except ValueError:
+        ratios = []
+    if not (0 < sum(ratios) < math.inf and len(ratios) <= 3 and min(ratios) >= 0):
+        raise argparse.ArgumentTypeError(f"give up to three shares, such as 8,1,1, not {text!r}")
+    return ratios
+
+
+def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    # Every other subcommand would pay for these at start-up.
+    from ultar_dataloader.export.destination import Destination
+    from ultar_dataloader.export.source import current_shards
+
+    options = {
+        "ratios": arguments.split,
+        "sqlite": arguments.sqlite,
+        "overwrite": arguments.overwrite,
+    }
+    if arguments.to != "energon":
+        if any(options.values()):
+            parser.error("--split, --sqlite and --overwrite go with --to energon")
+        options = {}
+    tool = importlib.import_module(f"ultar_dataloader.export.{arguments.to}")
+
+    folder, all_shards = current_shards(lambda: open_dataset(arguments)._table.base)
+    shards = [shard for shard in all_shards if shard.row_count]
+    destination = Destination(folder)
+    try:
+        with destination:
+            tool.export(shards, destination, **options)
+            for shard in (shard for shard in all_shards if not shard.row_count):
+                destination.warnings.append(f"left out {printable(shard.path)}, which has no rows")
+                if hasattr(tool, "index_name"):
+                    destination.outdate(tool.index_name(shard))
+    finally:
+        for removal in destination.removals:
+            warn(removal)
+
+    rows = counted(sum(shard.row_count for shard in shards), "row")
+    outcome = f"exported {rows} in {counted(len(shards), 'shard')} for {_TOOLS[arguments.to]}"
+    write("".join(f"{line}\n" for line in [outcome, *destination.notes]))
+    for warning in destination.warnings:
+        warn(warning)
+    return 0

@@ -1,0 +1,80 @@
+"""`Shard`: one shard's rows as an export sees them, and the words in which it refuses one."""
+
+import functools
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from ultar_dataloader._core import Lister, Listing
+from ultar_dataloader._layer import Layer
+from ultar_dataloader.cli._output import printable
+from ultar_dataloader.errors import UltarError
+
+BLOCK_BYTES = 512
+RENAME = "rename it and pack the shard again"
+
+
+class ExportError(UltarError):
+    """The other tool could not be made to read the same samples."""
+
+
+def quoted(name: str | bytes) -> str:
+    return f"'{printable(name)}'"
+
+
+def is_utf8(name: bytes) -> bool:
+    return name.decode(errors="ignore").encode() == name
+
+
+class Shard:
+    """`name` is its path from the dataset's folder. Rows are numbered from 0 within it."""
+
+    def __init__(self, layer: Layer, lister: Lister, shard_index: int, *, name: str) -> None:
+        self.name = name
+        self.path = layer.shards.paths[shard_index]
+        self.shard_bytes, self.row_count, self.digest = layer.shards.facts[
+            3 * shard_index : 3 * shard_index + 3
+        ]
+        self._lister = lister
+        self._shard_index = shard_index
+        self._rows = layer.shard_rows(shard_index)
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether the indexer found nothing to remark on: then no file is outside a row."""
+        summary = self._lister.summary(self._shard_index)
+        return not (summary["skipped"] or summary["warnings"] or summary["notices"])
+
+    def listings(self, *, members: bool) -> Iterator[tuple[int, Listing]]:
+        """Give the rows in chunks, each with the number of its first row."""
+        first = 0
+        for listing in self._lister.listings(self._rows, keys=True, layout=True, members=members):
+            yield first, listing
+            first += listing.row_count
+
+    def row(self, row_number: int) -> Listing:
+        rows = self._rows[row_number : row_number + 1]
+        return next(self._lister.listings(rows, keys=True, members=True))
+
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb")
+
+    def block_at(self, offset: int) -> bytes:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, BLOCK_BYTES, offset)
+        finally:
+            os.close(descriptor)
+
+    def refusal(self, row_number: int, reason: str, way_out: str) -> ExportError:
+        key = quoted(self.row(row_number).keys[0])
+        return ExportError(f"{printable(self.path)}: row {row_number} ({key}): {reason}; {way_out}")
+
+    def name_refusal(self, reason: str) -> ExportError:
+        return ExportError(f"{printable(self.path)}: {reason}; rename the shard")
+
+
+def members_by_row(first: int, listing: Listing) -> Iterator[tuple[int, bytes, range]]:
+    """Give each row's number, its key, and its members' places in the listing's columns."""
+    spans = map(range, [0, *listing.member_ends], listing.member_ends)
+    return zip(range(first, first + listing.row_count), listing.keys, spans, strict=True)

@@ -1,0 +1,85 @@
+"""Finds the shards to export, and makes sure that their indexes describe them as they are now.
+
+Ultar compares headers at every read, and so can trust an index until then. The other tools compare
+nothing, and would return wrong bytes.
+"""
+
+import os
+from collections.abc import Callable
+
+from ultar_dataloader._core import IndexerRun, Outcome
+from ultar_dataloader._layer import Layer
+from ultar_dataloader.cli._output import printable
+from ultar_dataloader.export.shard import ExportError, Shard
+from ultar_dataloader.indexing import refuse_or_skip
+
+
+def current_shards(open_layer: Callable[[], Layer]) -> tuple[str, list[Shard]]:
+    """Return the dataset's folder, and its shards."""
+    layer = open_layer()
+    if _index_touched_shards(layer):
+        layer = open_layer()
+    if not layer.row_count:
+        raise ExportError("the shards have no rows; `ultar-index` says why")
+    folder, lister = _folder_of(layer), layer.lister()
+    shards: dict[str, Shard] = {}
+    for shard_index, path in enumerate(layer.shards.paths):
+        name = os.path.relpath(os.fsdecode(path), folder)
+        if name in shards:
+            raise ExportError(f"{printable(path)} is named twice; name each shard once")
+        shards[name] = Shard(layer, lister, shard_index, name=name)
+    return folder, list(shards.values())
+
+
+def _index_touched_shards(layer: Layer) -> bool:
+    """Index each shard again whose mtime is new, with its index's options. Say if there was one.
+
+    A shard that is written again often keeps its size, since tar pads it to 10 KiB.
+    """
+    assert layer.origin
+    inputs, index_dir = layer.origin
+    lister = layer.lister()
+    lister.check_shards(range(len(layer.shards.paths)))
+    by_options: dict[tuple[str, bool, tuple[str, ...]], list[bytes]] = {}
+    for shard_index, (path, index_path) in enumerate(zip(*layer.shards[:2], strict=True)):
+        summary = lister.summary(shard_index)
+        if summary is None:
+            raise ExportError(
+                f"{printable(index_path)}: an index in an older format does not say where each "
+                "header starts, or what was skipped; run `ultar-index` without --fmt, or keep it "
+                "and give --index-dir a new folder"
+            )
+        # An index in the user's cache has been compared with its shard on opening.
+        if index_dir is not None or index_path == path + b".utix":
+            options = summary["group"], summary["salvage"], tuple(summary["meta_rules"])
+            by_options.setdefault(options, []).append(path)
+
+    base = b""
+    if index_dir is not None:
+        base = IndexerRun(inputs, mode="inspect", out_dir=index_dir, io=layer.io).base
+    has_indexed = False
+    for (group, salvage, meta_rules), paths in by_options.items():
+        run = IndexerRun(
+            paths,
+            mode="update",
+            out_dir=index_dir,
+            base=base,
+            group=group,
+            salvage=salvage,
+            meta_rules=meta_rules,
+            io=layer.io,
+        )
+        usable = Outcome.INDEXED, Outcome.CURRENT
+        failures = [(x, run.report(i)) for i, x in enumerate(run.outcomes) if x not in usable]
+        refuse_or_skip(failures, skip_damaged=False, stacklevel=1)
+        has_indexed |= Outcome.INDEXED in run.outcomes
+    return has_indexed
+
+
+def _folder_of(layer: Layer) -> str:
+    """The folder that was named, or else the deepest that holds all the shards."""
+    assert layer.origin
+    if os.path.isdir(layer.origin.inputs[0]):
+        return os.fsdecode(layer.origin.inputs[0])
+    folders = {os.path.dirname(os.path.abspath(path)) for path in layer.shards.paths}
+    return os.fsdecode(os.path.commonpath(list(folders)))
