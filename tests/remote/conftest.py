@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-
 from remote_support import (
     LOOPBACK,
     FileServer,
