@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import queue
 import threading
 import warnings
 from collections import deque
@@ -41,7 +42,10 @@ class DiskCache:
             raise ValueError(f"cache_size must not be negative, and is {size_bytes}")
         self._folder = os.path.join(os.path.abspath(folder), _SUBFOLDER)
         self._size_bytes = min(size_bytes, _SIZE_BYTES_MAX)
-        self._readers = threading.Semaphore(_READER_COUNT_MAX)
+        # A `threading.Semaphore` is written in Python, and a hundred threads jam on its own lock.
+        self._reading_permits: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(_READER_COUNT_MAX):
+            self._reading_permits.put(None)
         self._waiting: deque[list[Record]] = deque()
         self._first_warning = threading.Lock()
         try:
@@ -63,15 +67,17 @@ class DiskCache:
         keys = [KEY.pack(object_id, offset, size) for offset, size in ranges]
         tags = tags_of(keys)
         found: list[bytes | memoryview | None] = [None] * len(keys)
+        self._reading_permits.get()
         try:
-            with self._readers:
-                if index := Index.open(self._folder, os.O_RDONLY):
-                    with contextlib.closing(index):
-                        places = index.find(tags)
-                    for position, data in read_members(self._folder, keys, places):
-                        found[position] = data
+            if index := Index.open(self._folder, os.O_RDONLY):
+                with contextlib.closing(index):
+                    places = index.find(tags)
+                for position, data in read_members(self._folder, keys, places):
+                    found[position] = data
         except (OSError, UltarError) as error:
             self._warn(error)
+        finally:
+            self._reading_permits.put(None)
         return found
 
     def put(self, object_id: bytes, members: Sequence[tuple[int, bytes | memoryview]]) -> None:

@@ -147,6 +147,7 @@ class Index:
             if region_hash != previous:
                 previous = region_hash
                 window = self._read_window(self._window_offset(region_hash))
+                window = window[_search_start(window, region_hash) :]
             at = window.find(tag)
             places.append(None if at % _SLOT.size else _SLOT.unpack_from(window, at)[1:])
         return places
@@ -156,9 +157,10 @@ class Index:
             window_offset = self._window_offset(region_hash)
             window = bytearray(self._read_window(window_offset))
             spare = _spare_slots(window, state)
+            search_start = _search_start(window, region_hash)
             start, end = _WINDOW_BYTES, 0
             for (_, tag), place in group:
-                at = window.find(tag)
+                at = window.find(tag, search_start)
                 if at % _SLOT.size:
                     at = next(spare)
                 _SLOT.pack_into(window, at, tag, *place)
@@ -199,6 +201,12 @@ class Index:
 def _whole_window(content: bytes) -> bytes:
     """What a file that was cut short lacks counts as empty slots."""
     return content.ljust(_WINDOW_BYTES, b"\0")
+
+
+def _search_start(window: bytes | bytearray, region_hash: int) -> int:
+    """No slot of the region lies before this offset, which spares each new member a full search."""
+    at = window.find(region_hash.to_bytes(4, "little"))
+    return len(window) if at < 0 else at - at % _SLOT.size
 
 
 def _spare_slots(window: bytearray, state: State) -> Iterator[int]:
