@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .listing import Tally
-from .openers import OPENERS, Request
+from .openers import OPENERS, Opened, Request
 
 ROWS_BETWEEN_CLOCK_READS = 128
 FILL_SECONDS = 1
@@ -48,7 +48,11 @@ def _consume(
 
 
 def read(*, opener: str, request: dict[str, Any], seconds_max: float) -> Answer:
-    rows, subscripts = OPENERS[opener](Request(**request))
+    return time_rows(OPENERS[opener](Request(**request)), seconds_max=seconds_max)
+
+
+def time_rows(opened: Opened, *, seconds_max: float = math.inf) -> Answer:
+    rows, subscripts = opened
     # Collections that walk a reader's ready list or index would be charged to its rows.
     gc.freeze()
     start = time.perf_counter()
