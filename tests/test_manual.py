@@ -11,7 +11,7 @@ from support import REPOSITORY
 PAGES = [
     str(page.relative_to(REPOSITORY))
     for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-    if "```python\n" in page.read_text()
+    if "```python\n" in page.read_text() and page.name not in ("lua.md", "remote.md")
 ]
 
 

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -24,6 +25,18 @@ def whole(name: str, value: Any, *, least: int = 0, most: int = POSITION_MAX) ->
     if not least <= number <= most:
         raise ValueError(f"{name} must be from {least} to {most}, not {number}")
     return number
+
+
+def byte_count(name: str, value: Any) -> int:
+    """Return a size that is a number, or text such as `500MB` or `1.5 GiB`."""
+    if isinstance(value, str):
+        found = re.fullmatch(r"(?ai)(\d+\.?\d*) ?(?:([kmgtp])(i)?)?b?", value.strip())
+        if not found:
+            raise ValueError(f"{name} must be a size, such as '500MB' or '20GiB', not {value!r}")
+        power = "kmgtp".index(found[2].lower()) + 1 if found[2] else 0
+        value = float(found[1]) * (1024 if found[3] else 1000) ** power
+    is_rounded = isinstance(value, float) and abs(value) < POSITION_MAX
+    return whole(name, round(value) if is_rounded else value)
 
 
 def seed_of(value: Any) -> int:

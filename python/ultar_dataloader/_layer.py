@@ -9,19 +9,14 @@ import math
 import os
 from array import array
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from ultar_dataloader._arguments import Backend
-from ultar_dataloader._core import Catalog, Lister, Shards
+from ultar_dataloader._core import Catalog, Lister, Remote, Shards
+from ultar_dataloader._origin import Origin
+from ultar_dataloader.remote.urls import is_url
 
 _SPELLINGS_MAX = 256
-
-
-class Origin(NamedTuple):
-    """How the user has named the shards, for messages that give a command to run."""
-
-    inputs: list[bytes]
-    index_dir: bytes | None = None
 
 
 class Layer:
@@ -47,7 +42,7 @@ class Layer:
         self.row_count: int = sum(shards.facts[1::3])
         self.shard_bytes: int = sum(shards.facts[0::3])
         # Relative paths must keep their meaning when the process changes its folder.
-        is_relative = any(path[:1] != b"/" for paths in shards[:2] for path in paths)
+        is_relative = any(_is_relative(path) for paths in shards[:2] for path in paths)
         self._anchor = os.path.join(os.getcwdb(), b"") if is_relative else b""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,9 +62,14 @@ class Layer:
 
     @functools.cached_property
     def catalog(self) -> Catalog:
-        return Catalog([self.catalog_part()])
+        return Catalog([self.catalog_part()], keeps=self.origin)
+
+    def serve(self) -> Remote | None:
+        """Call it in each process before the engine reads, in case there are URLs."""
+        return self.origin.storage.serve() if self.origin else None
 
     def lister(self) -> Lister:
+        self.serve()
         return Lister(self.catalog, io=self.io)
 
     def shard_rows(self, shard_index: int) -> range:
@@ -85,7 +85,7 @@ class Layer:
 
     def anchored(self, path: bytes) -> bytes:
         """One of its paths, as it was meant when the layer was made."""
-        return path if path[:1] == b"/" else self._anchor + path
+        return self._anchor + path if _is_relative(path) else path
 
     def narrowed(self, fields: tuple[str, ...]) -> Self:
         """A copy that reads only those of its fields."""
@@ -94,18 +94,21 @@ class Layer:
         other.fields = tuple(name for name in fields if own is None or name.lower() in own)
         return other
 
-    def catalog_part(self) -> tuple[Shards, Iterable[str] | None]:
+    def catalog_part(self) -> tuple[Shards, Iterable[str] | None, Remote | None]:
         shards = self.shards
         if self._anchor:
             paths, index_paths = (list(map(self.anchored, column)) for column in shards[:2])
             shards = Shards(paths, index_paths, shards.facts)
-        if self.fields is None:
-            return shards, None
-        return shards, {form for name in self.fields for form in _spellings(name)}
+        fields = self.fields and {form for name in self.fields for form in _spellings(name)}
+        return shards, fields, self.serve()
 
     @functools.cached_property
     def _row_starts(self) -> "array[int]":
         return array("Q", itertools.accumulate(self.shards.facts[1::3], initial=0))
+
+
+def _is_relative(path: bytes) -> bool:
+    return path[:1] != b"/" and not is_url(path)
 
 
 def _spellings(field: str) -> set[str]:

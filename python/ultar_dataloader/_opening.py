@@ -3,9 +3,11 @@
 import os
 from array import array
 
-from ultar_dataloader._cache import cache_folder, locked
+from ultar_dataloader._cache import locked
 from ultar_dataloader._core import IndexerRun, Outcome, Shards
+from ultar_dataloader._origin import Origin
 from ultar_dataloader.indexing import Report, refuse_or_skip, warn_of
+from ultar_dataloader.remote.urls import is_url
 
 _USABLE = bytes([Outcome.INDEXED, Outcome.CURRENT])
 _CALLER = 4
@@ -13,10 +15,10 @@ _CALLER = 4
 
 
 def open_shards(
-    inputs: list[bytes], *, index_dir: bytes | None, build: bool, skip_damaged: bool, io: str
+    origin: Origin, *, io: str, build: bool = True, skip_damaged: bool = False
 ) -> Shards:
     """Return the shards that can be read, in order."""
-    opening = _Opening(inputs, index_dir, io, seeks_damage=skip_damaged)
+    opening = _Opening(origin, io, seeks_damage=skip_damaged)
     if build:
         opening.build_in_place()
         opening.build_in_cache()
@@ -27,11 +29,9 @@ def open_shards(
 
 
 class _Opening:
-    def __init__(
-        self, inputs: list[bytes], index_dir: bytes | None, io: str, *, seeks_damage: bool
-    ) -> None:
-        self._inputs = inputs
-        self._index_dir = index_dir
+    def __init__(self, origin: Origin, io: str, *, seeks_damage: bool) -> None:
+        self._origin = origin
+        self._index_dir = origin.index_dir
         self._io = io
         self._seeks_damage = seeks_damage
         # Only a scan can tell whether a shard that has changed is damaged, and so to be skipped.
@@ -44,11 +44,14 @@ class _Opening:
         missing = self._unbuilt(writable=True)
         if not missing:
             return
-        with locked(os.path.dirname(next(iter(missing.values())))):
+        folder = os.path.dirname(next(iter(missing.values())))
+        # A store has no locks, so there only the ranks of one machine take turns.
+        with locked(self._origin.storage.index_cache if is_url(folder) else folder):
             # Whoever held the lock before has probably done the work.
             self._survey = self._inspect()
             if missing := self._unbuilt(writable=True):
-                self._build(list(missing), out_dir=self._index_dir, base=self._survey.base)
+                base = self._survey.base
+                self._note(self._origin.run(list(missing), mode="update", base=base, io=self._io))
                 # This writes the manifest, too.
                 self._survey = self._inspect()
 
@@ -57,9 +60,8 @@ class _Opening:
         missing = self._unbuilt(writable=False)
         if not missing:
             return
-        cache = cache_folder(b"indexes")
-        with locked(cache + self._survey.base):
-            self._build(list(missing), out_dir=cache, base=b"/")
+        with locked(self._origin.storage.index_cache + self._survey.base):
+            self._note(self._origin.run_in_cache(list(missing), mode="refresh", io=self._io))
 
     def finish(self) -> tuple[Shards, list[tuple[int, Report]]]:
         """Return the usable shards, and the outcomes and reports of the others."""
@@ -81,13 +83,7 @@ class _Opening:
         return usable, failures
 
     def _inspect(self) -> IndexerRun:
-        return IndexerRun(
-            self._inputs,
-            mode="inspect",
-            out_dir=self._index_dir,
-            io=self._io,
-            ignores_manifest=self._seeks_damage,
-        )
+        return self._origin.run(mode="inspect", io=self._io, ignores_manifest=self._seeks_damage)
 
     def _unbuilt(self, *, writable: bool) -> dict[bytes, bytes]:
         """Map shards that want an index to its path: those whose place is writable, or the rest."""
@@ -102,15 +98,19 @@ class _Opening:
                 continue
             folder = os.path.dirname(index_path)
             if folder not in folders:
-                folders[folder] = self._index_dir is not None or os.access(folder or b".", os.W_OK)
+                folders[folder] = self._index_dir is not None or _is_writable(folder)
             # Some file systems say that they are writable until they are written to.
             if writable == (folders[folder] and not run) and (writable or self._index_dir is None):
                 unbuilt[path] = index_path
         return unbuilt
 
-    def _build(self, paths: list[bytes], *, out_dir: bytes | None, base: bytes) -> None:
-        run = IndexerRun(paths, mode="update", out_dir=out_dir, base=base, io=self._io)
+    def _note(self, run: IndexerRun) -> None:
         for i, path in enumerate(run.shards.paths):
             self._built[path] = run, i
             if run.outcomes[i] == Outcome.INDEXED:
                 self.built_reports.append(run.report(i))
+
+
+def _is_writable(folder: bytes) -> bool:
+    """Reading a bucket should not change it, whatever the credentials allow."""
+    return not is_url(folder) and os.access(folder or b".", os.W_OK)

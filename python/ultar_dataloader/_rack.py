@@ -3,7 +3,9 @@
 import bisect
 import itertools
 import os
+import weakref
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +15,8 @@ from ultar_dataloader._table import Table
 BUDGET_BYTES_DEFAULT = 256 * 2**20
 
 _TAKE_BUDGET_BYTES = 64 * 2**20
+
+STATS = ("requests", "bytes_fetched", "bytes_used", "cache_hits")
 
 
 class Rack:
@@ -28,6 +32,9 @@ class Rack:
         self._is_plain = all(table.is_plain for table in self.tables)
         self._catalog: Catalog | None = None
         self._idle: list[Loader] = []
+        self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
+        self._totals = Counter(dict.fromkeys(STATS, 0))
+        self.is_remote = any(x.origin and x.origin.storage.has_urls for x in self._layers)
         self.describe = _Describer(self.tables, labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -37,15 +44,25 @@ class Rack:
         self, *, budget_bytes: int, thread_count: int, bypasses_cache: bool = False
     ) -> Loader:
         if self._catalog is None:
-            self._catalog = Catalog(layer.catalog_part() for layer in self._layers)
-        return Loader(
+            parts = (layer.catalog_part() for layer in self._layers)
+            self._catalog = Catalog(parts, keeps=[layer.origin for layer in self._layers])
+        for layer in self._layers:
+            layer.serve()
+        loader = Loader(
             self._catalog,
             self.describe,
             io=self.tables[0].base.io,
             budget_bytes=budget_bytes,
             thread_count=thread_count,
             bypasses_cache=bypasses_cache,
+            totals=self._totals,
         )
+        self._loaders.add(loader)
+        return loader
+
+    def stats(self) -> dict[str, int]:
+        loaders = [loader for loader in self._loaders.copy() if not loader.is_inherited]
+        return {x: self._totals[x] + sum(each.stats()[x] for each in loaders) for x in STATS}
 
     def requests(self, row_numbers: "array[int]") -> "array[int]":
         """What to push into a loader for those rows: the catalog's row for each part of each."""
@@ -75,7 +92,7 @@ class Rack:
         loader = self.borrow()
         samples: list[dict[str, Any]] = []
         try:
-            loader.push(self.requests(array("Q", row_numbers)))
+            loader.push(self.requests(array("Q", row_numbers)), together=self.is_remote)
             while len(samples) < len(row_numbers):
                 loader.advance()
                 samples += loader.rows
@@ -93,7 +110,8 @@ class Rack:
             while (loader := self._idle.pop()).is_inherited:
                 pass
         except IndexError:
-            return self.new_loader(budget_bytes=_TAKE_BUDGET_BYTES, thread_count=0)
+            budget_bytes = BUDGET_BYTES_DEFAULT if self.is_remote else _TAKE_BUDGET_BYTES
+            return self.new_loader(budget_bytes=budget_bytes, thread_count=0)
         return loader
 
     def give_back(self, loader: Loader) -> None:

@@ -5,13 +5,16 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
-from ultar_dataloader._arguments import Backend, PathLike, Paths, optional_folder, path_list
-from ultar_dataloader._layer import Layer, Origin
+from ultar_dataloader._arguments import Backend, PathLike, Paths
+from ultar_dataloader._layer import Layer
 from ultar_dataloader._opening import open_shards
+from ultar_dataloader._origin import Origin
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
 from ultar_dataloader.keyed.key_index import KeyIndex
 from ultar_dataloader.keyed.lookup import Key, Lookup, Shard
+from ultar_dataloader.remote.settings import CacheArguments
+from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.stream.options import StreamArguments
 from ultar_dataloader.stream.stream import Stream
 
@@ -28,13 +31,16 @@ class Dataset:
     in lower case. A dataset can be used by many threads, be pickled, and survives a fork.
 
     Args:
-        paths: A shard, a folder, a pattern or a list of those. A folder's are sorted by name.
+        paths: A shard, a folder, a pattern or a list of those, as paths or URLs.
         fields: The only fields to read. One that a row lacks is absent from its sample.
         index_dir: Where the indexes are, if not beside the shards: `ultar-index`'s `--out-dir`.
         build_index: Build missing indexes: once, however many processes ask, and in the user's
             cache folder if the shards' own is read-only.
         skip_damaged: Leave out shards that cannot be indexed, with a warning.
         io: `"uring"` or `"threads"`; `"auto"` takes io_uring where it can run.
+        storage_options: For URLs: obstore's keywords, such as `endpoint` and `access_key_id`.
+        max_requests_per_second: For each host, and for all processes of this machine together.
+        cache_dir, cache_size: Keep fetched members there, up to that size; by default `"10GB"`.
     """
 
     unmatched: dict[str, int] | None = None
@@ -49,16 +55,11 @@ class Dataset:
         build_index: bool = True,
         skip_damaged: bool = False,
         io: Backend = "auto",
+        **remote: Unpack[CacheArguments],
     ) -> None:
         names = _field_names(fields)
-        origin = Origin(path_list(paths), optional_folder("index_dir", index_dir))
-        shards = open_shards(
-            origin.inputs,
-            index_dir=origin.index_dir,
-            build=build_index,
-            skip_damaged=skip_damaged,
-            io=io,
-        )
+        origin = Origin.of(paths, index_dir, Storage(**remote))
+        shards = open_shards(origin, build=build_index, skip_damaged=skip_damaged, io=io)
         layer = Layer(shards, fields=names, io=io, origin=origin)
         self._adopt(Table.of(layer), KeyIndex(layer))
 
@@ -165,22 +166,36 @@ class Dataset:
             fields: The only fields or columns of `other` to read.
             encoding, separator: Of a text table, if they are not to be detected.
         """
+        from ultar_dataloader import tables
         from ultar_dataloader.keyed import cells, joining
 
-        names, io = _field_names(fields), self._table.base.io
+        names, io, origin = _field_names(fields), self._table.base.io, self._table.base.origin
+        assert origin
         options = cells.Options(on=on, fields=names, encoding=encoding, separator=separator)
         if isinstance(other, Dataset):
             if on not in (None, "key", "__key__"):
                 raise ValueError("datasets are joined by their keys; on= is for tables")
             right = other._table.narrowed(names)
-        elif layer := cells.layer_of(other, options, io=io):
-            right = Table.of(layer)
+        elif tables.is_in_memory(other):
+            right = Table.of(cells.layer_of_frame(other, options, io=io))
         else:
-            right = Dataset(other, fields=names, io=io)._table
+            named = Origin.of(other, None, origin.storage.narrowed([]))
+            right = Table.of(
+                cells.layer_of_files(named, options, io=io)
+                or Layer(open_shards(named, io=io), fields=names, io=io, origin=named)
+            )
         table, unmatched = joining.join(self._table, right, how=how, prefer=prefer)
         joined = self._view(table)
         joined.unmatched = unmatched
         return joined
+
+    def stats(self) -> dict[str, int]:
+        """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
+
+        They are this process's, for all reads and streams of this dataset. Bytes include tar
+        headers and what has been read ahead. The indexes are left out.
+        """
+        return self._rack.stats()
 
     def __getitems__(self, row_numbers: Iterable[SupportsIndex]) -> list[Sample]:
         """torch's `DataLoader` reads a whole batch through this."""
@@ -210,7 +225,8 @@ class Dataset:
             on_error: `"replace"` gives another row for one that cannot be read or transformed.
             max_errors: How many such failures a pass forgives in one process. The default is 100.
             lanes, run_rows: The shape of `"blocks"`; the defaults follow from the dataset.
-            budget_bytes: This rank's memory for reading ahead. The default is 256 MiB.
+            budget_bytes: This rank's memory for reading ahead. The default is 256 MiB, or for
+                long remote runs as much as they need.
             page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
                 default it does, unless that is costly and unlikely to be of use.
         """

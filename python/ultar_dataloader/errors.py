@@ -24,6 +24,10 @@ class StaleIndexError(UltarError):
 class MissingKeyIndexError(UltarError):
     """Rows are asked for by key, and no key index covers all the shards."""
 
+    def __init__(self, message: str, is_outdated: bool = False) -> None:
+        super().__init__(message)
+        self.is_outdated = is_outdated
+
 
 class MissingMetadataError(UltarError, LookupError):
     """An index was built without a meta rule for the query."""

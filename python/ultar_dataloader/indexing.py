@@ -1,11 +1,13 @@
 """`ultar.index`: what `ultar-index` does, from Python."""
 
+import functools
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import Literal, TypedDict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from ultar_dataloader._arguments import Backend, PathLike, Paths, optional_folder, path_list, whole
+from ultar_dataloader._arguments import Backend, PathLike, Paths, whole
 from ultar_dataloader._core import IndexerRun, Outcome
+from ultar_dataloader._origin import Origin
 from ultar_dataloader.errors import (
     DamagedIndexError,
     DamagedShardError,
@@ -14,11 +16,17 @@ from ultar_dataloader.errors import (
     UltarError,
     UltarWarning,
 )
+from ultar_dataloader.remote.settings import RemoteArguments
+from ultar_dataloader.remote.storage import Storage
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _ERRORS: dict[int, type[UltarError]] = {
     Outcome.UNREADABLE: DamagedShardError,
     Outcome.DAMAGED_SHARD: DamagedShardError,
     Outcome.UNWRITABLE: UltarError,
+    Outcome.UNAVAILABLE: UltarError,
     Outcome.MISSING_INDEX: MissingIndexError,
     Outcome.STALE_INDEX: StaleIndexError,
     Outcome.DAMAGED_INDEX: DamagedIndexError,
@@ -58,23 +66,28 @@ def index(
     io: Backend = "auto",
     queue_depth: int = 64,
     skip_damaged: bool = False,
+    executor: "Executor | None" = None,
+    **remote: Unpack[RemoteArguments],
 ) -> list[Report]:
     """Index each shard whose index is not current, and return a report for each.
 
-    `paths` is a shard, a folder, a pattern or a list of those. The options are those of
-    `ultar-index`. If shards fail, the others are still indexed, and then the first failure is
+    `paths` is a shard, a folder, a pattern or a list of those, as paths or URLs. The options are
+    those of `ultar-index`, and for URLs those of `Dataset`. An `executor` spreads the shards over
+    its workers, and the manifest and the key index are then built here.
+
+    If shards fail, the others are still indexed, and then the first failure is
     raised; with `skip_damaged` it is a warning, and its report says `failed`.
     """
-    run = IndexerRun(
-        path_list(paths),
+    run = run_indexer(
+        Origin.of(paths, out_dir, Storage(**remote), name="out_dir"),
+        executor,
         mode="force" if force else "update",
-        out_dir=optional_folder("out_dir", out_dir),
         fmt=fmt,
         group=group,
         meta_rules=[meta_rule] if isinstance(meta_rule, str) else meta_rule,
         salvage=bool(salvage),
         keys=bool(keys),
-        part=None if part is None else _parse_part(part),
+        part=None if part is None else parse_part(part),
         io=io,
         queue_depth=whole("queue_depth", queue_depth, most=2**32 - 1),
     )
@@ -85,6 +98,40 @@ def index(
     if run.keys_failure:
         raise run.keys_failure
     return reports
+
+
+def run_indexer(
+    origin: Origin,
+    executor: "Executor | None" = None,
+    on_wait: Callable[[int, int], object] = lambda finished, total: None,
+    **options: Any,
+) -> IndexerRun:
+    """Indexes that a store will not take go to the user's cache, where a `Dataset` finds them."""
+    if executor is not None:
+        from ultar_dataloader._delegation import delegate
+
+        own = options | {"keys": False, "part": None}
+        return origin.run(delegate=functools.partial(delegate, executor, origin, own), **options)
+    if not origin.storage.has_urls or origin.index_dir is not None:
+        return origin.run(on_wait=on_wait, **options)
+    spare = Origin(origin.inputs, None, origin.storage.narrowed([]))
+
+    def watch(finished: int, total: int) -> None:
+        on_wait(finished, total)
+        if origin.storage.service().was_denied:
+            raise _DeniedError
+
+    try:
+        run = origin.run(on_wait=watch, **options)
+        if Outcome.UNWRITABLE in run.outcomes or run.keys_failure:
+            watch(len(run.outcomes), len(run.outcomes))
+    except _DeniedError:
+        run = spare.run_in_cache(on_wait=on_wait, **options)
+    return run
+
+
+class _DeniedError(Exception):
+    """Ends a run, which would otherwise scan every shard in vain."""
 
 
 def warn_of(reports: Iterable[Report], *, stacklevel: int) -> None:
@@ -117,7 +164,7 @@ def _abridge(lines: Sequence[str]) -> str:
     return "\n".join([*lines[:_LISTED_MAX], *rest])
 
 
-def _parse_part(part: tuple[int, int] | str) -> tuple[int, int]:
+def parse_part(part: tuple[int, int] | str) -> tuple[int, int]:
     try:
         number, count = map(int, part.split("/")) if isinstance(part, str) else part
     except (TypeError, ValueError):

@@ -19,6 +19,7 @@ const Options = extern struct {
     fmt: Text,
     group: Text,
     io: Text,
+    remote: ?*io.Remote,
     queue_depth: u32,
     part_number: u32,
     part_count: u32,
@@ -26,6 +27,8 @@ const Options = extern struct {
     salvage: bool,
     ignores_manifest: bool,
     keys: bool,
+    is_literal: bool,
+    keeps_manifests: bool,
 };
 
 const Indexer = struct {
@@ -47,6 +50,24 @@ export fn ultar_indexer_start(handle: *Indexer, options: *const Options, problem
     run.start() catch |err| return .of(err);
     handle.reported.ensureTotalCapacityPrecise(run.arena.allocator(), run.found.shards.len) catch |err| return .of(err);
     return .ok;
+}
+
+export fn ultar_indexer_pending(handle: *Indexer, shards: *types.Shards) Status {
+    if (handle.run.options.mode != .delegate) return .invalid;
+    shards.* = tabulate(handle.run.arena.allocator(), handle.run.board.shards, handle.run.found.base) catch |err| return .of(err);
+    return .ok;
+}
+
+export fn ultar_indexer_post(handle: *Indexer, pending_index: usize, outcome: u8, facts: *const utix.Manifest.Facts) Status {
+    const board = &handle.run.board;
+    if (handle.run.options.mode != .delegate or pending_index >= board.shards.len) return .invalid;
+    board.post(board.shards[pending_index], .{ .outcome = std.enums.fromInt(indexer.Report.Outcome, outcome) orelse return .invalid, .facts = facts.* });
+    return .ok;
+}
+
+export fn ultar_indexer_progress(handle: *const Indexer, shard_count: *usize) usize {
+    shard_count.* = handle.run.board.shards.len;
+    return handle.run.board.progress.finished_count.load(.monotonic);
 }
 
 export fn ultar_indexer_wait(handle: *Indexer, milliseconds: u32, shards: *types.Shards) Status {
@@ -92,6 +113,9 @@ fn convert(arena: std.mem.Allocator, given: *const Options, problem: *Text) erro
         .salvage = given.salvage,
         .ignores_manifest = given.ignores_manifest,
         .keys = given.keys,
+        .is_literal = given.is_literal,
+        .keeps_manifests = given.keeps_manifests,
+        .storage = .{ .remote = given.remote },
     };
     problem.* = .of(std.fmt.comptimePrint("queue_depth must be from 1 to {d}", .{io.Loop.depth_max}));
     if (given.queue_depth < 1 or given.queue_depth > io.Loop.depth_max) return error.Invalid;

@@ -34,12 +34,13 @@ export fn ultar_catalog_new() ?*Catalog {
     return catalog;
 }
 
-export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fields: ?*const Text) Status {
+export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fields: ?*const Text, remote: ?*io.Remote) Status {
     if (shards.count > 0) catalog.add(.{
         .paths = shards.paths.slice(),
         .index_paths = shards.index_paths.slice(),
         .facts = shards.facts[0..shards.count],
         .fields = if (fields) |list| list.slice() else null,
+        .storage = .{ .remote = remote },
     }) catch |err| return .of(err);
     return .ok;
 }

@@ -1,6 +1,7 @@
 //! The implementation of ultar.h. It only converts and forwards.
 
 const std = @import("std");
+const io = @import("io");
 const loader = @import("loader");
 const utix = @import("utix");
 const types = @import("types.zig");
@@ -13,12 +14,14 @@ comptime {
     _ = @import("listing.zig");
     _ = @import("orders.zig");
     _ = @import("reading.zig");
+    _ = @import("remote.zig");
     _ = @import("scripts.zig");
 
     // rows.c asserts the same sizes of the header's side.
     std.debug.assert(@sizeOf(loader.Batch.Row) == 32 and @sizeOf(loader.Batch.Entry) == 32);
     std.debug.assert(@sizeOf(loader.Order) == 32 and @sizeOf(loader.blend.Source) == 56);
-    std.debug.assert(@sizeOf(utix.Manifest.Facts) == 24 and @sizeOf(loader.Loader.Stats) == 24);
+    std.debug.assert(@sizeOf(utix.Manifest.Facts) == 24 and @sizeOf(loader.Loader.Stats) == 32);
+    std.debug.assert(@sizeOf(io.Remote.Taken) == 56);
 }
 
 export fn ultar_header() types.Text {

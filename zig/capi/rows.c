@@ -11,7 +11,7 @@
 
 _Static_assert(sizeof(ultar_row) == 32 && sizeof(ultar_entry) == 32, "see root.zig");
 _Static_assert(sizeof(ultar_order) == 32 && sizeof(ultar_source) == 56, "see root.zig");
-_Static_assert(sizeof(ultar_facts) == 24 && sizeof(ultar_stats) == 24, "see root.zig");
+_Static_assert(sizeof(ultar_facts) == 24 && sizeof(ultar_stats) == 32 && sizeof(ultar_ticket) == 56, "see root.zig");
 
 enum { FIELD_SLOTS = 64, TEMPLATE_SLOTS = 256 };
 

@@ -1,6 +1,7 @@
 //! `ultar_script_*` and `ultar_token_next`.
 
 const std = @import("std");
+const io = @import("io");
 const loader = @import("loader");
 const utix = @import("utix");
 const reading = @import("reading.zig");
@@ -89,12 +90,12 @@ const Member = extern struct { field: Text, offset: u64, size: u64 };
 const Row = extern struct { key: Text, offset: u64, member_count: usize, members: [*]const Member, metadata: Text };
 const Token = extern struct { kind: u32, number: u64 = 0, real: f64 = 0, text: Text = .of("") };
 
-export fn ultar_script_new(handle: *reading.Loader, first: u64, step: u64, out: **Script, problem: *Text) Status {
+export fn ultar_script_new(handle: *reading.Loader, remote: ?*io.Remote, first: u64, step: u64, out: **Script, problem: *Text) Status {
     if (handle.script != null or handle.engine.options.catalog != null or step == 0) return .invalid;
     const script = gpa.create(Script) catch return .out_of_memory;
     script.* = .{ .inner = undefined };
     var reason: []const u8 = "";
-    script.inner.init(&handle.engine, .{ .first = first, .step = step }, &reason) catch |err| {
+    script.inner.init(&handle.engine, .{ .remote = remote }, .{ .first = first, .step = step }, &reason) catch |err| {
         gpa.destroy(script);
         problem.* = .of(reason);
         return .of(err);

@@ -34,6 +34,56 @@ ultar_text ultar_header(void);
 /* For a text that a function says is the caller's. */
 void ultar_text_free(ultar_text text);
 
+/* ---- URLs: the host's threads take tickets from a remote, and answer them ---- */
+
+typedef struct ultar_remote ultar_remote;
+
+typedef enum {
+    ULTAR_TICKET_STAT = 0,   /* the answer has the size and the stamp */
+    ULTAR_TICKET_READ = 1,   /* the data are the wanted parts, as offsets and sizes in u64, if not all is */
+    ULTAR_TICKET_PUT = 2,    /* the data are the content */
+    ULTAR_TICKET_UPLOAD = 3, /* the data are the path of a local file with the content */
+    ULTAR_TICKET_LIST = 4,   /* the answer is a list of the names below the folder, relative to it */
+    ULTAR_TICKET_REMOVE = 5
+} ultar_ticket_kind;
+
+typedef struct {
+    uint64_t id;
+    uint32_t kind; /* of ultar_ticket_kind */
+    uint64_t offset;
+    uint64_t size;
+    size_t url_bytes;
+    ultar_text text; /* the URL and then the data; it is the caller's */
+} ultar_ticket;
+
+typedef struct {
+    uint64_t request_count;
+    uint64_t fetched_bytes;
+    uint64_t hit_count;
+} ultar_cost;
+
+typedef struct {
+    uint16_t error_number; /* ESTALE for a replaced object, ETIMEDOUT for a server that is of no use now */
+    uint64_t size;
+    uint64_t stamp; /* it differs for each version of an object */
+    ultar_cost cost;
+} ultar_answer;
+
+/* Null if memory is short. It must outlive all that it is given to. Any thread may use it. */
+ultar_remote *ultar_remote_new(void);
+/* Lets a forked child use it, by forgetting all that the parent had under way. */
+void ultar_remote_reset(ultar_remote *remote);
+/* How many unwanted bytes are worth fetching to save a request; 0 unless requests are limited. */
+void ultar_remote_set_cost(ultar_remote *remote, uint64_t bytes);
+ultar_status ultar_remote_take(ultar_remote *remote, uint32_t milliseconds, ultar_ticket *ticket);
+/* False once a ticket has been cancelled. It then needs no answer. */
+bool ultar_remote_is_wanted(ultar_remote *remote, uint64_t id);
+/* After an error, the data give its cause and the way out. */
+void ultar_remote_answer(ultar_remote *remote, uint64_t id, const ultar_answer *answer, const char *data, size_t size);
+/* Cancels every ticket from now on, and has `ultar_remote_take` give ULTAR_STOPPED. */
+void ultar_remote_close(ultar_remote *remote);
+void ultar_remote_free(ultar_remote *remote);
+
 /* ---- Indexing ---- */
 
 typedef struct ultar_indexer ultar_indexer;
@@ -46,7 +96,8 @@ typedef enum {
     ULTAR_OUTCOME_UNWRITABLE = 5,
     ULTAR_OUTCOME_MISSING_INDEX = 6,
     ULTAR_OUTCOME_STALE_INDEX = 7,
-    ULTAR_OUTCOME_DAMAGED_INDEX = 8
+    ULTAR_OUTCOME_DAMAGED_INDEX = 8,
+    ULTAR_OUTCOME_UNAVAILABLE = 9
 } ultar_outcome;
 
 typedef struct {
@@ -54,10 +105,11 @@ typedef struct {
     ultar_text meta_rules; /* a list */
     ultar_text out_dir;    /* empty for none */
     ultar_text base;       /* the folder that out_dir mirrors; empty to derive it */
-    ultar_text mode;       /* update, force or inspect */
+    ultar_text mode;       /* update, refresh, force, inspect or delegate */
     ultar_text fmt;
     ultar_text group;
     ultar_text io;
+    ultar_remote *remote; /* null if no path is a URL */
     uint32_t queue_depth;
     uint32_t part_number;
     uint32_t part_count;
@@ -65,6 +117,8 @@ typedef struct {
     bool salvage;
     bool ignores_manifest; /* when inspecting */
     bool keys;
+    bool is_literal; /* no input is a folder or a pattern */
+    bool keeps_manifests;
 } ultar_index_options;
 
 typedef struct {
@@ -86,6 +140,11 @@ typedef struct {
 ultar_indexer *ultar_indexer_new(void);
 /* Call once. Work goes on in threads of its own. */
 ultar_status ultar_indexer_start(ultar_indexer *indexer, const ultar_index_options *options, ultar_text *problem);
+/* When delegating: the shards to have indexed. Post the outcome of each once, and then wait. */
+ultar_status ultar_indexer_pending(ultar_indexer *indexer, ultar_shards *shards);
+ultar_status ultar_indexer_post(ultar_indexer *indexer, size_t pending_index, uint8_t outcome, const ultar_facts *facts);
+/* Returns how many shards are finished, of those that need work. */
+size_t ultar_indexer_progress(const ultar_indexer *indexer, size_t *shard_count);
 /* Call until it gives something other than ULTAR_TIMEOUT. */
 ultar_status ultar_indexer_wait(ultar_indexer *indexer, uint32_t milliseconds, ultar_shards *shards);
 /* After the wait: why a key index could not be brought up to date, if so. */
@@ -152,15 +211,15 @@ typedef struct {
 } ultar_batch;
 
 typedef struct {
-    uint64_t read_count;
-    uint64_t read_bytes;
+    ultar_cost cost;
     uint64_t used_bytes;
 } ultar_stats;
 
 /* Null if memory is short. A catalog must not change once a loader has it, and must outlive it. */
 ultar_catalog *ultar_catalog_new(void);
 /* Takes count, paths, index_paths and facts of `shards`. `fields` is a list, or null for all. */
-ultar_status ultar_catalog_add(ultar_catalog *catalog, const ultar_shards *shards, const ultar_text *fields);
+ultar_status ultar_catalog_add(ultar_catalog *catalog, const ultar_shards *shards, const ultar_text *fields,
+                               ultar_remote *remote);
 void ultar_catalog_free(ultar_catalog *catalog);
 
 /* Without a catalog, a script gives the rows. With no threads, `ultar_loader_next` reads by
@@ -311,7 +370,8 @@ typedef struct {
 } ultar_token;
 
 /* The loader owns its one script. Only rows first, first + step, ... are read and delivered. */
-ultar_status ultar_script_new(ultar_loader *loader, uint64_t first, uint64_t step, ultar_script **script, ultar_text *problem);
+ultar_status ultar_script_new(ultar_loader *loader, ultar_remote *remote, uint64_t first, uint64_t step,
+                              ultar_script **script, ultar_text *problem);
 /* The message of the latest call that failed. This, like all that a script's functions give,
  * lives until its next call. */
 ultar_text ultar_script_problem(const ultar_script *script);

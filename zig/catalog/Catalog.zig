@@ -1,6 +1,7 @@
 //! Shards in order, whose rows are numbered through. Once filled, any thread may read it.
 
 const std = @import("std");
+const io = @import("io");
 const utix = @import("utix");
 const Source = @import("Source.zig");
 const Catalog = @This();
@@ -24,7 +25,7 @@ pub fn deinit(catalog: *Catalog) void {
 }
 
 /// Each text is a list of names that end in NUL. All are copied.
-pub const Shards = struct { paths: []const u8, index_paths: []const u8, facts: []const utix.Manifest.Facts, fields: ?[]const u8 };
+pub const Shards = struct { paths: []const u8, index_paths: []const u8, facts: []const utix.Manifest.Facts, fields: ?[]const u8, storage: io.Storage = .{} };
 
 pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void {
     const gpa = catalog.arena.child_allocator;
@@ -39,8 +40,11 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
     try catalog.row_ends.ensureUnusedCapacity(gpa, shards.facts.len);
     for (shards.facts) |facts| {
         if (facts.row_count > row_count_max - catalog.rowCount()) return error.Invalid;
+        const path = try takeName(&paths);
         try catalog.append(.{
-            .path = try takeName(&paths),
+            .path = path,
+            .storage = shards.storage,
+            .remote = shards.storage.remoteFor(path),
             .index_path = try takeName(&index_paths),
             .bytes = facts.bytes,
             .rows = .{ .count = facts.row_count, .digest = facts.digest },

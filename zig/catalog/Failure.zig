@@ -45,11 +45,17 @@ pub fn appended(gpa: std.mem.Allocator, path: []const u8, end_marker_offset: u64
     return stale(gpa, path, "it no longer ends at byte {d}", .{end_marker_offset});
 }
 
+/// `kind` is the one for a failure that lies with the object itself.
+pub fn ofRemote(gpa: std.mem.Allocator, kind: Kind, path: []const u8, errno: io.Errno, problem: []const u8) Failure {
+    return init(gpa, if (errno == .STALE) .stale_index else if (errno == io.Storage.unavailable) .unavailable else kind, path, "{s}", .{problem});
+}
+
 /// For a read of a shard or an index that has ended with an error.
 pub fn unreadable(gpa: std.mem.Allocator, kind: Kind, read: *const io.Files.Read) Failure {
     const path = std.mem.span(read.path);
     const cause = io.describe(read.errno);
     if (read.errno == .NOMEM) return out_of_memory;
+    if (read.storage.problem(path, read.errno)) |problem| return ofRemote(gpa, kind, path, read.errno, problem);
     if (read.errno == .STALE) return init(gpa, .stale_index, path, "it was replaced while it was being read; open it again", .{});
     if (read.errno == .MFILE) return init(gpa, kind, path, "cannot be opened: {s}; raise ulimit -n", .{cause});
     if (read.stat == null) return init(gpa, kind, path, "cannot be opened: {s}; check the path and its permissions", .{cause});

@@ -15,8 +15,9 @@ const IndexCache = @This();
 gpa: Allocator,
 files: *io.Files,
 bytes_max: u64,
-/// Whether a root is ready only once its shard is seen to end where it did.
-checks_shards: bool = true,
+/// The shards whose root is ready only once they are seen to end where they did. For a remote one
+/// that takes a request, so a loader looks when it reads the last row instead.
+checks_shards: enum { none, local, all } = .local,
 held_bytes: u64 = 0,
 pages: std.array_hash_map.Custom(Key, *Page, Key.Context, true) = .empty,
 /// Where in `pages` eviction looks next.
@@ -186,7 +187,8 @@ fn passTurn(page: *Page) void {
 fn checkRoot(page: *Page) !void {
     const source = page.key.source;
     if (source.rows) |rows| if (rows.count != page.header.row_count or rows.digest != page.header.digest) return failAsReplaced(page);
-    if (!page.cache.checks_shards or page.header.end_marker_offset == 0) return complete(page);
+    const is_checked = page.cache.checks_shards == .all or (page.cache.checks_shards == .local and source.remote == null);
+    if (!is_checked or page.header.end_marker_offset == 0) return complete(page);
     read(page, source.path.?, page.header.end_marker_offset, &page.marker, onMarkerRead);
 }
 
@@ -272,7 +274,7 @@ fn readIndex(page: *Page, offset: u64, bytes: u64, step: Step) !void {
 fn read(page: *Page, path: [:0]const u8, offset: u64, buffer: []u8, step: Step) void {
     page.step = step;
     // Rows further on wait for this, so it must not queue behind payloads.
-    page.read = .{ .path = path, .priority = .urgent, .offset = offset, .buffer = buffer, .wanted_bytes = buffer.len, .callback = onRead };
+    page.read = .{ .path = path, .storage = page.key.source.storage, .priority = .urgent, .offset = offset, .buffer = buffer, .wanted_bytes = buffer.len, .callback = onRead };
     page.cache.files.submit(&page.read);
 }
 

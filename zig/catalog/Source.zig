@@ -3,11 +3,15 @@
 //! Its address and its paths must stay as they are for as long as any loader uses it.
 
 const std = @import("std");
+const io = @import("io");
 const Source = @This();
 
 /// Null for an index that a script has opened by itself.
 path: ?[:0]const u8 = null,
 index_path: ?[:0]const u8 = null,
+storage: io.Storage = .{},
+/// Set if `path` is a URL.
+remote: ?*io.Remote = null,
 bytes: u64 = 0,
 /// What its index said when it was first opened. The index must go on saying so.
 rows: ?struct { count: u64, digest: u64 } = null,

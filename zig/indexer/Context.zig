@@ -20,6 +20,8 @@ windows: Windows.Pool = .empty,
 pub const Tuning = struct {
     /// The largest read. It fits in the CPU's cache, and costs little more than its bytes.
     window_bytes: u64 = 128 * 1024,
+    /// The same for a store, where a request costs far more.
+    window_bytes_remote: u64 = 4 << 20,
     /// Finding a first header takes about one stride of reading, so a segment this long wastes
     /// a fiftieth of its bytes.
     segment_strides_min: u64 = 48,

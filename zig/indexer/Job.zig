@@ -21,7 +21,9 @@ state: State = .preparing,
 request: io.Request = undefined,
 /// What to do when `request` completes.
 step: Step = undefined,
-seen: existing.Shard = .{ .stat = .{ .bytes = 0, .mtime_ns = 0 }, .first_header_check = 0 },
+seen: existing.Shard = .{ .stat = .{ .bytes = 0, .mtime_ns = 0 } },
+/// Whether the index that is there has been found wanting.
+has_judged: bool = false,
 file: ?io.File = null,
 index_file: ?io.File = null,
 /// The start of the shard, and then the start or the whole of its index.
@@ -78,7 +80,7 @@ fn openShard(job: *Job) void {
 fn onShardStat(job: *Job) !void {
     if (job.request.errno != .SUCCESS) return job.failToOpen();
     job.seen.stat = job.request.operation.stat.stat;
-    job.submit(.{ .open = .{ .path = job.shard.index_path } }, onIndexOpened);
+    job.openIndex();
 }
 
 fn onShardOpened(job: *Job) !void {
@@ -86,6 +88,20 @@ fn onShardOpened(job: *Job) !void {
     job.file = job.request.operation.open.file;
     job.seen.stat = job.file.?.stat;
     job.report.facts.bytes = job.seen.stat.bytes;
+    // A remote shard whose index is current costs no request.
+    if (job.file.?.remote != null and job.mayKeepIndex()) return job.openIndex();
+    try job.readHead();
+}
+
+fn mayKeepIndex(job: *const Job) bool {
+    return !job.has_judged and (job.context.options.mode == .update or job.context.options.mode == .refresh);
+}
+
+fn openIndex(job: *Job) void {
+    job.submit(.{ .open = .{ .path = job.shard.index_path } }, onIndexOpened);
+}
+
+fn readHead(job: *Job) !void {
     try job.read(job.file.?, tar.scanner.head_bytes, onHeadRead);
 }
 
@@ -97,8 +113,7 @@ fn onHeadRead(job: *Job) !void {
     if (job.seen.stat.bytes < head.len) return job.failAsChanged();
 
     job.seen.first_header_check = tar.scanner.firstCheck(head);
-    if (job.context.options.mode != .update) return job.askToScan();
-    job.submit(.{ .open = .{ .path = job.shard.index_path } }, onIndexOpened);
+    if (job.mayKeepIndex()) job.openIndex() else job.askToScan();
 }
 
 fn onIndexOpened(job: *Job) !void {
@@ -115,9 +130,11 @@ fn readWholeIndex(job: *Job) !void {
 fn onIndexUnreadable(job: *Job) void {
     const errno = job.request.errno;
     if (job.context.options.mode != .inspect) return job.askToScan();
-    if (errno == .NOENT or errno == .NOTDIR) {
+    // A store that may not be listed refuses what it lacks.
+    if (errno == .NOENT or errno == .NOTDIR or (errno == .ACCES and job.request.remote != null)) {
         return job.fail(.missing_index, "it has no index at {f}; run `ultar-index` on it", .{tar.printable(job.shard.index_path)});
     }
+    if (job.failAsRemote(.unreadable, job.shard.index_path, errno)) return;
     job.failIndex(.unreadable, "cannot be read: {s}; check its permissions and its storage", .{io.describe(errno)});
 }
 
@@ -150,7 +167,7 @@ fn onIndexRead(job: *Job) !void {
 /// Separate runs on one `--out-dir` may mirror different folders onto the same path.
 fn scanUnlessTaken(job: *Job) void {
     var buffer: [std.os.linux.PATH_MAX]u8 = undefined;
-    if (job.context.options.out_dir == null) return job.askToScan();
+    if (job.context.options.out_dir == null or job.file.?.remote != null or job.index_file.?.remote != null) return job.askToScan();
     const owner = existing.otherOwner(job.index_file.?, job.seen, &buffer) orelse return job.askToScan();
     job.failIndex(.unwritable, "belongs to {f}; give both shards in one run, which mirrors their folders, or replace it with --force", .{
         tar.printable(owner),
@@ -159,7 +176,9 @@ fn scanUnlessTaken(job: *Job) void {
 
 fn askToScan(job: *Job) void {
     job.releaseIndex();
-    job.state = .wants_to_scan;
+    job.has_judged = true;
+    job.state = if (job.seen.first_header_check == null) .preparing else .wants_to_scan;
+    if (job.state == .preparing) job.run(readHead);
 }
 
 fn startScan(job: *Job) !void {
@@ -251,6 +270,7 @@ fn onEncodingFailed(job: *Job, err: Encoder.Error, offset: u64) !void {
 
 fn onPublished(job: *Job) !void {
     if (job.request.errno == .SUCCESS) return job.finish(.indexed);
+    if (job.failAsRemote(.unwritable, job.shard.index_path, job.request.errno)) return;
     job.failIndex(.unwritable, "cannot be written: {s}; make room or grant access, or choose another folder with --out-dir", .{
         io.describe(job.request.errno),
     });
@@ -269,6 +289,10 @@ fn bytesRead(job: *const Job) []const u8 {
 
 fn submit(job: *Job, operation: io.Request.Operation, step: Step) void {
     job.request = .{ .operation = operation, .callback = onRequest };
+    job.request.remote = switch (operation) {
+        .read => null,
+        inline else => |named| job.context.options.storage.remoteFor(std.mem.span(named.path)),
+    };
     job.step = step;
     job.context.loop.submit(&job.request, .urgent);
 }
@@ -282,13 +306,21 @@ fn run(job: *Job, step: Step) void {
     step(job) catch job.fail(.unreadable, "there is not enough memory to index it; raise the limit, or use smaller shards", .{});
 }
 
+fn failAsRemote(job: *Job, outcome: Report.Outcome, path: []const u8, errno: io.Errno) bool {
+    if (!job.report.failAsRemote(job.context.gpa, outcome, job.context.options.storage, path, errno)) return false;
+    job.state = .done;
+    return true;
+}
+
 fn failToOpen(job: *Job) void {
+    if (job.failAsRemote(.unreadable, job.shard.path, job.request.errno)) return;
     if (job.request.errno == .ISDIR) return job.fail(.unreadable, "it is a folder; to have it searched, end its path with a slash", .{});
     job.fail(.unreadable, "cannot be opened: {s}; check the path and its permissions", .{io.describe(job.request.errno)});
 }
 
 fn failToRead(job: *Job, offset: u64, errno: io.Errno) void {
     if (errno == .NODATA or errno == .STALE) return job.failAsChanged();
+    if (job.failAsRemote(.unreadable, job.shard.path, errno)) return;
     job.fail(.unreadable, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, io.describe(errno) });
 }
 

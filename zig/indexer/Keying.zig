@@ -68,6 +68,7 @@ fn updateAll(keying: *Keying, gpa: Allocator, options: *const Options, found: di
         const update: keys.Update = .{
             .reader = &reader,
             .arena = arena.allocator(),
+            .storage = options.storage,
             .folder = folder,
             .shards = each.shards.items,
             .is_whole = each.is_whole,

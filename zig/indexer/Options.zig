@@ -8,6 +8,9 @@ const Options = @This();
 
 /// Files, folders and patterns.
 inputs: []const []const u8 = &.{},
+/// Whether each input is a shard's path as it stands, so that none need be looked at.
+is_literal: bool = false,
+storage: io.Storage = .{},
 out_dir: ?[]const u8 = null,
 /// The folder that `out_dir` mirrors. By default, the deepest one that holds all the inputs.
 base: ?[]const u8 = null,
@@ -15,6 +18,8 @@ part: ?Part = null,
 mode: Mode = .update,
 /// Whether to inspect a shard that its folder's manifest lists.
 ignores_manifest: bool = false,
+/// Whether to leave the manifests as they are.
+keeps_manifests: bool = false,
 format: utix.Format = .msgpack,
 grouping: tar.rows.Grouping = .key,
 meta_rules: []const []const u8 = &.{},
@@ -31,10 +36,14 @@ pub const queue_depth_default = 64;
 pub const Mode = enum {
     /// Index each shard whose index is not current.
     update,
+    /// The same, but an index is current whatever options it was made with.
+    refresh,
     /// Index every shard.
     force,
     /// Index nothing: report whether a reader could use the index that is there.
     inspect,
+    /// Only find the shards. The caller has them indexed elsewhere, and posts what became of them.
+    delegate,
 };
 
 /// Every `count`th shard, from the one at `index`.

@@ -5,20 +5,24 @@ const io = @import("io");
 const Pages = @This();
 
 memory: []u8,
-used: [count]bool = @splat(false),
-free_count: usize = count,
+/// The last pages of the mapping hold these.
+used: []bool,
+free_count: usize,
 
 /// A 10 Gbit link with a millisecond of latency holds 1.25 MB.
 pub const bytes_max = 2 << 20;
-const count = bytes_max / page_bytes;
+/// A store takes 20 ms and more.
+pub const bytes_max_remote = 32 << 20;
 const page_bytes = io.memory.page_bytes;
 
-pub fn init() error{OutOfMemory}!Pages {
-    return .{ .memory = try io.memory.map(bytes_max) };
+pub fn init(bytes: usize) error{OutOfMemory}!Pages {
+    const count = bytes / page_bytes;
+    const memory = try io.memory.map(bytes + count);
+    return .{ .memory = memory, .used = @ptrCast(memory[bytes..]), .free_count = count };
 }
 
 pub fn deinit(pages: *Pages) void {
-    std.debug.assert(pages.free_count == count);
+    std.debug.assert(pages.free_count == pages.used.len);
     io.memory.unmap(pages.memory);
 }
 
@@ -44,7 +48,7 @@ pub fn give(pages: *Pages, buffer: []u8) void {
 }
 
 test "buffers do not overlap, and a gap is used again" {
-    var pages: Pages = try .init();
+    var pages: Pages = try .init(bytes_max);
     defer pages.deinit();
     const first = pages.take(page_bytes).?;
     const second = pages.take(bytes_max - page_bytes).?;

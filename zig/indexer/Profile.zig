@@ -5,6 +5,9 @@
 
 const Profile = @This();
 
+/// About what the storage transfers in the time that one request costs: by default, a network file
+/// system or an SSD. Below this stride it is quicker to read everything.
+request_cost_bytes: u64 = 40 * 1024,
 hop_count: u64 = 0,
 /// The usual distance from one hop to the next.
 stride_bytes: u64 = 0,
@@ -18,10 +21,6 @@ since_hop_bytes: u64 = 0,
 /// A hop reads at most this much, so a payload of this size ends it.
 const cluster_bytes_max = 16 * 1024;
 
-/// About what a network file system or an SSD transfers in the time that one request costs.
-/// Below this stride it is quicker to read everything.
-const request_cost_bytes = 40 * 1024;
-
 /// Notes a member that takes up `extent`, of which the scan needed the first `needed_bytes`.
 pub fn observe(profile: *Profile, needed_bytes: u64, extent: u64) void {
     const cluster_bytes = profile.since_hop_bytes + needed_bytes;
@@ -33,7 +32,7 @@ pub fn observe(profile: *Profile, needed_bytes: u64, extent: u64) void {
     profile.hop_count += 1;
     const weight = @min(profile.hop_count, 8);
     profile.stride_bytes = blend(profile.stride_bytes, stride_bytes, weight);
-    profile.near_stride_bytes = blend(profile.near_stride_bytes, @min(stride_bytes, 4 * request_cost_bytes), weight);
+    profile.near_stride_bytes = blend(profile.near_stride_bytes, @min(stride_bytes, 4 * profile.request_cost_bytes), weight);
     // Reading a page too many costs far less than reading again, so this falls only slowly.
     profile.cluster_bytes = @max(cluster_bytes, blend(profile.cluster_bytes, cluster_bytes, 8));
 }
@@ -44,7 +43,7 @@ pub fn isSettled(profile: *const Profile) bool {
 }
 
 pub fn isDense(profile: *const Profile) bool {
-    return profile.isSettled() and profile.near_stride_bytes < request_cost_bytes;
+    return profile.isSettled() and profile.near_stride_bytes < profile.request_cost_bytes;
 }
 
 pub fn hopBytes(profile: *const Profile) u64 {

@@ -27,6 +27,8 @@ pub const Outcome = enum(u8) {
     missing_index = 6,
     stale_index = 7,
     damaged_index = 8,
+    /// Its server does not answer, which says nothing about the shard.
+    unavailable = 9,
 
     pub fn isSuccess(outcome: Outcome) bool {
         return outcome == .indexed or outcome == .current;
@@ -39,6 +41,13 @@ pub fn fail(report: *Report, gpa: Allocator, outcome: Outcome, path: []const u8,
     report.outcome = outcome;
     report.facts.row_count = 0;
     report.text = gpa.print("{f}: " ++ format, .{tar.printable(path)} ++ args) catch "";
+}
+
+/// Fails with the host's words if the operation was on a URL, and returns whether it was.
+pub fn failAsRemote(report: *Report, gpa: Allocator, outcome: Outcome, storage: io.Storage, path: []const u8, errno: io.Errno) bool {
+    const problem = storage.problem(path, errno) orelse return false;
+    report.fail(gpa, if (errno == io.Storage.unavailable) .unavailable else outcome, path, "{s}", .{problem});
+    return true;
 }
 
 pub fn clearText(report: *Report, gpa: Allocator) void {

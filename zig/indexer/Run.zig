@@ -26,6 +26,8 @@ threads: std.ArrayList(std.Thread) = .empty,
 /// How far `next` has come through the shards.
 reported_count: usize = 0,
 keying: ?Keying = null,
+/// Whether shards are being worked on, so that the manifests may have to follow.
+is_under_way: bool = false,
 
 /// Each takes a few MB, and four parse headers faster than any storage delivers them.
 const worker_count_max = 4;
@@ -65,6 +67,11 @@ pub fn start(run: *Run) StartError!void {
     for (run.found.shards, 0..) |*shard, i| {
         if (run.isOurs(i) and shard.report.outcome == .pending) pending.appendAssumeCapacity(shard);
     }
+    if (run.options.mode == .delegate) {
+        run.board.shards = pending.items;
+        run.is_under_way = true;
+        return;
+    }
     // One loop is set up even without work, so that a back end that cannot run is always refused.
     const worker_count = std.math.clamp(pending.items.len, 1, @min(io.sync.cpuCount(), worker_count_max));
     run.board = .{ .shards = pending.items, .worker_count = worker_count };
@@ -73,7 +80,8 @@ pub fn start(run: *Run) StartError!void {
     for (0..worker_count) |_| try run.addWorker(rules);
     for (run.found.shards) |*shard| shard.report.backend = run.workers.items[0].context.loop.backend();
     for (run.workers.items) |*worker| run.threads.appendAssumeCapacity(io.sync.spawn(Worker.run, .{worker}) catch break);
-    if (run.threads.items.len > 0) return;
+    run.is_under_way = run.threads.items.len > 0;
+    if (run.is_under_way) return;
     run.problem = "no thread can be started; see ulimit -u";
     return error.Unavailable;
 }
@@ -108,16 +116,16 @@ pub fn finish(run: *Run, deadline: io.sync.Deadline) error{Timeout}!?Failure {
 
 /// Ends the workers, finished or not, and brings the manifests up to date with what they did.
 fn stop(run: *Run) void {
-    const has_run = run.threads.items.len > 0;
+    defer run.is_under_way = false;
     const is_complete = run.board.progress.finished_count.load(.monotonic) == run.board.shards.len;
     run.board.progress.cancelled.store(true, .monotonic);
     for (run.workers.items) |*worker| worker.context.loop.wake();
     while (run.threads.pop()) |thread| thread.join();
     for (run.workers.items) |*worker| worker.deinit();
     run.workers.items.len = 0;
-    if (!has_run) return;
-    if (run.options.mode != .inspect) manifests.removeOutdated(run.gpa, run.found) catch {};
-    if (is_complete and run.options.part == null) manifests.write(run.gpa, run.found) catch {};
+    if (!run.is_under_way or run.options.keeps_manifests) return;
+    if (run.options.mode != .inspect) manifests.removeOutdated(run.gpa, run.options.storage, run.found) catch {};
+    if (is_complete and run.options.part == null) manifests.write(run.gpa, &run.options, run.found) catch {};
 }
 
 fn isOurs(run: *const Run, shard_index: usize) bool {
@@ -126,7 +134,7 @@ fn isOurs(run: *const Run, shard_index: usize) bool {
 }
 
 fn addWorker(run: *Run, rules: utix.Rules) StartError!void {
-    var pages: Pages = try .init();
+    var pages: Pages = try .init(if (run.options.storage.remote == null) Pages.bytes_max else Pages.bytes_max_remote);
     errdefer pages.deinit();
     var reason: []const u8 = "";
     const loop = io.Loop.init(run.gpa, .{ .backend = run.options.backend, .depth = run.options.queue_depth }, &reason) catch |err| {

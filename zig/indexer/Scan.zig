@@ -43,6 +43,13 @@ const record_bytes = 20 * tar.block_bytes;
 pub fn init(scan: *Scan, context: *Context, file: io.File, extractor: *metadata.Extractor) !void {
     scan.* = .{ .context = context, .file = file, .extractor = extractor, .head = undefined };
     scan.head = try scan.createSegment(0, file.stat.bytes);
+    const cost_bytes = &scan.head.profile.request_cost_bytes;
+    if (file.remote) |remote| cost_bytes.* = @max(cost_bytes.*, remote.request_cost_bytes.load(.monotonic));
+}
+
+/// The largest read.
+pub fn windowBytes(scan: *const Scan) u64 {
+    return if (scan.file.remote == null) scan.context.tuning.window_bytes else scan.context.tuning.window_bytes_remote;
 }
 
 pub fn deinit(scan: *Scan) void {
@@ -85,7 +92,7 @@ pub fn widen(scan: *Scan) Appetite {
         } else if (segment.wantsReadAhead()) return if (segment.readOn()) .widened else .unsated;
     }
     const segment = widest orelse {
-        const is_large = unread(scan.head) > 16 * scan.context.tuning.window_bytes;
+        const is_large = unread(scan.head) > 16 * scan.windowBytes();
         return if (is_large and !scan.head.profile.isSettled()) .unsated else .sated;
     };
 

@@ -123,7 +123,7 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
 
 /// Starts the read that follows those it has. False if there is no memory for it now.
 pub fn readOn(segment: *Segment) bool {
-    const window_bytes = segment.scan.context.tuning.window_bytes;
+    const window_bytes = segment.scan.windowBytes();
     const wanted_bytes = if (segment.isSearching())
         segment.profile.stride_bytes / 2
     else if (segment.profile.isDense())

@@ -26,10 +26,11 @@ const compressed_suffixes = [_][]const u8{
 /// Links may lead back to a folder that is being listed.
 const Ancestor = struct { stat: io.Stat, parent: ?*const Ancestor };
 
-/// `root` ends in a slash. The result lives in `arena`.
-pub fn run(gpa: Allocator, arena: Allocator, root: []const u8) Allocator.Error!Walk {
+/// `root` ends in a slash. If its server cannot list, the names are those of its manifest, or else of
+/// the one in `index_folder`. The result lives in `arena`.
+pub fn run(gpa: Allocator, arena: Allocator, storage: io.Storage, root: []const u8, index_folder: ?[]const u8) Allocator.Error!Walk {
     var walk: Walk = .{ .gpa = gpa, .arena = arena, .root_bytes = root.len };
-    try walk.visit(try arena.dupeSentinel(u8, root, 0), null);
+    if (storage.remoteFor(root) != null) try walk.visitRemote(storage, root, index_folder) else try walk.visit(try arena.dupeSentinel(u8, root, 0), null);
     io.paths.sort([:0]const u8, walk.shards.items);
     try walk.dropUnpacked();
     return walk;
@@ -50,6 +51,46 @@ fn visit(walk: *Walk, folder: [:0]const u8, parent: ?*const Ancestor) Allocator.
     for (try walk.list(folder)) |child| try walk.visit(child, &here);
 }
 
+fn visitRemote(walk: *Walk, storage: io.Storage, root: []const u8, index_folder: ?[]const u8) Allocator.Error!void {
+    const arena = walk.arena;
+    var names: std.ArrayList([]const u8) = .empty;
+    var errno = try storage.list(arena, root, &names);
+    for ([_]?[]const u8{ root, index_folder }) |folder| {
+        if (errno != .OPNOTSUPP) break;
+        const path = try std.mem.concatWithSentinel(arena, u8, &.{ folder orelse break, utix.Manifest.file_name }, 0);
+        var stat: io.Stat = undefined;
+        const found = storage.statFile(path, &stat);
+        if (found != .SUCCESS and found != .NOENT) errno = found;
+        if (found != .SUCCESS) continue;
+        const manifest = utix.Manifest.decode(storage.readStart(path, try arena.alloc(u8, stat.bytes)) orelse continue) catch continue;
+        for (0..manifest.shards.name.ends.count) |i| {
+            const name = manifest.shards.name.get(i);
+            try names.appendSlice(arena, &.{ name, try std.mem.concat(arena, u8, &.{ name, utix.suffix }) });
+        }
+        errno = .SUCCESS;
+    }
+    if (errno != .SUCCESS) return walk.failures.append(arena, .{ .path = root, .errno = errno });
+    // Passing over `..` with the hidden names keeps a server from placing an index.
+    each: for (names.items) |name| {
+        var parts = std.mem.splitScalar(u8, name, '/');
+        while (parts.next()) |part| if (part.len == 0 or isHidden(part) or std.mem.findScalar(u8, part, 0) != null) continue :each;
+        try walk.addFile(root, name);
+    }
+}
+
+/// Tools keep their own state in hidden files, and macOS its `._shard.tar`.
+fn isHidden(name: []const u8) bool {
+    return name[0] == '.' or std.mem.eql(u8, name, "__MACOSX") or std.mem.eql(u8, name, "lost+found");
+}
+
+fn addFile(walk: *Walk, folder: []const u8, name: []const u8) Allocator.Error!void {
+    if (isShardName(name)) {
+        try walk.shards.append(walk.arena, try std.mem.concatWithSentinel(walk.arena, u8, &.{ folder, name }, 0));
+    } else if (std.mem.cutSuffix(u8, name, utix.suffix)) |stem| {
+        try walk.indexed.put(walk.arena, try std.mem.concat(walk.arena, u8, &.{ folder[walk.root_bytes..], stem }), {});
+    }
+}
+
 /// Returns the folders within, so that only one is open at a time.
 fn list(walk: *Walk, folder: [:0]const u8) Allocator.Error![]const [:0]const u8 {
     const arena = walk.arena;
@@ -59,23 +100,16 @@ fn list(walk: *Walk, folder: [:0]const u8) Allocator.Error![]const [:0]const u8 
     listing.* = .init(folder);
     defer listing.deinit();
     while (listing.next()) |entry| {
-        // Tools keep their own state in hidden files, and macOS its `._shard.tar`.
-        if (entry.name[0] == '.' or std.mem.eql(u8, entry.name, "__MACOSX") or std.mem.eql(u8, entry.name, "lost+found")) continue;
-        const is_shard = isShardName(entry.name);
-        const index_stem = std.mem.cutSuffix(u8, entry.name, utix.suffix);
+        if (isHidden(entry.name)) continue;
         const is_folder = switch (entry.kind) {
             .file => false,
             .folder => true,
-            .link => !is_shard and index_stem == null and isFolder(folder, entry.name),
+            .link => !isShardName(entry.name) and !std.mem.endsWith(u8, entry.name, utix.suffix) and isFolder(folder, entry.name),
             .unknown => isFolder(folder, entry.name),
         };
         if (is_folder) {
             try children.append(arena, try std.mem.concatWithSentinel(arena, u8, &.{ folder, entry.name, "/" }, 0));
-        } else if (is_shard) {
-            try walk.shards.append(arena, try std.mem.concatWithSentinel(arena, u8, &.{ folder, entry.name }, 0));
-        } else if (index_stem) |stem| {
-            try walk.indexed.put(arena, try std.mem.concat(arena, u8, &.{ folder[walk.root_bytes..], stem }), {});
-        }
+        } else try walk.addFile(folder, entry.name);
     }
     if (listing.errno != .SUCCESS) try walk.failures.append(arena, .{ .path = folder, .errno = listing.errno });
     return children.items;

@@ -88,7 +88,7 @@ pub fn extend(windows: *Windows, segment: *Segment, wanted_bytes: u64) bool {
     const first = windows.end(segment.position());
     const missing_bytes = @max(wanted_bytes, windows.required_bytes - windows.carry.items.len, 1);
     const offset = io.memory.pageFloor(first);
-    const stop = @min(first + missing_bytes, offset + context.tuning.window_bytes);
+    const stop = @min(first + missing_bytes, offset + scan.windowBytes());
     const bytes = @min(io.memory.pageCeil(stop), scan.file.stat.bytes) - offset;
 
     const buffer = context.pages.take(io.memory.pageCeil(bytes)) orelse return false;

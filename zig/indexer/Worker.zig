@@ -27,7 +27,7 @@ pub const Board = struct {
     mutex: io.sync.Mutex = .{},
     posted: io.sync.Condition = .{},
 
-    fn post(board: *Board, shard: *Shard, report: Report) void {
+    pub fn post(board: *Board, shard: *Shard, report: Report) void {
         board.mutex.lock();
         defer board.mutex.unlock();
         shard.report = report;

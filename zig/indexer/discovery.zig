@@ -44,7 +44,7 @@ pub const Error = Allocator.Error || error{Invalid};
 /// The result lives in `arena`, except for the texts of its reports, which are from `gpa`. On
 /// `error.Invalid`, `problem` says what is wrong.
 pub fn discover(gpa: Allocator, arena: Allocator, options: *const Options, problem: *[]const u8) Error!Found {
-    var finder: Finder = .{ .gpa = gpa, .arena = arena, .problem = problem };
+    var finder: Finder = .{ .gpa = gpa, .arena = arena, .options = options, .problem = problem };
     defer finder.shards.deinit(gpa);
     errdefer for (finder.shards.items) |*shard| shard.report.clearText(gpa);
     for (options.inputs) |input| try finder.addInput(input);
@@ -61,14 +61,18 @@ pub fn discover(gpa: Allocator, arena: Allocator, options: *const Options, probl
 const Finder = struct {
     gpa: Allocator,
     arena: Allocator,
+    options: *const Options,
     problem: *[]const u8,
     shards: std.ArrayList(Shard) = .empty,
     folders: std.ArrayList(Folder) = .empty,
 
     fn addInput(finder: *Finder, input: []const u8) Error!void {
         if (input.len == 0 or std.mem.findScalar(u8, input, 0) != null) return finder.refuse(input, "is not a path");
-        if (std.mem.find(u8, input, "://") != null and !try finder.exists(input)) {
-            return finder.refuse(input, "is a URL; give a local or mounted path");
+        if (finder.options.is_literal) return finder.shards.append(finder.gpa, .{ .path = try finder.terminated(input) });
+        if (std.mem.find(u8, input, "://") != null and !finder.isRemote(input) and !try finder.exists(input)) {
+            // What follows may hold a password or a signature.
+            const scheme = input[0 .. std.mem.find(u8, input, "://").? + "://".len];
+            return finder.refuse(scheme, "starts a URL; those of s3, gs, az and http(s) are for `ultar-dataloader index` and for Python");
         }
         // A name that exists means itself, whatever characters it has.
         if (std.mem.findScalar(u8, input, '{') == null or try finder.exists(input)) return finder.addMatches(input);
@@ -84,21 +88,53 @@ const Finder = struct {
     }
 
     fn addMatches(finder: *Finder, path: []const u8) Error!void {
-        if (!pattern.hasWildcard(path) or try finder.exists(path)) return finder.addPath(path);
+        const top_bytes = if (finder.isRemote(path)) @min(path.len, io.paths.topBytes(path)) else 0;
+        if (!pattern.hasWildcard(path[top_bytes..]) or try finder.exists(path)) return finder.addPath(path);
         if (std.mem.find(u8, path, "**") != null) return finder.refuse(path, "uses **; give the folder, which is searched in full");
-        const matches = try pattern.expandWildcards(finder.arena, try finder.terminated(path));
+        const matches = if (top_bytes > 0)
+            try finder.matchObjects(path, top_bytes) orelse return
+        else
+            try pattern.expandWildcards(finder.arena, try finder.terminated(path));
         io.paths.sort([]const u8, matches);
         const count_before = finder.shards.items.len;
         for (matches) |match| try finder.addPath(match);
         if (finder.shards.items.len == count_before) try finder.addFailure(path, "no shard matches this pattern; check the path", .{});
     }
 
+    /// Null if the listing has failed, which it reports.
+    fn matchObjects(finder: *Finder, path: []const u8, top_bytes: usize) Allocator.Error!?[][]const u8 {
+        const arena = finder.arena;
+        const folder = io.paths.folderOf(path[0..std.mem.findAnyPos(u8, path, top_bytes, "*?[").?]);
+        var names: std.ArrayList([]const u8) = .empty;
+        const errno = try finder.options.storage.list(arena, folder, &names);
+        if (errno != .SUCCESS) {
+            try finder.addUnlisted(folder, errno);
+            return null;
+        }
+        const wanted = try finder.terminated(path[folder.len..]);
+        const depth = std.mem.countScalar(u8, std.mem.trimEnd(u8, wanted, "/"), '/');
+        var matches: std.array_hash_map.String(void) = .empty;
+        for (names.items) |name| {
+            // A match with more below it is a folder.
+            var parts = std.mem.splitScalar(u8, name, '/');
+            for (0..depth + 1) |_| _ = parts.next();
+            const match = name[0 .. name.len - parts.rest().len];
+            const bare = if (std.mem.endsWith(u8, wanted, "/")) match else std.mem.trimEnd(u8, match, "/");
+            if (pattern.matches(wanted, try finder.terminated(bare))) try matches.put(arena, try std.mem.concat(arena, u8, &.{ folder, match }), {});
+        }
+        return matches.keys();
+    }
+
     fn addPath(finder: *Finder, path: []const u8) Error!void {
         // `ultar-index data/*` must work a second time, too.
         if (isOurs(std.fs.path.basenamePosix(path))) return;
         const kept = try finder.terminated(path);
-        // Asking about each of many shards would cost a round trip apiece, before any work starts.
         var stat: io.Stat = undefined;
+        if (finder.isRemote(path)) {
+            const is_folder = std.mem.endsWith(u8, path, "/") or (!Walk.isShardName(path) and finder.options.storage.statFile(kept, &stat) == .NOENT);
+            return if (is_folder) finder.addFolder(path) else finder.shards.append(finder.gpa, .{ .path = kept });
+        }
+        // Asking about each of many shards would cost a round trip apiece, before any work starts.
         const may_be_folder = !Walk.isShardName(path) or finder.shards.items.len < 16;
         if (may_be_folder and io.blocking.statFile(kept, &stat) == .ISDIR) return finder.addFolder(path);
         try finder.shards.append(finder.gpa, .{ .path = kept });
@@ -107,14 +143,19 @@ const Finder = struct {
     fn addFolder(finder: *Finder, path: []const u8) Error!void {
         const root = try withSlash(finder.arena, path);
         const start = finder.shards.items.len;
-        const walk = try Walk.run(finder.gpa, finder.arena, root);
+        const options = finder.options;
+        const is_mirrored = options.out_dir != null and options.base == null and options.inputs.len == 1;
+        const walk = try Walk.run(finder.gpa, finder.arena, options.storage, root, if (is_mirrored) try withSlash(finder.arena, options.out_dir.?) else null);
         try finder.shards.ensureUnusedCapacity(finder.gpa, walk.shards.items.len);
         for (walk.shards.items) |shard_path| finder.shards.appendAssumeCapacity(.{ .path = shard_path });
         try finder.folders.append(finder.arena, .{ .path = root, .start = start, .end = finder.shards.items.len, .indexed = walk.indexed });
-        for (walk.failures.items) |failure| {
-            try finder.addFailure(failure.path, "the folder cannot be listed: {s}; check its permissions", .{io.describe(failure.errno)});
-        }
+        for (walk.failures.items) |failure| try finder.addUnlisted(failure.path, failure.errno);
         if (finder.shards.items.len == start) try finder.addFailure(path, "the folder holds no .tar file; check the path", .{});
+    }
+
+    fn addUnlisted(finder: *Finder, path: []const u8, errno: io.Errno) Allocator.Error!void {
+        try finder.addFailure(path, "the folder cannot be listed: {s}; check its permissions", .{io.describe(errno)});
+        _ = finder.shards.lastPtr().?.report.failAsRemote(finder.gpa, .unreadable, finder.options.storage, path, errno);
     }
 
     fn addFailure(finder: *Finder, path: []const u8, comptime format: []const u8, args: anytype) Allocator.Error!void {
@@ -143,7 +184,13 @@ const Finder = struct {
         return mirror.base orelse "/";
     }
 
+    fn isRemote(finder: *const Finder, path: []const u8) bool {
+        return finder.options.storage.remoteFor(path) != null;
+    }
+
+    /// A URL is taken to be a pattern without asking.
     fn exists(finder: *Finder, path: []const u8) Allocator.Error!bool {
+        if (finder.isRemote(path)) return false;
         var stat: io.Stat = undefined;
         const errno = io.blocking.statFile(try finder.terminated(path), &stat);
         return errno == .SUCCESS or errno == .ISDIR;
@@ -181,7 +228,9 @@ const Mirror = struct {
 
     fn absolute(mirror: *Mirror, folder: []const u8) Allocator.Error![]const u8 {
         if (mirror.last) |last| if (std.mem.eql(u8, last.given, folder)) return last.absolute;
-        const path = try withSlash(mirror.arena, try io.paths.normal(mirror.arena, mirror.working_folder, folder));
+        // A URL is mirrored as if its scheme were a folder in the root.
+        const start = if (io.paths.isUrl(folder)) "/" else mirror.working_folder;
+        const path = try withSlash(mirror.arena, try std.fs.path.resolvePosix(mirror.arena, &.{ start, folder }));
         mirror.last = .{ .given = folder, .absolute = path };
         return path;
     }

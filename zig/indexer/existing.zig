@@ -7,7 +7,11 @@ const utix = @import("utix");
 const Context = @import("Context.zig");
 
 /// What an index is compared with.
-pub const Shard = struct { stat: io.Stat, first_header_check: u32 };
+pub const Shard = struct {
+    stat: io.Stat,
+    /// Null until the shard's start has been read. An ETag vouches for that too.
+    first_header_check: ?u32 = null,
+};
 
 pub const Verdict = union(enum) {
     current: struct { facts: utix.Manifest.Facts, summary: []const u8 = "" },
@@ -34,9 +38,10 @@ pub fn judge(context: *const Context, shard: Shard, index: io.Stat, bytes: []con
     }
 
     const expected = headerFor(context, shard);
-    inline for (.{ "shard_mtime_ns", "first_header_check", "options" }) |name| {
-        if (@field(header, name) != @field(expected, name)) return .{ .stale = header.shard_bytes };
-    }
+    const is_same = header.shard_mtime_ns == expected.shard_mtime_ns and
+        (header.first_header_check == expected.first_header_check or shard.first_header_check == null) and
+        (header.options == expected.options or context.options.mode == .refresh);
+    if (!is_same) return .{ .stale = header.shard_bytes };
     if (bytes.len < index.bytes) return .incomplete;
     return .{ .current = .{ .facts = facts, .summary = utix.image.verify(bytes, &header) catch return .{ .damaged = 0 } } };
 }
@@ -56,7 +61,7 @@ pub fn headerFor(context: *const Context, shard: Shard) utix.Header {
     return .{
         .shard_bytes = shard.stat.bytes,
         .shard_mtime_ns = shard.stat.mtime_ns,
-        .first_header_check = shard.first_header_check,
+        .first_header_check = shard.first_header_check orelse 0,
         .options = context.options.fingerprint(context.rules),
     };
 }

@@ -20,8 +20,8 @@ pub fn apply(gpa: Allocator, options: *const Options, found: discovery.Found) Al
         var arena: std.heap.ArenaAllocator = .init(gpa);
         defer arena.deinit();
         if (folder.start == folder.end) continue;
-        const manifest = try load(arena.allocator(), try pathOf(arena.allocator(), folder.index_path)) orelse continue;
-        const indexed = if (options.out_dir == null) folder.indexed else (try Walk.run(gpa, arena.allocator(), folder.index_path)).indexed;
+        const manifest = try load(arena.allocator(), options.storage, try pathOf(arena.allocator(), folder.index_path)) orelse continue;
+        const indexed = if (options.out_dir == null) folder.indexed else (try Walk.run(gpa, arena.allocator(), options.storage, folder.index_path, null)).indexed;
         for (found.shards[folder.start..folder.end]) |*shard| {
             const name = shard.path[folder.path.len..];
             const facts = manifest.find(name) orelse continue;
@@ -32,8 +32,11 @@ pub fn apply(gpa: Allocator, options: *const Options, found: discovery.Found) Al
 }
 
 /// Writes the manifest of each folder input, unless it says the same already.
-pub fn write(gpa: Allocator, found: discovery.Found) Allocator.Error!void {
+pub fn write(gpa: Allocator, options: *const Options, found: discovery.Found) Allocator.Error!void {
+    const storage = options.storage;
     for (found.folders) |folder| {
+        // Opening a dataset writes nothing to a store.
+        if (options.mode == .inspect and storage.remoteFor(folder.index_path) != null) continue;
         var arena: std.heap.ArenaAllocator = .init(gpa);
         defer arena.deinit();
         var builder: utix.Manifest.Builder = .{};
@@ -44,44 +47,44 @@ pub fn write(gpa: Allocator, found: discovery.Found) Allocator.Error!void {
         if (folder.start == folder.end) continue;
         const path = try pathOf(arena.allocator(), folder.index_path);
         if (builder.columns.digest.items.len == 0) {
-            io.blocking.remove(path);
+            storage.remove(path);
             continue;
         }
         const bytes = try builder.encode(gpa);
         defer gpa.free(bytes);
-        if (std.mem.eql(u8, bytes, try io.blocking.readFile(arena.allocator(), path) orelse "")) continue;
-        var publish: io.Request.Publish = .{ .path = path, .pieces = &.{bytes} };
-        _ = io.Output.publish(&publish);
+        if (std.mem.eql(u8, bytes, try storage.readFile(arena.allocator(), path) orelse "")) continue;
+        _ = storage.publish(path, bytes);
     }
 }
 
 /// Removes each manifest above an index that contradicts what the run has found, as after
 /// indexing one shard of a folder again. Removing, unlike mending, is safe beside other runs.
-pub fn removeOutdated(gpa: Allocator, found: discovery.Found) Allocator.Error!void {
+pub fn removeOutdated(gpa: Allocator, storage: io.Storage, found: discovery.Found) Allocator.Error!void {
     var arena_state: std.heap.ArenaAllocator = .init(gpa);
     defer arena_state.deinit();
     const arena = arena_state.allocator();
     var manifests: std.StringHashMapUnmanaged(?utix.Manifest) = .empty;
     for (found.shards) |shard| {
-        if (shard.report.outcome == .pending) continue;
+        if (shard.report.outcome == .pending or shard.report.outcome == .unavailable) continue;
         const stem = shard.index_path[0 .. shard.index_path.len - utix.suffix.len];
         const normal = try io.paths.normal(gpa, found.working_folder, stem);
         defer gpa.free(normal);
+        const top_bytes = io.paths.topBytes(normal);
         for (normal, 1..) |byte, end| {
-            if (byte != '/') continue;
+            if (byte != '/' or end < top_bytes) continue;
             const entry = try manifests.getOrPut(arena, normal[0..end]);
             if (!entry.found_existing) {
                 entry.key_ptr.* = try arena.dupe(u8, normal[0..end]);
-                entry.value_ptr.* = try load(arena, try pathOf(arena, normal[0..end]));
+                entry.value_ptr.* = try load(arena, storage, try pathOf(arena, normal[0..end]));
             }
             const facts = (entry.value_ptr.* orelse continue).find(normal[end..]) orelse continue;
             if (shard.report.outcome.isSuccess() and std.meta.eql(facts, shard.report.facts)) continue;
-            io.blocking.remove(try pathOf(arena, normal[0..end]));
+            storage.remove(try pathOf(arena, normal[0..end]));
             entry.value_ptr.* = null;
         }
     }
 }
 
-fn load(arena: Allocator, path: [:0]const u8) Allocator.Error!?utix.Manifest {
-    return utix.Manifest.decode(try io.blocking.readFile(arena, path) orelse return null) catch null;
+fn load(arena: Allocator, storage: io.Storage, path: [:0]const u8) Allocator.Error!?utix.Manifest {
+    return utix.Manifest.decode(try storage.readFile(arena, path) orelse return null) catch null;
 }

@@ -114,6 +114,15 @@ const Glob = extern struct { count: usize = 0, paths: [*]const [*:0]const u8 = u
 extern "c" fn glob(pattern: [*:0]const u8, flags: c_int, on_error: ?*const anyopaque, result: *Glob) c_int;
 extern "c" fn globfree(result: *Glob) void;
 
+extern "c" fn fnmatch(pattern: [*:0]const u8, path: [*:0]const u8, flags: c_int) c_int;
+
+/// As `expandWildcards` would have it.
+pub fn matches(pattern: [:0]const u8, path: [:0]const u8) bool {
+    const keeps_slashes = 1 << 0;
+    const keeps_leading_dots = 1 << 2;
+    return fnmatch(pattern, path, keeps_slashes | keeps_leading_dots) == 0;
+}
+
 /// The paths that match, in no particular order.
 pub fn expandWildcards(arena: Allocator, pattern: [:0]const u8) Allocator.Error![][]const u8 {
     const no_sort = 1 << 2;

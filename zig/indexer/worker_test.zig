@@ -30,7 +30,7 @@ fn index(allocator: std.mem.Allocator, simulator: *io.Simulator, setup: Setup) !
         .tuning = setup.tuning,
         .progress = &board.progress,
         .loop = try .init(gpa, .{ .depth = setup.options.queue_depth, .simulator = simulator }, &problem),
-        .pages = try .init(),
+        .pages = try .init(2 << 20),
     } };
     defer worker.deinit();
     worker.run();

@@ -5,6 +5,7 @@ const std = @import("std");
 const Loop = @import("Loop.zig");
 const Queue = @import("queue.zig").Queue;
 const Request = @import("Request.zig");
+const Storage = @import("Storage.zig");
 const Files = @This();
 
 loop: *Loop,
@@ -34,10 +35,12 @@ pub fn openCountMax() usize {
 pub const Read = struct {
     /// Its address names the file, so it must not change or be freed before `Files.deinit`.
     path: [*:0]const u8,
+    storage: Storage = .{},
     priority: Loop.Priority = .normal,
     offset: u64,
     buffer: []u8,
     wanted_bytes: usize,
+    parts: []const Request.Part = &.{},
     callback: *const fn (*Read) void,
 
     // The result:
@@ -45,6 +48,7 @@ pub const Read = struct {
     done_bytes: usize = 0,
     /// As it was when the file was opened. Null if it could not be.
     stat: ?Request.Stat = null,
+    cost: Request.Cost = .{},
 
     request: Request = undefined,
     slot: *Slot = undefined,
@@ -107,6 +111,7 @@ fn open(files: *Files, read: *const Read) error{OutOfMemory}!*Slot {
     const slot = try gpa.create(Slot);
     slot.* = .{ .files = files, .opening = .{
         .operation = .{ .open = .{ .path = read.path, .caching = files.caching } },
+        .remote = read.storage.remoteFor(std.mem.span(read.path)),
         .callback = onOpened,
     } };
     files.slots.putAssumeCapacityNoClobber(read.path, slot);
@@ -147,6 +152,7 @@ fn start(slot: *Slot, read: *Read) void {
         .offset = read.offset,
         .buffer = read.buffer,
         .wanted_bytes = read.wanted_bytes,
+        .parts = read.parts,
     } } };
     slot.files.loop.submit(&read.request, read.priority);
 }
@@ -158,6 +164,7 @@ fn onRead(request: *Request) void {
     read.errno = request.errno;
     read.done_bytes = request.operation.read.done_bytes;
     read.stat = slot.file.?.stat;
+    read.cost = if (slot.file.?.remote != null) request.operation.read.cost else .{ .request_count = 1, .fetched_bytes = read.done_bytes };
     slot.retiring = slot.retiring or request.errno != .SUCCESS;
     slot.read_count -= 1;
     if (slot.read_count == 0) {

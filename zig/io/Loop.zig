@@ -2,7 +2,8 @@
 //!
 //! It hides a full queue, short reads, EAGAIN and EINTR from its callers. Reads go to io_uring
 //! where there is one. Opening, stat and publishing always go to the pool: each is a chain of
-//! calls that io_uring would hand to a kernel worker one by one.
+//! calls that io_uring would hand to a kernel worker one by one. Whatever concerns a URL goes to
+//! its `Remote`.
 //!
 //! One thread at a time may use a loop, and it does not survive a fork.
 
@@ -10,6 +11,7 @@ const std = @import("std");
 const linux = std.os.linux;
 const Pool = @import("Pool.zig");
 const Queue = @import("queue.zig").Queue;
+const Remote = @import("Remote.zig");
 const Request = @import("Request.zig");
 const Simulator = @import("Simulator.zig");
 const Uring = @import("Uring.zig");
@@ -22,6 +24,8 @@ depth: u32,
 pool: Pool,
 uring: ?Uring = null,
 simulator: ?*Simulator,
+/// Those that may have requests of this loop. They must outlive it.
+remotes: std.array_hash_map.Auto(*Remote, void) = .empty,
 /// Started and not yet called back; at most `depth`.
 active_count: u32 = 0,
 /// Submitted and not yet called back.
@@ -71,6 +75,7 @@ pub fn deinit(loop: *Loop) void {
     std.debug.assert(loop.pending_count == 0);
     if (loop.uring) |*uring| uring.deinit();
     loop.pool.deinit(loop.gpa);
+    loop.remotes.deinit(loop.gpa);
 }
 
 pub fn backend(loop: *const Loop) Backend {
@@ -86,6 +91,7 @@ pub fn submit(loop: *Loop, request: *Request, priority: Priority) void {
 }
 
 pub fn close(loop: *Loop, file: Request.File) void {
+    if (file.remote != null) return;
     if (loop.simulator) |simulator| simulator.open_count -= 1 else blocking.close(file);
 }
 
@@ -123,7 +129,7 @@ pub fn poll(loop: *Loop, deadline: sync.Deadline) bool {
     return progressed;
 }
 
-/// Fails what has not started with ECANCELED, and waits for the rest.
+/// Fails what has not started, or is remote, with ECANCELED, and waits for the rest.
 pub fn drain(loop: *Loop) void {
     while (loop.pending_count > 0) {
         while (loop.parked_urgent.pop() orelse loop.parked.pop()) |request| {
@@ -132,12 +138,18 @@ pub fn drain(loop: *Loop) void {
             loop.pending_count -= 1;
             request.callback(request);
         }
+        for (loop.remotes.keys()) |remote| remote.cancel(&loop.pool);
         if (loop.pending_count > 0) _ = loop.poll(.never);
     }
 }
 
 fn start(loop: *Loop, request: *Request) void {
     if (loop.simulator) |simulator| return simulator.start(request);
+    if (if (request.operation == .read) request.operation.read.file.remote else request.remote) |remote| {
+        // Failing this, `drain` waits for the request instead of cancelling it.
+        loop.remotes.put(loop.gpa, remote, {}) catch {};
+        return remote.start(request, &loop.pool);
+    }
     if (request.operation == .read) {
         // An empty slice may point anywhere, and the kernel checks the pointer all the same.
         if (request.operation.read.buffer.len == 0) return loop.done.push(request);

@@ -11,6 +11,8 @@ const Output = @This();
 /// Null once it has been committed or discarded.
 handle: ?i32 = null,
 temporary: [linux.PATH_MAX]u8 = undefined,
+/// Where it can, it has no name until it is committed, so that a killed process leaves nothing.
+has_name: bool = false,
 
 const Errno = Request.Errno;
 const here = linux.AT.FDCWD;
@@ -25,10 +27,24 @@ pub fn create(output: *Output, prefix: [2][]const u8) Errno {
     var salt = sync.clockNs();
     _ = linux.getrandom(std.mem.asBytes(&salt), @sizeOf(u64), 0);
     const path = std.mem.printSentinel(&output.temporary, "{s}{s}{x}" ++ temporary_suffix, .{ prefix[0], prefix[1], salt }, 0) catch return .NAMETOOLONG;
+    output.has_name = false;
+    output.handle = openNameless(path, prefix[0].len);
+    if (output.handle != null) return .SUCCESS;
+    output.has_name = true;
     var handle: i32 = undefined;
     const errno = openWithFolders(path, .{ .ACCMODE = .RDWR, .CREAT = true, .EXCL = true, .CLOEXEC = true }, &handle);
     if (errno == .SUCCESS) output.handle = handle;
     return errno;
+}
+
+/// Giving it a name later takes /proc.
+fn openNameless(path: [:0]u8, folder_bytes: usize) ?i32 {
+    if (std.c.access("/proc/self/fd", std.c.F_OK) != 0) return null;
+    const after_dot = path[folder_bytes + 1];
+    path[folder_bytes + 1] = 0;
+    defer path[folder_bytes + 1] = after_dot;
+    const result = linux.openat(here, path, .{ .ACCMODE = .RDWR, .TMPFILE = true, .DIRECTORY = true, .CLOEXEC = true }, 0o666);
+    return if (linux.errno(result) == .SUCCESS) @intCast(result) else null;
 }
 
 pub fn write(output: *const Output, bytes: []const u8, offset: u64) Errno {
@@ -66,7 +82,6 @@ pub fn startFlush(output: *const Output, offset: u64, bytes: u64) void {
 /// `stamp_ns` replaces the nanoseconds of the file's mtime. A failure discards the file.
 pub fn commit(output: *Output, path: [*:0]const u8, stamp_ns: ?u32) Errno {
     const handle = output.handle.?;
-    output.handle = null;
     var errno = linux.errno(linux.fsync(handle));
     if (stamp_ns) |nanoseconds| {
         var now: linux.timespec = undefined;
@@ -74,6 +89,11 @@ pub fn commit(output: *Output, path: [*:0]const u8, stamp_ns: ?u32) Errno {
         // A file without its stamp is merely written again next time.
         _ = linux.utimensat(handle, null, &.{ now, .{ .sec = now.sec, .nsec = nanoseconds } }, 0);
     }
+    if (errno == .SUCCESS and !output.has_name) {
+        var buffer: LinkBuffer = undefined;
+        errno = linux.errno(linux.linkat(here, output.currentPath(&buffer), here, output.temporaryPath(), linux.AT.SYMLINK_FOLLOW));
+    }
+    output.handle = null;
     // NFS may report a failed write only now.
     const closed = linux.errno(linux.close(handle));
     if (errno == .SUCCESS) errno = closed;
@@ -86,10 +106,18 @@ pub fn commit(output: *Output, path: [*:0]const u8, stamp_ns: ?u32) Errno {
 pub fn discard(output: *Output) void {
     _ = linux.close(output.handle orelse return);
     output.handle = null;
-    blocking.remove(output.temporaryPath());
+    if (output.has_name) blocking.remove(output.temporaryPath());
 }
 
-pub fn temporaryPath(output: *const Output) [*:0]const u8 {
+pub const LinkBuffer = [32]u8;
+
+/// A path by which this process can open the file before it is committed.
+pub fn currentPath(output: *const Output, buffer: *LinkBuffer) [:0]const u8 {
+    if (output.has_name) return std.mem.span(output.temporaryPath());
+    return std.mem.printSentinel(buffer, "/proc/self/fd/{d}", .{output.handle.?}, 0) catch unreachable;
+}
+
+fn temporaryPath(output: *const Output) [*:0]const u8 {
     return @ptrCast(&output.temporary);
 }
 

@@ -53,6 +53,13 @@ pub fn collect(pool: *Pool) Queue(Request) {
     return pool.done.take();
 }
 
+/// Hands over a request that was performed elsewhere. May be called from any thread.
+pub fn deliver(pool: *Pool, request: *Request) void {
+    pool.mutex.lock();
+    defer pool.mutex.unlock();
+    pool.addDone(request);
+}
+
 /// May be called from any thread.
 pub fn ring(pool: *const Pool) void {
     _ = linux.write(pool.bell, std.mem.asBytes(&@as(u64, 1)), @sizeOf(u64));
@@ -75,7 +82,11 @@ fn perform(pool: *Pool, request: *Request) void {
     pool.mutex.unlock();
     blocking.perform(request);
     pool.mutex.lock();
+    pool.addDone(request);
+    pool.work_count -= 1;
+}
+
+fn addDone(pool: *Pool, request: *Request) void {
     if (pool.done.isEmpty()) pool.ring();
     pool.done.push(request);
-    pool.work_count -= 1;
 }

@@ -2,11 +2,14 @@
 //! until the callback has run: closing a file cancels nothing.
 
 const std = @import("std");
+const Remote = @import("Remote.zig");
 const Request = @This();
 
 operation: Operation,
 /// Runs on the loop's thread, inside `Loop.poll`. It may submit further requests.
 callback: *const fn (*Request) void,
+/// Who performs it, if its path is a URL. For a read, the file says.
+remote: ?*Remote = null,
 errno: Errno = .SUCCESS,
 next: ?*Request = null,
 
@@ -36,10 +39,30 @@ pub const File = struct {
     direct: bool = false,
     /// Whether a read can be told to give up rather than wait for storage.
     can_try: bool = false,
+    /// Set for a URL, which has no handle. The path is the one that was opened.
+    remote: ?*Remote = null,
+    path: ?[*:0]const u8 = null,
+};
+
+/// A stretch of a read that is wanted for its own sake. A remote caches those one by one, and
+/// need not fill what lies between them.
+pub const Part = extern struct { offset: u64, bytes: u64 };
+
+/// What a remote has done for a read. `ultar_cost` in ultar.h.
+pub const Cost = extern struct {
+    request_count: u64 = 0,
+    fetched_bytes: u64 = 0,
+    /// Parts that came from its cache.
+    hit_count: u64 = 0,
+
+    pub fn add(cost: *Cost, other: Cost) void {
+        inline for (@typeInfo(Cost).@"struct".field_names) |name| @field(cost, name) += @field(other, name);
+    }
 };
 
 pub const Stat = struct {
     bytes: u64,
+    /// For a URL, a hash of its ETag.
     mtime_ns: u64,
     inode: u64 = 0,
     device: u64 = 0,
@@ -60,6 +83,8 @@ pub const Read = struct {
     done_bytes: usize = 0,
     /// What the back end's latest attempt gave.
     step_bytes: usize = 0,
+    parts: []const Part = &.{},
+    cost: Cost = .{},
 
     /// Linux moves less than 2 GiB in one call.
     pub fn rest(read: *const Read) []u8 {

@@ -121,13 +121,6 @@ pub fn read(operation: *Request.Read, flags: u32) Errno {
     return linux.errno(result);
 }
 
-/// The whole of a small file; null if it cannot be read.
-pub fn readFile(arena: std.mem.Allocator, path: [*:0]const u8) error{OutOfMemory}!?[]u8 {
-    var stat: Request.Stat = undefined;
-    if (statFile(path, &stat) != .SUCCESS) return null;
-    return readStart(path, try arena.alloc(u8, stat.bytes));
-}
-
 /// As much of a file's start as it has and `buffer` holds; null if it cannot be read.
 pub fn readStart(path: [*:0]const u8, buffer: []u8) ?[]u8 {
     var file: Request.File = undefined;

@@ -1,11 +1,13 @@
-//! One completion-based interface to storage, over io_uring, a pool of threads or a simulator.
+//! One completion-based interface to storage, over io_uring, a pool of threads, the host or a simulator.
 
 pub const Files = @import("Files.zig");
 pub const Lock = @import("Lock.zig");
 pub const Loop = @import("Loop.zig");
 pub const Output = @import("Output.zig");
+pub const Remote = @import("Remote.zig");
 pub const Request = @import("Request.zig");
 pub const Simulator = @import("Simulator.zig");
+pub const Storage = @import("Storage.zig");
 pub const Queue = @import("queue.zig").Queue;
 pub const blocking = @import("blocking.zig");
 pub const memory = @import("memory.zig");

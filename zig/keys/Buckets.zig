@@ -81,7 +81,8 @@ fn take(buckets: *Buckets) ?*Load {
 }
 
 fn read(load: *Load, offset: u64, buffer: []u8, callback: *const fn (*io.Files.Read) void) void {
-    load.read = .{ .path = load.request.segment.path, .offset = offset, .buffer = buffer, .wanted_bytes = buffer.len, .callback = callback };
+    const segment = load.request.segment;
+    load.read = .{ .path = segment.path, .storage = segment.storage, .offset = offset, .buffer = buffer, .wanted_bytes = buffer.len, .callback = callback };
     load.buckets.reader.files.submit(&load.read);
 }
 

@@ -5,6 +5,7 @@
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
+const io = @import("io");
 const Catalog = @import("catalog").Catalog;
 const Layout = @import("Layout.zig");
 const List = @import("List.zig");
@@ -20,6 +21,7 @@ copies: []?u32,
 
 pub const Segment = struct {
     path: [:0]const u8,
+    storage: io.Storage,
     layout: Layout,
     /// The number of its first bucket among those of all segments.
     first_bucket: u64,
@@ -42,7 +44,7 @@ pub fn init(arena: Allocator, catalog: *const Catalog) Allocator.Error!Cover {
 }
 
 /// Takes those segments of a folder's list that cover anything new.
-pub fn add(cover: *Cover, folder: []const u8, list: List) Allocator.Error!void {
+pub fn add(cover: *Cover, storage: io.Storage, folder: []const u8, list: List) Allocator.Error!void {
     for (list.segments) |shards| {
         const row_ends = try cover.arena.alloc(u64, shards.len);
         const sources = try cover.arena.alloc(?u32, shards.len);
@@ -55,6 +57,7 @@ pub fn add(cover: *Cover, folder: []const u8, list: List) Allocator.Error!void {
         const layout = List.layoutOf(shards);
         try cover.segments.append(cover.arena, .{
             .path = try List.segmentPath(cover.arena, folder, layout),
+            .storage = storage,
             .layout = layout,
             .first_bucket = cover.bucket_count,
             .row_ends = row_ends,

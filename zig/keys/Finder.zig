@@ -79,7 +79,7 @@ pub fn add(finder: *Finder, folder: []const u8, bytes: []const u8) Reader.Error!
             if (err == error.Newer) "it is of a newer format; upgrade Ultar" else "the key index is damaged; run `ultar-index --keys` again",
         }));
     };
-    try finder.cover.add(folder, list);
+    if (finder.catalog.sources.last()) |source| try finder.cover.add(source.storage, folder, list);
     try finder.buckets.cache.reset(gpa, finder.cover.bucket_count);
 }
 

@@ -17,6 +17,7 @@ const Update = @This();
 reader: *Reader,
 /// The reader keeps paths from it, so it must outlive that.
 arena: Allocator,
+storage: io.Storage = .{},
 /// Of the indexes. It is empty or ends in a slash.
 folder: []const u8,
 shards: []const List.Shard,
@@ -45,11 +46,13 @@ const Kept = struct {
 
 pub fn run(update: *const Update) segment.Error!void {
     const arena = update.arena;
-    const lock: io.Lock = .acquire(try update.pathOf("." ++ List.file_name ++ ".lock"), &update.progress.cancelled);
+    // Of two updates in a store, one may undo the other. A reader then asks for a third.
+    const lock_path = try update.pathOf("." ++ List.file_name ++ ".lock");
+    const lock: io.Lock = if (update.storage.remoteFor(lock_path) == null) .acquire(lock_path, &update.progress.cancelled) else .{};
     defer lock.release();
     if (update.progress.cancelled.load(.monotonic)) return error.Stopped;
     const path = try update.pathOf(List.file_name);
-    const old_bytes = try io.blocking.readFile(arena, path) orelse "";
+    const old_bytes = try update.storage.readFile(arena, path) orelse "";
     const old = List.decode(arena, old_bytes) catch |err| switch (err) {
         error.OutOfMemory => return error.OutOfMemory,
         error.Newer => if (update.force) List{} else {
@@ -68,9 +71,8 @@ pub fn run(update: *const Update) segment.Error!void {
     const list: List = .{ .segments = segments.items };
     const bytes = try list.encode(arena);
     if (!std.mem.eql(u8, bytes, old_bytes)) {
-        var publish: io.Request.Publish = .{ .path = path, .pieces = &.{bytes} };
-        const errno = io.Output.publish(&publish);
-        if (errno != .SUCCESS) return update.reader.fail(segment.unwritable(update.reader.gpa, path, errno));
+        const errno = update.storage.publish(path, bytes);
+        if (errno != .SUCCESS) return update.reader.fail(segment.unwritable(update.reader.gpa, update.storage, path, errno));
     }
     try update.removeLeftovers(list);
 }
@@ -99,7 +101,7 @@ fn keep(update: *const Update, old: List, lives: *Lives) Allocator.Error!std.Arr
         var live_rows: u64 = 0;
         for (shards) |shard| live_rows += if (lives.contains(shard.content)) shard.content.row_count else 0;
         var stat: io.Stat = undefined;
-        const errno = io.blocking.statFile(try List.segmentPath(update.arena, update.folder, layout), &stat);
+        const errno = update.storage.statFile(try List.segmentPath(update.arena, update.folder, layout), &stat);
         if (errno != .SUCCESS or stat.bytes != layout.fileBytes() or 2 * live_rows < layout.row_count) continue;
         try kept.append(update.arena, .{ .shards = shards, .live_rows = live_rows });
         fresh_rows -|= live_rows;
@@ -158,7 +160,8 @@ fn build(update: *const Update, shards: []const List.Shard) segment.Error!void {
     try segment.build(update.reader, &try update.catalogOf(shards), .{
         .layout = layout,
         .path = try List.segmentPath(update.arena, update.folder, layout),
-        .folder = update.folder,
+        .storage = update.storage,
+        .folder = try update.storage.scratchFolder(update.arena, update.folder),
         .memory_bytes = update.memory_bytes,
         .progress = update.progress,
     });
@@ -168,6 +171,7 @@ fn catalogOf(update: *const Update, shards: []const List.Shard) Allocator.Error!
     var catalog: Catalog = .init(update.arena);
     for (shards) |shard| try catalog.append(.{
         .index_path = try std.mem.concatWithSentinel(update.arena, u8, &.{ update.folder, shard.name, utix.suffix }, 0),
+        .storage = update.storage,
         .rows = .{ .count = shard.content.row_count, .digest = shard.content.digest },
     });
     return catalog;
@@ -178,12 +182,11 @@ fn removeLeftovers(update: *const Update, list: List) Allocator.Error!void {
     const arena = update.arena;
     var used: std.StringHashMapUnmanaged(void) = .empty;
     for (list.segments) |shards| try used.put(arena, try List.segmentPath(arena, "", List.layoutOf(shards)), {});
-    const listing = try arena.create(io.blocking.Listing);
-    listing.* = .init(try update.pathOf("."));
-    defer listing.deinit();
-    while (listing.next()) |entry| {
-        const is_temporary = std.mem.startsWith(u8, entry.name, segment.temporary_prefix) and std.mem.endsWith(u8, entry.name, io.Output.temporary_suffix);
-        if (is_temporary or (List.isSegmentName(entry.name) and !used.contains(entry.name))) io.blocking.remove(try update.pathOf(entry.name));
+    var names: std.ArrayList([]const u8) = .empty;
+    _ = try update.storage.list(arena, if (update.folder.len == 0) "." else update.folder, &names);
+    for (names.items) |name| {
+        const is_temporary = std.mem.startsWith(u8, name, segment.temporary_prefix) and std.mem.endsWith(u8, name, io.Output.temporary_suffix);
+        if (is_temporary or (List.isSegmentName(name) and !used.contains(name))) update.storage.remove(try update.pathOf(name));
     }
 }
 

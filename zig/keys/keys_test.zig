@@ -61,7 +61,7 @@ const Fixture = struct {
             .progress = &progress,
         });
         const path = try List.segmentPath(arena, fixture.folder, List.layoutOf(&.{fixture.shard}));
-        const bytes = (try io.blocking.readFile(arena, path)).?;
+        const bytes = (try io.Storage.readFile(.{}, arena, path)).?;
         try fixture.simulator.put(path, &.{bytes});
         return bytes;
     }

@@ -32,6 +32,7 @@ pub const Error = Reader.Error || error{Stopped};
 
 pub const Options = struct {
     layout: Layout,
+    storage: io.Storage,
     path: [:0]const u8,
     /// Where the temporary files go.
     folder: []const u8,
@@ -47,12 +48,13 @@ pub fn build(reader: *Reader, catalog: *const Catalog, options: Options) Error!v
     var partitions: Partitions = try .init(reader.gpa, options.layout, options.memory_bytes, .{ options.folder, temporary_prefix });
     defer partitions.deinit();
     (if (hashKeys(reader, catalog, &partitions, options)) write(&partitions, options) else |err| err) catch |err| return switch (err) {
-        error.Storage => reader.fail(unwritable(reader.gpa, options.path, partitions.errno)),
+        error.Storage => reader.fail(unwritable(reader.gpa, options.storage, options.path, partitions.errno)),
         else => |other| other,
     };
 }
 
-pub fn unwritable(gpa: Allocator, path: []const u8, errno: io.Errno) Failure {
+pub fn unwritable(gpa: Allocator, storage: io.Storage, path: []const u8, errno: io.Errno) Failure {
+    if (storage.problem(path, errno)) |problem| return .ofRemote(gpa, .unavailable, path, errno, problem);
     return .init(gpa, .unavailable, path, "the key index cannot be written: {s}; make room or grant access, " ++
         "or choose another folder with --out-dir", .{io.describe(errno)});
 }
@@ -109,7 +111,7 @@ fn write(partitions: *Partitions, options: Options) (Error || Partitions.Error)!
         flushed_offset = whole_offset;
         try options.progress.advance(entries.len);
     }
-    try partitions.check(output.commit(options.path, null));
+    try partitions.check(options.storage.commit(&output, options.path));
 }
 
 /// A counting sort by cell, which keeps the rows of a cell in order.

@@ -5,6 +5,7 @@ const Allocator = std.mem.Allocator;
 const io = @import("io");
 const utix = @import("utix");
 const Failure = @import("catalog").Failure;
+const Planner = @import("Planner.zig");
 const Range = @import("range.zig").Range;
 const Source = @import("catalog").Source;
 const Batch = @This();
@@ -19,9 +20,13 @@ failures: std.ArrayList(Failure) = .empty,
 retired: std.ArrayList(*const Source) = .empty,
 /// The sum of the ranges, without the gaps that merging them will add.
 range_bytes: u64 = 0,
+/// That of the latest remote range, and the gaps that will be fetched with those that come in order.
+remote: ?*io.Remote = null,
+gap_bytes: u64 = 0,
 
 // Set by the fetcher:
 reads: std.ArrayList(Read) = .empty,
+parts: std.ArrayList(io.Request.Part) = .empty,
 buffer: []u8 = &.{},
 unread_count: usize = 0,
 /// Its charge against the budget.
@@ -71,7 +76,7 @@ pub fn deinit(batch: *Batch, gpa: Allocator) void {
     inline for (lists) |name| @field(batch, name).deinit(gpa);
 }
 
-const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads" };
+const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads", "parts" };
 
 /// Keeps the lists' memory for the next use.
 pub fn clear(batch: *Batch, gpa: Allocator) void {
@@ -91,7 +96,7 @@ pub fn ownBytes(batch: *const Batch) u64 {
 }
 
 pub fn bytes(batch: *const Batch) u64 {
-    return batch.range_bytes +| batch.ownBytes();
+    return batch.range_bytes +| batch.gap_bytes +| batch.ownBytes();
 }
 
 /// Adds a member of an index, with its checks, to the row that `finishRow` will complete.
@@ -141,6 +146,7 @@ pub fn takeRow(batch: *Batch, gpa: Allocator, draft: *Batch) Allocator.Error!voi
     for (draft.entries.items) |*entry| entry.field_offset += batch.text.items.len;
     inline for (.{ "entries", "text", "needs" }) |name| @field(batch, name).appendSliceAssumeCapacity(@field(draft, name).items);
     batch.range_bytes +|= draft.range_bytes;
+    batch.remote = draft.remote orelse batch.remote;
     batch.finishRow(gpa, .{ "", "" }, 0) catch unreachable;
     draft.dropRow();
 }
@@ -150,6 +156,8 @@ pub fn dropRow(draft: *Batch) void {
     std.debug.assert(draft.rows.items.len == 0);
     inline for (.{ "entries", "text", "needs" }) |name| @field(draft, name).items.len = 0;
     draft.range_bytes = 0;
+    draft.gap_bytes = 0;
+    draft.remote = null;
 }
 
 /// Takes over `failure`. A row keeps its first.
@@ -175,6 +183,13 @@ pub fn keyOf(batch: *const Batch, row_index: usize) []const u8 {
 }
 
 fn addNeed(batch: *Batch, gpa: Allocator, range: Range, entry_index: ?u32) Allocator.Error!void {
+    if (range.source.remote) |remote| {
+        batch.remote = remote;
+        if (batch.needs.last()) |before| if (before.range.source == range.source) {
+            const gap_bytes = range.offset -| before.range.end();
+            if (gap_bytes <= Planner.gapBytesMax(range.source, range.size)) batch.gap_bytes += gap_bytes;
+        };
+    }
     try batch.needs.append(gpa, .{ .range = range, .row_index = @intCast(batch.rows.items.len), .entry_index = entry_index });
     batch.range_bytes +|= range.header_bytes + range.size;
 }

@@ -17,6 +17,7 @@ files: io.Files,
 /// The first fetcher of a loader with a catalog also resolves its rows.
 resolver: ?Resolver = null,
 planner: Planner = .{},
+/// Of local reads. Remote ones take so long that only the budget bounds them.
 in_flight_bytes: u64 = 0,
 
 /// Keeps 10 Gbit busy across 10 ms. More would only touch more memory.
@@ -103,11 +104,12 @@ fn resolve(fetcher: *Fetcher) Allocator.Error!void {
 
 fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     const pipeline = fetcher.pipeline;
-    try fetcher.planner.plan(pipeline.gpa, batch.needs.items);
+    try fetcher.planner.plan(pipeline.gpa, batch.needs.items, pipeline.budget_bytes / 2);
     const extents = fetcher.planner.extents.items;
     var buffer_bytes: u64 = 0;
     for (extents) |extent| buffer_bytes +|= extent.end - extent.start;
     try batch.reads.ensureTotalCapacity(pipeline.gpa, extents.len);
+    if (batch.remote != null) try batch.parts.ensureTotalCapacity(pipeline.gpa, batch.needs.items.len);
     {
         pipeline.mutex.lock();
         defer pipeline.mutex.unlock();
@@ -119,16 +121,18 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
         const bytes = extent.end - extent.start;
         batch.reads.appendAssumeCapacity(.{ .batch = batch, .owner = fetcher, .first_need = extent.first_need, .read = .{
             .path = extent.source.path.?,
+            .storage = extent.source.storage,
             .offset = extent.start,
             .buffer = rest[0..bytes],
             .wanted_bytes = bytes,
+            .parts = if (extent.source.remote != null) listParts(batch, extent) else &.{},
             .callback = onRead,
         } });
         rest = rest[bytes..];
+        if (extent.source.remote == null) fetcher.in_flight_bytes += bytes;
     }
     // The extra count keeps the batch ours until the end of this function.
     batch.unread_count = extents.len + 1;
-    fetcher.in_flight_bytes += buffer_bytes;
     for (batch.reads.items) |*read| fetcher.files.submit(&read.read);
     // Cached data needs one round for each queueful of reads.
     for (0..1 + extents.len / fetcher.loop.depth) |_| _ = fetcher.loop.poll(.now);
@@ -136,10 +140,20 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     if (batch.unread_count == 0) fetcher.finish(batch, .cached);
 }
 
+fn listParts(batch: *Batch, extent: Planner.Extent) []const io.Request.Part {
+    const start = batch.parts.items.len;
+    var next: ?u32 = extent.first_need;
+    while (next) |need_index| : (next = batch.needs.items[need_index].sibling) {
+        const range = &batch.needs.items[need_index].range;
+        batch.parts.appendAssumeCapacity(.{ .offset = range.offset, .bytes = range.end() - range.offset });
+    }
+    return batch.parts.items[start..];
+}
+
 fn onRead(finished: *io.Files.Read) void {
     const read: *Batch.Read = @fieldParentPtr("read", finished);
     const fetcher: *Fetcher = @ptrCast(@alignCast(read.owner));
-    fetcher.in_flight_bytes -= finished.buffer.len;
+    if (finished.parts.len == 0) fetcher.in_flight_bytes -= finished.buffer.len;
     // Now the bytes are in the CPU's cache, and other reads keep the storage busy.
     checks.apply(fetcher.pipeline.gpa, read) catch return fetcher.breakDown();
     read.batch.unread_count -= 1;
@@ -148,13 +162,12 @@ fn onRead(finished: *io.Files.Read) void {
 
 fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void {
     const pipeline = fetcher.pipeline;
-    var read_bytes: u64 = 0;
-    for (batch.reads.items) |*read| read_bytes += read.read.done_bytes;
+    var cost: io.Request.Cost = .{};
+    for (batch.reads.items) |*read| cost.add(read.read.cost);
 
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
-    pipeline.stats.read_count += batch.reads.items.len;
-    pipeline.stats.read_bytes += read_bytes;
+    pipeline.stats.cost.add(cost);
     pipeline.stats.used_bytes += batch.range_bytes;
     pipeline.noteSpeed(speed == .cached);
     pipeline.markReady(batch);

@@ -50,6 +50,9 @@ pub const fetcher_count_max = 4;
 /// Small enough to stay in a CPU's cache, large enough to make handing it over free.
 const batch_bytes_usual = 512 * 1024;
 
+/// A store serves reads of this size at nearly its full speed.
+const batch_bytes_remote = 8 << 20;
+
 /// Reading further ahead of cached data only pushes it out of the CPU's caches before its use.
 const cached_bytes_max = 4 << 20;
 
@@ -64,7 +67,7 @@ pub const Request = packed struct(u64) {
 };
 
 /// `ultar_stats` in ultar.h.
-pub const Stats = extern struct { read_count: u64 = 0, read_bytes: u64 = 0, used_bytes: u64 = 0 };
+pub const Stats = extern struct { cost: io.Request.Cost = .{}, used_bytes: u64 = 0 };
 
 pub const Seat = struct {
     /// Set while the fetcher sleeps and would take more work.
@@ -106,7 +109,12 @@ pub fn newBatch(pipeline: *Pipeline) Allocator.Error!*Batch {
 
 /// Needs no lock. A held batch takes at most half the budget, so that the next can be read meanwhile.
 pub fn isFull(pipeline: *const Pipeline, batch: *const Batch, is_held: bool) bool {
-    return batch.bytes() >= if (is_held) pipeline.budget_bytes / 2 else @min(batch_bytes_usual, pipeline.budget_bytes / 8);
+    const budget_bytes = pipeline.budget_bytes;
+    if (is_held) return batch.bytes() >= budget_bytes / 2;
+    const remote = batch.remote orelse return batch.bytes() >= @min(batch_bytes_usual, budget_bytes / 8);
+    // The more rows are planned together, the more of them share a request.
+    const is_limited = remote.request_cost_bytes.load(.monotonic) > 0;
+    return batch.bytes() >= if (is_limited) budget_bytes / 4 else @min(batch_bytes_remote, budget_bytes / 8);
 }
 
 /// Whether more batches should be filled now. A script has to be woken, so it fills more at a time.

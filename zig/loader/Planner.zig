@@ -13,10 +13,21 @@ extents: std.ArrayList(Extent) = .empty,
 
 /// Copying a gap of this size costs about as much as one more read of cached data, and far less
 /// than a round trip.
-const gap_bytes_max = 8 * 1024;
+const gap_bytes_free = 8 * 1024;
+
+/// A store sends about this much in the time of one request.
+const gap_bytes_remote = 256 * 1024;
 
 /// Past this, a longer read is no cheaper, and several run side by side.
-const read_bytes_max = 1 << 20;
+const read_bytes_local = 1 << 20;
+const read_bytes_remote = 16 << 20;
+
+/// The widest gap to read through, on the way to `wanted_bytes`. Unless requests are limited, a
+/// subset should cost about its own bytes, so a remote gap is no larger than what it leads to.
+pub fn gapBytesMax(source: *const Source, wanted_bytes: u64) u64 {
+    const remote = source.remote orelse return gap_bytes_free;
+    return @max(gap_bytes_free, @min(gap_bytes_remote, wanted_bytes), remote.request_cost_bytes.load(.monotonic));
+}
 
 pub const Extent = struct {
     source: *const Source,
@@ -25,9 +36,15 @@ pub const Extent = struct {
     /// The others follow through `sibling`.
     first_need: u32,
 
-    fn absorb(extent: *Extent, other: Extent) bool {
-        if (other.source != extent.source or other.start < extent.start or other.start > extent.end + gap_bytes_max) return false;
+    fn absorb(extent: *Extent, other: Extent, spare_bytes: *u64) bool {
+        if (other.source != extent.source or other.start < extent.start) return false;
+        const read_bytes_max: u64 = if (extent.source.remote == null) read_bytes_local else read_bytes_remote;
         if (other.end > extent.end and other.end - extent.start > read_bytes_max) return false;
+        const gap_bytes = other.start -| extent.end;
+        if (gap_bytes > gap_bytes_free) {
+            if (gap_bytes > @min(spare_bytes.*, gapBytesMax(other.source, other.end - other.start))) return false;
+            spare_bytes.* -= gap_bytes;
+        }
         extent.end = @max(extent.end, other.end);
         return true;
     }
@@ -48,8 +65,9 @@ pub fn deinit(planner: *Planner, gpa: Allocator) void {
     planner.extents.deinit(gpa);
 }
 
-/// Fills `extents`, and chains the needs of each.
-pub fn plan(planner: *Planner, gpa: Allocator, needs: []Batch.Need) Allocator.Error!void {
+/// Fills `extents`, and chains the needs of each. Wide gaps take `gap_bytes_max` at most, in all.
+pub fn plan(planner: *Planner, gpa: Allocator, needs: []Batch.Need, gap_bytes_max: u64) Allocator.Error!void {
+    var spare_bytes = gap_bytes_max;
     const pieces = &planner.pieces;
     const extents = &planner.extents;
     pieces.items.len = 0;
@@ -57,14 +75,14 @@ pub fn plan(planner: *Planner, gpa: Allocator, needs: []Batch.Need) Allocator.Er
     for (needs, 0..) |*need, position| {
         const i: u32 = @intCast(position);
         const extent: Extent = .{ .source = need.range.source, .start = need.range.offset, .end = need.range.end(), .first_need = i };
-        if (pieces.items.len > 0 and pieces.lastPtr().?.extent.absorb(extent)) {
+        if (pieces.items.len > 0 and pieces.lastPtr().?.extent.absorb(extent, &spare_bytes)) {
             needs[i - 1].sibling = i;
             pieces.lastPtr().?.last_need = i;
         } else try pieces.append(gpa, .{ .extent = extent, .last_need = i });
     }
     std.mem.sortUnstable(Piece, pieces.items, {}, Piece.isBefore);
     for (pieces.items, 0..) |piece, i| {
-        if (i > 0 and extents.lastPtr().?.absorb(piece.extent)) {
+        if (i > 0 and extents.lastPtr().?.absorb(piece.extent, &spare_bytes)) {
             needs[pieces.items[i - 1].last_need].sibling = piece.extent.first_need;
         } else try extents.append(gpa, piece.extent);
     }

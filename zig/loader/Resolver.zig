@@ -29,7 +29,7 @@ const loading_count_max = 256;
 const slice_rows = 512;
 const burst_rows = 1024;
 
-const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_held: bool, is_joined: bool, continues: bool };
+const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_last: bool, is_held: bool, is_joined: bool, continues: bool };
 
 comptime {
     std.debug.assert(utix.Block.row_count_max == 1 << @bitSizeOf(@FieldType(Lookup, "row_index")));
@@ -113,6 +113,7 @@ fn lookUp(resolver: *Resolver, request: Pipeline.Request) Allocator.Error!void {
         .page = try resolver.cache.acquireBlock(source, place.row_index / utix.Block.row_count_max),
         .source_index = @intCast(place.source_index),
         .row_index = @truncate(place.row_index),
+        .is_last = place.row_index + 1 == source.rows.?.count,
         .is_held = request.is_held,
         .is_joined = request.is_joined,
         .continues = request.continues,
@@ -131,6 +132,9 @@ fn addPart(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!v
             const member = page.block.member(member_index);
             if (!source.wants(member.field) or (!is_first and batch.hasField(member.field))) continue;
             try batch.addIndexed(gpa, member.field, source, &member, page.is_legacy);
+        }
+        if (lookup.is_last and source.remote != null and page.header.end_marker_offset != 0) {
+            try batch.addGuard(gpa, .ofEndMarker(source, page.header.end_marker_offset));
         }
         const key = page.block.key(lookup.row_index);
         if (is_first and !lookup.continues) return batch.finishRow(gpa, key, lookup.source_index);

@@ -17,6 +17,7 @@ const Script = @This();
 gpa: Allocator,
 pipeline: *Pipeline,
 selection: Selection,
+storage: io.Storage,
 /// Held during each call, so that `abandon` can free the indexes between two.
 mutex: io.sync.Mutex = .{},
 /// Null once the script has been abandoned.
@@ -56,12 +57,12 @@ const File = struct {
 };
 
 /// The script must not move afterwards, and the loader must outlive it.
-pub fn init(script: *Script, loader: *Loader, selection: Selection, reason: *[]const u8) io.Loop.InitError!void {
+pub fn init(script: *Script, loader: *Loader, storage: io.Storage, selection: Selection, reason: *[]const u8) io.Loop.InitError!void {
     const gpa = loader.pipeline.gpa;
     const loop: io.Loop = try .init(gpa, loader.options.loop, reason);
-    script.* = .{ .gpa = gpa, .pipeline = &loader.pipeline, .selection = selection, .arena = .init(gpa) };
+    script.* = .{ .gpa = gpa, .pipeline = &loader.pipeline, .selection = selection, .storage = storage, .arena = .init(gpa) };
     script.indexes = @as(ScriptIndexes, undefined);
-    script.indexes.?.init(gpa, loop, loader.options.indexCacheBytes());
+    script.indexes.?.init(gpa, loop, storage, loader.options.indexCacheBytes());
 }
 
 /// The loader must have been stopped.
@@ -99,7 +100,12 @@ pub fn openFile(script: *Script, given: []const u8) Error!usize {
     if (script.files_by_path.get(path)) |known| if (known.stat.isUnchanged(stat)) return known.id;
     const arena = script.arena.allocator();
     const file = try arena.create(File);
-    file.* = .{ .id = script.files.items.len, .stat = stat, .source = .{ .path = try arena.dupeSentinel(u8, path, 0), .bytes = stat.bytes } };
+    file.* = .{ .id = script.files.items.len, .stat = stat, .source = .{
+        .path = try arena.dupeSentinel(u8, path, 0),
+        .storage = script.storage,
+        .remote = script.storage.remoteFor(path),
+        .bytes = stat.bytes,
+    } };
     try script.files.append(arena, file);
     try script.files_by_path.put(arena, file.source.path.?, file);
     return file.id;
@@ -187,13 +193,18 @@ pub fn list(script: *Script, folder: []const u8, names: *std.ArrayList(u8)) Erro
     if (std.mem.findScalar(u8, folder, 0) != null) return script.refuse("a path cannot hold a NUL byte");
     var arena: std.heap.ArenaAllocator = .init(script.gpa);
     defer arena.deinit();
-    var listing: io.blocking.Listing = .init(try arena.allocator().dupeSentinel(u8, folder, 0));
-    defer listing.deinit();
     var found: std.ArrayList([]const u8) = .empty;
-    while (listing.next()) |entry| try found.append(arena.allocator(), try arena.allocator().dupe(u8, entry.name[0 .. entry.name.len + 1]));
-    if (listing.errno != .SUCCESS) return script.fail(.init(script.gpa, .invalid, folder, "cannot be listed: {s}", .{io.describe(listing.errno)}));
+    const errno = try script.storage.list(arena.allocator(), folder, &found);
+    if (script.storage.problem(folder, errno)) |problem| return script.fail(.ofRemote(script.gpa, .invalid, folder, errno, problem));
+    if (errno != .SUCCESS) return script.fail(.init(script.gpa, .invalid, folder, "cannot be listed: {s}", .{io.describe(errno)}));
+    // A store lists all that lies below.
+    for (found.items) |*name| name.* = std.mem.sliceTo(name.*, '/');
     io.paths.sort([]const u8, found.items);
-    for (found.items) |name| try names.appendSlice(script.gpa, name);
+    for (found.items, 0..) |name, i| {
+        if (i > 0 and std.mem.eql(u8, name, found.items[i - 1])) continue;
+        try names.appendSlice(script.gpa, name);
+        try names.append(script.gpa, 0);
+    }
 }
 
 fn isSelected(script: *const Script) bool {
@@ -227,8 +238,9 @@ fn locate(script: *Script, given: []const u8) Error!struct { [:0]u8, io.Stat } {
     const path = try io.paths.anchored(script.gpa, given);
     errdefer script.gpa.free(path);
     var stat: io.Stat = undefined;
-    const errno = io.blocking.statFile(path, &stat);
+    const errno = script.storage.statFile(path, &stat);
     if (errno == .SUCCESS) return .{ path, stat };
+    if (script.storage.problem(path, errno)) |problem| return script.fail(.ofRemote(script.gpa, .invalid, path, errno, problem));
     return script.fail(.init(script.gpa, .invalid, given, "cannot be opened: {s}{s}", .{
         io.describe(errno),
         if (errno == .NOENT and std.mem.endsWith(u8, given, utix.suffix)) "; run `ultar-index` on its shard" else "",

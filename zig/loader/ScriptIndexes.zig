@@ -12,6 +12,7 @@ const Source = @import("catalog").Source;
 const ScriptIndexes = @This();
 
 gpa: Allocator,
+storage: io.Storage,
 reader: Reader,
 arena: std.heap.ArenaAllocator,
 /// Each path's latest index. An index that has been rebuilt is a new one.
@@ -61,8 +62,8 @@ const Content = struct { bytes: u64, first_header_check: u64 };
 const Tabled = struct { offset: u64, block_index: u32, member_index: u32 };
 
 /// It must not move afterwards.
-pub fn init(indexes: *ScriptIndexes, gpa: Allocator, loop: io.Loop, cache_bytes: u64) void {
-    indexes.* = .{ .gpa = gpa, .reader = undefined, .arena = .init(gpa) };
+pub fn init(indexes: *ScriptIndexes, gpa: Allocator, loop: io.Loop, storage: io.Storage, cache_bytes: u64) void {
+    indexes.* = .{ .gpa = gpa, .storage = storage, .reader = undefined, .arena = .init(gpa) };
     indexes.reader.init(loop, cache_bytes);
     indexes.reader.files.own_count_max = 16;
 }
@@ -83,9 +84,9 @@ pub fn open(indexes: *ScriptIndexes, path: []const u8, stat: io.Stat) Error!*Ind
     const index = try arena.create(Index);
     index.* = .{
         .id = indexes.all.items.len,
-        .source = .{ .index_path = kept },
+        .source = .{ .index_path = kept, .storage = indexes.storage },
         .stat = stat,
-        .shard_inode = if (io.blocking.statFile(shard_path, &shard_stat) == .SUCCESS) shard_stat.inode else null,
+        .shard_inode = if (indexes.storage.statFile(shard_path, &shard_stat) == .SUCCESS) shard_stat.inode else null,
     };
     const root = try indexes.reader.load(try indexes.reader.cache.acquireRoot(&index.source));
     index.header = root.header;
@@ -121,7 +122,7 @@ pub fn pair(indexes: *ScriptIndexes, path: [:0]const u8, stat: io.Stat) Allocato
     if (indexes.all.items.len == 0) return null;
 
     var head: [tar.scanner.head_bytes]u8 = undefined;
-    const content: Content = .{ .bytes = stat.bytes, .first_header_check = tar.scanner.firstCheck(io.blocking.readStart(path, &head) orelse "") };
+    const content: Content = .{ .bytes = stat.bytes, .first_header_check = tar.scanner.firstCheck(indexes.storage.readStart(path, &head) orelse "") };
     var best: ?*Index = null;
     var best_bytes: usize = 0;
     var next = indexes.by_name.get(std.fs.path.basenamePosix(wanted));

@@ -3,7 +3,7 @@
 from ultar_dataloader import _native
 from ultar_dataloader._core.calls import ERRORS
 from ultar_dataloader._core.finder import Finder
-from ultar_dataloader._core.indexer import IndexerRun, Outcome, Shards
+from ultar_dataloader._core.indexer import Delegated, IndexerRun, Outcome, Shards
 from ultar_dataloader._core.lister import Lister, Listing, encode_cells
 from ultar_dataloader._core.loader import (
     CONTINUES,
@@ -14,6 +14,7 @@ from ultar_dataloader._core.loader import (
     header,
 )
 from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source
+from ultar_dataloader._core.remote import Answer, Kind, Remote, Ticket
 from ultar_dataloader._native import Entries, Rows
 
 __all__ = [
@@ -22,19 +23,24 @@ __all__ = [
     "JOINED",
     "LIBRARY_PATH",
     "SHUFFLES",
+    "Answer",
     "Blend",
     "Catalog",
+    "Delegated",
     "Entries",
     "Finder",
     "IndexerRun",
+    "Kind",
     "Lister",
     "Listing",
     "Loader",
     "Order",
     "Outcome",
+    "Remote",
     "Rows",
     "Shards",
     "Source",
+    "Ticket",
     "complete_script",
     "encode_cells",
     "header",

@@ -15,6 +15,9 @@ from ultar_dataloader.errors import (
 WAIT_MS = 50
 """Waits are cut into short calls, between which Python can raise KeyboardInterrupt."""
 
+_needed: dict[object, object] = {}
+"""What handles point to. Were they its only holders, a collection could free it before them."""
+
 ERRORS: dict[int, type[Exception]] = {
     lib.ULTAR_OUT_OF_MEMORY: MemoryError,
     lib.ULTAR_UNAVAILABLE: UltarError,
@@ -47,11 +50,13 @@ def own(handle: Any, free: Callable[[Any], None], *, needs: object = None) -> An
     """Free `handle` with its last reference, but not in a fork, which lacks its threads."""
     if not handle:
         raise MemoryError
-    get_process_id, owner_id = os.getpid, os.getpid()
+    get_process_id, owner_id, needed, token = os.getpid, os.getpid(), _needed, object()
+    needed[token] = needs
 
-    def release(handle: Any, _kept_alive: object = needs) -> None:
+    def release(handle: Any) -> None:
         if get_process_id() == owner_id:
             free(handle)
+        del needed[token]
 
     return ffi.gc(handle, release)
 

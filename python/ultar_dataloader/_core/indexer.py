@@ -3,11 +3,14 @@
 import enum
 import json
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core.calls import WAIT_MS, Texts, bytes_of, check, encode, error_of, own
+from ultar_dataloader._core.remote import Remote, handle_of
 from ultar_dataloader._native import ffi, lib
+
+_TIMEOUT = lib.ULTAR_TIMEOUT
 
 
 class Outcome(enum.IntEnum):
@@ -19,6 +22,7 @@ class Outcome(enum.IntEnum):
     MISSING_INDEX = lib.ULTAR_OUTCOME_MISSING_INDEX
     STALE_INDEX = lib.ULTAR_OUTCOME_STALE_INDEX
     DAMAGED_INDEX = lib.ULTAR_OUTCOME_DAMAGED_INDEX
+    UNAVAILABLE = lib.ULTAR_OUTCOME_UNAVAILABLE
 
 
 class Shards(NamedTuple):
@@ -30,8 +34,20 @@ class Shards(NamedTuple):
     """Three numbers a shard: its bytes, its rows, and their digest."""
 
 
+class Delegated(NamedTuple):
+    """What has become of a shard that was indexed elsewhere."""
+
+    outcome: int
+    facts: list[int]
+    report: Any
+
+
 class IndexerRun:
-    """A finished run of the indexer. `base` is the folder that its `out_dir` mirrors."""
+    """A finished run of the indexer. `base` is the folder that its `out_dir` mirrors.
+
+    `delegate` is given the shards and the base, and has them indexed in the run's place. `on_wait`
+    is told now and then how many shards are finished, and of how many; it may raise.
+    """
 
     def __init__(
         self,
@@ -49,6 +65,11 @@ class IndexerRun:
         keys: bool = False,
         part: tuple[int, int] | None = None,
         queue_depth: int = 64,
+        is_literal: bool = False,
+        keeps_manifests: bool = False,
+        remote: Remote | None = None,
+        delegate: Callable[[Shards, bytes], Iterable[Delegated]] | None = None,
+        on_wait: Callable[[int, int], object] | None = None,
     ) -> None:
         texts = Texts()
         options = {
@@ -56,7 +77,7 @@ class IndexerRun:
             "meta_rules": texts.of_list(map(encode, meta_rules)),
             "out_dir": texts.of(out_dir or b""),
             "base": texts.of(base),
-            "mode": texts.of(mode.encode()),
+            "mode": texts.of(b"delegate" if delegate else mode.encode()),
             "fmt": texts.of(encode(fmt)),
             "group": texts.of(encode(group)),
             "io": texts.of(encode(io)),
@@ -67,33 +88,54 @@ class IndexerRun:
             "salvage": salvage,
             "ignores_manifest": ignores_manifest,
             "keys": keys,
+            "is_literal": is_literal,
+            "keeps_manifests": keeps_manifests,
+            "remote": handle_of(remote),
         }
-        self._handle = own(lib.ultar_indexer_new(), lib.ultar_indexer_free)
+        self._handle = own(lib.ultar_indexer_new(), lib.ultar_indexer_free, needs=remote)
+        self._reports: dict[bytes, Any] = {}
         problem, found = ffi.new("ultar_text *"), ffi.new("ultar_shards *")
         try:
             given = ffi.new("ultar_index_options *", options)
             check(lib.ultar_indexer_start(self._handle, given, problem), problem)
-            status = lib.ULTAR_TIMEOUT
-            while status == lib.ULTAR_TIMEOUT:
-                status = lib.ultar_indexer_wait(self._handle, WAIT_MS, found)
+            if delegate:
+                self._delegate(delegate)
+            total = ffi.new("size_t *")
+            while (status := lib.ultar_indexer_wait(self._handle, WAIT_MS, found)) == _TIMEOUT:
+                if on_wait:
+                    on_wait(lib.ultar_indexer_progress(self._handle, total), total[0])
             check(status)
         except BaseException:
             # A traceback would keep the handle alive, and its threads at work.
+            if remote and keys:
+                remote.close()  # Nothing else ends a key index's wait for its requests.
             ffi.release(self._handle)
             raise
 
-        facts = array("Q")
-        facts.frombytes(ffi.buffer(found.facts, found.count * ffi.sizeof("ultar_facts")))
-        paths, index_paths = (
-            bytes_of(x).split(b"\0")[:-1] for x in (found.paths, found.index_paths)
-        )
-        self.shards = Shards(paths, index_paths, facts)
+        self.shards = _shards_of(found)
         self.outcomes = bytes(ffi.buffer(found.outcomes, found.count))
         self.base = bytes_of(found.base)
         status = lib.ultar_indexer_keys_failure(self._handle, problem)
         self.keys_failure = None if status == lib.ULTAR_OK else error_of(status, problem)
 
     def report(self, shard_index: int) -> Any:
+        if delegated := self._reports.get(self.shards.paths[shard_index]):
+            return delegated
         text = ffi.new("ultar_text *")
         check(lib.ultar_indexer_report(self._handle, shard_index, text))
         return json.loads(bytes_of(text))
+
+    def _delegate(self, delegate: Callable[[Shards, bytes], Iterable[Delegated]]) -> None:
+        found = ffi.new("ultar_shards *")
+        check(lib.ultar_indexer_pending(self._handle, found))
+        pending = _shards_of(found)
+        for i, (outcome, facts, report) in enumerate(delegate(pending, bytes_of(found.base))):
+            check(lib.ultar_indexer_post(self._handle, i, outcome, ffi.new("ultar_facts *", facts)))
+            self._reports[pending.paths[i]] = report
+
+
+def _shards_of(found: Any) -> Shards:
+    facts = array("Q")
+    facts.frombytes(ffi.buffer(found.facts, found.count * ffi.sizeof("ultar_facts")))
+    paths, index_paths = (bytes_of(x).split(b"\0")[:-1] for x in (found.paths, found.index_paths))
+    return Shards(paths, index_paths, facts)

@@ -3,11 +3,13 @@
 import os
 import threading
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ultar_dataloader._core.calls import WAIT_MS, Texts, bytes_of, check, encode, error_of, own
 from ultar_dataloader._core.indexer import Shards
+from ultar_dataloader._core.remote import Remote, handle_of
 from ultar_dataloader._native import Rows, ffi, lib
 
 JOINED = 1 << 62
@@ -16,12 +18,17 @@ CONTINUES = 1 << 63
 
 
 class Catalog:
-    """The shards of one dataset or several, each with the fields to read of it."""
+    """The shards of one dataset or several, with the fields to read and who reads their URLs.
 
-    def __init__(self, parts: Iterable[tuple[Shards, Iterable[str] | None]]) -> None:
+    `keeps` is what must live as long as anything reads through the catalog.
+    """
+
+    def __init__(
+        self, parts: Iterable[tuple[Shards, Iterable[str] | None, Remote | None]], *, keeps: object
+    ) -> None:
         # It is plain memory, so a forked child may go on using it.
-        self.handle = own(lib.ultar_catalog_new(), lib.ultar_catalog_free)
-        for shards, fields in parts:
+        self.handle = own(lib.ultar_catalog_new(), lib.ultar_catalog_free, needs=keeps)
+        for shards, fields, remote in parts:
             texts = Texts()
             given = {
                 "count": len(shards.paths),
@@ -32,12 +39,16 @@ class Catalog:
             names = ffi.NULL
             if fields is not None:
                 names = ffi.new("ultar_text *", texts.of_list(map(encode, fields)))
-            check(lib.ultar_catalog_add(self.handle, ffi.new("ultar_shards *", given), names))
+            added = ffi.new("ultar_shards *", given)
+            check(lib.ultar_catalog_add(self.handle, added, names, handle_of(remote)))
             ffi.release(facts)
 
 
 class Loader:
-    """The read engine. `rows` gives the rows of the batch that `advance` has loaded."""
+    """The read engine. `rows` gives the rows of the batch that `advance` has loaded.
+
+    `remote` is for a script's URLs. When the loader is dropped, its counts are added to `totals`.
+    """
 
     def __init__(
         self,
@@ -48,6 +59,8 @@ class Loader:
         budget_bytes: int,
         thread_count: int,
         bypasses_cache: bool = False,
+        remote: Remote | None = None,
+        totals: Counter[str] | None = None,
     ) -> None:
         texts, made, problem = Texts(), ffi.new("ultar_loader **"), ffi.new("ultar_text *")
         shards = catalog.handle if catalog else ffi.NULL
@@ -58,7 +71,9 @@ class Loader:
             ),
             problem,
         )
-        self._handle = own(made[0], lib.ultar_loader_free, needs=catalog)
+        self._handle = own(made[0], lib.ultar_loader_free, needs=(catalog, remote))
+        self._remote = remote
+        self._totals = totals
         self._process_id = os.getpid()
         # Another thread may close the loader while one waits in it.
         self._lock = threading.RLock()
@@ -72,6 +87,8 @@ class Loader:
         # An iterator may outlive us, and must not outlive the batch.
         if hasattr(self, "rows"):
             self.rows.load(0)
+            if self._totals is not None and not self.is_inherited:
+                self._totals.update(self.stats())
 
     @property
     def is_inherited(self) -> bool:
@@ -109,18 +126,19 @@ class Loader:
             return error_of(status, message), key.decode(errors="surrogateescape")
 
     def stats(self) -> dict[str, int]:
-        with self._lock:
-            stats = lib.ultar_loader_stats(self._handle)
+        stats = lib.ultar_loader_stats(self._handle)
         return {
-            "requests": stats.read_count,
-            "bytes_fetched": stats.read_bytes,
+            "requests": stats.cost.request_count,
+            "bytes_fetched": stats.cost.fetched_bytes,
             "bytes_used": stats.used_bytes,
+            "cache_hits": stats.cost.hit_count,
         }
 
     def new_script(self, *, first: int, step: int) -> int:
         """Return the address of the `ultar_script`, which lives as long as this object."""
         made, problem = ffi.new("ultar_script **"), ffi.new("ultar_text *")
-        check(lib.ultar_script_new(self._handle, first, step, made, problem), problem)
+        remote = handle_of(self._remote)
+        check(lib.ultar_script_new(self._handle, remote, first, step, made, problem), problem)
         return int(ffi.cast("uintptr_t", made[0]))
 
     def close(self) -> None:

@@ -49,7 +49,7 @@ def _run(words: list[str]) -> int:
     try:
         # argparse cannot pass options that it does not know on to a subcommand.
         if words[:1] == ["index"]:
-            index.run(words[1:])
+            return index.run(words[1:])
         arguments = _build_parser().parse_args(words)
         status: int = arguments.run(arguments)
         print(end="", flush=True)
@@ -74,7 +74,7 @@ def _build_parser() -> argparse.ArgumentParser:
         "--version", action=_PrintVersion, nargs=0, help="show the version and exit"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    commands.add_parser("index", help="index shards; takes the arguments of ultar-index")
+    commands.add_parser("index", help="index shards; takes the arguments of ultar-index, and URLs")
     for family in _FAMILIES:
         family.register(commands)
     return parser

@@ -3,15 +3,52 @@
 import argparse
 from typing import Any
 
+from ultar_dataloader._origin import Origin
 from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.remote.settings import RemoteArguments
+from ultar_dataloader.remote.storage import Storage
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a shard, a folder or a pattern")
+    parser.add_argument("data", metavar="DATA", help="a shard, a folder or a pattern; or its URL")
     parser.add_argument(
         "--index-dir", metavar="DIR", help="where the indexes are, if not beside the shards"
     )
+    add_remote_arguments(parser)
+
+
+def add_remote_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for URLs")
+    group.add_argument(
+        "--storage-option",
+        metavar="NAME=VALUE",
+        type=_option,
+        action="append",
+        default=[],
+        help="one of storage_options, such as endpoint=URL; keep keys in the environment instead",
+    )
+    group.add_argument("--max-requests-per-second", metavar="N", type=float)
+
+
+def remote_arguments(arguments: argparse.Namespace) -> RemoteArguments:
+    return {
+        "storage_options": dict(arguments.storage_option),
+        "max_requests_per_second": arguments.max_requests_per_second,
+    }
+
+
+def origin_of(arguments: argparse.Namespace) -> Origin:
+    storage = Storage(**remote_arguments(arguments))
+    return Origin.of(arguments.data, arguments.index_dir, storage, name="--index-dir")
 
 
 def open_dataset(arguments: argparse.Namespace, **options: Any) -> Dataset:
+    options |= remote_arguments(arguments)
     return Dataset(arguments.data, index_dir=arguments.index_dir, **options)
+
+
+def _option(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("give it as NAME=VALUE")
+    return name, value

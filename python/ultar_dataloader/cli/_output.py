@@ -15,9 +15,11 @@ def printable(text: str | bytes) -> str:
 
 
 @contextlib.contextmanager
-def progress(what: str, total: int | None, unit: str = "rows") -> Iterator[Callable[[int], object]]:
+def progress(
+    what: str, total: int | None, unit: str = "rows", *, is_quiet: bool = False
+) -> Iterator[Callable[[int], object]]:
     """Give a function that counts work as done. A bar shows on a terminal, if that takes long."""
-    if not sys.stderr.isatty():
+    if is_quiet or not sys.stderr.isatty():
         yield lambda count: None
         return
     from tqdm import tqdm

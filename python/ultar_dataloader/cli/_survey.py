@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from ultar_dataloader._arguments import optional_folder, path_list
-from ultar_dataloader._cache import cache_folder
 from ultar_dataloader._core import Finder, IndexerRun, Listing, Outcome, Shards
-from ultar_dataloader._layer import Layer, Origin
+from ultar_dataloader._layer import Layer
+from ultar_dataloader._origin import Origin
 from ultar_dataloader.cli._messages import counted, message_of
 from ultar_dataloader.cli._output import progress
 from ultar_dataloader.errors import (
@@ -23,6 +22,8 @@ from ultar_dataloader.keyed.key_index import KeyIndex
 
 SHARD_ERRORS = (DamagedIndexError, DamagedShardError, StaleIndexError)
 """These concern one shard, and say nothing of the next."""
+
+_INSPECTING: dict[str, Any] = {"mode": "inspect", "io": "auto", "keeps_manifests": True}
 
 _STATES: dict[object, str] = {
     Outcome.MISSING_INDEX: "missing",
@@ -60,14 +61,14 @@ class Surveyed:
 class Survey:
     """`problems` grows as the shards are looked into; the others are `sound`."""
 
-    def __init__(self, data: str, index_dir: str | None) -> None:
-        self._origin = Origin(path_list(data), optional_folder("--index-dir", index_dir))
-        run = _inspect(self._origin.inputs, out_dir=self._origin.index_dir)
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        run = origin.run(**_INSPECTING, ignores_manifest=True)
         self.shard_count = len(run.outcomes)
         self.problems: list[Problem] = []
         self._sound: dict[bytes, tuple[bytes, array[int]]] = {}
 
-        cached = {} if index_dir else _find_cached(run)
+        cached = {} if origin.index_dir else _find_cached(origin, run)
         for i, path in enumerate(run.shards.paths):
             if run.outcomes[i] == Outcome.CURRENT:
                 self._sound[path] = _entry(run.shards, i)
@@ -110,7 +111,7 @@ class Survey:
 
     def check_manifest(self) -> None:
         """A `Dataset` believes the manifest, and fails on a shard where that is wrong."""
-        run = _inspect(self._origin.inputs, out_dir=self._origin.index_dir, ignores_manifest=False)
+        run = self._origin.run(**_INSPECTING)
         for i, path in enumerate(run.shards.paths):
             is_listed = run.outcomes[i] == Outcome.CURRENT and path in self._sound
             if is_listed and _entry(run.shards, i) != self._sound[path]:
@@ -130,10 +131,9 @@ class Survey:
             if check:
                 check(finder)
         except MissingKeyIndexError as error:
-            _, is_missing, advice = message_of(error).rpartition(": there is no key index; ")
-            if is_missing:
-                return _unusable("missing", advice)
-            return _unusable("outdated", message_of(error))
+            if error.is_outdated:
+                return _unusable("outdated", message_of(error))
+            return _unusable("missing", message_of(error).rpartition("no key index; ")[2])
         except SHARD_ERRORS as error:
             return _unusable("damaged", str(error))
         if count := sum(x["state"] in ("missing", "stale") for x in self.problems):
@@ -149,28 +149,13 @@ class Survey:
         self.problems.append(Problem(shard=os.fsdecode(path), state=state, error=message))
 
 
-def _inspect(
-    inputs: list[bytes], *, out_dir: bytes | None, base: bytes = b"", ignores_manifest: bool = True
-) -> IndexerRun:
-    # A run in parts writes no manifest, and part 0 of 1 has every shard.
-    return IndexerRun(
-        inputs,
-        mode="inspect",
-        io="auto",
-        out_dir=out_dir,
-        base=base,
-        ignores_manifest=ignores_manifest,
-        part=(0, 1),
-    )
-
-
-def _find_cached(run: IndexerRun) -> dict[bytes, tuple[bytes, "array[int]"]]:
+def _find_cached(origin: Origin, run: IndexerRun) -> dict[bytes, tuple[bytes, "array[int]"]]:
     """The indexes that a `Dataset` has built in the user's cache, for a read-only folder."""
     outcomes = zip(run.shards.paths, run.outcomes, strict=True)
     missing = [path for path, outcome in outcomes if outcome == Outcome.MISSING_INDEX]
     if not missing:
         return {}
-    cached = _inspect(missing, out_dir=cache_folder(b"indexes"), base=b"/")
+    cached = origin.run_in_cache(missing, **_INSPECTING)
     return {
         path: _entry(cached.shards, i)
         for i, path in enumerate(cached.shards.paths)

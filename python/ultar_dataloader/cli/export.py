@@ -52,8 +52,7 @@ def _ratios(text: str) -> list[float]:
 
 
 def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
-    # Every other subcommand would pay for these at start-up.
-    from ultar_dataloader.export.destination import Destination
+    # Every other subcommand would pay for this at start-up.
     from ultar_dataloader.export.source import current_shards
 
     options = {
@@ -67,9 +66,8 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
         options = {}
     tool = importlib.import_module(f"ultar_dataloader.export.{arguments.to}")
 
-    folder, all_shards = current_shards(lambda: open_dataset(arguments)._table.base)
+    destination, all_shards = current_shards(lambda: open_dataset(arguments)._table.base)
     shards = [shard for shard in all_shards if shard.row_count]
-    destination = Destination(folder)
     try:
         with destination:
             tool.export(shards, destination, **options)

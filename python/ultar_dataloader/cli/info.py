@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Listing
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments
+from ultar_dataloader.cli._data import add_data_arguments, origin_of
 from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write
 from ultar_dataloader.cli._output import printable
 from ultar_dataloader.cli._rows import text_of
@@ -49,7 +49,7 @@ def register(commands: Commands) -> None:
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    facts = _gather(Survey(arguments.data, arguments.index_dir))
+    facts = _gather(Survey(origin_of(arguments)))
     if facts["problems"] and facts["indexes"]["unreadable"] == facts["shards"]:
         raise CommandError("\n".join(abridged([x["error"] for x in facts["problems"]])))
     lines = [json.dumps(facts)] if arguments.json else map(printable, _describe(facts))

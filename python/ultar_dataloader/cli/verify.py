@@ -11,7 +11,7 @@ from ultar_dataloader._layer import Layer
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
 from ultar_dataloader.cli._command import Commands
-from ultar_dataloader.cli._data import add_data_arguments
+from ultar_dataloader.cli._data import add_data_arguments, origin_of
 from ultar_dataloader.cli._messages import counted, with_plain_messages, write
 from ultar_dataloader.cli._output import printable, progress
 from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey
@@ -37,7 +37,7 @@ def register(commands: Commands) -> None:
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    survey = Survey(arguments.data, arguments.index_dir)
+    survey = Survey(origin_of(arguments))
     try:
         older_count = sum(shard.summary is None for shard in survey.read_indexes())
         survey.check_manifest()

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterable
 from typing import BinaryIO, Self
 
-from ultar_dataloader._atomic import replacing
 from ultar_dataloader.cli._output import printable, progress
 from ultar_dataloader.export.shard import ExportError
+from ultar_dataloader.remote.files import Files
+from ultar_dataloader.remote.urls import is_url
 
 _MEMORY_BYTES_MAX = 32 << 20
 """More than this waits in a nameless file, so that a billion rows need no more memory."""
@@ -21,7 +22,9 @@ class Destination:
     `warnings` collect what the user should be told of them, and `removals` what holds either way.
     """
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, files: Files) -> None:
+        self._files = files
+        self._is_local = not is_url(os.fsencode(folder))
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.removals: list[str] = []
@@ -32,7 +35,7 @@ class Destination:
         self._reserved = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if not os.access(self._folder, os.W_OK):
+        if self._is_local and not os.access(self._folder, os.W_OK):
             raise ExportError(
                 f"{printable(self._folder)} is read-only, and the files must lie with the shards; "
                 "link the shards into a new folder with `cp -rs`, and export that"
@@ -49,11 +52,11 @@ class Destination:
         return printable(self._path(name))
 
     def exists(self, name: str) -> bool:
-        return os.path.exists(self._path(name))
+        return self._files.exists(self._path(name))
 
     def read(self, name: str) -> bytes | None:
         try:
-            with open(self._path(name), "rb") as file:
+            with self._files.open(self._path(name)) as file:
                 return file.read()
         except FileNotFoundError:
             return None
@@ -69,17 +72,18 @@ class Destination:
                 import tempfile
 
                 held = self._spool.getvalue()
-                self._spool = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                folder = self._folder if self._is_local else None
+                self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
                 self._spool.write(held)
         self._spooled_bytes[name] = self._spool.tell() - start
 
     def reserve(self, name: str) -> str:
         """Return the path of an empty local file to fill. It appears after all that are added."""
         folder = os.path.dirname(self._path(name))
-        if not os.path.isdir(folder):
+        if self._is_local and not os.path.isdir(folder):
             os.mkdir(folder)
             self._reserved.callback(_remove_if_empty, folder)
-        return self._reserved.enter_context(replacing(self._path(name))).name
+        return self._reserved.enter_context(self._files.replacing(self._path(name))).name
 
     def outdate(self, name: str) -> None:
         """Have a file removed before any new one appears."""
@@ -90,11 +94,10 @@ class Destination:
         self.removals.append(f"removed {self.label(name)}, {reason}")
 
     def _remove(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path(name))
+        self._files.remove(self._path(name))
 
-    def _path(self, name: str) -> str:
-        return os.path.join(self._folder, name)
+    def _path(self, name: str) -> bytes:
+        return os.fsencode(os.path.join(self._folder, name))
 
     def _publish(self) -> None:
         for name in self._outdated:
@@ -102,13 +105,12 @@ class Destination:
         self._spool.seek(0)
         with progress("writing", len(self._spooled_bytes), "files") as advance:
             for name, size in self._spooled_bytes.items():
-                os.makedirs(os.path.dirname(self._path(name)), exist_ok=True)
-                with replacing(self._path(name)) as file:
+                with self._files.replacing(self._path(name)) as file:
                     for offset in range(0, size, _MEMORY_BYTES_MAX):
                         file.write(self._spool.read(min(_MEMORY_BYTES_MAX, size - offset)))
                 advance(1)
 
 
-def _remove_if_empty(folder: str) -> None:
+def _remove_if_empty(folder: bytes) -> None:
     with contextlib.suppress(OSError):
         os.rmdir(folder)

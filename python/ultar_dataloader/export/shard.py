@@ -1,7 +1,6 @@
 """`Shard`: one shard's rows as an export sees them, and the words in which it refuses one."""
 
 import functools
-import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -9,6 +8,7 @@ from ultar_dataloader._core import Lister, Listing
 from ultar_dataloader._layer import Layer
 from ultar_dataloader.cli._output import printable
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.remote.files import Files
 
 BLOCK_BYTES = 512
 RENAME = "rename it and pack the shard again"
@@ -35,6 +35,8 @@ class Shard:
         self.shard_bytes, self.row_count, self.digest = layer.shards.facts[
             3 * shard_index : 3 * shard_index + 3
         ]
+        assert layer.origin
+        self._files = Files(layer.origin.storage)
         self._lister = lister
         self._shard_index = shard_index
         self._rows = layer.shard_rows(shard_index)
@@ -57,14 +59,12 @@ class Shard:
         return next(self._lister.listings(rows, keys=True, members=True))
 
     def open(self) -> BinaryIO:
-        return open(self.path, "rb")
+        return self._files.open_in_place(self.path)
 
     def block_at(self, offset: int) -> bytes:
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            return os.pread(descriptor, BLOCK_BYTES, offset)
-        finally:
-            os.close(descriptor)
+        with self.open() as file:
+            file.seek(offset)
+            return file.read(BLOCK_BYTES)
 
     def refusal(self, row_number: int, reason: str, way_out: str) -> ExportError:
         key = quoted(self.row(row_number).keys[0])

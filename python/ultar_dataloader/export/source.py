@@ -7,14 +7,17 @@ nothing, and would return wrong bytes.
 import os
 from collections.abc import Callable
 
-from ultar_dataloader._core import IndexerRun, Outcome
+from ultar_dataloader._core import Outcome
 from ultar_dataloader._layer import Layer
 from ultar_dataloader.cli._output import printable
+from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import ExportError, Shard
 from ultar_dataloader.indexing import refuse_or_skip
+from ultar_dataloader.remote.files import Files
+from ultar_dataloader.remote.urls import is_url
 
 
-def current_shards(open_layer: Callable[[], Layer]) -> tuple[str, list[Shard]]:
+def current_shards(open_layer: Callable[[], Layer]) -> tuple[Destination, list[Shard]]:
     """Return the dataset's folder, and its shards."""
     layer = open_layer()
     if _index_touched_shards(layer):
@@ -28,7 +31,8 @@ def current_shards(open_layer: Callable[[], Layer]) -> tuple[str, list[Shard]]:
         if name in shards:
             raise ExportError(f"{printable(path)} is named twice; name each shard once")
         shards[name] = Shard(layer, lister, shard_index, name=name)
-    return folder, list(shards.values())
+    assert layer.origin
+    return Destination(folder, Files(layer.origin.storage)), list(shards.values())
 
 
 def _index_touched_shards(layer: Layer) -> bool:
@@ -36,8 +40,8 @@ def _index_touched_shards(layer: Layer) -> bool:
 
     A shard that is written again often keeps its size, since tar pads it to 10 KiB.
     """
-    assert layer.origin
-    inputs, index_dir = layer.origin
+    origin = layer.origin
+    assert origin
     lister = layer.lister()
     lister.check_shards(range(len(layer.shards.paths)))
     by_options: dict[tuple[str, bool, tuple[str, ...]], list[bytes]] = {}
@@ -50,19 +54,16 @@ def _index_touched_shards(layer: Layer) -> bool:
                 "and give --index-dir a new folder"
             )
         # An index in the user's cache has been compared with its shard on opening.
-        if index_dir is not None or index_path == path + b".utix":
+        if origin.index_dir is not None or index_path == path + b".utix":
             options = summary["group"], summary["salvage"], tuple(summary["meta_rules"])
             by_options.setdefault(options, []).append(path)
 
-    base = b""
-    if index_dir is not None:
-        base = IndexerRun(inputs, mode="inspect", out_dir=index_dir, io=layer.io).base
+    base = origin.run(mode="inspect", io=layer.io).base if origin.index_dir else b""
     has_indexed = False
     for (group, salvage, meta_rules), paths in by_options.items():
-        run = IndexerRun(
+        run = origin.run(
             paths,
             mode="update",
-            out_dir=index_dir,
             base=base,
             group=group,
             salvage=salvage,
@@ -81,5 +82,11 @@ def _folder_of(layer: Layer) -> str:
     assert layer.origin
     if os.path.isdir(layer.origin.inputs[0]):
         return os.fsdecode(layer.origin.inputs[0])
+    paths = layer.shards.paths
+    if is_url(given := layer.origin.inputs[0]):
+        if all(path.startswith(os.path.join(given, b"")) for path in paths):
+            return os.fsdecode(given)
+        shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+        return os.fsdecode(shared.replace(b":/", b"://", 1))
     folders = {os.path.dirname(os.path.abspath(path)) for path in layer.shards.paths}
     return os.fsdecode(os.path.commonpath(list(folders)))

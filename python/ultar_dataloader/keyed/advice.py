@@ -3,8 +3,10 @@
 import os
 import shlex
 
-from ultar_dataloader._cache import cache_folder
 from ultar_dataloader._layer import Layer
+from ultar_dataloader.remote.files import Files
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import is_url
 
 _INPUTS_MAX = 32
 
@@ -15,13 +17,14 @@ def index_command(layer: Layer, shard_index: int, options: list[str]) -> str:
     Without the latter, the run would scan every shard again and lose its metadata.
     """
     assert layer.origin, "a table's copy is not the user's to index"
-    inputs, index_dir = layer.origin
+    inputs, index_dir, storage = layer.origin.inputs, layer.origin.index_dir, layer.origin.storage
     index_path = layer.anchored(layer.shards.index_paths[shard_index])
-    words = ["ultar-index", *options, *_options_of(layer, shard_index, index_path)]
+    words = ["ultar-dataloader", "index"] if storage.has_urls else ["ultar-index"]
+    words += [*options, *_options_of(layer, shard_index, index_path, storage)]
     remark = ""
     if index_dir is not None:
         words += ["--out-dir", os.fsdecode(index_dir)]
-    elif index_path.startswith(cache_folder(b"indexes") + b"/"):
+    elif index_path.startswith(storage.index_cache + b"/") and not is_url(inputs[0]):
         words += ["--out-dir", "DIR"]
         remark = " with a folder that you can write to, and pass that as index_dir="
     if len(inputs) > _INPUTS_MAX:
@@ -31,10 +34,10 @@ def index_command(layer: Layer, shard_index: int, options: list[str]) -> str:
     return f"`{' '.join(shlex.quote(x) if x.isprintable() else repr(x) for x in words)}`{remark}"
 
 
-def _options_of(layer: Layer, shard_index: int, index_path: bytes) -> list[str]:
+def _options_of(layer: Layer, shard_index: int, index_path: bytes, storage: Storage) -> list[str]:
     summary = layer.lister().summary(shard_index)
     if summary is None:
-        with open(index_path, "rb") as file:
+        with Files(storage).open_in_place(index_path) as file:
             return ["--fmt", "jsonl" if file.read(1) == b"{" else "rows"]
     options = ["--salvage"] if summary.get("salvage") else []
     options += ["--group", "adjacent"] if summary.get("group") == "adjacent" else []

@@ -9,12 +9,16 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ultar_dataloader import tables
-from ultar_dataloader._arguments import Backend, path_list
+from ultar_dataloader._arguments import Backend
 from ultar_dataloader._atomic import write_atomically
 from ultar_dataloader._cache import cache_folder, locked
-from ultar_dataloader._core import IndexerRun, Shards, encode_cells
+from ultar_dataloader._core import Shards, encode_cells
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._origin import Origin
 from ultar_dataloader.errors import TableError
+from ultar_dataloader.remote.files import Files
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import is_url
 
 _VERSION = 1
 """Of the copies, and of the way that values become bytes."""
@@ -50,15 +54,24 @@ class _Copy(NamedTuple):
         return sizes == [self.facts[0], self.index_bytes]
 
 
-def layer_of(given: Any, options: Options, *, io: Backend) -> Layer | None:
-    """Return the tables that `given` is or names; None if it names shards."""
-    if tables.is_in_memory(given):
-        label = f"<{type(given).__name__}>"
-        copies = {label: _convert(given, label, options)}
-    elif paths := _table_paths(path_list(given), options, io=io):
-        copies = {path: _copies_of(path, options) for path in paths}
-    else:
+def layer_of_frame(frame: Any, options: Options, *, io: Backend) -> Layer:
+    label = f"<{type(frame).__name__}>"
+    return _layer_of({label: _convert(frame, label, options)}, io)
+
+
+def layer_of_files(origin: Origin, options: Options, *, io: Backend) -> Layer | None:
+    """Return the tables that `origin` names; None if it names shards."""
+    if all(x.lower().endswith(b".tar") for x in origin.inputs) or (
+        options.on is None and not any(tables.is_table_name(os.fsdecode(x)) for x in origin.inputs)
+    ):
         return None
+    paths = [path for each in origin.inputs for path in _table_paths(each, origin.storage)]
+    return _layer_of(
+        {os.fsdecode(x): _copies_of(x, Files(origin.storage), options) for x in paths}, io
+    )
+
+
+def _layer_of(copies: dict[str, list[_Copy]], io: Backend) -> Layer:
     labelled = [(label, copy) for label, pieces in copies.items() for copy in pieces]
     cells = [os.fsencode(copy.path) for _, copy in labelled]
     facts = array("Q", [fact for _, copy in labelled for fact in copy.facts])
@@ -66,59 +79,45 @@ def layer_of(given: Any, options: Options, *, io: Backend) -> Layer | None:
     return Layer(shards, fields=None, io=io, labels=[label for label, _ in labelled])
 
 
-def _table_paths(inputs: list[bytes], options: Options, *, io: str) -> list[str]:
-    if all(x.lower().endswith(b".tar") for x in inputs) or (
-        options.on is None and not any(tables.is_table_name(os.fsdecode(x)) for x in inputs)
-    ):
-        return []
-    paths = []
-    for each in inputs:
-        if os.path.isdir(each):
-            paths += _tables_in(each)
-        else:
-            # It is the indexer that knows the patterns. One that matches nothing stays as it is.
-            paths += IndexerRun([each], mode="inspect", io=io).shards.paths
-    return list(map(os.fsdecode, paths))
-
-
-def _tables_in(folder: bytes) -> list[bytes]:
-    names = sorted(name for name in os.listdir(folder) if not name.startswith((b".", b"_")))
+def _table_paths(given: bytes, storage: Storage) -> list[bytes]:
+    if not (given.endswith(b"/") or os.path.isdir(given)):
+        # It is the indexer that knows the patterns. One that matches nothing stays as it is.
+        return Origin([given], None, storage).run(mode="inspect", io="auto").shards.paths
+    try:
+        names = sorted(x for x in Files(storage).names(given) if not x.startswith((b".", b"_")))
+    except OSError as error:
+        raise TableError(f"{os.fsdecode(given)!r}: cannot be listed: {error.strerror}") from None
     kinds = [[x for x in names if x.lower().endswith(b"." + kind)] for kind in _FOLDER_SUFFIXES]
     found = [kind for kind in kinds if kind]
     if len(found) != 1:
         raise TableError(
-            f"{os.fsdecode(folder)!r}: the folder holds "
+            f"{os.fsdecode(given)!r}: the folder holds "
             f"{'tables of several kinds' if found else 'no table'}; give a file or a pattern"
         )
-    return [os.path.join(folder, name) for name in found[0]]
+    return [os.path.join(given, name) for name in found[0]]
 
 
-def _copies_of(path: str, options: Options) -> list[_Copy]:
-    """One rank converts a file, and notes its copies under the file's place and times."""
+def _copies_of(path: bytes, files: Files, options: Options) -> list[_Copy]:
+    """One rank converts a file, and notes its copies under the file's place and version."""
+    label = os.fsdecode(path)
     try:
-        file = open(path, "rb")  # noqa: SIM115 - only the opening's errors are to be caught
-    except OSError as error:
-        raise TableError(f"{path!r}: cannot be opened: {error.strerror}; check the path") from None
-    with file:
-        stamp = _stamp(file.fileno())
-        source = (_VERSION, os.path.abspath(path), stamp, options)
-        name = hashlib.sha256(ascii(source).encode()).hexdigest()[:32]
+        stamp = files.stamp(path)
+        name = hashlib.sha256(ascii((_VERSION, stamp, options)).encode()).hexdigest()[:32]
         note = os.path.join(os.fsdecode(cache_folder(b"tables")), f"{name}.json")
         if (copies := _read_note(note)) is not None:
             return copies
         with locked(cache_folder(b"tables")):
             if (copies := _read_note(note)) is not None:
                 return copies
-            copies = _convert(file, path, options)
-            if _stamp(file.fileno()) != stamp:
-                raise TableError(f"{path!r}: it changed while it was being read; join again")
+            with files.open(path) as file:
+                copies = _convert(file, label, options)
+            if files.stamp(path) != stamp:
+                raise TableError(f"{label!r}: it changed while it was being read; join again")
             _store([(note, json.dumps(copies).encode())])
             return copies
-
-
-def _stamp(descriptor: int) -> tuple[int, ...]:
-    stat = os.fstat(descriptor)
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    except OSError as error:
+        remedy = "" if is_url(path) else "; check the path"
+        raise TableError(f"{label!r}: cannot be opened: {error.strerror}{remedy}") from None
 
 
 def _read_note(path: str) -> list[_Copy] | None:

@@ -3,6 +3,7 @@
 import os
 import weakref
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from ultar_dataloader._core import Finder
 from ultar_dataloader._layer import Layer
 from ultar_dataloader.errors import DamagedIndexError, MissingKeyIndexError, StaleIndexError
 from ultar_dataloader.keyed.advice import index_command
+from ultar_dataloader.remote.files import Files
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import is_url
 
 _LIST_NAME = b"ultar.keys"
 
@@ -50,14 +54,16 @@ class KeyIndex:
 
 
 def _cover(layer: Layer) -> Finder:
+    assert layer.origin
+    layer.serve()
     finder = Finder(layer.catalog, io=layer.io)
     damage: DamagedIndexError | None = None
     has_any = False
-    for folder in _folders(layer):
+    for folder in _folders(layer, layer.origin.storage):
         if not finder.cover.uncovered_count:
             break
         try:
-            if (listed := _read_list(folder + _LIST_NAME)) is not None:
+            if (listed := _read_list(layer.origin.storage, folder + _LIST_NAME)) is not None:
                 finder.add(folder, listed)
                 has_any = True
         except DamagedIndexError as error:
@@ -72,30 +78,41 @@ def _cover(layer: Layer) -> Finder:
         cause = "the key index is older than this shard"
         cause += f" and {cover.uncovered_count - 1} more" if cover.uncovered_count > 1 else ""
     command = index_command(layer, cover.first_uncovered, ["--keys"])
-    raise MissingKeyIndexError(f"{layer.label(cover.first_uncovered)!r}: {cause}; run {command}")
+    message = f"{layer.label(cover.first_uncovered)!r}: {cause}; run {command}"
+    raise MissingKeyIndexError(message, is_outdated=has_any)
 
 
-def _folders(layer: Layer) -> Iterator[bytes]:
-    """The folders above the indexes, with their slashes: first those that hold them all."""
-    given = {path[: path.rfind(b"/") + 1] for path in layer.shards.index_paths}
-    folders = sorted(os.path.join(os.path.abspath(layer.anchored(x)), b"") for x in given)
-    seen = set()
-    for path in [os.path.join(os.path.commonpath(folders), b""), *folders] if folders else []:
-        while (path := path[: path.rfind(b"/") + 1]) and path not in seen:
-            seen.add(path)
-            yield path
-            path = path[:-1]
+def _folders(layer: Layer, storage: Storage) -> Iterator[bytes]:
+    """The folders above the indexes, with their slashes: first those that hold most of them.
+
+    For remote shards, `--keys` may have written beside them or to the cache, whichever of the two
+    has the indexes in use.
+    """
+    folders = set()
+    for folder in {path[: path.rfind(b"/") + 1] for path in layer.shards.index_paths}:
+        absolute = os.path.join(os.path.abspath(layer.anchored(folder)), b"")
+        folders.add(folder if is_url(folder) else absolute)
+    if storage.has_urls:
+        for folder in {path[: path.rfind(b"/") + 1] for path in layer.shards.paths if is_url(path)}:
+            folders |= {folder, os.path.normpath(storage.index_cache + b"/" + folder) + b"/"}
+    counts: Counter[bytes] = Counter()
+    for folder in folders:
+        top = folder.index(b"/", folder.index(b"://") + 3) if is_url(folder) else 0
+        counts.update(folder[: i + 1] for i in range(top, len(folder)) if folder[i] == ord("/"))
+    yield from sorted(counts, key=lambda x: (is_url(x), -counts[x], -len(x), x))
 
 
-def _read_list(path: bytes) -> bytes | None:
+def _read_list(storage: Storage, path: bytes) -> bytes | None:
     try:
-        with open(path, "rb") as file:
+        with Files(storage).open(path) as file:
             return file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
     except OSError as error:
+        # A store that may not be listed refuses what it lacks.
+        is_refused = isinstance(error, PermissionError) and is_url(path)
+        if is_refused or isinstance(error, FileNotFoundError | NotADirectoryError):
+            return None
         raise DamagedIndexError(
-            f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}; check its permissions"
+            f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}"
         ) from None
 
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ultar_dataloader import _core
-from ultar_dataloader.errors import ScriptError
+from ultar_dataloader.errors import ScriptError, UltarError
 from ultar_dataloader.lua import forks
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import is_url
 
 _MODULES = ("native", "loader", "utix", "scandir", "shuffle")
 
@@ -33,10 +35,13 @@ class Script:
 class Host:
     """A running script. Only its rows `first`, `first + step` and so on are read."""
 
-    def __init__(self, script: Script, loader: _core.Loader, *, first: int, step: int) -> None:
+    def __init__(
+        self, script: Script, loader: _core.Loader, storage: Storage, *, first: int, step: int
+    ) -> None:
         # The thread holds this object, and so the loader, for as long as the script may call it.
         self._loader = loader
         self._script = script
+        self._storage = storage
         self._address = loader.new_script(first=first, step=step)
         self._error: BaseException | None = None
         self._row_count = 0
@@ -52,6 +57,9 @@ class Host:
         return self._row_count
 
     def close(self) -> None:
+        # The loader waits for the script's call, and that may wait for a server.
+        if not self._loader.is_inherited:
+            self._storage.close()
         self._loader.close()
         if not self._loader.is_inherited and self._thread is not threading.current_thread():
             self._thread.join(_PARTING_SECONDS)
@@ -70,7 +78,9 @@ class Host:
         from lupa import luajit21  # Only scripts need it.
 
         script, folder = self._script, Path(__file__).parent
-        lua = luajit21.LuaRuntime(encoding=None, register_eval=False, register_builtins=False)
+        lua = luajit21.LuaRuntime(
+            encoding=None, register_eval=False, register_builtins=False, unpack_returned_tuples=True
+        )
         modules = {f"ultar.{x}".encode(): (folder / f"{x}.lua").read_bytes() for x in _MODULES}
         setup = {
             b"library": os.fsencode(_core.LIBRARY_PATH),
@@ -78,6 +88,7 @@ class Host:
             b"address": self._address,
             b"fork_flag_address": forks.FLAG_ADDRESS,
             b"wait_for_fork": forks.wait_for_fork,
+            b"admit": self._admit,
             b"modules": lua.table_from(modules),
             b"source": script.source,
             b"chunk_name": b"@" + os.fsencode(script.file) if script.file else b"=<script>",
@@ -89,6 +100,17 @@ class Host:
         }
         run = lua.execute((folder / "host.lua").read_bytes(), name=b"=ultar.host")
         return run(lua.table_from(setup))
+
+    def _admit(self, url: bytes) -> tuple[bytes | None, bytes | None]:
+        """Return the URL as the engine takes it, or else why it cannot."""
+        if not is_url(url):
+            return None, b"a URL must start with s3://, gs://, az://, http:// or https://"
+        # A script names an index by appending to its shard's URL, which may end in a query.
+        url = re.sub(rb"(?s)^(http[^?]*\.tar)(\?.*)(\.utix)$", rb"\1\3\2", url)
+        try:
+            return self._storage.admit(url, may_replace=True), None
+        except (ValueError, UltarError) as error:
+            return None, str(error).encode()
 
     def _explain(self, message: bytes, line: int | None, trace: bytes, status: int) -> Exception:
         file = self._script.file or "<script>"

@@ -22,7 +22,8 @@ end
 
 function loader:open_file(path)
   check_colon(self)
-  local status = C.ultar_script_open_file(script, text("path", path), #path, file_id)
+  path = native.path(path)
+  local status = C.ultar_script_open_file(script, path, #path, file_id)
   if status ~= 0 then native.fail(status) end
   return (new_file({ id = tonumber(file_id[0]), path = path }))
 end
@@ -64,6 +65,8 @@ if setup.debug then
       local shown = {}
       for i = 1, select("#", ...) do
         shown[i] = tostring((select(i, ...))):sub(1, 200):gsub("[^ -~]", "?")
+        -- A URL may hold a password or a signature.
+        shown[i] = shown[i]:gsub("://[^/]*@", "://"):gsub("(://[^?]*).*", "%1")
       end
       io.stderr:write(("ultar: loader:%s(%s)\n"):format(name, table.concat(shown, ", ")))
       return method(self, ...)

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from ultar_dataloader._arguments import Backend, PathLike, choice, whole
 from ultar_dataloader._checkpoint import StateReader, new_state
@@ -16,6 +16,9 @@ from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT
 from ultar_dataloader.errors import CheckpointError, UltarError
 from ultar_dataloader.lua.host import Host, Script
 from ultar_dataloader.lua.row import LoadedRow
+from ultar_dataloader.remote.settings import CacheArguments
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import without_secrets
 
 _KIND = "script"
 
@@ -31,6 +34,7 @@ class DataLoader:
         config: Given to `init_ctx`, with each value as a string.
         rank, world_size: Given to `init_ctx`. It is the script that splits the rows.
         debug: Trace the script's calls of `ultar.loader` on standard error.
+        storage_options, max_requests_per_second, cache_dir, cache_size: For URLs, as in `Dataset`.
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class DataLoader:
         *,
         io: Backend = "auto",
         budget_bytes: int = BUDGET_BYTES_DEFAULT,
+        **remote: Unpack[CacheArguments],
     ) -> None:
         if not isinstance(src, str | bytes):
             raise TypeError("src is the script's text; for a path, use DataLoader.from_file")
@@ -58,6 +63,7 @@ class DataLoader:
         )
         self._io = choice("io", io, ("auto", "uring", "threads"))
         self._budget_bytes = whole("budget_bytes", budget_bytes, least=1)
+        self._storage = Storage(**remote)
         self._progress = _Progress(0)
         self._is_restored = False
         self._step = 1
@@ -73,13 +79,16 @@ class DataLoader:
         *,
         io: Backend = "auto",
         budget_bytes: int = BUDGET_BYTES_DEFAULT,
+        **remote: Unpack[CacheArguments],
     ) -> Self:
         """Read the script from a file. It can `require` the modules beside it."""
         with open(script_path, "rb") as file:
             source = file.read()
         if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             source = source.decode("utf-16").encode()
-        loader = cls(source, config, rank, world_size, debug, io=io, budget_bytes=budget_bytes)
+        loader = cls(
+            source, config, rank, world_size, debug, io=io, budget_bytes=budget_bytes, **remote
+        )
         path = os.fsdecode(script_path)
         folder = os.fsencode(os.path.realpath(os.path.dirname(path)))
         loader._script = dataclasses.replace(loader._script, file=path, folder=folder)
@@ -110,18 +119,27 @@ class DataLoader:
         script = self._script
         # A checkout on another system may have other line ends.
         source = script.source.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        # A URL may be signed anew for each run.
+        config = sorted((name, without_secrets(value)) for name, value in script.config.items())
         return {
             "script": hashlib.sha256(source).hexdigest()[:32],
-            "config": hashlib.sha256(repr(sorted(script.config.items())).encode()).hexdigest()[:32],
+            "config": hashlib.sha256(repr(config).encode()).hexdigest()[:32],
             "rank": script.rank,
             "world_size": script.world_size,
         }
 
     def _batches(self, progress: "_Progress") -> Iterator[Rows]:
+        # Each run opens its files anew, and so sees the objects as they are now.
+        storage = self._storage.narrowed([])
         loader = Loader(
-            None, LoadedRow, io=self._io, budget_bytes=self._budget_bytes, thread_count=1
+            None,
+            LoadedRow,
+            io=self._io,
+            budget_bytes=self._budget_bytes,
+            thread_count=1,
+            remote=storage.remote,
         )
-        host = Host(self._script, loader, first=progress.first, step=self._step)
+        host = Host(self._script, loader, storage, first=progress.first, step=self._step)
         progress.rows = loader.rows
         try:
             while loader.advance():

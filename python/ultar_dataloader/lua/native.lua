@@ -51,6 +51,14 @@ function native.text(name, value)
   return value
 end
 
+-- The host takes a URL's secrets out, and makes ready to read it.
+function native.path(value)
+  if type(value) ~= "string" then refuse("path", "a string", value) end
+  if not value:find("^%w+://") then return value end
+  local url, problem = setup.admit(value)
+  return url or error(problem, 3)
+end
+
 -- The FFI would round a fraction and wrap a negative number.
 function native.count(name, value)
   local is_count

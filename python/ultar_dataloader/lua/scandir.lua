@@ -19,7 +19,8 @@ local scandir = {}
 
 function scandir.open(path)
   local names = ffi.new("ultar_text")
-  local status = native.C.ultar_script_list(native.script, native.text("path", path), #path, names)
+  path = native.path(path)
+  local status = native.C.ultar_script_list(native.script, path, #path, names)
   if status ~= 0 then native.fail(status) end
   return (new_folder({ names = native.string(names), prefix = path:gsub("/*$", "/", 1) }))
 end

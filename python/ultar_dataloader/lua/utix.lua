@@ -78,7 +78,8 @@ end
 local utix = {}
 
 function utix.open(path)
-  local status = C.ultar_script_open_index(script, native.text("path", path), #path, index_id, row_count)
+  path = native.path(path)
+  local status = C.ultar_script_open_index(script, path, #path, index_id, row_count)
   if status ~= 0 then native.fail(status) end
   return (new_index({ id = tonumber(index_id[0]), row_count = tonumber(row_count[0]) }))
 end

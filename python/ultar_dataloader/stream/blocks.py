@@ -35,13 +35,18 @@ def window_rows(order: Order) -> int:
     return order.run_rows * order.lane_count * order.lane_runs
 
 
+def own_bytes(order: Order, table: Table, world_size: int) -> int:
+    """About how much one rank reads of a window."""
+    return min(window_rows(order), order.row_count) * table.row_bytes // world_size
+
+
 def warn_if_wasteful(
     order: Order, table: Table, *, world_size: int, reader_count: int, budget_bytes: int
 ) -> None:
     """Warn if the readers, which are all workers of all ranks, will fetch the same pages."""
     row_bytes = table.row_bytes
     run_rows = min(order.run_rows, max(1, order.row_count // order.lane_count))
-    own_bytes = min(window_rows(order), order.row_count) * row_bytes // world_size
+    share = own_bytes(order, table, world_size)
     if order.run_rows > 1 and order.lane_count % reader_count:
         lanes = max(1, order.lane_count // reader_count) * reader_count
         problem = f"{reader_count} readers (ranks times workers) do not divide {order.lane_count} "
@@ -49,11 +54,9 @@ def warn_if_wasteful(
     elif reader_count > 1 and 1 + _PAGE_BYTES / (run_rows * row_bytes) > _AMPLIFICATION_MAX:
         problem = f"a run has only about {run_rows * row_bytes} bytes, so readers share pages; "
         problem += "raise run_rows, or lower lanes"
-    elif order.run_rows > 1 and own_bytes > budget_bytes // 2:
-        problem = (
-            f"a rank's runs of one window take {own_bytes} bytes, so they are read in pieces; "
-        )
-        problem += f"lower lanes or run_rows, or pass budget_bytes={3 * own_bytes}"
+    elif order.run_rows > 1 and share > budget_bytes // 2:
+        problem = f"a rank's runs of one window take {share} bytes, so they are read in pieces; "
+        problem += f"lower lanes or run_rows, or pass budget_bytes={3 * share}"
     else:
         return
     warn(problem)

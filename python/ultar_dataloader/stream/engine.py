@@ -3,7 +3,8 @@
 import os
 
 from ultar_dataloader._core import Loader
-from ultar_dataloader._rack import Rack
+from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT, Rack
+from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Worker
@@ -25,10 +26,22 @@ def start(
     if page_cache is None:
         page_cache = _has_small_reads(rack, ordering) or (comes_again and _fits_in_memory(rack))
     return rack.new_loader(
-        budget_bytes=max(1, options.budget_bytes // worker.of),
+        budget_bytes=max(1, budget_bytes(rack, options, ordering) // worker.of),
         thread_count=max(1, min(spare_count, _THREAD_COUNT_MAX)),
         bypasses_cache=not page_cache,
     )
+
+
+def budget_bytes(rack: Rack, options: Options, ordering: Ordering) -> int:
+    """A rank's budget. By default it has room for long remote runs, which are otherwise split
+    into many requests: for one window that is being delivered, and one that is being read.
+    """
+    if options.budget_bytes is not None:
+        return options.budget_bytes
+    if not (rack.is_remote and ordering.has_runs):
+        return BUDGET_BYTES_DEFAULT
+    own_bytes = blocks.own_bytes(ordering.sources[0].order, rack.tables[0], options.world_size)
+    return max(BUDGET_BYTES_DEFAULT, min(3 * own_bytes, _memory_bytes() // 4))
 
 
 def _has_small_reads(rack: Rack, ordering: Ordering) -> bool:
@@ -37,5 +50,8 @@ def _has_small_reads(rack: Rack, ordering: Ordering) -> bool:
 
 
 def _fits_in_memory(rack: Rack) -> bool:
-    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return sum(table.row_bytes * table.row_count for table in rack.tables) < memory_bytes
+    return sum(table.row_bytes * table.row_count for table in rack.tables) < _memory_bytes()
+
+
+def _memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypedDict
 
 from ultar_dataloader._arguments import choice, seed_of, whole
-from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT
 from ultar_dataloader.stream import ranks
 
 Shuffle = bool | Literal["blocks"]
@@ -33,7 +32,7 @@ class MixArguments(TypedDict, total=False):
     max_errors: int
     lanes: int | None
     run_rows: int | None
-    budget_bytes: int
+    budget_bytes: int | None
     page_cache: bool | None
 
 
@@ -59,7 +58,7 @@ class Options:
     max_errors: int
     lanes: int | None
     run_rows: int | None
-    budget_bytes: int
+    budget_bytes: int | None
     page_cache: bool | None
 
     @classmethod
@@ -93,9 +92,7 @@ class Options:
             page_cache=choice("page_cache", given.get("page_cache"), (None, False, True)),
             lanes=optional("lanes", least=1, most=2**20),
             run_rows=optional("run_rows", least=1, most=2**31),
-            budget_bytes=whole(
-                "budget_bytes", given.get("budget_bytes", BUDGET_BYTES_DEFAULT), least=1
-            ),
+            budget_bytes=optional("budget_bytes", least=1),
         )
 
     def __post_init__(self) -> None:

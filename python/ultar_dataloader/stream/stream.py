@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ultar_dataloader._arguments import POSITION_MAX, whole
 from ultar_dataloader._checkpoint import StateReader, damaged, new_state
-from ultar_dataloader._rack import Rack
+from ultar_dataloader._rack import STATS, Rack
 from ultar_dataloader.stream import blocks, engine
 from ultar_dataloader.stream.delivery import Delivery
 from ultar_dataloader.stream.feed import Feed
@@ -35,7 +35,7 @@ class Stream:
         self._options = Options.parse(arguments)
         self._ordering = Ordering.of(rack, self._options, weights)
         self._delivery: Delivery | None = None
-        self._totals = Counter(requests=0, bytes_fetched=0, bytes_used=0, errors=0)
+        self._totals = Counter(dict.fromkeys([*STATS, "errors"], 0))
         self._worker = Worker()
         self._has_ended = False
         self._enter_epoch(0)
@@ -101,10 +101,7 @@ class Stream:
         )
 
     def stats(self) -> dict[str, int]:
-        """Count this process's `requests`, `bytes_fetched`, `bytes_used` and replaced `errors`.
-
-        Bytes include tar headers and what has been read ahead, but not the indexes.
-        """
+        """Count for this stream what `Dataset.stats` counts, and the replaced `errors`."""
         totals = self._totals.copy()
         if self._delivery and not self._delivery.loader.is_inherited:
             totals.update(self._delivery.loader.stats(), errors=self._delivery.error_count)
@@ -223,7 +220,7 @@ class Stream:
                 self._rack.tables[0],
                 world_size=self.world_size,
                 reader_count=reader_count,
-                budget_bytes=self._options.budget_bytes,
+                budget_bytes=engine.budget_bytes(self._rack, self._options, self._ordering),
             )
 
     # The rest serves `ultar_dataloader.torch`.

@@ -1,0 +1,83 @@
+"""`ultar_remote_*`."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ultar_dataloader._core.calls import own, take_text
+from ultar_dataloader._native import ffi, lib
+
+
+class Kind(enum.IntEnum):
+    STAT = lib.ULTAR_TICKET_STAT
+    READ = lib.ULTAR_TICKET_READ
+    PUT = lib.ULTAR_TICKET_PUT
+    UPLOAD = lib.ULTAR_TICKET_UPLOAD
+    LIST = lib.ULTAR_TICKET_LIST
+    REMOVE = lib.ULTAR_TICKET_REMOVE
+
+
+class Ticket(NamedTuple):
+    """`ultar_ticket`."""
+
+    id: int
+    kind: int
+    url: str
+    offset: int
+    size: int
+    data: bytes
+
+
+@dataclass(slots=True)
+class Answer:
+    """`ultar_answer`, with its data. It is filled in as the work goes on."""
+
+    data: Any = b""
+    error_number: int = 0
+    size: int = 0
+    stamp: int = 0
+    request_count: int = 0
+    fetched_bytes: int = 0
+    hit_count: int = 0
+
+
+class Remote:
+    """The engine's queue of operations on URLs. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self.handle = own(lib.ultar_remote_new(), lib.ultar_remote_free)
+
+    def take(self, seconds: float) -> Ticket | None:
+        """Wait for a ticket. Raises `EOFError` once the remote is closed."""
+        taken = ffi.new("ultar_ticket *")
+        status = lib.ultar_remote_take(self.handle, int(1000 * seconds), taken)
+        if status == lib.ULTAR_STOPPED:
+            raise EOFError
+        if status == lib.ULTAR_TIMEOUT:
+            return None
+        text, url_bytes = take_text(ffi.addressof(taken, "text")), taken.url_bytes
+        url = text[:url_bytes].decode(errors="surrogateescape")
+        return Ticket(taken.id, taken.kind, url, taken.offset, taken.size, text[url_bytes:])
+
+    def is_wanted(self, ticket: Ticket) -> bool:
+        return bool(lib.ultar_remote_is_wanted(self.handle, ticket.id))
+
+    def answer(self, ticket: Ticket, answer: Answer) -> None:
+        cost = answer.request_count, answer.fetched_bytes, answer.hit_count
+        given = ffi.new("ultar_answer *", (answer.error_number, answer.size, answer.stamp, cost))
+        data = ffi.from_buffer(answer.data)
+        lib.ultar_remote_answer(self.handle, ticket.id, given, data, len(data))
+
+    def set_cost(self, request_bytes: int) -> None:
+        lib.ultar_remote_set_cost(self.handle, request_bytes)
+
+    def reset(self) -> None:
+        """Call it in a forked child, before anything else."""
+        lib.ultar_remote_reset(self.handle)
+
+    def close(self) -> None:
+        lib.ultar_remote_close(self.handle)
+
+
+def handle_of(remote: Remote | None) -> Any:
+    return remote.handle if remote else ffi.NULL

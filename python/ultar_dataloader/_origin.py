@@ -1,0 +1,47 @@
+"""`Origin`: how the user has named some shards, and the way to run the indexer on them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ultar_dataloader._arguments import PathLike, Paths, optional_folder, path_list
+from ultar_dataloader._core import IndexerRun
+from ultar_dataloader.remote.storage import Storage
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Its URLs have no secrets, which `storage` keeps."""
+
+    inputs: list[bytes]
+    index_dir: bytes | None
+    storage: Storage
+
+    @classmethod
+    def of(
+        cls,
+        paths: Paths,
+        index_dir: "PathLike | None",
+        storage: Storage,
+        *,
+        name: str = "index_dir",
+    ) -> Self:
+        folder = optional_folder(name, index_dir)
+        inputs = [storage.admit(path) for path in path_list(paths)]
+        return cls(inputs, folder and storage.admit(folder), storage)
+
+    def run(self, shards: list[bytes] | None = None, **options: Any) -> IndexerRun:
+        """Run the indexer on the inputs, or on those shards alone."""
+        remote = self.storage.serve()
+        try:
+            return IndexerRun(
+                self.inputs if shards is None else shards,
+                is_literal=shards is not None,
+                remote=remote,
+                **{"out_dir": self.index_dir, **options},
+            )
+        finally:
+            if remote:
+                self.storage.service().listed.clear()
+
+    def run_in_cache(self, shards: list[bytes] | None = None, **options: Any) -> IndexerRun:
+        return self.run(shards, out_dir=self.storage.index_cache, base=b"/", **options)

@@ -1,0 +1,123 @@
+"""Whole files, for Python's own use, whether a path is local or a URL. Failures are `OSError`s."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from ultar_dataloader._atomic import replacing
+from ultar_dataloader._core import Answer
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import is_url
+
+if TYPE_CHECKING:
+    from ultar_dataloader.remote.client import Errand
+    from ultar_dataloader.remote.objects import Objects
+
+
+class Files:
+    """URLs must have been admitted to the storage."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def stamp(self, path: bytes) -> tuple[Any, ...]:
+        """Something that differs for each file, and each content that it has."""
+        if not is_url(path):
+            stat = os.stat(path)
+            return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        objects, url, errand = self._remote(path)
+        return (objects.cache_id(url, objects.look_up(url, errand)),)
+
+    def exists(self, path: bytes) -> bool:
+        try:
+            self.stamp(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def names(self, folder: bytes) -> list[bytes]:
+        """What lies directly in a folder."""
+        if not is_url(folder):
+            return os.listdir(folder)
+        objects, url, errand = self._remote(os.path.join(folder, b""))
+        return list({os.fsencode(x.partition("/")[0]): None for x in objects.list(url, errand)})
+
+    @contextlib.contextmanager
+    def open(self, path: bytes) -> Iterator[BinaryIO]:
+        """Give a file as it is now, to read all of. An object is downloaded first."""
+        if not is_url(path):
+            with open(path, "rb") as file:
+                yield file
+            return
+        import tempfile
+
+        objects, url, errand = self._remote(path)
+        with tempfile.TemporaryFile() as copy:
+            objects.download(url, copy, errand)
+            copy.seek(0)
+            yield copy
+
+    def open_in_place(self, path: bytes) -> BinaryIO:
+        """Return a shard or an index, to read parts of."""
+        if not is_url(path):
+            return open(path, "rb")
+        return io.BufferedReader(_Object(*self._remote(path)))
+
+    @contextlib.contextmanager
+    def replacing(self, path: bytes) -> Iterator[BinaryIO]:
+        """Give a local file that takes the place of the one at `path`, unless the block raises."""
+        if not is_url(path):
+            os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
+            with replacing(os.fsdecode(path)) as file:
+                yield file
+            return
+        import tempfile
+
+        objects, url, errand = self._remote(path)
+        with tempfile.TemporaryDirectory() as folder, open(f"{folder}/upload", "w+b") as file:
+            yield file
+            file.flush()
+            objects.put(url, file.name, errand)
+
+    def remove(self, path: bytes) -> None:
+        """A file that is not there is no error."""
+        with contextlib.suppress(FileNotFoundError):
+            if is_url(path):
+                objects, url, errand = self._remote(path)
+                objects.remove(url, errand)
+            else:
+                os.unlink(path)
+
+    def _remote(self, path: bytes) -> tuple["Objects", str, "Errand"]:
+        from ultar_dataloader.remote.client import Errand
+
+        return self._storage.service().objects, os.fsdecode(path), Errand(Answer())
+
+
+class _Object(io.RawIOBase):
+    """One version of an object, with a request for each read."""
+
+    def __init__(self, objects: "Objects", url: str, errand: "Errand") -> None:
+        self._objects = objects
+        self._url = url
+        self._errand = errand
+        self._size = objects.pin(url, errand).size
+        self._offset = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._objects.read(self._url, (self._offset, len(buffer)), (), self._errand)
+        buffer[: len(data)] = data
+        self._offset += len(data)
+        return len(data)

@@ -1,0 +1,49 @@
+//! `ultar_remote_*`.
+
+const io = @import("io");
+const types = @import("types.zig");
+
+const gpa = types.gpa;
+
+const Answer = extern struct { error_number: u16, size: u64, stamp: u64, cost: io.Request.Cost };
+
+export fn ultar_remote_new() ?*io.Remote {
+    const remote = gpa.create(io.Remote) catch return null;
+    ultar_remote_reset(remote);
+    return remote;
+}
+
+export fn ultar_remote_reset(remote: *io.Remote) void {
+    remote.* = .{ .gpa = gpa };
+}
+
+export fn ultar_remote_set_cost(remote: *io.Remote, bytes: u64) void {
+    remote.request_cost_bytes.store(@min(bytes, 1 << 30), .monotonic);
+}
+
+export fn ultar_remote_take(remote: *io.Remote, milliseconds: u32, ticket: *io.Remote.Taken) types.Status {
+    ticket.* = remote.take(.after(milliseconds)) catch |err| return .of(err);
+    return .ok;
+}
+
+export fn ultar_remote_is_wanted(remote: *io.Remote, id: u64) bool {
+    return remote.isWanted(id);
+}
+
+export fn ultar_remote_answer(remote: *io.Remote, id: u64, answer: *const Answer, data: [*]const u8, size: usize) void {
+    remote.answer(id, .{
+        .errno = @fromBackingInt(answer.error_number),
+        .data = data[0..size],
+        .stat = .{ .bytes = answer.size, .mtime_ns = answer.stamp },
+        .cost = answer.cost,
+    });
+}
+
+export fn ultar_remote_close(remote: *io.Remote) void {
+    remote.cancel(null);
+}
+
+export fn ultar_remote_free(remote: *io.Remote) void {
+    remote.deinit();
+    gpa.destroy(remote);
+}

@@ -1,0 +1,214 @@
+//! Operations on URLs, which the host performs: its threads take tickets, and answer them.
+//!
+//! The host never holds a pointer into a request. So a request can be cancelled at any time, and
+//! a server that hangs keeps nobody from closing a loader. Any thread may call any function.
+
+const std = @import("std");
+const Allocator = std.mem.Allocator;
+const Pool = @import("Pool.zig");
+const Request = @import("Request.zig");
+const sync = @import("sync.zig");
+const Remote = @This();
+
+gpa: Allocator,
+/// How many unwanted bytes are worth fetching to save a request. Zero unless requests are limited.
+request_cost_bytes: std.atomic.Value(u64) = .init(0),
+mutex: sync.Mutex = .{},
+has_work: sync.Condition = .{},
+has_answer: sync.Condition = .{},
+/// Those that have not been answered, by id. Ids count up, and are taken in order.
+tickets: std.array_hash_map.Auto(u64, *Ticket) = .empty,
+issued_count: u64 = 0,
+taken_count: u64 = 0,
+is_closed: bool = false,
+/// The host's latest words for each kind of failure. They are kept until `deinit`.
+problems: std.array_hash_map.Auto(Errno, []const u8) = .empty,
+texts: std.array_hash_map.String(void) = .empty,
+
+const Errno = Request.Errno;
+
+/// Problems do not name the object, so there are few.
+const text_count_max = 1024;
+
+/// `ultar_ticket_kind` in ultar.h.
+pub const Kind = enum(u32) { stat = 0, read = 1, put = 2, upload = 3, list = 4, remove = 5 };
+
+pub const Ticket = struct {
+    kind: Kind,
+    path: []const u8,
+    offset: u64 = 0,
+    /// Where the bytes of a read go.
+    buffer: []u8 = &.{},
+    /// The content of a put, the local path of an upload, or the parts of a read.
+    pieces: []const []const u8 = &.{},
+
+    // The result:
+    errno: Errno = .SUCCESS,
+    stat: Request.Stat = undefined,
+    done_bytes: usize = 0,
+    /// Of a list. The caller frees them with the remote's allocator.
+    names: []u8 = &.{},
+    is_answered: bool = false,
+
+    /// Null for a caller that waits in `perform`.
+    origin: ?struct { request: *Request, pool: *Pool, parts: [1][]const u8 = undefined } = null,
+};
+
+/// `ultar_ticket` in ultar.h. The text is the taker's: the path, and then the pieces.
+pub const Taken = extern struct { id: u64, kind: Kind, offset: u64, size: u64, path_bytes: usize, text: [*]u8, text_bytes: usize };
+
+pub const Answer = struct { errno: Errno, data: []const u8, stat: Request.Stat, cost: Request.Cost };
+
+/// No ticket may be left.
+pub fn deinit(remote: *Remote) void {
+    for (remote.texts.keys()) |text| remote.gpa.free(text);
+    inline for (.{ "tickets", "problems", "texts" }) |name| @field(remote, name).deinit(remote.gpa);
+}
+
+/// Performs an operation for a caller without a loop.
+pub fn perform(remote: *Remote, ticket: *Ticket) Errno {
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    remote.issue(ticket);
+    while (!ticket.is_answered) remote.has_answer.wait(&remote.mutex, .never);
+    return ticket.errno;
+}
+
+/// The request comes back through `pool`.
+pub fn start(remote: *Remote, request: *Request, pool: *Pool) void {
+    const ticket = remote.gpa.create(Ticket) catch {
+        request.errno = .NOMEM;
+        return pool.deliver(request);
+    };
+    ticket.* = switch (request.operation) {
+        inline .open, .stat => |operation| .{ .kind = .stat, .path = std.mem.span(operation.path) },
+        .publish => |publish| .{ .kind = .put, .path = std.mem.span(publish.path), .pieces = publish.pieces },
+        .read => |read| .{ .kind = .read, .path = std.mem.span(read.file.path.?), .offset = read.offset + read.done_bytes, .buffer = read.rest() },
+    };
+    ticket.origin = .{ .request = request, .pool = pool };
+    if (request.operation == .read) {
+        const read = &request.operation.read;
+        ticket.buffer.len = @min(ticket.buffer.len, read.file.stat.bytes -| ticket.offset);
+        ticket.origin.?.parts = .{std.mem.sliceAsBytes(read.parts)};
+        ticket.pieces = &ticket.origin.?.parts;
+    }
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    remote.issue(ticket);
+}
+
+/// Fails the requests of one pool's loop with ECANCELED; with null, everything from now on.
+pub fn cancel(remote: *Remote, pool: ?*const Pool) void {
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    remote.is_closed = remote.is_closed or pool == null;
+    var i = remote.tickets.count();
+    while (i > 0) {
+        i -= 1;
+        const ticket = remote.tickets.values()[i];
+        if (pool != null and (ticket.origin == null or ticket.origin.?.pool != pool)) continue;
+        remote.tickets.swapRemoveAt(i);
+        remote.settle(ticket, .CANCELED, .{});
+    }
+    remote.has_work.broadcast();
+}
+
+/// For the host: the next ticket.
+pub fn take(remote: *Remote, deadline: sync.Deadline) error{ Timeout, Stopped }!Taken {
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    while (!remote.is_closed) {
+        if (remote.taken_count == remote.issued_count) {
+            if (deadline.hasPassed()) return error.Timeout;
+            remote.has_work.wait(&remote.mutex, deadline);
+            continue;
+        }
+        const id = remote.taken_count;
+        remote.taken_count += 1;
+        const ticket = remote.tickets.get(id) orelse continue;
+        const text = textOf(remote.gpa, ticket) catch {
+            _ = remote.tickets.swapRemove(id);
+            remote.settle(ticket, .NOMEM, .{});
+            continue;
+        };
+        return .{ .id = id, .kind = ticket.kind, .offset = ticket.offset, .size = ticket.buffer.len, .path_bytes = ticket.path.len, .text = text.ptr, .text_bytes = text.len };
+    }
+    return error.Stopped;
+}
+
+pub fn isWanted(remote: *Remote, id: u64) bool {
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    return remote.tickets.contains(id);
+}
+
+/// For the host. After a failure, `data` says what is wrong and the way out.
+pub fn answer(remote: *Remote, id: u64, given: Answer) void {
+    remote.mutex.lock();
+    const ticket = if (remote.tickets.fetchSwapRemove(id)) |entry| entry.value else null;
+    remote.mutex.unlock();
+    // Out of the table it cannot be cancelled, so the copying needs no lock.
+    const errno = if (given.errno == .SUCCESS) remote.fill(ticket orelse return, given) else given.errno;
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    if (given.errno != .SUCCESS and ticket != null) remote.noteProblem(errno, given.data) catch {};
+    remote.settle(ticket orelse return, errno, given.cost);
+}
+
+pub fn problem(remote: *Remote, errno: Errno) ?[]const u8 {
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    return remote.problems.get(errno);
+}
+
+fn issue(remote: *Remote, ticket: *Ticket) void {
+    if (remote.is_closed) return remote.settle(ticket, .CANCELED, .{});
+    if (ticket.kind == .read and ticket.buffer.len == 0) return remote.settle(ticket, .SUCCESS, .{});
+    remote.tickets.put(remote.gpa, remote.issued_count, ticket) catch return remote.settle(ticket, .NOMEM, .{});
+    remote.issued_count += 1;
+    remote.has_work.signal();
+}
+
+fn textOf(gpa: Allocator, ticket: *const Ticket) Allocator.Error![]u8 {
+    var bytes = ticket.path.len;
+    for (ticket.pieces) |piece| bytes += piece.len;
+    var text: std.ArrayList(u8) = try .initCapacity(gpa, bytes);
+    text.appendSliceAssumeCapacity(ticket.path);
+    for (ticket.pieces) |piece| text.appendSliceAssumeCapacity(piece);
+    return text.items;
+}
+
+fn fill(remote: *Remote, ticket: *Ticket, given: Answer) Errno {
+    ticket.stat = given.stat;
+    ticket.stat.inode = std.hash.Wyhash.hash(0, ticket.path);
+    ticket.done_bytes = @min(given.data.len, ticket.buffer.len);
+    @memcpy(ticket.buffer[0..ticket.done_bytes], given.data[0..ticket.done_bytes]);
+    if (ticket.kind == .list) ticket.names = remote.gpa.dupe(u8, given.data) catch return .NOMEM;
+    return .SUCCESS;
+}
+
+fn noteProblem(remote: *Remote, errno: Errno, text: []const u8) Allocator.Error!void {
+    if (!remote.texts.contains(text) and remote.texts.count() < text_count_max) {
+        try remote.texts.ensureUnusedCapacity(remote.gpa, 1);
+        remote.texts.putAssumeCapacity(try remote.gpa.dupe(u8, text), {});
+    }
+    try remote.problems.put(remote.gpa, errno, remote.texts.getKey(text) orelse return);
+}
+
+fn settle(remote: *Remote, ticket: *Ticket, errno: Errno, cost: Request.Cost) void {
+    ticket.errno = errno;
+    ticket.is_answered = true;
+    const origin = ticket.origin orelse return remote.has_answer.broadcast();
+    defer remote.gpa.destroy(ticket);
+    origin.request.errno = errno;
+    switch (origin.request.operation) {
+        .open => |*open| open.file = .{ .handle = -1, .stat = ticket.stat, .remote = remote, .path = open.path },
+        .stat => |*stat| stat.stat = ticket.stat,
+        .publish => |*publish| publish.release(),
+        .read => |*read| {
+            read.step_bytes = ticket.done_bytes;
+            read.cost.add(cost);
+        },
+    }
+    origin.pool.deliver(origin.request);
+}
