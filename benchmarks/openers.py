@@ -142,7 +142,7 @@ def dali(request: Request) -> Opened:
     batch_size = 64
     pipeline = Pipeline(batch_size=batch_size, num_threads=2, device_id=None, seed=0)
     with pipeline:
-        outputs = fn.readers.webdataset(
+        outputs: Any = fn.readers.webdataset(
             paths=[str(shard) for shard in request.shards],
             index_paths=[str(path) for path in sorted(Path(request.prepared).glob("*.idx"))],
             ext=list(request.fields),

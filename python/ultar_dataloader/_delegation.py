@@ -31,6 +31,7 @@ def delegate(
         for path, index_path, result in zip(*pending[:2], results, strict=True):
             result.report.update(path=os.fsdecode(path), index=os.fsdecode(index_path))
             yield result
+        origin.storage.forget_indexes()
     except BaseException:
         for future in futures:
             future.cancel()

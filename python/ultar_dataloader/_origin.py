@@ -32,6 +32,7 @@ class Origin:
     def run(self, shards: list[bytes] | None = None, **options: Any) -> IndexerRun:
         """Run the indexer on the inputs, or on those shards alone."""
         remote = self.storage.serve()
+        self.storage.forget_indexes()
         try:
             return IndexerRun(
                 self.inputs if shards is None else shards,

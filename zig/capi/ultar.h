@@ -63,7 +63,7 @@ typedef struct {
 } ultar_cost;
 
 typedef struct {
-    uint16_t error_number; /* ESTALE for a replaced object, ETIMEDOUT for a server that is of no use now */
+    uint16_t error_number; /* ENOENT for an absent object, ESTALE for a replaced one, or any other */
     uint64_t size;
     uint64_t stamp; /* it differs for each version of an object */
     ultar_cost cost;

@@ -47,7 +47,7 @@ pub fn appended(gpa: std.mem.Allocator, path: []const u8, end_marker_offset: u64
 
 /// `kind` is the one for a failure that lies with the object itself.
 pub fn ofRemote(gpa: std.mem.Allocator, kind: Kind, path: []const u8, errno: io.Errno, problem: []const u8) Failure {
-    return init(gpa, if (errno == .STALE) .stale_index else if (errno == io.Storage.unavailable) .unavailable else kind, path, "{s}", .{problem});
+    return init(gpa, if (errno == .STALE) .stale_index else if (io.Storage.concernsObject(errno)) kind else .unavailable, path, "{s}", .{problem});
 }
 
 /// For a read of a shard or an index that has ended with an error.

@@ -27,7 +27,7 @@ pub const Outcome = enum(u8) {
     missing_index = 6,
     stale_index = 7,
     damaged_index = 8,
-    /// Its server does not answer, which says nothing about the shard.
+    /// Its server is down or refuses us, which says nothing about the shard.
     unavailable = 9,
 
     pub fn isSuccess(outcome: Outcome) bool {
@@ -46,7 +46,7 @@ pub fn fail(report: *Report, gpa: Allocator, outcome: Outcome, path: []const u8,
 /// Fails with the host's words if the operation was on a URL, and returns whether it was.
 pub fn failAsRemote(report: *Report, gpa: Allocator, outcome: Outcome, storage: io.Storage, path: []const u8, errno: io.Errno) bool {
     const problem = storage.problem(path, errno) orelse return false;
-    report.fail(gpa, if (errno == io.Storage.unavailable) .unavailable else outcome, path, "{s}", .{problem});
+    report.fail(gpa, if (outcome == .unwritable or io.Storage.concernsObject(errno)) outcome else .unavailable, path, "{s}", .{problem});
     return true;
 }
 

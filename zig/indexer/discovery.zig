@@ -131,7 +131,11 @@ const Finder = struct {
         const kept = try finder.terminated(path);
         var stat: io.Stat = undefined;
         if (finder.isRemote(path)) {
-            const is_folder = std.mem.endsWith(u8, path, "/") or (!Walk.isShardName(path) and finder.options.storage.statFile(kept, &stat) == .NOENT);
+            // A web server may answer for a folder with a page, or with a refusal.
+            const storage = finder.options.storage;
+            const manifest = try std.mem.concatWithSentinel(finder.arena, u8, &.{ path, "/", utix.Manifest.file_name }, 0);
+            const is_folder = std.mem.endsWith(u8, path, "/") or
+                (!Walk.isShardName(path) and (storage.statFile(manifest, &stat) == .SUCCESS or storage.statFile(kept, &stat) == .NOENT));
             return if (is_folder) finder.addFolder(path) else finder.shards.append(finder.gpa, .{ .path = kept });
         }
         // Asking about each of many shards would cost a round trip apiece, before any work starts.

@@ -14,9 +14,11 @@ remote: ?*Remote = null,
 
 const Errno = Request.Errno;
 
-/// What a remote fails with once it has given up on a server. Unlike the others, it says nothing
-/// about the object.
-pub const unavailable: Errno = .TIMEDOUT;
+/// Whether a remote's failure says anything of the object. Expired credentials or a server that is
+/// down do not, so no shard may be skipped for them.
+pub fn concernsObject(errno: Errno) bool {
+    return errno == .NOENT or errno == .STALE;
+}
 
 pub fn remoteFor(storage: Storage, path: []const u8) ?*Remote {
     return if (storage.remote != null and paths.isUrl(path)) storage.remote else null;

@@ -17,8 +17,9 @@ files: io.Files,
 /// The first fetcher of a loader with a catalog also resolves its rows.
 resolver: ?Resolver = null,
 planner: Planner = .{},
-/// Of local reads. Remote ones take so long that only the budget bounds them.
+/// Of local reads. Remote ones take so long that they are bounded by their number alone.
 in_flight_bytes: u64 = 0,
+remote_count: usize = 0,
 
 /// Keeps 10 Gbit busy across 10 ms. More would only touch more memory.
 const in_flight_bytes_max = 16 << 20;
@@ -66,7 +67,8 @@ fn breakDown(fetcher: *Fetcher) void {
 fn work(fetcher: *Fetcher, deadline: io.sync.Deadline) Allocator.Error!bool {
     const pipeline = fetcher.pipeline;
     const seat = &pipeline.fetchers[fetcher.seat_index];
-    const can_read = fetcher.loop.pending_count < fetcher.loop.depth and fetcher.in_flight_bytes < in_flight_bytes_max;
+    const can_read = fetcher.loop.pending_count < fetcher.loop.depth and fetcher.remote_count < fetcher.loop.depth and
+        fetcher.in_flight_bytes < in_flight_bytes_max;
     var can_resolve = false;
     var batch: ?*Batch = null;
     {
@@ -104,7 +106,7 @@ fn resolve(fetcher: *Fetcher) Allocator.Error!void {
 
 fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     const pipeline = fetcher.pipeline;
-    try fetcher.planner.plan(pipeline.gpa, batch.needs.items, pipeline.budget_bytes / 2);
+    try fetcher.planner.plan(pipeline.gpa, batch.needs.items, if (batch.remote == null) 0 else pipeline.budget_bytes / 2);
     const extents = fetcher.planner.extents.items;
     var buffer_bytes: u64 = 0;
     for (extents) |extent| buffer_bytes +|= extent.end - extent.start;
@@ -129,7 +131,7 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
             .callback = onRead,
         } });
         rest = rest[bytes..];
-        if (extent.source.remote == null) fetcher.in_flight_bytes += bytes;
+        if (extent.source.remote == null) fetcher.in_flight_bytes += bytes else fetcher.remote_count += 1;
     }
     // The extra count keeps the batch ours until the end of this function.
     batch.unread_count = extents.len + 1;
@@ -153,7 +155,7 @@ fn listParts(batch: *Batch, extent: Planner.Extent) []const io.Request.Part {
 fn onRead(finished: *io.Files.Read) void {
     const read: *Batch.Read = @fieldParentPtr("read", finished);
     const fetcher: *Fetcher = @ptrCast(@alignCast(read.owner));
-    if (finished.parts.len == 0) fetcher.in_flight_bytes -= finished.buffer.len;
+    if (finished.parts.len == 0) fetcher.in_flight_bytes -= finished.buffer.len else fetcher.remote_count -= 1;
     // Now the bytes are in the CPU's cache, and other reads keep the storage busy.
     checks.apply(fetcher.pipeline.gpa, read) catch return fetcher.breakDown();
     read.batch.unread_count -= 1;

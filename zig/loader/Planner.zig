@@ -36,15 +36,17 @@ pub const Extent = struct {
     /// The others follow through `sibling`.
     first_need: u32,
 
-    fn absorb(extent: *Extent, other: Extent, spare_bytes: *u64) bool {
-        if (other.source != extent.source or other.start < extent.start) return false;
+    /// Null if `other` cannot follow in the same read, however wide a gap is allowed.
+    fn gapTo(extent: Extent, other: Extent) ?u64 {
+        if (other.source != extent.source or other.start < extent.start) return null;
+        const gap_bytes = other.start -| extent.end;
+        return if (gap_bytes <= gap_bytes_free or gap_bytes <= gapBytesMax(other.source, other.end - other.start)) gap_bytes else null;
+    }
+
+    fn absorb(extent: *Extent, other: Extent, gap_bytes_max: u64) bool {
+        if ((extent.gapTo(other) orelse return false) > gap_bytes_max) return false;
         const read_bytes_max: u64 = if (extent.source.remote == null) read_bytes_local else read_bytes_remote;
         if (other.end > extent.end and other.end - extent.start > read_bytes_max) return false;
-        const gap_bytes = other.start -| extent.end;
-        if (gap_bytes > gap_bytes_free) {
-            if (gap_bytes > @min(spare_bytes.*, gapBytesMax(other.source, other.end - other.start))) return false;
-            spare_bytes.* -= gap_bytes;
-        }
         extent.end = @max(extent.end, other.end);
         return true;
     }
@@ -65,9 +67,8 @@ pub fn deinit(planner: *Planner, gpa: Allocator) void {
     planner.extents.deinit(gpa);
 }
 
-/// Fills `extents`, and chains the needs of each. Wide gaps take `gap_bytes_max` at most, in all.
-pub fn plan(planner: *Planner, gpa: Allocator, needs: []Batch.Need, gap_bytes_max: u64) Allocator.Error!void {
-    var spare_bytes = gap_bytes_max;
+/// Fills `extents`, and chains the needs of each. Wide gaps take `spare_bytes` at most, in all.
+pub fn plan(planner: *Planner, gpa: Allocator, needs: []Batch.Need, spare_bytes: u64) Allocator.Error!void {
     const pieces = &planner.pieces;
     const extents = &planner.extents;
     pieces.items.len = 0;
@@ -75,15 +76,31 @@ pub fn plan(planner: *Planner, gpa: Allocator, needs: []Batch.Need, gap_bytes_ma
     for (needs, 0..) |*need, position| {
         const i: u32 = @intCast(position);
         const extent: Extent = .{ .source = need.range.source, .start = need.range.offset, .end = need.range.end(), .first_need = i };
-        if (pieces.items.len > 0 and pieces.lastPtr().?.extent.absorb(extent, &spare_bytes)) {
+        if (pieces.items.len > 0 and pieces.lastPtr().?.extent.absorb(extent, gap_bytes_free)) {
             needs[i - 1].sibling = i;
             pieces.lastPtr().?.last_need = i;
         } else try pieces.append(gpa, .{ .extent = extent, .last_need = i });
     }
     std.mem.sortUnstable(Piece, pieces.items, {}, Piece.isBefore);
+    const gap_bytes_max = affordableGap(pieces.items, spare_bytes);
     for (pieces.items, 0..) |piece, i| {
-        if (i > 0 and extents.lastPtr().?.absorb(piece.extent, &spare_bytes)) {
+        if (i > 0 and extents.lastPtr().?.absorb(piece.extent, gap_bytes_max)) {
             needs[pieces.items[i - 1].last_need].sibling = piece.extent.first_need;
         } else try extents.append(gpa, piece.extent);
     }
+}
+
+/// The widest gap at which those that are read through fit in `spare_bytes`. The narrowest save a
+/// request for the fewest bytes.
+fn affordableGap(pieces: []const Piece, spare_bytes: u64) u64 {
+    var gap_bytes_max: u64 = if (spare_bytes == 0 or pieces.len < 2) 0 else read_bytes_remote;
+    while (gap_bytes_max > gap_bytes_free) : (gap_bytes_max -= gap_bytes_max / 4) {
+        var total_bytes: u64 = 0;
+        for (pieces[0 .. pieces.len - 1], pieces[1..]) |piece, next| {
+            const gap_bytes = piece.extent.gapTo(next.extent) orelse continue;
+            if (gap_bytes > gap_bytes_free and gap_bytes <= gap_bytes_max) total_bytes += gap_bytes;
+        }
+        if (total_bytes <= spare_bytes) return gap_bytes_max;
+    }
+    return gap_bytes_free;
 }

@@ -9,6 +9,7 @@ _CAUSES = {
     "TimedOut|kind: Timeout": "no answer came in time",
     "ConnectionRefused": "the connection was refused",
     "dns error": "the host's name is unknown",
+    "error sending request": "the connection was lost",
     "IncompleteBody|UnexpectedEof|kind: Interrupted": "the answer was cut short",
     r"Requested \d+\.\.\d+, got|Content-Range": "the answer had another range",
     "HTTP error": "the connection was lost",

@@ -36,9 +36,8 @@ class Indexes:
         self._loading = [threading.Lock() for _ in range(1024)]
 
     def look_up(self, url: str, errand: Errand) -> Version:
-        if url.endswith(_LISTS) or url not in self.versions:
-            self._fetch_chunk(url, 0, errand)
-        return self.versions[url]
+        known = None if url.endswith(_LISTS) else self.versions.get(url)
+        return known or self._fetch_chunk(url, 0, errand)[1]
 
     def read(self, url: str, span: Span, errand: Errand) -> bytes | memoryview:
         version = self.versions.get(url) or self.look_up(url, errand)
@@ -62,17 +61,17 @@ class Indexes:
             span = number * _CHUNK_BYTES, min(_CHUNK_BYTES, version.size - number * _CHUNK_BYTES)
             if cache and (data := cache.get(self._objects.cache_id(url, version), [span])[0]):
                 return self._keep(url, version, number, bytes(data))
-            return self._fetch_chunk(url, number, errand, expected=version)
+            return self._fetch_chunk(url, number, errand, expected=version)[0]
 
     def _fetch_chunk(
         self, url: str, number: int, errand: Errand, *, expected: Version | None = None
-    ) -> bytes:
+    ) -> tuple[bytes, Version]:
         offset = number * _CHUNK_BYTES
         data, version = self._objects.fetch(url, (offset, _CHUNK_BYTES), errand, pinned=None)
         self._note(url, expected, version)
         if self._objects.cache and data:
             self._objects.cache.put(self._objects.cache_id(url, version), [(offset, data)])
-        return self._keep(url, version, number, bytes(data))
+        return self._keep(url, version, number, bytes(data)), version
 
     def _note(self, url: str, expected: Version | None, found: Version) -> None:
         self.versions[url] = found

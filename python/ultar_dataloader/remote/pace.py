@@ -28,7 +28,7 @@ _RATE_MAX = 4000.0
 class Pace:
     """A lone refusal delays only its own request. Many, or one with Retry-After, stop all requests
     for a while, and set a rate. That rate grows with each success and shrinks with each refusal,
-    so that a few in a hundred are refused.
+    so that it stays near the host's limit.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Pace:
         self._successes.append(time.monotonic())
         self._refusals.append(False)
         if learnt := self._learnt:
-            self._learn(learnt + (1.0 if self._is_searching else 0.2))
+            self._learn(learnt + (1.0 if self._is_searching else 0.1))
 
     def note_refusal(self, sent_at: float, *, is_repeated: bool, ask: Callable[[], float]) -> None:
         """Wait until it is worth trying again. `ask` gives the seconds of Retry-After, or 0."""
@@ -110,7 +110,7 @@ class Pace:
         if self._open.is_set() and not is_repeated:
             self._is_searching = False
             if learnt:
-                self._learn(0.9 * learnt)
+                self._learn(0.88 * learnt)
             return
         # With Retry-After, the host has shown how many requests it takes in how long.
         times = [x for x in self._successes.copy() if x > refused_at - (60 if retry_after else 2)]

@@ -77,6 +77,12 @@ class Storage:
                 self._service = self._start()
             return self._service
 
+    def forget_indexes(self) -> None:
+        """Other processes may have written some since they were listed."""
+        self._index_versions.clear()
+        if self._service:
+            self._service.listed.clear()
+
     def close(self) -> None:
         """Cancel all requests, for good."""
         _close(self.remote, self._service, os.getpid())

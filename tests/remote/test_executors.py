@@ -1,0 +1,95 @@
+"""`index(executor=...)`."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+
+import ultar_dataloader as ultar
+from support import write_numbered
+
+OPTIONS = {"keys": True, "meta_rule": ".json:.n"}
+
+
+def files_in(folder):
+    return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+
+
+def without_places(reports):
+    return [{k: v for k, v in x.items() if k not in ("index", "bytes_read")} for x in reports]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=3, **options) as local,
+        distributed.Client(local) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize("kind", ["threads", "processes"])
+def test_any_executor_gives_what_one_process_gives(tmp_path, monkeypatch, kind):
+    write_numbered(tmp_path / "data/a", [3, 300])
+    write_numbered(tmp_path / "data/{b}", [5], prefix="b")
+    (tmp_path / "data/bad.tar").write_bytes(b"no tar" * 200)
+    executor = ThreadPoolExecutor(2)
+    if kind == "processes":
+        executor = ProcessPoolExecutor(2, get_context("spawn"), os.chdir, ["/"])
+    monkeypatch.chdir(tmp_path)
+    reports = []
+    for out_dir, each in (("one", None), ("many", executor)):
+        with pytest.warns(ultar.UltarWarning, match=r"skipped: 1\n.*bad\.tar"):
+            made = ultar.index("data", out_dir=out_dir, executor=each, skip_damaged=True, **OPTIONS)
+        reports.append([x | {"error": bool(x["error"])} for x in without_places(made)])
+    executor.shutdown()
+    assert reports[0] == reports[1]
+    assert made[0]["index"] == "many/a/0000.tar.utix"
+    assert files_in(tmp_path / "one") == files_in(tmp_path / "many")
+
+
+def test_a_dask_worker_may_be_killed_and_a_second_run_does_only_the_rest(cluster, http, tmp_path):
+    http.upload(write_numbered(tmp_path / "data", [20] * 12))
+    url = http.url + "{0000..0011}.tar"
+    ultar.index(url, out_dir=tmp_path / "one", **OPTIONS)
+
+    victim, once = min(cluster.run(os.getpid).values()), threading.Lock()
+
+    def kill_midway(exchange):
+        if exchange.path == "/0005.tar" and once.acquire(blocking=False):
+            os.kill(victim, signal.SIGKILL)
+
+    def run():
+        executor = cluster.get_executor()
+        return ultar.index(url, out_dir=tmp_path / "many", executor=executor, **OPTIONS)
+
+    http.proxy.rule, http.proxy.delay = kill_midway, 0.05
+    assert [x["rows"] for x in run()] == [20] * 12
+    assert once.locked() and victim not in cluster.run(os.getpid).values()
+    assert files_in(tmp_path / "one") == files_in(tmp_path / "many")
+
+    (tmp_path / "many/0007.tar.utix").unlink()
+    assert [x["status"] for x in run()] == ["current"] * 7 + ["indexed"] + ["current"] * 4
+    assert files_in(tmp_path / "one") == files_in(tmp_path / "many")
+
+
+def test_a_bucket_is_indexed_by_a_cluster(cluster, s3, tmp_path):
+    s3.upload(write_numbered(tmp_path, [4] * 5))
+    ultar.index(s3.url, executor=cluster.get_executor(), storage_options=s3.options, **OPTIONS)
+    ultar.index(tmp_path, **OPTIONS)
+    assert all(s3.get(path.name) == path.read_bytes() for path in tmp_path.glob("ultar.*"))
+    dataset = ultar.Dataset(s3.url, build_index=False, storage_options=s3.options)
+    assert dataset.index_of("000013") == 13
+
+
+def test_an_executor_that_fails_leaves_no_manifest(tmp_path):
+    executor = ThreadPoolExecutor(1)
+    executor.shutdown()
+    with pytest.raises(RuntimeError, match="shutdown"):
+        ultar.index(write_numbered(tmp_path, [1, 1]), executor=executor)
+    assert len(list(tmp_path.iterdir())) == 2
