@@ -15,6 +15,13 @@ progress: *Progress,
 loop: io.Loop,
 pages: Pages,
 windows: Windows.Pool = .empty,
+/// The buffer in which an index was last verified. Fresh pages would cost more than the verifying.
+spare: []u8 = &.{},
+
+pub fn dropSpare(context: *@This()) void {
+    if (context.spare.len > 0) io.memory.unmap(context.spare);
+    context.spare = &.{};
+}
 
 /// These change how a shard is read and never what is found, which tests show by varying them.
 pub const Tuning = struct {

@@ -182,6 +182,7 @@ fn askToScan(job: *Job) void {
 }
 
 fn startScan(job: *Job) !void {
+    job.context.dropSpare();
     job.scan = @as(Scan, undefined);
     errdefer job.scan = null;
     try job.scan.?.init(job.context, job.file.?, &job.extractor);
@@ -278,9 +279,12 @@ fn onPublished(job: *Job) !void {
 
 fn read(job: *Job, file: io.File, bytes: u64, step: Step) !void {
     job.freeBuffer();
-    job.buffer = try io.memory.map(bytes);
+    const spare = &job.context.spare;
+    if (job.state == .verifying and spare.len >= bytes) {
+        std.mem.swap([]u8, &job.buffer, spare);
+    } else job.buffer = try io.memory.map(if (job.state == .verifying) bytes + bytes / 8 else bytes);
     const wanted_bytes = @min(bytes, file.stat.bytes);
-    job.submit(.{ .read = .{ .file = file, .offset = 0, .buffer = job.buffer, .wanted_bytes = wanted_bytes } }, step);
+    job.submit(.{ .read = .{ .file = file, .offset = 0, .buffer = job.buffer[0..bytes], .wanted_bytes = wanted_bytes } }, step);
 }
 
 fn bytesRead(job: *const Job) []const u8 {
@@ -357,6 +361,7 @@ fn releaseIndex(job: *Job) void {
 }
 
 fn freeBuffer(job: *Job) void {
+    if (job.buffer.len > @max(job.context.spare.len, io.memory.page_bytes)) std.mem.swap([]u8, &job.buffer, &job.context.spare);
     if (job.buffer.len > 0) io.memory.unmap(job.buffer);
     job.buffer = &.{};
 }

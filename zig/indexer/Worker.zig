@@ -41,6 +41,7 @@ pub fn deinit(worker: *Worker) void {
     const context = &worker.context;
     worker.jobs.deinit(context.gpa);
     context.windows.deinit(context.gpa);
+    context.dropSpare();
     context.pages.deinit();
     context.loop.deinit();
 }

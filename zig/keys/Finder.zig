@@ -25,8 +25,9 @@ matches: std.ArrayList(Match) = .empty,
 /// Proposed rows whose keys are not at hand.
 unproven: std.ArrayList(Match) = .empty,
 
-/// For buckets, and as much again for keys. That holds some 16 million keys, as they are used.
-const cache_bytes_max = 128 << 20;
+/// Together they hold some 16 million keys of 16 bytes, and fill only as those are used.
+const bucket_bytes_max = 128 << 20;
+const key_bytes_max = 256 << 20;
 
 /// `ultar_match` in ultar.h.
 pub const Match = extern struct {
@@ -54,8 +55,8 @@ pub fn init(reader: *Reader, arena: Allocator, catalog: *const Catalog) Allocato
         .reader = reader,
         .catalog = catalog,
         .cover = try .init(arena, catalog),
-        .buckets = .{ .reader = reader, .cache = .{ .bytes_max = cache_bytes_max } },
-        .key_blocks = try .init(reader.gpa, catalog, cache_bytes_max),
+        .buckets = .{ .reader = reader, .cache = .{ .bytes_max = bucket_bytes_max } },
+        .key_blocks = try .init(reader.gpa, catalog, key_bytes_max),
     };
 }
 

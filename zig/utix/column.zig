@@ -54,8 +54,36 @@ pub const Numbers = struct {
 
     pub fn isAtMost(numbers: *const Numbers, limit: u64) bool {
         if (numbers.width < 8 and numbers.base +| (@as(u64, 1) << @intCast(8 * numbers.width)) - 1 <= limit) return true;
-        for (0..numbers.count) |i| if (numbers.get(i) > limit) return false;
-        return true;
+        return numbers.count == 0 or numbers.base +| numbers.survey().most <= limit;
+    }
+
+    /// Of the stored numbers, without their base. Every block that is read passes through here.
+    fn survey(numbers: *const Numbers) struct { most: u64 = 0, ascends: bool = true } {
+        switch (numbers.width) {
+            inline 1, 2, 4, 8 => |width| {
+                const T = @Int(.unsigned, 8 * width);
+                const lane_count = 16 / width;
+                const Lanes = @Vector(lane_count, T);
+                const items = @as([*]align(1) const T, @ptrCast(numbers.data))[0..numbers.count];
+                var mosts: Lanes = @splat(0);
+                var falls: Lanes = @splat(0);
+                var i: usize = 1;
+                while (i + lane_count <= items.len) : (i += lane_count) {
+                    const these: Lanes = items[i..][0..lane_count].*;
+                    const those: Lanes = items[i - 1 ..][0..lane_count].*;
+                    mosts = @max(mosts, these);
+                    falls |= those -| these;
+                }
+                var most = @max(items[0], @reduce(.Max, mosts));
+                var fall = @reduce(.Or, falls);
+                for (items[i..], items[i - 1 .. items.len - 1]) |this, that| {
+                    most = @max(most, this);
+                    fall |= that -| this;
+                }
+                return .{ .most = most, .ascends = fall == 0 };
+            },
+            else => return .{},
+        }
     }
 
     /// For a column that holds where each of a list of items ends: the start and end of one.
@@ -66,8 +94,7 @@ pub const Numbers = struct {
     /// Whether the column is such a list of ends, which together cover `total`.
     pub fn partitions(ends: *const Numbers, total: u64) bool {
         if (ends.width == 0) return total == if (ends.count == 0) 0 else ends.base;
-        for (1..ends.count) |i| if (ends.get(i) < ends.get(i - 1)) return false;
-        return ends.get(ends.count - 1) == total;
+        return ends.survey().ascends and ends.get(ends.count - 1) == total;
     }
 };
 
@@ -159,4 +186,15 @@ pub fn deinitBuilders(gpa: Allocator, builders: anytype) void {
 
 pub fn clearBuilders(builders: anytype) void {
     inline for (@typeInfo(@TypeOf(builders.*)).@"struct".field_names) |name| @field(builders, name).clearRetainingCapacity();
+}
+
+test "a fall or a large number is found wherever it is, in every width" {
+    inline for (.{ u8, u16, u32, u64 }) |T| for (1..40) |count| for (0..count) |place| {
+        var items: [40]T = @splat(5);
+        const numbers: Numbers = .{ .base = 10, .data = @ptrCast(&items), .count = @intCast(count), .width = @sizeOf(T) };
+        try std.testing.expect(numbers.isAtMost(15) and numbers.partitions(15));
+        items[place] = 6;
+        try std.testing.expect(!numbers.isAtMost(15));
+        try std.testing.expectEqual(place == count - 1, numbers.partitions(numbers.get(count - 1)));
+    };
 }
