@@ -15,6 +15,7 @@ from ultar_dataloader.errors import (
     TableError,
     UltarError,
     UltarWarning,
+    VersionError,
 )
 from ultar_dataloader.indexing import Report, index
 from ultar_dataloader.lua.loader import DataLoader
@@ -44,6 +45,7 @@ __all__ = [
     "TableError",
     "UltarError",
     "UltarWarning",
+    "VersionError",
     "index",
     "mix",
 ]

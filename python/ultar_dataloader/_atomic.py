@@ -14,6 +14,26 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
         file.write(content)
 
 
+def create_atomically(path: str, content: bytes) -> None:
+    """Raise `FileExistsError` if there is such a file. On NFS only a link can tell."""
+    temporary = Path(path).with_name(f".ultar-{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            os.link(temporary, path)
+        except FileExistsError:
+            # NFS may send the request again, and then finds the link that it has made.
+            if not temporary.samefile(path):
+                raise
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+    _sync_folder(temporary.parent)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Give a file that creates or replaces the one at `path`, unless the block raises.

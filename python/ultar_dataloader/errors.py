@@ -54,6 +54,10 @@ class CheckpointError(UltarError, ValueError):
     """A state is malformed, or belongs to another dataset, order or script."""
 
 
+class VersionError(UltarError):
+    """A version does not exist, cannot be made, is damaged, or has shards that have changed."""
+
+
 class ScriptError(UltarError):
     """A Lua script has failed. `line` is None if no line of it is at fault."""
 

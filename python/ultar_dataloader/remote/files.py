@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ultar_dataloader._atomic import replacing
+from ultar_dataloader._atomic import create_atomically, replacing
 from ultar_dataloader._core import Answer
 from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.remote.urls import is_url
@@ -14,6 +14,7 @@ from ultar_dataloader.remote.urls import is_url
 if TYPE_CHECKING:
     from ultar_dataloader.remote.client import Errand
     from ultar_dataloader.remote.objects import Objects
+    from ultar_dataloader.remote.versions import Version
 
 
 class Files:
@@ -80,6 +81,34 @@ class Files:
             yield file
             file.flush()
             objects.put(url, file.name, errand)
+
+    def create(self, path: bytes, content: bytes) -> None:
+        """Write a whole file, or raise `FileExistsError`. Of several writers, one succeeds.
+
+        An object that has this very content counts as written: a request that was sent again may
+        have found its own first attempt.
+        """
+        if not is_url(path):
+            os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
+            create_atomically(os.fsdecode(path), content)
+            return
+        objects, url, errand = self._remote(path)
+        try:
+            objects.put(url, content, errand, is_new=True)
+        except FileExistsError:
+            with self.open(path) as file:
+                if file.read() != content:
+                    raise
+
+    def objects_below(self, folder: bytes) -> "dict[str, Version]":
+        """All objects below a URL, by relative name."""
+        objects, url, errand = self._remote(os.path.join(folder, b""))
+        return objects.list(url, errand)
+
+    def pinned(self, path: bytes) -> "Version":
+        """The version of a remote shard that reads will get."""
+        objects, url, errand = self._remote(path)
+        return objects.pin(url, errand)
 
     def remove(self, path: bytes) -> None:
         """A file that is not there is no error."""

@@ -1,0 +1,1 @@
+"""Numbered versions of a folder, with deletions and overlays. See docs/versions.md."""

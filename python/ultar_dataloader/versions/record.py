@@ -1,0 +1,134 @@
+"""The stored form of a version: what differs from its parent. Whatever a record holds is input."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ultar_dataloader.errors import VersionError
+
+OVERLAYS = ".ultar/overlays/"
+"""Where a version's own files are. Their names are hashes of their content."""
+
+_FORMAT = 1
+_HEAD = re.compile(rb"ultar-([a-z]+) (\d{1,9}) ([^\n]*)\n")
+_CONTENT = re.compile(r"sha256:[0-9a-f]{64}|etag:.+")
+_OWN_NAME = re.compile(re.escape(OVERLAYS) + r"[0-9a-f]{32}\.[a-z.]+")
+
+
+class File(NamedTuple):
+    size: int
+    content: str
+    """`sha256:` and the hash, or `etag:` and the tag of a remote object."""
+    facts: tuple[int, int] | None = None
+    """A shard's row count and digest."""
+    mtime_ns: int = 0
+    """While a local file has this mtime and size, it is not hashed again."""
+    group: str = "key"
+    salvage: bool = False
+    """With `group`, the options of a shard's index that decide its rows."""
+
+
+class Record(NamedTuple):
+    number: int
+    id: str
+    parent: str | None
+    time: str
+    message: str
+    nonce: str
+    """Lets a writer tell its own record from an equal one by another writer."""
+    files: dict[str, File]
+    """Those that are new or differ."""
+    removed: list[str]
+    edits_kept: int
+    """How many of the parent's edits come before `edits`."""
+    edits: list[str]
+
+    def encode(self) -> bytes:
+        files = {name: _sparse(file) for name, file in sorted(self.files.items())}
+        return seal("version", self._asdict() | {"files": files})
+
+    @classmethod
+    def decode(cls, data: bytes, label: str) -> "Record":
+        body = unseal("version", data, label)
+        try:
+            files = {name: _file(**entry) for name, entry in body["files"].items()}
+            record = cls(**{name: body[name] for name in cls._fields} | {"files": files})
+            require(are_counts([record.number, record.edits_kept]))
+            texts = [record.id, record.parent or "", record.time, record.message, *record.removed]
+            require(all(type(text) is str for text in texts))
+            require(all(map(is_inside, files)) and all(map(is_own, record.edits)))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise damaged(label, "it is malformed") from None
+        return record
+
+
+def content_id(files: Mapping[str, File], edits: Sequence[str]) -> str:
+    listed = sorted((name, file.size, file.content) for name, file in files.items())
+    return hashlib.sha256(_json([listed, edits])).hexdigest()[:32]
+
+
+def seal(kind: str, body: Any) -> bytes:
+    text = _json(body) + b"\n"
+    return f"ultar-{kind} {_FORMAT} {hashlib.sha256(text).hexdigest()}\n".encode() + text
+
+
+def unseal(kind: str, data: bytes, label: str) -> Any:
+    head = _HEAD.match(data)
+    if not head or head[1] != kind.encode():
+        raise damaged(label, f"it does not start with 'ultar-{kind}'")
+    if int(head[2]) > _FORMAT:
+        raise VersionError(f"{label!r}: it is of format {int(head[2])}; upgrade Ultar")
+    text = data[head.end() :]
+    if hashlib.sha256(text).hexdigest().encode() != head[3]:
+        raise damaged(label, "it fails its checksum")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise damaged(label, "it is malformed") from None
+
+
+def damaged(label: str, cause: str) -> VersionError:
+    return VersionError(
+        f"{label!r}: {cause}; restore it from a copy, or from a store with `ultar-dataloader pull`"
+    )
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def are_counts(numbers: Iterable[Any]) -> bool:
+    return all(type(number) is int and 0 <= number < 2**64 for number in numbers)
+
+
+def is_own(name: str) -> bool:
+    return _OWN_NAME.fullmatch(name) is not None
+
+
+def is_inside(name: str) -> bool:
+    """Whether a version may have a file of this name. It then cannot lead out of the folder."""
+    parts = os.fsencode(name).split(b"/")
+    is_plain = {b"", b".", b"..", b".git", b".ultar"}.isdisjoint(parts) and "\0" not in name
+    return is_plain or is_own(name)
+
+
+def _file(size: int, content: str, facts: Any = None, **rest: Any) -> File:
+    file = File(size, content, None if facts is None else tuple(facts), **rest)
+    require(are_counts([size, *(facts or ())]) and _CONTENT.fullmatch(content))
+    require(facts is None or len(facts) == 2)
+    require(type(file.mtime_ns) is int and file.group in ("key", "adjacent"))
+    require(type(file.salvage) is bool)
+    return file
+
+
+def _sparse(file: File) -> dict[str, Any]:
+    defaults = File._field_defaults
+    return {k: v for k, v in file._asdict().items() if k not in defaults or v != defaults[k]}
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
