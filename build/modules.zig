@@ -7,6 +7,7 @@ pub const Libraries = struct {
     tar: Module.Import,
     utix: Module.Import,
     io: Module.Import,
+    chunk: Module.Import,
     catalog: Module.Import,
     keys: Module.Import,
     indexer: Module.Import,
@@ -22,6 +23,7 @@ pub const Libraries = struct {
             .tar = tar,
             .utix = utix,
             .io = io,
+            .chunk = library(b, options, "chunk", &.{}),
             .catalog = catalog,
             .keys = keys,
             .indexer = library(b, options, "indexer", &.{ tar, utix, io, catalog, keys }),
@@ -29,8 +31,8 @@ pub const Libraries = struct {
         };
     }
 
-    pub fn all(libraries: Libraries) [7]Module.Import {
-        return .{ libraries.tar, libraries.utix, libraries.io, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader };
+    pub fn all(libraries: Libraries) [8]Module.Import {
+        return .{ libraries.tar, libraries.utix, libraries.io, libraries.chunk, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader };
     }
 };
 

@@ -8,11 +8,11 @@ import itertools
 import math
 import os
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 from ultar_dataloader._arguments import Backend
-from ultar_dataloader._core import Catalog, Lister, Remote, Shards
+from ultar_dataloader._core import Catalog, CatalogPart, Lister, Remote, Shards
 from ultar_dataloader._origin import Origin
 from ultar_dataloader.remote.urls import is_url
 
@@ -22,7 +22,8 @@ _SPELLINGS_MAX = 256
 class Layer:
     """Its rows are numbered through the shards. It is immutable, and can be pickled.
 
-    `labels` are what messages call the shards, if those are copies of tables.
+    `labels` are what messages call the shards, if those are copies of tables. With `packs`, the
+    folder of a store's packs, the indexes are placed ones and the shards' paths are only names.
     """
 
     def __init__(
@@ -33,12 +34,14 @@ class Layer:
         io: Backend,
         origin: Origin | None = None,
         labels: Sequence[str] | None = None,
+        packs: bytes = b"",
     ) -> None:
         self.shards = shards
         self.fields = fields
         self.io = io
         self.origin = origin
         self._labels = labels
+        self.packs = packs
         self.row_count: int = sum(shards.facts[1::3])
         self.shard_bytes: int = sum(shards.facts[0::3])
         # Relative paths must keep their meaning when the process changes its folder.
@@ -94,13 +97,14 @@ class Layer:
         other.fields = tuple(name for name in fields if own is None or name.lower() in own)
         return other
 
-    def catalog_part(self) -> tuple[Shards, Iterable[str] | None, Remote | None]:
+    def catalog_part(self) -> CatalogPart:
         shards = self.shards
         if self._anchor:
             paths, index_paths = (list(map(self.anchored, column)) for column in shards[:2])
             shards = Shards(paths, index_paths, shards.facts)
         fields = self.fields and {form for name in self.fields for form in _spellings(name)}
-        return shards, fields, self.serve()
+        packs = self.packs and os.path.join(self.anchored(self.packs), b"")
+        return CatalogPart(shards, fields, packs, self.serve())
 
     @functools.cached_property
     def _row_starts(self) -> "array[int]":

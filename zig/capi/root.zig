@@ -16,6 +16,7 @@ comptime {
     _ = @import("reading.zig");
     _ = @import("remote.zig");
     _ = @import("scripts.zig");
+    _ = @import("storing.zig");
 
     // rows.c asserts the same sizes of the header's side.
     std.debug.assert(@sizeOf(loader.Batch.Row) == 32 and @sizeOf(loader.Batch.Entry) == 32);

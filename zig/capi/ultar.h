@@ -217,9 +217,10 @@ typedef struct {
 
 /* Null if memory is short. A catalog must not change once a loader has it, and must outlive it. */
 ultar_catalog *ultar_catalog_new(void);
-/* Takes count, paths, index_paths and facts of `shards`. `fields` is a list, or null for all. */
+/* Takes count, paths, index_paths and facts of `shards`. `fields` is a list, or null for all.
+ * Unless `packs_folder` is empty, the indexes are placed ones, and payloads are read from there. */
 ultar_status ultar_catalog_add(ultar_catalog *catalog, const ultar_shards *shards, const ultar_text *fields,
-                               ultar_remote *remote);
+                               ultar_text packs_folder, ultar_remote *remote);
 void ultar_catalog_free(ultar_catalog *catalog);
 
 /* Without a catalog, a script gives the rows. With no threads, `ultar_loader_next` reads by
@@ -332,6 +333,15 @@ ultar_status ultar_finder_find(ultar_finder *finder, ultar_text keys, int64_t sh
 /* Reads those buckets, of all segments together, and checks them. */
 ultar_status ultar_finder_verify(ultar_finder *finder, uint64_t start, uint64_t end, ultar_text *problem);
 void ultar_finder_free(ultar_finder *finder);
+
+/* ---- Stores ---- */
+
+/* Fills `ends` with where the chunks of the data end, and returns their count. Unless the data are
+ * the last, what follows the last end must be given again. */
+size_t ultar_chunk_cut(const char *data, size_t size, bool is_last, uint64_t *ends, size_t end_count_max);
+uint32_t ultar_chunk_check(const char *data, size_t size);
+/* `placements` is an array of `Placement` in placed.zig. The placed index is the caller's. */
+ultar_status ultar_index_place(ultar_text index, ultar_text placements, ultar_text *placed);
 
 /* ---- Scripts: all of these are called on the script's own thread. ---- */
 

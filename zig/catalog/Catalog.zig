@@ -25,7 +25,7 @@ pub fn deinit(catalog: *Catalog) void {
 }
 
 /// Each text is a list of names that end in NUL. All are copied.
-pub const Shards = struct { paths: []const u8, index_paths: []const u8, facts: []const utix.Manifest.Facts, fields: ?[]const u8, storage: io.Storage = .{} };
+pub const Shards = struct { paths: []const u8, index_paths: []const u8, facts: []const utix.Manifest.Facts, fields: ?[]const u8, packs_folder: ?[]const u8 = null, storage: io.Storage = .{} };
 
 pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void {
     const gpa = catalog.arena.child_allocator;
@@ -34,6 +34,7 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
     var field_names: []const u8 = try arena.dupe(u8, shards.fields orelse "");
     while (field_names.len > 0) try fields.append(arena, try takeName(&field_names));
 
+    const packs_folder = if (shards.packs_folder) |folder| try arena.dupe(u8, folder) else null;
     var paths: []const u8 = try arena.dupe(u8, shards.paths);
     var index_paths: []const u8 = try arena.dupe(u8, shards.index_paths);
     try catalog.sources.ensureUnusedCapacity(gpa, shards.facts.len);
@@ -43,6 +44,7 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
         const path = try takeName(&paths);
         try catalog.append(.{
             .path = path,
+            .packs_folder = packs_folder,
             .storage = shards.storage,
             .remote = shards.storage.remoteFor(path),
             .index_path = try takeName(&index_paths),

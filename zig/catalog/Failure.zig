@@ -32,6 +32,11 @@ pub fn damagedIndex(gpa: std.mem.Allocator, path: []const u8, comptime format: [
     return init(gpa, .damaged_index, path, format ++ "; rebuild it with `ultar-index --force` on its shard", args);
 }
 
+pub fn damagedPack(gpa: std.mem.Allocator, path: []const u8, offset: u64) Failure {
+    return init(gpa, .damaged_shard, path, "the chunk at byte {d} is damaged or cut short; restore the pack from a copy, " ++
+        "or push the version to a new store", .{offset});
+}
+
 pub fn stale(gpa: std.mem.Allocator, path: []const u8, comptime format: []const u8, args: anytype) Failure {
     return init(gpa, .stale_index, path, "the shard has changed since it was indexed: " ++ format ++
         "; run `ultar-index --force` on it, and open it again", args);

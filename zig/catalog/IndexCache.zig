@@ -188,7 +188,7 @@ fn checkRoot(page: *Page) !void {
     const source = page.key.source;
     if (source.rows) |rows| if (rows.count != page.header.row_count or rows.digest != page.header.digest) return failAsReplaced(page);
     const is_checked = page.cache.checks_shards == .all or (page.cache.checks_shards == .local and source.remote == null);
-    if (!is_checked or page.header.end_marker_offset == 0) return complete(page);
+    if (!is_checked or source.packs_folder != null or page.header.end_marker_offset == 0) return complete(page);
     read(page, source.path.?, page.header.end_marker_offset, &page.marker, onMarkerRead);
 }
 

@@ -12,6 +12,8 @@ index_path: ?[:0]const u8 = null,
 storage: io.Storage = .{},
 /// Set if `path` is a URL.
 remote: ?*io.Remote = null,
+/// For a shard in a store, whose `path` is only a name. It ends in a slash.
+packs_folder: ?[]const u8 = null,
 bytes: u64 = 0,
 /// What its index said when it was first opened. The index must go on saying so.
 rows: ?struct { count: u64, digest: u64 } = null,

@@ -38,6 +38,8 @@ pub fn hasKey(blocks: *const KeyBlocks, place: Catalog.Place, key: []const u8) ?
     const head: *const Head = @ptrCast(words.ptr);
     const text = std.mem.sliceAsBytes(words)[@sizeOf(Head)..];
     const row_index = place.row_index % utix.Block.row_count_max;
+    // This is about where the key lies, so the two misses of the CPU's cache overlap.
+    @prefetch(text.ptr + row_index * text.len / utix.Block.row_count_max, .{});
     const suffix = if (head.starts_offset == 0) text[head.prefix_bytes + row_index * head.suffix_bytes ..][0..head.suffix_bytes] else suffix: {
         const starts: []const u32 = @ptrCast(words[head.starts_offset..]);
         break :suffix text[head.prefix_bytes..][starts[row_index]..starts[row_index + 1]];

@@ -15,6 +15,10 @@ entries: std.ArrayList(Entry) = .empty,
 /// Keys, fields, and the bytes that a script has given directly.
 text: std.ArrayList(u8) = .empty,
 needs: std.ArrayList(Need) = .empty,
+/// Of the entries that come from a store, in their order.
+pieces: std.ArrayList(Piece) = .empty,
+/// What those take once they are unpacked, beyond their ranges.
+unpacked_bytes: u64 = 0,
 failures: std.ArrayList(Failure) = .empty,
 /// Files that can be closed once this batch has been read.
 retired: std.ArrayList(*const Source) = .empty,
@@ -28,6 +32,8 @@ gap_bytes: u64 = 0,
 reads: std.ArrayList(Read) = .empty,
 parts: std.ArrayList(io.Request.Part) = .empty,
 buffer: []u8 = &.{},
+/// Its capacity holds the entries that were put together from pieces.
+assembled: std.ArrayList(u8) = .empty,
 unread_count: usize = 0,
 /// Its charge against the budget.
 charged_bytes: u64 = 0,
@@ -57,11 +63,13 @@ pub const Entry = extern struct {
 pub const Need = struct {
     range: Range,
     row_index: u32,
-    /// Null if the range is read only for its check.
+    /// Null if the range is read only for its check. For a piece, its index among those.
     entry_index: ?u32,
     /// The next need that the same read serves.
     sibling: ?u32 = null,
 };
+
+pub const Piece = struct { need_index: u32, entry_index: u32, raw_bytes: u32, stored: []const u8 = &.{} };
 
 pub const Read = struct {
     read: io.Files.Read,
@@ -76,7 +84,7 @@ pub fn deinit(batch: *Batch, gpa: Allocator) void {
     inline for (lists) |name| @field(batch, name).deinit(gpa);
 }
 
-const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads", "parts" };
+const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads", "parts", "pieces", "assembled" };
 
 /// Keeps the lists' memory for the next use.
 pub fn clear(batch: *Batch, gpa: Allocator) void {
@@ -92,7 +100,7 @@ pub fn clear(batch: *Batch, gpa: Allocator) void {
 /// What the batch holds before it is planned.
 pub fn ownBytes(batch: *const Batch) u64 {
     return batch.text.items.len + batch.rows.items.len * @sizeOf(Row) + batch.entries.items.len * @sizeOf(Entry) +
-        batch.needs.items.len * @sizeOf(Need);
+        batch.needs.items.len * @sizeOf(Need) + batch.pieces.items.len * @sizeOf(Piece) + batch.unpacked_bytes;
 }
 
 pub fn bytes(batch: *const Batch) u64 {
@@ -111,6 +119,15 @@ pub fn addIndexed(batch: *Batch, gpa: Allocator, field: []const u8, source: *con
 pub fn addRange(batch: *Batch, gpa: Allocator, field: []const u8, range: Range) Allocator.Error!void {
     try batch.addNeed(gpa, range, std.math.cast(u32, batch.entries.items.len) orelse return error.OutOfMemory);
     try batch.addEntry(gpa, field, range.size);
+}
+
+/// Adds a chunk of the entry that `addEntry` will complete.
+pub fn addPiece(batch: *Batch, gpa: Allocator, pack: *const Source, piece: utix.placed.Piece) Allocator.Error!void {
+    const need_index = std.math.cast(u32, batch.needs.items.len) orelse return error.OutOfMemory;
+    const range: Range = .{ .source = pack, .offset = piece.offset, .size = piece.stored_bytes, .check = .piece, .check_value = piece.check };
+    try batch.addNeed(gpa, range, @intCast(batch.pieces.items.len));
+    try batch.pieces.append(gpa, .{ .need_index = need_index, .entry_index = @intCast(batch.entries.items.len), .raw_bytes = piece.raw_bytes });
+    if (piece.stored_bytes != piece.raw_bytes) batch.unpacked_bytes += piece.raw_bytes;
 }
 
 pub fn addBytes(batch: *Batch, gpa: Allocator, field: []const u8, data: []const u8) Allocator.Error!void {
@@ -194,7 +211,7 @@ fn addNeed(batch: *Batch, gpa: Allocator, range: Range, entry_index: ?u32) Alloc
     batch.range_bytes +|= range.header_bytes + range.size;
 }
 
-fn addEntry(batch: *Batch, gpa: Allocator, field: []const u8, size: u64) Allocator.Error!void {
+pub fn addEntry(batch: *Batch, gpa: Allocator, field: []const u8, size: u64) Allocator.Error!void {
     try batch.entries.append(gpa, .{ .field_offset = batch.text.items.len, .field_bytes = field.len, .size = size });
     try batch.text.appendSlice(gpa, field);
 }

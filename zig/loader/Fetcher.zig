@@ -4,6 +4,7 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
 const Batch = @import("Batch.zig");
+const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
 const Planner = @import("Planner.zig");
 const Resolver = @import("Resolver.zig");
@@ -164,6 +165,7 @@ fn onRead(finished: *io.Files.Read) void {
 
 fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void {
     const pipeline = fetcher.pipeline;
+    if (batch.pieces.items.len > 0) Packs.assemble(pipeline.gpa, batch) catch return fetcher.breakDown();
     var cost: io.Request.Cost = .{};
     for (batch.reads.items) |*read| cost.add(read.read.cost);
 

@@ -8,11 +8,14 @@ const io = @import("io");
 const Batch = @import("Batch.zig");
 const Catalog = @import("catalog").Catalog;
 const Fetcher = @import("Fetcher.zig");
+const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
 const Loader = @This();
 
 pipeline: Pipeline,
 options: Options,
+/// The resolver fills it, and all fetchers read what it has given out.
+packs: Packs,
 /// One for each thread, and last the consumer's own.
 fetchers: std.ArrayList(Fetcher) = .empty,
 threads: std.ArrayList(std.Thread) = .empty,
@@ -38,7 +41,7 @@ pub const Options = struct {
 
 /// The loader must not move afterwards. On `error.Unavailable`, `reason` says why.
 pub fn init(loader: *Loader, gpa: Allocator, options: Options, reason: *[]const u8) io.Loop.InitError!void {
-    loader.* = .{ .options = options, .pipeline = .{ .gpa = gpa, .budget_bytes = options.budget_bytes - options.budget_bytes / 4 } };
+    loader.* = .{ .options = options, .packs = .{ .arena = .init(gpa) }, .pipeline = .{ .gpa = gpa, .budget_bytes = options.budget_bytes - options.budget_bytes / 4 } };
     errdefer loader.stop();
     const fetcher_count = @min(options.thread_count + 1, Pipeline.fetcher_count_max);
     try loader.fetchers.ensureTotalCapacityPrecise(gpa, fetcher_count);
@@ -53,6 +56,7 @@ pub fn init(loader: *Loader, gpa: Allocator, options: Options, reason: *[]const 
     const first = &loader.fetchers.items[0];
     if (options.catalog) |catalog| first.resolver = .{
         .catalog = catalog,
+        .packs = &loader.packs,
         .cache = .{ .gpa = gpa, .files = &first.files, .bytes_max = options.indexCacheBytes() },
     };
     reason.* = "no thread can be started; see ulimit -u";
@@ -73,6 +77,8 @@ pub fn stop(loader: *Loader) void {
     for (loader.fetchers.items) |*fetcher| fetcher.loop.wake();
     for (loader.threads.items) |thread| thread.join();
     for (loader.fetchers.items) |*fetcher| fetcher.deinit();
+    loader.packs.arena.deinit();
+    loader.packs = .{ .arena = .init(pipeline.gpa) };
     loader.threads.clearAndFree(pipeline.gpa);
     loader.fetchers.clearAndFree(pipeline.gpa);
     pipeline.mutex.lock();

@@ -191,6 +191,7 @@ pub fn release(pipeline: *Pipeline, batch: *Batch) void {
     batch.buffer = &.{};
     // A script may have put a huge value in it.
     if (batch.text.capacity > 4 * batch_bytes_usual) batch.text.clearAndFree(gpa);
+    if (batch.assembled.capacity > 4 * batch_bytes_usual) batch.assembled.clearAndFree(gpa);
     batch.clear(gpa);
     pipeline.spare.push(batch);
     // Waking a thread for each batch would cost as much as reading it.

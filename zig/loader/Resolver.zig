@@ -9,11 +9,13 @@ const Catalog = @import("catalog").Catalog;
 const Failure = @import("catalog").Failure;
 const IndexCache = @import("catalog").IndexCache;
 const Source = @import("catalog").Source;
+const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
 const Resolver = @This();
 
 catalog: *const Catalog,
 cache: IndexCache,
+packs: *Packs,
 /// Taken from the pipeline, and not yet looked up.
 requests: std.Deque(Pipeline.Request) = .empty,
 lookups: std.Deque(Lookup) = .empty,
@@ -127,23 +129,51 @@ fn addPart(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!v
     const is_first = joint.part_count == 0;
     if (page.state == .ready) {
         const source = &resolver.catalog.sources.items[lookup.source_index];
-        const start, const end = page.block.memberSpan(lookup.row_index);
-        for (start..end) |member_index| {
-            const member = page.block.member(member_index);
-            if (!source.wants(member.field) or (!is_first and batch.hasField(member.field))) continue;
-            try batch.addIndexed(gpa, member.field, source, &member, page.is_legacy);
-        }
-        if (lookup.is_last and source.remote != null and page.header.end_marker_offset != 0) {
-            try batch.addGuard(gpa, .ofEndMarker(source, page.header.end_marker_offset));
+        if (source.packs_folder == null) try addMembers(gpa, batch, source, lookup, is_first) else {
+            resolver.addPlaced(batch, source, lookup, is_first) catch |err| {
+                if (err == error.OutOfMemory) return error.OutOfMemory;
+                joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.index_path.?, "it does not say where in the " ++
+                    "store a row lies; push the version to a new store", .{});
+            };
         }
         const key = page.block.key(lookup.row_index);
-        if (is_first and !lookup.continues) return batch.finishRow(gpa, key, lookup.source_index);
+        if (is_first and !lookup.continues and joint.failure == null) return batch.finishRow(gpa, key, lookup.source_index);
         try joint.addKey(gpa, key, source);
     } else joint.failure = joint.failure orelse page.failure.clone(gpa);
 
     joint.part_count += 1;
     if (!lookup.is_joined) joint.source_index = lookup.source_index;
     if (!lookup.continues) try joint.finish(gpa, batch);
+}
+
+fn addMembers(gpa: Allocator, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) Allocator.Error!void {
+    const page = lookup.page;
+    const start, const end = page.block.memberSpan(lookup.row_index);
+    for (start..end) |member_index| {
+        const member = page.block.member(member_index);
+        if (isWanted(batch, source, member.field, is_first)) try batch.addIndexed(gpa, member.field, source, &member, page.is_legacy);
+    }
+    if (lookup.is_last and source.remote != null and page.header.end_marker_offset != 0) {
+        try batch.addGuard(gpa, .ofEndMarker(source, page.header.end_marker_offset));
+    }
+}
+
+fn addPlaced(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) !void {
+    const gpa = resolver.cache.gpa;
+    const block = &lookup.page.block;
+    var pieces: utix.placed.Pieces = try .of(block, lookup.row_index);
+    const start, const end = block.memberSpan(lookup.row_index);
+    for (start..end) |member_index| {
+        const member = block.member(member_index);
+        const own = try pieces.take(member.size);
+        if (!isWanted(batch, source, member.field, is_first)) continue;
+        for (own) |piece| try batch.addPiece(gpa, try resolver.packs.sourceOf(source, piece.pack), piece);
+        try batch.addEntry(gpa, member.field, member.size);
+    }
+}
+
+fn isWanted(batch: *const Batch, source: *const Source, field: []const u8, is_first: bool) bool {
+    return source.wants(field) and (is_first or !batch.hasField(field));
 }
 
 /// A sample that has several parts, or has failed.

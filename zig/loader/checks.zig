@@ -16,10 +16,12 @@ pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
         next = need.sibling;
         const range = &need.range;
         const start = range.offset - read.offset;
-        const is_whole = read.errno == .SUCCESS and read.stat.?.bytes == range.source.bytes and
+        const is_whole = read.errno == .SUCCESS and (read.stat.?.bytes == range.source.bytes or range.check == .piece) and
             range.end() - read.offset <= read.done_bytes;
         if (!is_whole or !range.passes(read.buffer[start..][0 .. range.header_bytes + range.size])) {
             try batch.fail(gpa, need.row_index, explain(gpa, need, read));
+        } else if (range.check == .piece) {
+            batch.pieces.items[need.entry_index.?].stored = read.buffer[start..][0..range.size];
         } else if (need.entry_index) |entry_index| batch.entries.items[entry_index].data = read.buffer.ptr + start + range.header_bytes;
     }
 }
@@ -27,7 +29,11 @@ pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
 fn explain(gpa: Allocator, need: *const Batch.Need, read: *const io.Files.Read) Failure {
     const range = &need.range;
     const path = range.source.path.?;
+    if (range.check == .piece and read.errno == .NOENT) {
+        return .init(gpa, .stale_index, path, "this pack is gone; if `gc` has run since the dataset was opened, open it again", .{});
+    }
     if (read.errno != .SUCCESS) return .unreadable(gpa, .damaged_shard, read);
+    if (range.check == .piece) return .damagedPack(gpa, path, range.offset);
     if (range.check == .payload) {
         return .init(gpa, .damaged_shard, path, "this copy of a table is damaged at byte {d}; delete it, and join again", .{range.offset});
     }

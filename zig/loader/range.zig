@@ -25,6 +25,8 @@ pub const Range = struct {
         end_marker,
         /// A bare member's payload hashes to `check_value`.
         payload,
+        /// The same for a chunk in a pack, whose size is not known.
+        piece,
     };
 
     pub fn ofMember(source: *const Source, headers: utix.Headers, size: u64, is_legacy: bool) Range {
@@ -53,7 +55,7 @@ pub const Range = struct {
             .none => true,
             .headers => tar.scanner.check(headers) == range.check_value,
             .name_and_size => range.endsWithMember(headers),
-            .payload => utix.cells.check(bytes) == range.check_value,
+            .payload, .piece => utix.cells.check(bytes) == range.check_value,
             .end_marker => tar.header.isZero(headers[0..tar.block_bytes]),
         };
     }

@@ -13,6 +13,7 @@ pub const image = @import("image.zig");
 pub const json = @import("json.zig");
 pub const legacy = @import("legacy.zig");
 pub const msgpack = @import("msgpack.zig");
+pub const placed = @import("placed.zig");
 pub const sheet = @import("sheet.zig");
 pub const text = @import("text.zig");
 pub const Member = @import("row.zig").Member;

@@ -2,6 +2,7 @@
 
 from ultar_dataloader import _native
 from ultar_dataloader._core.calls import ERRORS
+from ultar_dataloader._core.chunks import PIECE, chunk_check, cut, place
 from ultar_dataloader._core.finder import Finder
 from ultar_dataloader._core.indexer import Delegated, IndexerRun, Outcome, Shards
 from ultar_dataloader._core.lister import Lister, Listing, encode_cells
@@ -9,6 +10,7 @@ from ultar_dataloader._core.loader import (
     CONTINUES,
     JOINED,
     Catalog,
+    CatalogPart,
     Loader,
     complete_script,
     header,
@@ -22,10 +24,12 @@ __all__ = [
     "ERRORS",
     "JOINED",
     "LIBRARY_PATH",
+    "PIECE",
     "SHUFFLES",
     "Answer",
     "Blend",
     "Catalog",
+    "CatalogPart",
     "Delegated",
     "Entries",
     "Finder",
@@ -41,9 +45,12 @@ __all__ = [
     "Shards",
     "Source",
     "Ticket",
+    "chunk_check",
     "complete_script",
+    "cut",
     "encode_cells",
     "header",
+    "place",
 ]
 
 LIBRARY_PATH = _native.__file__

@@ -5,7 +5,7 @@ import threading
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ultar_dataloader._core.calls import WAIT_MS, Texts, bytes_of, check, encode, error_of, own
 from ultar_dataloader._core.indexer import Shards
@@ -17,18 +17,20 @@ CONTINUES = 1 << 63
 """The flags of a row number, as `ultar_loader_push` describes them."""
 
 
+class CatalogPart(NamedTuple):
+    shards: Shards
+    fields: Iterable[str] | None
+    packs: bytes
+    remote: Remote | None
+
+
 class Catalog:
-    """The shards of one dataset or several, with the fields to read and who reads their URLs.
+    """The shards of one dataset or several. `keeps` lives as long as anything reads through it."""
 
-    `keeps` is what must live as long as anything reads through the catalog.
-    """
-
-    def __init__(
-        self, parts: Iterable[tuple[Shards, Iterable[str] | None, Remote | None]], *, keeps: object
-    ) -> None:
+    def __init__(self, parts: Iterable[CatalogPart], *, keeps: object) -> None:
         # It is plain memory, so a forked child may go on using it.
         self.handle = own(lib.ultar_catalog_new(), lib.ultar_catalog_free, needs=keeps)
-        for shards, fields, remote in parts:
+        for shards, fields, packs, remote in parts:
             texts = Texts()
             given = {
                 "count": len(shards.paths),
@@ -40,7 +42,8 @@ class Catalog:
             if fields is not None:
                 names = ffi.new("ultar_text *", texts.of_list(map(encode, fields)))
             added = ffi.new("ultar_shards *", given)
-            check(lib.ultar_catalog_add(self.handle, added, names, handle_of(remote)))
+            folder = texts.of(packs)
+            check(lib.ultar_catalog_add(self.handle, added, names, folder, handle_of(remote)))
             ffi.release(facts)
 
 
