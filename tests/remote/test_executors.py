@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
@@ -9,8 +11,9 @@ from multiprocessing import get_context
 import pytest
 
 import ultar_dataloader as ultar
-from support import write_numbered
+from support import BINARY, REPOSITORY, write_numbered
 
+EXAMPLES = REPOSITORY / "examples" / "clusters"
 OPTIONS = {"keys": True, "meta_rule": ".json:.n"}
 
 
@@ -93,3 +96,27 @@ def test_an_executor_that_fails_leaves_no_manifest(tmp_path):
     with pytest.raises(RuntimeError, match="shutdown"):
         ultar.index(write_numbered(tmp_path, [1, 1]), executor=executor)
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_dask_example_runs(tmp_path):
+    pytest.importorskip("distributed")
+    command = [sys.executable, EXAMPLES / "index_with_dask.py", write_numbered(tmp_path, [2, 3])]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "5 rows in 2 shards\n"
+
+
+def test_the_slurm_example_submits_commands_that_index_everything(tmp_path):
+    """In Slurm's place, a script runs each task at once, and loses the second."""
+    sbatch = tmp_path / "sbatch"
+    sbatch.write_text(
+        '#!/bin/bash\nif [[ $1 != --parsable ]]; then exec sh -c "${@: -1}"; fi\n'
+        'for i in 1 3; do SLURM_ARRAY_TASK_ID=$i sh -c "${@: -1}" >&2; done; echo 7\n'
+    )
+    sbatch.chmod(0o755)
+    folder = write_numbered(tmp_path / "my data", [1] * 6)
+    path = os.pathsep.join([str(tmp_path), str(BINARY.parent), os.environ["PATH"]])
+    command = ["bash", EXAMPLES / "index_with_slurm.sh", folder, "3"]
+    result = subprocess.run(
+        command, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert result.stdout.startswith("2 indexed, 4 current")
+    assert ultar.Dataset(folder, build_index=False).index_of("000005") == 5

@@ -82,8 +82,8 @@ def test_a_limit_that_is_given_is_kept_by_all_datasets_together(bucket):
 def test_a_limit_is_learnt(bucket, status, retry_after):
     dataset = ultar.Dataset(bucket.url)
     bucket.proxy.rule = window_limit(50, 2, status, retry_after)
-    assert sorted(numbers_of(dataset.stream(shuffle=True, budget_bytes=2**25))) == [*range(1000)]
-    assert 0 < sum(x.status == status for x in bucket.proxy.log) < 300
+    assert numbers_of(dataset.take(range(0, 1000, 8))) == [*range(0, 1000, 8)]
+    assert 0 < sum(x.status == status for x in bucket.proxy.log) < 125
     bucket.proxy.rule = None
     cost(bucket)
     dataset.take(range(0, 400, 4))

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -256,3 +257,14 @@ def test_without_obstore_the_extra_is_named():
     assert (
         "ultar-dataloader[remote]" in subprocess.run(command, capture_output=True, text=True).stderr
     )
+
+
+def test_the_manuals_example_runs(s3, tmp_path, monkeypatch):
+    s3.upload(write_numbered(tmp_path / "local", [120, 120]), "data/")
+    for name, value in s3.options.items():
+        monkeypatch.setenv(f"AWS_{name.upper()}", value)
+    monkeypatch.chdir(tmp_path)
+    page = (REPOSITORY / "docs/remote.md").read_text().replace("s3://bucket/", s3.url)
+    (example,) = re.findall(r"(?ms)^```python\n(.*?)^```", page)
+    exec(example, {})
+    assert "data/ultar.keys" in s3.names()

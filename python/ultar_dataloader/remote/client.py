@@ -73,7 +73,9 @@ class Client:
         failure_count = 0
         for attempt_count in itertools.count(1):
             host.pace.wait(errand.is_wanted)
-            if self.closing.is_set() or not errand.is_wanted():
+            # Asking the engine lets go of the GIL, which a request that starts at once need not.
+            is_late = attempt_count > 1 or host.pace.rate is not None
+            if self.closing.is_set() or (is_late and not errand.is_wanted()):
                 break
             sent_at = time.monotonic()
             errand.answer.request_count += 1
