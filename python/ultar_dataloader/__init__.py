@@ -10,6 +10,8 @@ from ultar_dataloader.errors import (
     MissingIndexError,
     MissingKeyIndexError,
     MissingMetadataError,
+    PackError,
+    SampleError,
     ScriptError,
     StaleIndexError,
     TableError,
@@ -20,6 +22,7 @@ from ultar_dataloader.errors import (
 from ultar_dataloader.indexing import Report, index
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.lua.row import LoadedRow
+from ultar_dataloader.packing.writer import ShardWriter
 from ultar_dataloader.stream.columns import Column
 from ultar_dataloader.stream.mix import Mix, mix
 from ultar_dataloader.stream.stream import Stream
@@ -38,8 +41,11 @@ __all__ = [
     "MissingKeyIndexError",
     "MissingMetadataError",
     "Mix",
+    "PackError",
     "Report",
+    "SampleError",
     "ScriptError",
+    "ShardWriter",
     "StaleIndexError",
     "Stream",
     "TableError",

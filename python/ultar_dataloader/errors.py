@@ -58,6 +58,14 @@ class VersionError(UltarError):
     """A version does not exist, cannot be made, is damaged, or has shards that have changed."""
 
 
+class PackError(UltarError):
+    """Shards cannot be written, or their source cannot be read."""
+
+
+class SampleError(UltarError, ValueError):
+    """A sample to be written would not read back as it is."""
+
+
 class ScriptError(UltarError):
     """A Lua script has failed. `line` is None if no line of it is at fault."""
 

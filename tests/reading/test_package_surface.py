@@ -18,11 +18,25 @@ ERRORS = [
     "MissingIndexError",
     "MissingKeyIndexError",
     "MissingMetadataError",
+    "PackError",
+    "SampleError",
     "ScriptError",
     "StaleIndexError",
     "TableError",
+    "VersionError",
 ]
-OTHERS = ["Column", "DataLoader", "Dataset", "LoadedRow", "Mix", "Report", "Stream", "index", "mix"]
+OTHERS = [
+    "Column",
+    "DataLoader",
+    "Dataset",
+    "LoadedRow",
+    "Mix",
+    "Report",
+    "ShardWriter",
+    "Stream",
+    "index",
+    "mix",
+]
 
 
 def test_the_public_names_are_these_and_are_documented():
@@ -44,6 +58,7 @@ def test_the_package_is_marked_as_typed():
 def test_importing_and_reading_load_no_heavy_package(tmp_path):
     code = """
         assert len(list(ultar.Dataset(sys.argv[1]))) == 2
-        print({"dask", "lupa", "numpy", "obstore", "torch", "torchdata"} & sys.modules.keys())
+        heavy = {"dask", "lupa", "numpy", "obstore", "tarfile", "torch", "torchdata", "zstandard"}
+        print(heavy & sys.modules.keys())
     """
     assert run_python(code, write_numbered(tmp_path, [2])) == "set()"

@@ -11,14 +11,15 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ultar_dataloader.cli import cat, export, extract, index, info, ls, lsp, verify
+from ultar_dataloader._atomic import NO_ROOM
+from ultar_dataloader.cli import cat, export, extract, index, info, ls, lsp, pack, verify
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.errors import UltarError
 
 __all__ = ["main"]
 
 _PROGRAM = "ultar-dataloader"
-_FAMILIES = (info, ls, cat, extract, verify, lsp, export)
+_FAMILIES = (info, ls, cat, extract, verify, pack, lsp, export)
 
 _CLOSED_PIPE = 128 + signal.SIGPIPE
 """What a shell shows for any program whose reader has left early, as `head` does."""
@@ -59,7 +60,9 @@ def _run(words: list[str]) -> int:
     except BrokenPipeError:
         raise
     except (CommandError, UltarError, OSError) as error:
-        print(f"{_PROGRAM}: {error}", file=sys.stderr)
+        is_full = isinstance(error, OSError) and error.errno in NO_ROOM
+        remedy = "; make room, and run the command again" if is_full else ""
+        print(f"{_PROGRAM}: {error}{remedy}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -1,0 +1,142 @@
+"""The `pack` subcommand: files, archives or a version as indexed shards."""
+
+import argparse
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from ultar_dataloader._arguments import byte_count
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
+from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write
+from ultar_dataloader.cli._output import printable, progress
+from ultar_dataloader.cli._rows import text_of
+from ultar_dataloader.cli.extract import _exiting_on_sigterm
+from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.packing.findings import Findings
+
+if TYPE_CHECKING:
+    from ultar_dataloader.packing.run import Summary
+
+_NAMING = {
+    "label_from_folder": "give each sample a cls: the number of its folder in OUT/classes.json",
+    "by_archive": "put each archive's files into a folder that is named after it",
+    "keep_archives": "pack the archives in a folder as files, without unpacking them",
+    "dots_in_keys": "only the last dot starts the field; the others become _",
+}
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "pack",
+        help="turn files, archives or a version into indexed shards",
+        description="Write the samples of SRC that OUT lacks into new shards, and report files "
+        "that have changed. Files whose names agree up to the first dot are one sample.",
+    )
+    add = parser.add_argument
+    add("source", metavar="SRC", help="a folder of files or archives, or one tar or zip")
+    add("out", metavar="OUT", help="a folder; it is created if need be")
+    add("--shard-size", metavar="SIZE", type=_size, default="1GB", help="at most; default: 1GB")
+    for name, meaning in _NAMING.items():
+        add(_option(name), action="store_true", help=meaning)
+    add("--zip-encoding", metavar="NAME", type=_encoding, help="of names in old zips, such as gbk")
+    add("--version", metavar="N", type=int, help="SRC is a dataset or store: write that version")
+    add("--json", action="store_true", help="print the counts, and every name that is reported")
+    add_remote_arguments(parser)
+    parser.set_defaults(run=_run, refuse=parser.error)
+
+
+def _option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _size(text: str) -> int:
+    try:
+        size = byte_count("it", text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not size:
+        raise argparse.ArgumentTypeError("it must be above 0")
+    return size
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is no encoding; try cp1252") from None
+    return name
+
+
+@with_plain_messages
+def _run(arguments: argparse.Namespace) -> int:
+    found = Findings()
+    try:
+        with _exiting_on_sigterm():
+            summary = _pack(arguments, found)
+    finally:
+        _report(found)
+    if arguments.json:
+        write(json.dumps(_document(summary, found)) + "\n")
+    else:
+        write(_sentences(summary))
+    if arguments.version is None and not summary.sample_count + summary.earlier_sample_count:
+        raise CommandError(f"{arguments.source!r} has no file to pack, such as 0001.jpg")
+    return 1 if found.has_failures else 0
+
+
+def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
+    from ultar_dataloader.packing import run, samples  # These import every decompressor.
+
+    if arguments.version is None:
+        return run.pack_files(
+            arguments.source,
+            arguments.out,
+            shard_size=arguments.shard_size,
+            naming=samples.Naming(**{name: getattr(arguments, name) for name in _NAMING}),
+            zip_encoding=arguments.zip_encoding,
+            found=found,
+            progress=progress,
+        )
+    for name in [*_NAMING, "zip_encoding"]:
+        if getattr(arguments, name):
+            arguments.refuse(f"{_option(name)} is for files, and does not go with --version")
+    return run.pack_version(
+        Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments)),
+        source=arguments.source,
+        version=arguments.version,
+        out=arguments.out,
+        shard_size=arguments.shard_size,
+        progress=progress,
+    )
+
+
+def _report(found: Findings) -> None:
+    for cause, names in found.names.items():
+        kind = "error" if cause.is_failure else "warning"
+        print(f"{kind}: {len(names):,} {cause.text}", file=sys.stderr)
+        for name in abridged([text_of(name) for name in names]):
+            print(f"  {printable(name)}", file=sys.stderr)
+
+
+def _sentences(summary: "Summary") -> str:
+    samples, shards = counted(summary.sample_count, "sample"), summary.shard_count
+    text = f"packed {samples} into {counted(shards, 'new shard')}"
+    if summary.earlier_sample_count:
+        text += f", after {summary.earlier_sample_count:,} from before"
+    if summary.classes:
+        numbered = [f"{i} {printable(name)}" for i, name in enumerate(summary.classes)]
+        text += f"\nclasses: {', '.join(abridged(numbered))}"
+    return text + "\n"
+
+
+def _document(summary: "Summary", found: Findings) -> dict[str, object]:
+    return {
+        "samples": summary.sample_count,
+        "shards": summary.shard_count,
+        "earlier_samples": summary.earlier_sample_count,
+        "findings": [
+            {"cause": cause.text, "failure": cause.is_failure, "names": list(map(text_of, names))}
+            for cause, names in found.names.items()
+        ],
+    }

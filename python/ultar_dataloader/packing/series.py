@@ -1,0 +1,162 @@
+"""`Series`: numbered shards in a folder, each of which appears whole and is indexed at once."""
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from ultar_dataloader._arguments import PathLike, byte_count
+from ultar_dataloader._atomic import _sync_folder
+from ultar_dataloader._core import Shards
+from ultar_dataloader._opening import open_shards
+from ultar_dataloader._origin import Origin
+from ultar_dataloader.errors import PackError
+from ultar_dataloader.indexing import index
+from ultar_dataloader.packing.headers import BLOCK_BYTES, END_MARKER, header
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import is_url
+
+Member = tuple[bytes, int, Iterable[bytes]]
+"""A name, a size, and pieces that have exactly that many bytes."""
+
+_SHARD_NAME = re.compile(r"shard-([0-9]+)\.tar")
+_PADDINGS = [bytes(-size % BLOCK_BYTES) for size in range(BLOCK_BYTES)]
+_BUFFER_BYTES = 1 << 20
+_WRITE_BACK_BYTES = 16 << 20
+
+
+def local_folder(folder: PathLike) -> str:
+    encoded = os.fsencode(folder)
+    if not encoded or is_url(encoded):
+        raise ValueError("shards are written to a local folder; `push` uploads them from there")
+    return os.path.abspath(os.fsdecode(encoded))
+
+
+def shards_in(folder: str) -> Shards | None:
+    """Open the folder's shards, if it has any. That builds missing indexes, and the manifest."""
+    for _, folders, files in os.walk(folder):
+        if any(name.endswith(".tar") and name[0] != "." for name in files):
+            return open_shards(Origin.of(folder, None, Storage()), io="auto")
+        folders[:] = [name for name in folders if name[0] != "."]
+    return None
+
+
+class Series:
+    """It numbers on from the folder's last shard. `tag` starts the names of its temporary files."""
+
+    def __init__(self, folder: PathLike, shard_size: int | str, *, tag: str = ".ultar-") -> None:
+        self.folder = local_folder(folder)
+        self.shard_bytes_max = byte_count("shard_size", shard_size)
+        if not self.shard_bytes_max:
+            raise ValueError("shard_size must be above 0")
+        self.paths: list[str] = []
+        self.keys: set[bytes] = set()
+        """Those of the unfinished shard."""
+        self._tag = tag
+        self._file: BinaryIO | None = None
+        self._offset = self._written_back_offset = 0
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+            found = filter(None, map(_SHARD_NAME.fullmatch, os.listdir(self.folder)))
+        except OSError as error:
+            raise self._failure(error) from error
+        self._number = max((int(match[1]) + 1 for match in found), default=0)
+
+    def add(self, key: bytes, members: Sequence[Member]) -> None:
+        """Write a sample. If its pieces raise, the shard is left as it was."""
+        headers = [header(name, size) for name, size, _ in members]
+        sample_bytes = sum(map(len, headers))
+        for _, size, _ in members:
+            sample_bytes += size + -size % BLOCK_BYTES
+        # Two samples with one key would merge into one row.
+        if self._offset + sample_bytes + len(END_MARKER) > self.shard_bytes_max or key in self.keys:
+            self._finish_shard()
+        try:
+            file = self._file or self._start_shard()
+            try:
+                for block, (_, size, pieces) in zip(headers, members, strict=True):
+                    file.write(block)
+                    file.writelines(pieces)
+                    file.write(_PADDINGS[size % BLOCK_BYTES])
+            except BaseException:
+                file.seek(self._offset)
+                file.truncate()
+                raise
+            self._offset += sample_bytes
+            self.keys.add(key)
+            if self._offset - self._written_back_offset > _WRITE_BACK_BYTES:
+                self._write_back(file)
+        except OSError as error:
+            self.discard()
+            raise self._failure(error) from error
+
+    def finish(self) -> None:
+        self._finish_shard()
+        shards_in(self.folder)
+
+    def discard(self) -> None:
+        """Remove the temporary file, with whatever has not become a shard."""
+        file, self._file = self._file, None
+        self._offset = self._written_back_offset = 0
+        self.keys = set()
+        if file:
+            with contextlib.suppress(OSError):
+                file.close()
+            with contextlib.suppress(OSError):
+                os.unlink(file.name)
+
+    def _start_shard(self) -> BinaryIO:
+        path = os.path.join(self.folder, f"{self._tag}{os.urandom(8).hex()}.tmp")
+        self._file = open(path, "xb", buffering=_BUFFER_BYTES)  # noqa: SIM115
+        return self._file
+
+    def _write_back(self, file: BinaryIO) -> None:
+        """This advice starts the disk on dirty pages, so that the final sync has little to do."""
+        start, self._written_back_offset = self._written_back_offset, self._offset
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(file.fileno(), start, self._offset - start, os.POSIX_FADV_DONTNEED)
+
+    def _finish_shard(self) -> None:
+        try:
+            if not (self._file and self._offset):
+                return
+            self._file.write(END_MARKER)
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            self._file.close()
+            self.paths.append(self._publish(self._file.name))
+            _sync_folder(Path(self.folder))
+        except OSError as error:
+            raise self._failure(error) from error
+        finally:
+            self.discard()
+        # An index that a removed shard of this name left behind must not be trusted.
+        index(self.paths[-1], force=True)
+
+    def _publish(self, temporary: str) -> str:
+        while True:
+            path = os.path.join(self.folder, f"shard-{self._number:06d}.tar")
+            self._number += 1
+            try:
+                # Unlike a rename, this cannot replace the shard of another writer.
+                os.link(temporary, path)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                # FAT, SMB and many FUSE mounts have no hard links.
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+                if os.path.lexists(path):
+                    continue
+                os.rename(temporary, path)
+            return path
+
+    def _failure(self, error: OSError) -> PackError:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        return PackError(
+            f"cannot write shards into {self.folder!r}: {cause}; mend that or choose another "
+            "folder. The shards that were finished are whole"
+        )
