@@ -8,6 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from ultar_dataloader._temporaries import held, sweep_now_and_then
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
     with replacing(path) as file:
@@ -16,22 +20,17 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
 
 def create_atomically(path: str, content: bytes) -> None:
     """Raise `FileExistsError` if there is such a file. On NFS only a link can tell."""
-    temporary = Path(path).with_name(f".ultar-{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+    target = Path(path)
+    with _beside(target) as file:
+        file.write(content)
+        _sync(file)
         try:
-            os.link(temporary, path)
+            os.link(file.name, target)
         except FileExistsError:
             # NFS may send the request again, and then finds the link that it has made.
-            if not temporary.samefile(path):
+            if not target.samefile(file.name):
                 raise
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-    _sync_folder(temporary.parent)
+    _sync_folder(target.parent)
 
 
 @contextlib.contextmanager
@@ -39,7 +38,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Give a file that creates or replaces the one at `path`, unless the block raises.
 
     A symlink is written through and stays a link. An existing file keeps its mode and, where we
-    may set it, its owner; a new one gets its mode from the umask.
+    may set it, its owner; a new one gets its mode from the umask. If the process is killed, the
+    next one that writes in the folder removes the temporary file.
     """
     target = Path(os.path.realpath(path))
     try:
@@ -47,21 +47,37 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except FileNotFoundError:
         previous = None
 
-    # A process id would not be unique among the hosts that share an NFS folder.
-    temporary = target.with_name(f".ultar-{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if previous is not None:
-                _copy_access(file.fileno(), previous)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-        raise
+    with _beside(target) as file:
+        if previous is not None:
+            _copy_access(file.fileno(), previous)
+        yield file
+        _sync(file)
+        os.replace(file.name, target)
     _sync_folder(target.parent)
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put `path` into an error for lack of room, which comes without a name or with a temporary."""
+    try:
+        yield
+    except OSError as error:
+        is_named = error.filename and ".ultar-" not in str(error.filename)
+        if error.errno not in NO_ROOM or is_named:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+@contextlib.contextmanager
+def _beside(target: Path) -> Iterator[BinaryIO]:
+    sweep_now_and_then(target.parent)
+    with naming(target), held(target.parent) as file:
+        yield file
+
+
+def _sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _copy_access(descriptor: int, previous: os.stat_result) -> None:

@@ -150,6 +150,8 @@ def refuse_or_skip(
         error = _ERRORS[fatal[0][0]](_abridge([str(report["error"]) for _, report in fatal]))
         if isinstance(error, DamagedShardError):
             error.add_note("To go on without such shards, pass skip_damaged=True.")
+        elif fatal[0][0] == Outcome.UNWRITABLE:
+            error.add_note("--out-dir is out_dir= for `index`, and index_dir= for a `Dataset`.")
         raise error
     if failures:
         listed = _abridge([str(report["error"]) for _, report in failures])

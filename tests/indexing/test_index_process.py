@@ -1,12 +1,10 @@
 """The indexer among signals, limits, sandboxes and other processes."""
 
 import contextlib
-import ctypes
 import errno
 import os
 import resource
 import signal
-import struct
 import subprocess
 import time
 from pathlib import Path
@@ -15,6 +13,7 @@ import pytest
 from handmade import END, files_under, index_of, member, put
 
 import ultar_dataloader as ultar
+from sandboxes import refusing_io_uring
 from support import BINARY, index_reports, numbers_of, run_index, write_numbered
 
 
@@ -43,29 +42,6 @@ def wait_until_scanning(process):
 
 def limited(kind, value):
     return lambda: resource.setrlimit(kind, (value, value))
-
-
-def refusing_io_uring(code):
-    """A function for a child process, after which io_uring_setup fails in it with `code`."""
-    load_number, jump_if_equal, give = 0x20, 0x15, 0x06
-    io_uring_setup, fail, allow = 425, 0x0005_0000, 0x7FFF_0000
-    no_new_privileges, set_seccomp, filter_mode = 38, 22, 2
-    steps = [
-        (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, io_uring_setup),
-        (give, 0, 0, fail | code),
-        (give, 0, 0, allow),
-    ]
-    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    prctl = ctypes.CDLL(None).prctl
-    prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
-
-    def install():
-        head = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(program)))
-        assert prctl(no_new_privileges, 1, 0, 0, 0) == 0
-        assert prctl(set_seccomp, filter_mode, ctypes.addressof(head), 0, 0) == 0
-
-    return install
 
 
 @pytest.mark.parametrize("name", ["EPERM", "ENOSYS", "ENOMEM", "EINVAL"])

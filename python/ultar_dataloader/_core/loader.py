@@ -1,6 +1,7 @@
 """`ultar_catalog_*`, `ultar_loader_*` and the host's side of `ultar_script_*`."""
 
 import os
+import sys
 import threading
 from array import array
 from collections import Counter
@@ -86,11 +87,12 @@ class Loader:
         self.row_count = 0
         """Of the loaded batch."""
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # An iterator may outlive us, and must not outlive the batch.
         if hasattr(self, "rows"):
             self.rows.load(0)
-            if self._totals is not None and not self.is_inherited:
+            # As Python exits, this module's names may be gone already.
+            if self._totals is not None and not is_finalizing() and not self.is_inherited:
                 self._totals.update(self.stats())
 
     @property

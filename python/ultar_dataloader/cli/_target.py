@@ -5,7 +5,10 @@ import errno
 import os
 import stat
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, Self
+
+from ultar_dataloader._temporaries import abandoned, held
 
 Existing = Literal["refuse", "overwrite", "skip"]
 
@@ -13,6 +16,9 @@ _PATH_BYTES_MAX = 4095
 """Folder by folder a longer path could be made, but few programs could open it."""
 
 _FOLDER_FLAGS = os.O_PATH | os.O_DIRECTORY
+
+_RUN_SUFFIX = ".run"
+"""One held file in the target stands for all temporaries of a run, whose names start as its own."""
 
 _RENAME = "use --numbered"
 _TOO_LONG = f"the name is too long; {_RENAME}, or `cat` with a redirection"
@@ -49,7 +55,13 @@ class Target:
         self._existing = existing
         self._folder_path = b""
         self._folder = os.dup(self._root)
-        self._token = os.urandom(8).hex().encode()
+        self._token = b".ultar-" + os.urandom(8).hex().encode()
+        _clear_leftovers(Path(path))
+        self._run = contextlib.ExitStack()
+        # The folders below may be writable even if this one is not.
+        with contextlib.suppress(PermissionError):
+            marker = self._run.enter_context(held(Path(path), _RUN_SUFFIX))
+            self._token = os.fsencode(Path(marker.name).stem)
         # A file system that ignores case can give two of our names one file.
         self._own_files: set[int] = set()
         self.written_count = 0
@@ -59,6 +71,7 @@ class Target:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._run.close()
         os.close(self._folder)
         os.close(self._root)
 
@@ -110,7 +123,7 @@ class Target:
     def _publish(self, files: list[tuple[bytes, bytes]]) -> None:
         """A rename replaces a link itself, where an open would write through it."""
         folder = self._folder
-        temporaries = [b".ultar-%b-%d.tmp" % (self._token, i) for i in range(len(files))]
+        temporaries = [b"%b-%d.tmp" % (self._token, i) for i in range(len(files))]
         try:
             statuses = [
                 _create(temporary, payload, folder)
@@ -125,6 +138,17 @@ class Target:
             raise
         if self._existing != "refuse":
             self._own_files.update(map(_identity, statuses))
+
+
+def _clear_leftovers(root: Path) -> None:
+    """Only after a run that was killed is the target searched."""
+    for marker in abandoned(root, _RUN_SUFFIX):
+        with contextlib.suppress(OSError):
+            for _, _, names, folder in os.fwalk(os.path.realpath(root)):
+                for name in names:
+                    if name.startswith(f"{marker.stem}-"):
+                        os.unlink(name, dir_fd=folder)
+            marker.unlink()
 
 
 def _open_folder(name: bytes, above: int) -> int:

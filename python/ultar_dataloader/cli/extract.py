@@ -9,16 +9,16 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from ultar_dataloader._atomic import NO_ROOM
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, open_dataset
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._extraction import Plan
 from ultar_dataloader.cli._key_list import find_rows, read_key_list
 from ultar_dataloader.cli._messages import LISTED_MAX, abridged, counted, with_plain_messages, write
 from ultar_dataloader.cli._output import printable, progress
-from ultar_dataloader.cli._rows import layer_of, text_of
+from ultar_dataloader.cli._rows import text_of
 from ultar_dataloader.cli._target import RefusedError, Target
 from ultar_dataloader.dataset import Dataset
-from ultar_dataloader.keyed.key_index import KeyIndex
 
 
 class _Omissions:
@@ -49,6 +49,7 @@ def register(commands: Commands) -> None:
         "keys, and never outside TARGET. Rows that cannot be written are reported.",
     )
     add_data_arguments(parser)
+    add_version_argument(parser)
     parser.add_argument("target", metavar="TARGET", help="a folder; it is created if need be")
     # With "*", argparse would refuse keys that follow an option.
     keys = parser.add_argument(
@@ -91,16 +92,16 @@ def _run(arguments: argparse.Namespace) -> int:
     keys = [os.fsencode(key) for key in arguments.keys or ()]
     keys += [key for path in arguments.keys_from or () for key in read_key_list(path)]
     dataset = open_dataset(arguments, fields=arguments.fields)
-    layer = layer_of(dataset)
+    table = dataset._table
     omissions = _Omissions()
-    rows: Sequence[int] = range(layer.row_count)
+    rows: Sequence[int] = range(table.row_count)
     # An empty list asks for no rows, not for all.
     if keys or arguments.keys_from:
-        rows, absent = find_rows(KeyIndex(layer), keys)
+        rows, absent = find_rows(dataset._lookup, keys)
         dataset = dataset.select(rows)
         for key in absent:
             omissions.add("no row has the key; `ls` lists the keys", repr(text_of(key)))
-    plan = Plan(layer, rows, by_shard=arguments.by_shard, numbered=arguments.numbered)
+    plan = Plan(table, rows, by_shard=arguments.by_shard, numbered=arguments.numbered)
     plan.check(arguments.fields or ())
 
     try:
@@ -108,7 +109,8 @@ def _run(arguments: argparse.Namespace) -> int:
             _write_rows(dataset, plan, target, omissions)
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise CommandError(f"cannot write into {arguments.target!r}: {cause}") from None
+        remedy = "; make room, and add --skip-existing to go on" if error.errno in NO_ROOM else ""
+        raise CommandError(f"cannot write into {arguments.target!r}: {cause}{remedy}") from None
     finally:
         omissions.report()
     kept = f", and kept {target.kept_count:,} from before" if target.kept_count else ""

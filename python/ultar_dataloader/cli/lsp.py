@@ -5,7 +5,7 @@ import codecs
 import os
 from pathlib import Path
 
-from ultar_dataloader._atomic import write_atomically
+from ultar_dataloader._atomic import NO_ROOM, write_atomically
 from ultar_dataloader.cli import _luarc
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._jsonc import JsoncError
@@ -57,6 +57,8 @@ def _run_init_lsp(arguments: argparse.Namespace) -> int:
         outcome = _configure(path, stubs=stubs)
     except (JsoncError, UnsafeEditError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            cause = f"{cause}; make room, and run the command again"
         raise CommandError(
             f"{path}: {cause}\n"
             "Nothing was changed. To use the stubs, give that file these settings, keeping any "

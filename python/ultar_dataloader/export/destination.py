@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import BinaryIO, Self
 
+from ultar_dataloader._atomic import naming
 from ultar_dataloader.cli._output import printable, progress
 from ultar_dataloader.export.shard import ExportError
 from ultar_dataloader.remote.files import Files
@@ -43,7 +44,7 @@ class Destination:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        with self._spool, self._reserved:
+        with naming(self._folder), self._spool, self._reserved:
             if isinstance(failure[1], BaseException):
                 raise failure[1]
             self._publish()
