@@ -66,6 +66,14 @@ class SampleError(UltarError, ValueError):
     """A sample to be written would not read back as it is."""
 
 
+class StoreError(UltarError):
+    """A store cannot be reached, lacks a version, or refuses a push, a pull or a gc."""
+
+
+class DamagedStoreError(StoreError):
+    """An object in a store is missing or fails its checks."""
+
+
 class ScriptError(UltarError):
     """A Lua script has failed. `line` is None if no line of it is at fault."""
 

@@ -1,0 +1,160 @@
+"""The `push`, `pull` and `gc` subcommands."""
+
+import argparse
+import os
+from typing import TYPE_CHECKING
+
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
+from ultar_dataloader.cli._messages import abridged, counted, warn, with_plain_messages, write
+from ultar_dataloader.cli._output import progress
+from ultar_dataloader.remote.storage import Storage
+
+if TYPE_CHECKING:
+    from ultar_dataloader.store.objects import Store
+
+
+def register(commands: Commands) -> None:
+    push = commands.add_parser(
+        "push",
+        help="upload the versions that a store lacks",
+        description="Upload the versions that a store lacks, and of those only the new chunks.",
+    )
+    push.add_argument(
+        "data", metavar="DATA", type=_place, help="a folder with versions, or its URL"
+    )
+    push.add_argument("store", metavar="STORE", type=_place, help="a folder or a writable URL")
+    push.set_defaults(run=_push)
+
+    pull = commands.add_parser(
+        "pull",
+        help="restore a version from a store",
+        description="Make a folder hold a version, fetching only the chunks that it lacks.",
+    )
+    pull.add_argument("store", metavar="STORE", type=_place, help="a store's folder or URL")
+    pull.add_argument("folder", metavar="DIR", type=_place, help="a local folder")
+    pull.add_argument("--version", type=_positive, metavar="N", help="by default the latest")
+    pull.add_argument(
+        "--force", action="store_true", help="also overwrite and remove bytes that the store lacks"
+    )
+    pull.set_defaults(run=_pull)
+
+    gc = commands.add_parser(
+        "gc",
+        help="free what only a store's older versions need",
+        description="Free the data that only older versions need. Their records stay in the log.",
+    )
+    gc.add_argument("store", metavar="STORE", type=_place, help="a store's folder or writable URL")
+    gc.add_argument(
+        "--keep", type=_positive, metavar="N", required=True, help="keep the latest N versions"
+    )
+    gc.add_argument("--dry-run", action="store_true", help="only say what would be freed")
+    gc.add_argument(
+        "--break-leases",
+        action="store_true",
+        help="take every other push and gc for dead; only if you know that they are",
+    )
+    gc.set_defaults(run=_gc)
+    for parser in (push, pull, gc):
+        add_remote_arguments(parser)
+
+
+def _place(text: str) -> bytes:
+    if not text:
+        raise argparse.ArgumentTypeError("it is empty")
+    return os.fsencode(text)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1")
+    return int(text)
+
+
+def _store_of(arguments: argparse.Namespace) -> "Store":
+    from ultar_dataloader.store.objects import Store
+
+    storage = Storage(**remote_arguments(arguments))
+    root = storage.admit(arguments.store)
+    if b"://" in root and not storage.has_urls:
+        scheme = os.fsdecode(root.partition(b"://")[0])
+        raise CommandError(f"{scheme}:// is not supported; give a folder, or an s3, gs or az URL")
+    return Store(root, storage)
+
+
+@with_plain_messages
+def _push(arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.store.push import push
+
+    store = _store_of(arguments)
+    with progress("pushing", None, "B") as advance:
+        result = push(store.storage.admit(arguments.data), store, warn=warn, advance=advance)
+    failure = result.lost.pop(result.folder_latest, None)
+    for line in abridged([f"version {n} is not in the store: {x}" for n, x in result.lost.items()]):
+        warn(line)
+    if result.numbers:
+        costs = f"read {_size(result.read_bytes)}, sent {_size(result.sent_bytes)}"
+        write(f"pushed {_versions(result.numbers)}: {costs}\n")
+    elif not failure:
+        write(f"nothing to push: the store is at version {result.store_latest}\n")
+    if failure:
+        raise CommandError(
+            f"version {result.folder_latest} is not in the store: {failure}; put those bytes "
+            "back, or commit the folder as it stands, and push again"
+        )
+    return 0
+
+
+@with_plain_messages
+def _pull(arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.store.contents import some
+    from ultar_dataloader.store.pull import pull
+
+    store = _store_of(arguments)
+    folder = store.storage.admit(arguments.folder)
+    with progress("pulling", None, "B") as advance:
+        result = pull(store, folder, arguments.version, force=arguments.force, advance=advance)
+    if result.kept:
+        warn(
+            f"version {result.number} does not have {some(result.kept)}, but the store lacks "
+            "those bytes, so they stay; --force removes them"
+        )
+    if result.strays:
+        warn(f"shards that belong to no version stay in the folder: {some(result.strays)}")
+    write(
+        f"pulled version {result.number}: wrote {counted(len(result.written), 'file')}, "
+        f"removed {len(result.removed):,}, fetched {_size(result.fetched_bytes)}\n"
+    )
+    return 0
+
+
+@with_plain_messages
+def _gc(arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.store.gc import collect
+
+    store, is_dry = _store_of(arguments), arguments.dry_run
+    result = collect(store, arguments.keep, dry_run=is_dry, breaks=arguments.break_leases)
+    write(
+        f"{'would free' if is_dry else 'freed'} {_versions(result.freed)} and "
+        f"{_size(result.freed_bytes)}, keeping {_versions(result.kept)}: "
+        f"{counted(result.removed_pack_count, 'pack')} unused, "
+        f"{result.repacked_count:,} partly used\n"
+    )
+    return 0
+
+
+def _versions(numbers: list[int]) -> str:
+    if len(numbers) < 2:
+        return f"version {numbers[0]}" if numbers else "no version"
+    if numbers[-1] - numbers[0] == len(numbers) - 1 > 1:
+        return f"versions {numbers[0]} to {numbers[-1]}"
+    return f"versions {', '.join(map(str, numbers))}"
+
+
+def _size(count: float) -> str:
+    if count < 1000:
+        return counted(int(count), "byte")
+    units = ["kB", "MB", "GB", "TB"]
+    while (count := count / 1000) >= 1000 and len(units) > 1:
+        del units[0]
+    return f"{count:.1f} {units[0]}"

@@ -1,0 +1,1 @@
+"""A deduplicating store of versions. docs/store.md describes it and its formats."""

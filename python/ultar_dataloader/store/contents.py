@@ -1,0 +1,80 @@
+"""What a store has of each version: all of its data, or a note of why it has none."""
+
+import json
+import re
+from typing import NamedTuple
+
+from ultar_dataloader.errors import StoreError, VersionError
+from ultar_dataloader.store.objects import Store
+from ultar_dataloader.store.sealing import damaged, seal, unseal
+from ultar_dataloader.versions.history import History, Version
+from ultar_dataloader.versions.record import are_counts, require
+
+FREED = ".freed"
+LOST = ".lost"
+
+_NAMED_MAX = 5
+
+
+class Contents(NamedTuple):
+    books: list[str]
+    """Those with the recipes of the version's files."""
+    has_keys: bool
+    facts: dict[str, list[int]]
+    """By key, for a shard whose placed index has other facts than the version says."""
+
+    def write(self, store: Store, version: Version) -> None:
+        store.write(name_of(version), seal("contents", json.dumps(self._asdict()).encode()))
+
+
+def name_of(version: Version) -> str:
+    """With the id, so that of two pushes of different histories the loser harms nothing."""
+    return f"contents/{version.number:08d}-{version.id}"
+
+
+def listed_names(store: Store) -> set[str]:
+    return {f"contents/{name}" for name in store.sizes("contents")}
+
+
+def find(store: Store, version: Version) -> Contents | None:
+    name = name_of(version)
+    if (data := store.find(name)) is None:
+        return None
+    try:
+        contents = Contents(**json.loads(unseal("contents", data, store.label(name))))
+        require(all(re.fullmatch("[0-9a-f]{32}", book) for book in contents.books))
+        require(all(len(pair) == 2 and are_counts(pair) for pair in contents.facts.values()))
+    except (AttributeError, TypeError, ValueError):
+        raise damaged(store.label(name), "it is malformed") from None
+    return contents
+
+
+def choose(store: Store, history: History, number: int | None) -> tuple[Version, Contents]:
+    """Return a version, by default the latest, or say why the store cannot give it."""
+    if not history.latest:
+        raise VersionError(
+            f"{str(store)!r}: the store has no version yet; finish `ultar-dataloader push`"
+        )
+    version = history.version(history.latest if number is None else number)
+    if contents := find(store, version):
+        return version, contents
+    name, start = name_of(version), f"{str(store)!r}: version {version.number}"
+    if store.find(name + FREED) is not None:
+        raise StoreError(f"{start} was freed by gc; take a later one, up to {history.latest}")
+    if (note := store.find(name + LOST)) is not None:
+        cause = unseal("note", note, store.label(name + LOST)).decode(errors="replace")
+        raise StoreError(
+            f"{start} was never pushed, since {cause}; take another, or push from a folder that "
+            "has it"
+        )
+    raise store.missing(name)
+
+
+def write_note(store: Store, version: Version, suffix: str, text: str = "") -> None:
+    store.write(name_of(version) + suffix, seal("note", text.encode()))
+
+
+def some(names: list[str]) -> str:
+    """A few names, for a message."""
+    more = len(names) - _NAMED_MAX
+    return ", ".join(map(repr, names[:_NAMED_MAX])) + (f" and {more:,} more" if more > 0 else "")

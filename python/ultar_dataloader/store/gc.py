@@ -1,0 +1,243 @@
+"""`collect`: frees what only a store's older versions need.
+
+All that is new is written before anything is removed, and an object is removed before those that
+it refers to. So the versions that are kept stay whole, whenever this is killed.
+"""
+
+import re
+from array import array
+from dataclasses import dataclass, field
+
+from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError
+from ultar_dataloader.store import contents, indexes
+from ultar_dataloader.store.books import Books
+from ultar_dataloader.store.contents import FREED, LOST, Contents
+from ultar_dataloader.store.cutting import LANES
+from ultar_dataloader.store.leases import WAY_OUT, Lease
+from ultar_dataloader.store.naming import index_name, key_of
+from ultar_dataloader.store.objects import Store
+from ultar_dataloader.store.packing import Packer
+from ultar_dataloader.store.packs import ENTRY, Packs, pack_name, pack_sizes
+from ultar_dataloader.store.recipes import Recipe, Runs
+from ultar_dataloader.store.sealing import damaged
+from ultar_dataloader.versions.history import Version
+
+_DEAD_SHARE_MAX = 0.1
+"""Copying a pack to free less than this costs more than keeping it."""
+
+_OWN = {
+    "contents": r"\d{8}-\w+(\.lost)?",
+    "recipes": r"[0-9a-f]{32}",
+    "indexes": r"[0-9a-f]{32}\.utix",
+    "packs": r"[0-9a-f]{16}\.pack",
+}
+"""What may be removed, in the order of removal. Nothing else in a store is ours to judge."""
+
+_TEMPORARY = r"\.ultar-[0-9a-f-]+\.tmp"
+
+
+@dataclass
+class Collected:
+    kept: list[int] = field(default_factory=list)
+    freed: list[int] = field(default_factory=list)
+    freed_bytes: int = 0
+    """In a dry run, an estimate."""
+    removed_pack_count: int = 0
+    repacked_count: int = 0
+
+
+def collect(store: Store, keep: int, *, dry_run: bool = False, breaks: bool = False) -> Collected:
+    """Keep the latest `keep` versions that have data. With `breaks`, ignore all other leases."""
+    if keep < 1:
+        raise ValueError("a store keeps at least its latest version")
+    store.check_writable()
+    store.check()
+    if dry_run:
+        return _Collection(store, keep).result
+    with Lease(store, "gc") as lease:
+        if rivals := lease.rivals(breaks=breaks):
+            raise StoreError(
+                f"{str(store)!r}: nothing was freed, since {rivals[0]} is in progress; run gc when "
+                f"it has ended. If it was killed, {WAY_OUT}"
+            )
+        return _Collection(store, keep).run(lease)
+
+
+class _Collection:
+    """Making one plans it, and changes nothing."""
+
+    def __init__(self, store: Store, keep: int) -> None:
+        self.result = Collected()
+        self._store = store
+        self._history = store.history()
+        self._listed = {folder: store.sizes(folder) for folder in _OWN}
+        self._packs = Packs(store, pack_sizes(store))
+        self._books = Books(store)
+        self._books.load_usable(self._packs.sizes, self._listed["indexes"])
+        self._contents: dict[int, Contents] = {}
+        self._keys: dict[str, None] = {}
+        """In the order of their first use, from the latest version backwards."""
+        self._needed: set[str] = set()
+        self._choose_versions(keep)
+
+        self._lanes: dict[int, int] = {}
+        self._live: dict[int, bytearray] = {}
+        self._mark()
+        self._moves: dict[int, array[int]] = {}
+        """For a pack that is to go, the new pack and index of each chunk."""
+        moved_bytes = self._choose_packs()
+        is_tidy = len(self._books) == len(self._keys) and not self._books.repeated
+        self._rewrites = bool(self._moves or self._books.unsound or not is_tidy)
+        self._needed.update(f"recipes/{name}" for name in self._books.names)
+        self.result.freed_bytes = sum(self._garbage().values()) - moved_bytes
+
+    def run(self, lease: Lease) -> Collected:
+        store = self._store
+        lease.confirm()
+        written_bytes = self._repack()
+        if self._rewrites:
+            written_bytes += self._rewrite()
+        lease.confirm()
+        for number in self.result.freed:
+            contents.write_note(store, self._history.version(number), FREED)
+
+        def remove(name: str) -> None:
+            lease.check()
+            store.remove(name)
+
+        garbage = self._garbage()
+        for folder in _OWN:
+            if names := [name for name in garbage if name.startswith(folder)]:
+                lease.confirm()
+                store.each(remove, names)
+        self.result.freed_bytes = max(0, sum(garbage.values()) - written_bytes)
+        return self.result
+
+    def _choose_versions(self, keep: int) -> None:
+        listed = {f"contents/{name}" for name in self._listed["contents"]}
+        for number in range(self._history.latest, 0, -1):
+            version = self._history.version(number)
+            name = contents.name_of(version)
+            if name + FREED in listed:
+                continue
+            if len(self._contents) == keep:
+                self.result.freed.insert(0, number)
+            elif name + LOST in listed and name not in listed:
+                self._needed.add(name + LOST)
+            else:
+                self._keep(version)
+
+    def _keep(self, version: Version) -> None:
+        _, self._contents[version.number] = contents.choose(
+            self._store, self._history, version.number
+        )
+        self.result.kept.insert(0, version.number)
+        self._needed.add(contents.name_of(version))
+        for name, file in sorted(version.files.items()):
+            if (key := key_of(name, file)) not in self._books:
+                raise self._damage(version, name, key)
+            self._keys[key] = None
+            if file.facts:
+                self._needed.add(index_name(key))
+
+    def _damage(self, version: Version, name: str, key: str) -> DamagedStoreError:
+        """Find out which object a file lacks."""
+        books = Books(self._store)
+        try:
+            books.load(self._contents[version.number].books)
+            Packs(self._store, books.pack_sizes).load(books[key].pack_ids)
+            cause = self._store.missing(index_name(key))
+        except DamagedStoreError as error:
+            cause = error
+        return DamagedStoreError(
+            f"{cause}\nVersion {version.number} needs it for {name!r}, so nothing was freed."
+        )
+
+    def _mark(self) -> None:
+        self._packs.load(x for key in self._keys for x in self._books[key].pack_ids)
+        for key in self._keys:
+            for lane, runs in zip(LANES, self._books[key].lanes, strict=True):
+                for run in runs:
+                    if run.pack_id not in self._live:
+                        self._live[run.pack_id] = bytearray(len(self._packs[run.pack_id]))
+                        self._lanes[run.pack_id] = lane
+                    live, stop = (
+                        self._live[run.pack_in(self._packs).id],
+                        run.first + run.chunk_count,
+                    )
+                    live[run.first : stop] = b"\1" * run.chunk_count
+
+    def _choose_packs(self) -> int:
+        """Return how many bytes have to be copied."""
+        moved_bytes = 0
+        for pack_id, live in self._live.items():
+            pack = self._packs[pack_id]
+            sizes = [entry[1] + ENTRY.size for entry in ENTRY.iter_unpack(pack.entries)]
+            live_bytes = sum(size for size, is_live in zip(sizes, live, strict=True) if is_live)
+            if live_bytes < (1 - _DEAD_SHARE_MAX) * sum(sizes):
+                self._moves[pack_id] = array("Q", [0, 0]) * len(pack)
+                moved_bytes += live_bytes
+            else:
+                self._needed.add(pack_name(pack_id))
+        self.result.repacked_count = len(self._moves)
+        self.result.removed_pack_count = len(self._packs.sizes) - len(self._live)
+        return moved_bytes
+
+    def _garbage(self) -> dict[str, int]:
+        return {
+            f"{folder}/{name}": size
+            for folder, pattern in _OWN.items()
+            for name, size in self._listed[folder].items()
+            if re.fullmatch(f"{pattern}|{_TEMPORARY}", name)
+            and f"{folder}/{name}" not in self._needed
+        }
+
+    def _repack(self) -> int:
+        packs = self._packs
+        with Packer(packs) as packer:
+            for pack_id, moves in self._moves.items():
+                pack = packs[pack_id]
+                live = (index for index, is_live in enumerate(self._live[pack_id]) if is_live)
+                for index, stored in packs.fetch(pack, live):
+                    raw_size = len(packs.unpack(pack, index, stored))
+                    new, at = packer.add(
+                        self._lanes[pack_id], pack.entry(index)[0], stored, raw_size
+                    )
+                    moves[2 * index], moves[2 * index + 1] = new.id, at
+        return packer.written_bytes
+
+    def _rewrite(self) -> int:
+        """Put the live recipes into new books, and have indexes and contents refer to those."""
+        store, books = self._store, Books(self._store)
+        recipes = ((key, self._moved(self._books[key])) for key in self._keys)
+        written_bytes = books.write(recipes, self._packs.sizes)
+
+        def place_again(key: str) -> None:
+            old = self._books[key]
+            if key in self._books.repeated or not self._moves.keys().isdisjoint(old.pack_ids):
+                name = index_name(key)
+                try:
+                    store.write(name, indexes.placed(store.read(name), books[key], self._packs))
+                except (ValueError, DamagedIndexError):
+                    raise damaged(store.label(name), "it fails its checks") from None
+
+        store.each(place_again, [key for key in self._keys if index_name(key) in self._needed])
+        for number, old in self._contents.items():
+            version = self._history.version(number)
+            keys = (key_of(name, file) for name, file in version.files.items())
+            old._replace(books=books.holding(keys)).write(store, version)
+        self._needed.difference_update(f"recipes/{name}" for name in self._books.names)
+        self._needed.update(f"recipes/{name}" for name in books.names)
+        return written_bytes
+
+    def _moved(self, recipe: Recipe) -> Recipe:
+        for lane in LANES:
+            old, new = recipe.lanes[lane], Runs()
+            for run in old:
+                if (moves := self._moves.get(run.pack_id)) is None:
+                    new.numbers.extend(run)
+                    continue
+                for index, _, _, size in run.chunks(self._packs, 0):
+                    new.add(moves[2 * index], moves[2 * index + 1], size)
+            recipe.lanes[lane] = new
+        return recipe

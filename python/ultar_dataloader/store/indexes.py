@@ -1,0 +1,108 @@
+"""A store's placed indexes and key index, and the plain indexes from which they are made."""
+
+import itertools
+import os
+from array import array
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ultar_dataloader._core import PIECE, Delegated, Outcome, Shards, place
+from ultar_dataloader._layer import Layer
+from ultar_dataloader._origin import Origin
+from ultar_dataloader.errors import UltarError
+from ultar_dataloader.remote.files import Files
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.store.cutting import PAYLOAD
+from ultar_dataloader.store.packs import Packs
+from ultar_dataloader.store.recipes import Recipe
+from ultar_dataloader.versions.history import File
+
+_USABLE = (Outcome.INDEXED, Outcome.CURRENT)
+_LISTED_ROWS = 8192
+
+
+class Survey(NamedTuple):
+    """What a shard's index says."""
+
+    content: bytes
+    facts: tuple[int, int]
+    meta_rules: tuple[str, ...]
+    edges: "array[int]"
+
+
+def survey(path: bytes, file: File, storage: Storage, scratch: bytes) -> Survey | None:
+    """Use the shard's own index if it is the version's, or else scan. None if it is no tar."""
+    origin = Origin([path], None, storage)
+    for run in (origin.run, origin.run_in_cache):
+        found = run([path], mode="inspect", io="threads", keeps_manifests=True)
+        if found.outcomes[0] in _USABLE and tuple(found.shards.facts[1:]) == file.facts:
+            try:
+                if result := _read(found.shards, origin):
+                    return result
+            except UltarError:
+                break
+    found = origin.run(
+        [path],
+        mode="force",
+        io="auto",
+        out_dir=scratch,
+        group=file.group,
+        salvage=file.salvage,
+        keeps_manifests=True,
+    )
+    if found.outcomes[0] in (Outcome.UNAVAILABLE, Outcome.UNWRITABLE):
+        raise UltarError(found.report(0)["error"])
+    return _read(found.shards, origin) if found.outcomes[0] in _USABLE else None
+
+
+def _read(shards: Shards, origin: Origin) -> Survey | None:
+    """None for an index of an older format."""
+    layer = Layer(shards, fields=None, io="threads", origin=origin)
+    lister = layer.lister()
+    if (summary := lister.summary(0)) is None:
+        return None
+    edges, is_ascending = array("Q"), True
+    for start in range(0, layer.row_count, _LISTED_ROWS):
+        rows = range(start, min(start + _LISTED_ROWS, layer.row_count))
+        for listing in lister.listings(rows, members=True):
+            for offset, size in zip(listing.member_offsets, listing.member_sizes, strict=True):
+                if size:
+                    is_ascending = is_ascending and (not edges or edges[-1] <= offset)
+                    edges.extend((offset, offset + size))
+    if not is_ascending:
+        # Rows may be scattered, and a hard link repeats its target's span.
+        spans = sorted(set(zip(edges[::2], edges[1::2], strict=True)))
+        edges = array("Q", itertools.chain.from_iterable(spans))
+    with Files(origin.storage).open(shards.index_paths[0]) as file:
+        index = file.read()
+    return Survey(index, (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"]), edges)
+
+
+def placed(index: bytes, recipe: Recipe, packs: Packs) -> bytes:
+    """The index with the places of the recipe's chunks. A misfit is a `ValueError`."""
+    pieces = bytearray()
+    edges = iter(recipe.edges)
+    offset = stop = 0
+    for run in recipe.lanes[PAYLOAD]:
+        pack = run.pack_in(packs)
+        for i in range(run.first, run.first + run.chunk_count):
+            if offset == stop:
+                offset, stop = next(edges, 0), next(edges, 0)
+            _, stored_size, raw_size, check = pack.entry(i)
+            pieces += PIECE.pack(offset, pack.id, pack.offsets[i], stored_size, raw_size, check)
+            offset += raw_size
+    return place(index, pieces)
+
+
+def update_keys(folder: bytes, facts: Mapping[str, list[int]], storage: Storage) -> None:
+    """Have the key index in a folder of placed indexes cover those with these keys, too."""
+
+    def vouch(pending: Shards, _base: bytes) -> Iterator[Delegated]:
+        for path in pending.paths:
+            yield Delegated(Outcome.CURRENT, facts[os.path.basename(path).decode()], {})
+
+    if paths := [os.path.join(folder, key.encode()) for key in sorted(facts)]:
+        options = {"mode": "update", "io": "auto", "keys": True, "keeps_manifests": True}
+        run = Origin(paths, None, storage).run(paths, delegate=vouch, **options)
+        if run.keys_failure:
+            raise run.keys_failure

@@ -1,0 +1,21 @@
+"""What a file of a version is called in a store."""
+
+import hashlib
+import os
+
+from ultar_dataloader.versions.history import File
+
+
+def key_of(name: str, file: File) -> str:
+    """Files with one key share a recipe, and a placed index if they are shards."""
+    words = [file.content, str(file.size)]
+    if file.facts:
+        words.append(str(file.facts[1]))
+    # An ETag tells the contents of one object apart, but not two objects.
+    if not file.content.startswith("sha256:"):
+        words.append(name)
+    return hashlib.sha256(os.fsencode(" ".join(words))).hexdigest()[:32]
+
+
+def index_name(key: str) -> str:
+    return f"indexes/{key}.utix"

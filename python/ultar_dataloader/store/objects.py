@@ -1,0 +1,175 @@
+"""`Store`: the objects of a store by relative name, whether it is a folder or a URL."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, TypeVar
+
+from ultar_dataloader._core import Answer
+from ultar_dataloader.errors import DamagedStoreError, StoreError
+from ultar_dataloader.remote.files import Files
+from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.remote.urls import WEB, Place, is_url
+from ultar_dataloader.store.sealing import damaged, seal, unseal
+from ultar_dataloader.versions.history import History
+
+MARKER = b"ultar.store"
+
+_REQUESTS_MAX = 8
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class Store:
+    """Threads may share it. An object that is read and missing is a `DamagedStoreError`."""
+
+    def __init__(self, root: bytes, storage: Storage) -> None:
+        self.root = os.path.join(root, b"")
+        self.storage = storage
+        self.files = Files(storage)
+        self.is_remote = is_url(root)
+
+    def __str__(self) -> str:
+        return os.fsdecode(self.root)
+
+    def path(self, name: str) -> bytes:
+        return self.root + os.fsencode(name)
+
+    def label(self, name: str) -> str:
+        return os.fsdecode(self.path(name))
+
+    def history(self) -> History:
+        return History(self.path("versions"), self.files)
+
+    def check(self) -> None:
+        """Raise unless it is a store that this release understands."""
+        if not self._is_marked():
+            raise StoreError(
+                f"{str(self)!r}: it is not a store, since it has no {MARKER.decode()}; check the "
+                "path, or make one with `ultar-dataloader push`"
+            )
+
+    def check_writable(self) -> None:
+        if self.is_remote and Place.of(str(self)).scheme in WEB:
+            raise StoreError(
+                f"{str(self)!r}: a web server cannot be written to; give the folder or the bucket "
+                "that it serves"
+            )
+
+    def create(self) -> None:
+        """Make it a store, unless it is one."""
+        self.check_writable()
+        if self._is_marked():
+            return
+        with self._failing("", "listed"):
+            names = self.files.names(self.root) if self._is_listable("") else []
+        # A store that has lost its marker gets it back.
+        own = {MARKER, b"contents", b"indexes", b"leases", b"packs", b"recipes", b"versions"}
+        if any(x not in own and x != b"lost+found" and not x.startswith(b".") for x in names):
+            raise StoreError(
+                f"{str(self)!r}: it holds other files and is not a store; give an empty folder"
+            )
+        self.write(MARKER.decode(), seal("store", b""))
+
+    def find(self, name: str) -> bytes | None:
+        """An object's bytes, or None if there is none."""
+        with self._failing(name, "read"), contextlib.suppress(FileNotFoundError):
+            if not self.is_remote:
+                with contextlib.suppress(NotADirectoryError), open(self.path(name), "rb") as file:
+                    return file.read()
+                return None
+            with self.files.open(self.path(name)) as copy:
+                return copy.read()
+        return None
+
+    def read(self, name: str) -> bytes:
+        if (data := self.find(name)) is None:
+            raise self.missing(name)
+        return data
+
+    def read_range(self, name: str, offset: int, size: int) -> memoryview:
+        with self._failing(name, "read"):
+            try:
+                data = self._read_range(name, offset, size)
+            except FileNotFoundError:
+                raise self.missing(name) from None
+        if len(data) < size:
+            raise damaged(self.label(name), "it is cut short")
+        return data
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The objects in one of its folders, by their names within that."""
+        with self._failing(folder, "listed"):
+            if self.is_remote:
+                from ultar_dataloader.remote.client import Errand
+
+                objects = self.storage.service().objects
+                listed = objects.list(self.label(folder + "/"), Errand(Answer()))
+                return {name: version.size for name, version in listed.items()}
+            sizes = {}
+            for entry in os.scandir(self.label(folder)) if self._is_listable(folder) else ():
+                with contextlib.suppress(FileNotFoundError):
+                    sizes[entry.name] = entry.stat().st_size
+            return sizes
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.writing(name) as file:
+            file.write(content)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """Give a local file, which becomes the object unless the block raises."""
+        with self._failing(name, "written"), self.files.replacing(self.path(name)) as file:
+            yield file
+
+    def remove(self, name: str) -> None:
+        with self._failing(name, "removed"):
+            self.files.remove(self.path(name))
+
+    def each(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        """Do something that takes a request for each item, several at a time."""
+        if not self.is_remote:
+            return list(map(work, items))
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_REQUESTS_MAX) as pool:
+            return list(pool.map(work, items))
+
+    def missing(self, name: str) -> DamagedStoreError:
+        return DamagedStoreError(
+            f"{self.label(name)!r}: it is missing; if gc has just run, try again, and otherwise "
+            "push again from a folder that has the version"
+        )
+
+    def _is_marked(self) -> bool:
+        if (data := self.find(MARKER.decode())) is not None:
+            unseal("store", data, self.label(MARKER.decode()))
+        return data is not None
+
+    def _is_listable(self, folder: str) -> bool:
+        return self.is_remote or os.path.lexists(self.path(folder))
+
+    def _read_range(self, name: str, offset: int, size: int) -> memoryview:
+        if not self.is_remote:
+            with open(self.path(name), "rb") as file:
+                file.seek(offset)
+                return memoryview(file.read(size))
+        from ultar_dataloader.remote.client import Errand
+
+        objects, errand = self.storage.service().objects, Errand(Answer())
+        try:
+            return objects.fetch(self.label(name), (offset, size), errand, pinned=None)[0]
+        except OSError:
+            # Servers have many ways to refuse a range beyond the end.
+            if objects.look_up(self.label(name), errand).size < offset + size:
+                return memoryview(b"")
+            raise
+
+    @contextlib.contextmanager
+    def _failing(self, name: str, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = error.strerror or error
+            raise StoreError(f"{self.label(name)!r}: cannot be {verb}: {cause}") from error

@@ -1,0 +1,147 @@
+"""The format of a pack: chunks end to end, a table of them, and a footer."""
+
+import functools
+import hashlib
+import itertools
+import os
+import re
+import struct
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+
+import zstandard
+
+from ultar_dataloader._core import chunk_check
+from ultar_dataloader.store.objects import Store
+from ultar_dataloader.store.sealing import FORMAT, check_format, damaged
+
+ENTRY = struct.Struct("<32sIII")
+"""A chunk's SHA-256, its stored size, its raw size, and the check of its stored bytes."""
+
+CHUNK_BYTES_MAX = 128 << 10
+
+_FOOTER = struct.Struct("<32sII8s")
+_MAGIC = b"ultrpack"
+_NAME = re.compile(r"([0-9a-f]{16})\.pack")
+
+_TAIL_BYTES = 256 << 10
+"""Holds the table of a full pack of 6 KB chunks."""
+
+_TAIL_SHARE = 128
+
+_GAP_BYTES_MAX = 32 << 10
+"""Fetching so few unwanted bytes costs less than another request."""
+
+
+def pack_name(pack_id: int) -> str:
+    return f"packs/{pack_id:016x}.pack"
+
+
+def pack_sizes(store: Store) -> dict[int, int]:
+    listed = store.sizes("packs").items()
+    return {int(found[1], 16): size for name, size in listed if (found := _NAME.fullmatch(name))}
+
+
+class Pack:
+    """A pack's table. It grows while the pack is written, and never changes afterwards."""
+
+    def __init__(self, pack_id: int, entries: bytes | bytearray) -> None:
+        self.id = pack_id
+        self.entries = entries
+
+    def __len__(self) -> int:
+        return len(self.entries) // ENTRY.size
+
+    def entry(self, index: int) -> tuple[bytes, int, int, int]:
+        return ENTRY.unpack_from(self.entries, index * ENTRY.size)
+
+    def has(self, index: int, digest: bytes) -> bool:
+        return self.entries.startswith(digest, index * ENTRY.size)
+
+    @functools.cached_property
+    def offsets(self) -> "array[int]":
+        """Where each chunk starts, and where the last ends. Only for a finished pack."""
+        sizes = (entry[1] for entry in ENTRY.iter_unpack(self.entries))
+        return array("I", itertools.accumulate(sizes, initial=0))
+
+    def tail(self) -> bytes:
+        """What follows the chunks."""
+        digest = hashlib.sha256(self.id.to_bytes(8, "little") + self.entries).digest()
+        return bytes(self.entries) + _FOOTER.pack(digest, len(self), FORMAT, _MAGIC)
+
+
+class Packs:
+    """Reads the packs of a store, whose `sizes` are known, and keeps their tables."""
+
+    def __init__(self, store: Store, sizes: Mapping[int, int]) -> None:
+        self.store = store
+        self.sizes = dict(sizes)
+        self.loaded: dict[int, Pack] = {}
+
+    def __getitem__(self, pack_id: int) -> Pack:
+        if pack_id not in self.loaded:
+            self.loaded[pack_id] = self._read_table(pack_id)
+        return self.loaded[pack_id]
+
+    def load(self, pack_ids: Iterable[int]) -> None:
+        self.store.each(self.__getitem__, set(pack_ids) - self.loaded.keys())
+
+    def fetch(self, pack: Pack, indexes: Iterable[int]) -> Iterator[tuple[int, memoryview]]:
+        """Give some chunks as stored, in ascending order. Neighbours share a request."""
+        offsets = pack.offsets
+        groups: list[list[int]] = []
+        for index in sorted(indexes):
+            if not groups or offsets[index] - offsets[groups[-1][-1] + 1] > _GAP_BYTES_MAX:
+                groups.append([])
+            groups[-1].append(index)
+        for group in groups:
+            start, stop = offsets[group[0]], offsets[group[-1] + 1]
+            data = self.store.read_range(pack_name(pack.id), start, stop - start)
+            for index in group:
+                yield index, data[offsets[index] - start : offsets[index + 1] - start]
+
+    def unpack(self, pack: Pack, index: int, stored: memoryview) -> bytes | memoryview:
+        """A chunk's own bytes, verified."""
+        digest, stored_size, raw_size, check = pack.entry(index)
+        raw: bytes | memoryview = stored
+        try:
+            if stored_size != raw_size and zstandard.frame_content_size(stored) == raw_size:
+                raw = zstandard.decompress(stored)
+        except zstandard.ZstdError:
+            raw = b""
+        is_whole = len(raw) == raw_size and chunk_check(stored) == check
+        if not is_whole or hashlib.sha256(raw).digest() != digest:
+            cause = f"the chunk at offset {pack.offsets[index]} does not have its hash"
+            raise damaged(self.store.label(pack_name(pack.id)), cause)
+        return raw
+
+    def _read_table(self, pack_id: int) -> Pack:
+        name = pack_name(pack_id)
+        label = self.store.label(name)
+        if (size := self.sizes.get(pack_id)) is None:
+            raise self.store.missing(name)
+        guess = min(size, _TAIL_BYTES, max(size // _TAIL_SHARE, 4096))
+        tail = bytes(self.store.read_range(name, size - guess, guess)) if size else b""
+        if len(tail) < _FOOTER.size or not tail.endswith(_MAGIC):
+            raise damaged(label, "it does not end as a pack does")
+        _, count, number, _ = _FOOTER.unpack(tail[-_FOOTER.size :])
+        check_format(number, label)
+        tail_bytes = count * ENTRY.size + _FOOTER.size
+        if guess < tail_bytes <= size:
+            tail = bytes(self.store.read_range(name, size - tail_bytes, tail_bytes - guess)) + tail
+        pack = Pack(pack_id, tail[-tail_bytes : -_FOOTER.size])
+        if pack.tail() != tail[-tail_bytes:]:
+            raise damaged(label, "its table fails its checksum")
+        stored_bytes = 0
+        for _, stored_size, raw_size, _ in ENTRY.iter_unpack(pack.entries):
+            if not 0 < stored_size <= raw_size <= CHUNK_BYTES_MAX:
+                raise damaged(label, "its table is malformed")
+            stored_bytes += stored_size
+        if stored_bytes + tail_bytes != size or size >= 2**32:
+            raise damaged(label, "it is not as long as its table says")
+        return pack
+
+
+def new_pack() -> Pack:
+    """Its id is random, since chunks are referred to before the pack is finished."""
+    return Pack(int.from_bytes(os.urandom(8)), bytearray())

@@ -1,0 +1,218 @@
+"""`pull`: makes a local folder hold a version of a store.
+
+Files are put together under `.ultar/pulling`, and take their names only once all are verified.
+"""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ultar_dataloader._cache import locked
+from ultar_dataloader._origin import Origin
+from ultar_dataloader.errors import StoreError
+from ultar_dataloader.indexing import refuse_or_skip
+from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.store import contents, histories, indexes
+from ultar_dataloader.store.checkout import Checkout, Stamp
+from ultar_dataloader.store.cutting import whole
+from ultar_dataloader.store.holdings import Holdings
+from ultar_dataloader.store.naming import key_of
+from ultar_dataloader.store.objects import MARKER, Store
+from ultar_dataloader.store.restoring import Restoration, sha256_of
+from ultar_dataloader.versions.history import OVERLAYS, File
+
+_PULLING = ".ultar/pulling/"
+
+
+@dataclass
+class Pulled:
+    number: int
+    written: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    """Files of other versions, which stay because the store lacks their bytes."""
+    strays: list[str] = field(default_factory=list)
+    """Shards that are of no version."""
+    fetched_bytes: int = 0
+
+
+def pull(
+    store: Store,
+    folder: bytes,
+    number: int | None = None,
+    *,
+    force: bool = False,
+    advance: Callable[[int], object] = lambda count: None,
+) -> Pulled:
+    """With `force`, also overwrite and remove bytes that the store lacks."""
+    if is_url(folder):
+        raise StoreError(f"{os.fsdecode(folder)!r}: pull writes to a local folder; give one")
+    store.check()
+    if os.path.exists(os.path.join(folder, MARKER)):
+        raise StoreError(f"{os.fsdecode(folder)!r}: it is a store; pull into another folder")
+    job = _Pull(store, Checkout(folder), number, force)
+    with locked(os.path.join(folder, b".ultar")):
+        return job.run(advance)
+
+
+class _Pull:
+    def __init__(self, store: Store, checkout: Checkout, number: int | None, force: bool) -> None:
+        self._store, self._checkout, self._force = store, checkout, force
+        self._theirs = store.history()
+        self._version, self._contents = contents.choose(store, self._theirs, number)
+        for name in (_PULLING, ".ultar/versions/"):
+            checkout.check_within(name)
+        self._holdings = Holdings(store, self._theirs)
+        self._holdings.load(self._contents)
+        self._files = self._later_overlays() | dict(self._version.files)
+        self._stamps: dict[str, Stamp | None] = {}
+        self._result = Pulled(self._version.number)
+
+    def run(self, advance: Callable[[int], object]) -> Pulled:
+        checkout, result = self._checkout, self._result
+        ours = histories.history_of(checkout.folder, self._store.files)
+        histories.check_shared(self._theirs, ours)
+        tracked: set[str] = set()
+        for version in max(ours, self._theirs, key=lambda x: x.latest).versions():
+            tracked.update(version.files)
+        others = sorted(set(checkout.names()) - self._files.keys())
+        self._plan([name for name in others if name in tracked])
+        result.strays = [x for x in others if x not in tracked and x.lower().endswith(".tar")]
+        if result.written:
+            self._restore(others, advance)
+        self._install()
+        self._index()
+        histories.copy_records(self._theirs, ours, self._theirs.latest)
+        shutil.rmtree(checkout.path(_PULLING), ignore_errors=True)
+        return result
+
+    def _later_overlays(self) -> dict[str, File]:
+        """The history comes whole, and `diff`, `revert` and the next commit read its overlays."""
+        files: dict[str, File] = {}
+        for version in self._theirs.versions():
+            own = {k: v for k, v in version.files.items() if k.startswith(OVERLAYS)}
+            is_new = not own.keys() <= files.keys() | self._version.files.keys()
+            if is_new and (found := contents.find(self._store, version)):
+                self._holdings.load(found)
+                files |= own
+        return files
+
+    def _plan(self, obsolete: list[str]) -> None:
+        checkout, result = self._checkout, self._result
+        for name in obsolete:
+            self._stamps[name] = checkout.stamp(name)
+            is_spare = self._force or self._is_in_store(self._hash(name))
+            (result.removed if is_spare else result.kept).append(name)
+        removed, precious = set(result.removed), []
+        for name, file in sorted(self._files.items()):
+            self._stamps[name] = checkout.stamp(name)
+            found = self._hash(name)
+            if found and found == self._holdings.recipe(name, file).sha256:
+                continue
+            checkout.check_within(name)
+            self._check_room(name, removed)
+            result.written.append(name)
+            is_file = self._stamps[name] and not self._is_folder(name)
+            if is_file and not self._force and not self._is_in_store(found):
+                precious.append(name)
+        if precious:
+            raise StoreError(
+                f"{os.fsdecode(checkout.folder)!r}: the store lacks the present bytes of "
+                f"{contents.some(precious)}, which this pull would overwrite; commit and push "
+                "them, move them away, or pass --force to lose them"
+            )
+
+    def _check_room(self, name: str, removed: set[str]) -> None:
+        """Raise if a folder has the file's name, or a file that of one of its folders."""
+        checkout, obstacles = self._checkout, []
+        if self._is_folder(name):
+            obstacles = [f"{name}/{x}" for x in Checkout(checkout.path(name)).names()]
+        parent = name
+        while (parent := os.path.dirname(parent)) and not os.path.isdir(checkout.path(parent)):
+            obstacles += [parent] if checkout.stamp(parent) else []
+        if obstacles := [x for x in obstacles if x not in removed]:
+            raise StoreError(
+                f"{os.fsdecode(checkout.path(name))!r}: there is no room for this file because of "
+                f"{contents.some(obstacles)}; move that away"
+            )
+
+    def _is_folder(self, name: str) -> bool:
+        path = self._checkout.path(name)
+        return os.path.isdir(path) and not os.path.islink(path)
+
+    def _hash(self, name: str) -> str | None:
+        path = self._checkout.path(name)
+        return sha256_of(path) if self._stamps[name] and os.path.isfile(path) else None
+
+    def _is_in_store(self, sha256: str | None) -> bool:
+        return sha256 is not None and self._holdings.has(sha256)
+
+    def _partial(self, name: str) -> bytes:
+        label = os.fsencode(f"{key_of(name, self._files[name])} {name}")
+        return self._checkout.path(_PULLING + hashlib.sha256(label).hexdigest()[:32])
+
+    def _restore(self, others: list[str], advance: Callable[[int], object]) -> None:
+        checkout, written = self._checkout, self._result.written
+        os.makedirs(checkout.path(_PULLING), exist_ok=True)
+        restoration = Restoration(self._holdings.packs)
+        for name in written:
+            recipe = self._holdings.recipe(name, self._files[name])
+            restoration.want(self._partial(name), recipe, name)
+        for name in self._files.keys() - written:
+            recipe = self._holdings.recipe(name, self._files[name])
+            restoration.offer_known(checkout.path(name), recipe)
+        with tempfile.TemporaryDirectory(prefix="ultar-") as scratch:
+            for name in [*written, *others]:
+                # What cannot be read is fetched.
+                with contextlib.suppress(OSError):
+                    self._offer(restoration, name, os.fsencode(scratch))
+        self._result.fetched_bytes = restoration.run(advance)
+
+    def _offer(self, restoration: Restoration, name: str, scratch: bytes) -> None:
+        if not os.path.isfile(path := self._checkout.path(name)):
+            return
+        size, found = os.path.getsize(path), None
+        if name.lower().endswith(".tar") and not name.startswith(OVERLAYS):
+            # A shard that is cut short still has most of its members.
+            found = indexes.survey(path, File(size, "", salvage=True), self._store.storage, scratch)
+        restoration.offer(path, size, found.edges if found else whole(size))
+
+    def _install(self) -> None:
+        checkout, result = self._checkout, self._result
+        for name in [*result.removed, *result.written]:
+            if checkout.stamp(name) != self._stamps[name]:
+                raise StoreError(
+                    f"{os.fsdecode(checkout.path(name))!r}: it has changed during the pull, which "
+                    "has therefore replaced nothing; pull again"
+                )
+        for name in result.removed:
+            checkout.remove(name)
+        for name in result.written:
+            if self._is_folder(name):
+                os.rmdir(checkout.path(name))
+            checkout.install(self._partial(name), name, self._files[name].mtime_ns)
+        checkout.sync()
+
+    def _index(self) -> None:
+        """Index the shards with the options that they had, and then the folder as a whole."""
+        origin = Origin([self._checkout.folder], None, self._store.storage)
+        groups = defaultdict(list)
+        for name in self._version.shard_names:
+            file = self._files[name]
+            rules = self._holdings.recipe(name, file).meta_rules
+            if self._checkout.is_within(name):
+                groups[file.group, file.salvage, rules].append(self._checkout.path(name))
+        for (group, salvage, rules), paths in groups.items():
+            options = {"group": group, "salvage": salvage, "meta_rules": rules}
+            run = origin.run(paths, mode="update", io="auto", **options)
+            pairs = [(outcome, run.report(i)) for i, outcome in enumerate(run.outcomes)]
+            refuse_or_skip([x for x in pairs if x[1]["error"]], skip_damaged=False, stacklevel=1)
+        if groups:
+            has_keys = self._contents.has_keys or os.path.exists(self._checkout.path("ultar.keys"))
+            if failure := origin.run(mode="inspect", io="auto", keys=has_keys).keys_failure:
+                raise failure

@@ -1,0 +1,267 @@
+"""`push`: gives a store the versions of a folder that it lacks.
+
+Objects are written after all that they refer to: packs, recipes, indexes, contents, records.
+"""
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ultar_dataloader.errors import DamagedStoreError, StoreError, VersionError
+from ultar_dataloader.store import contents, histories, indexes
+from ultar_dataloader.store.books import Books
+from ultar_dataloader.store.contents import FREED, LOST, Contents
+from ultar_dataloader.store.cutting import Cutting, whole
+from ultar_dataloader.store.known import KnownChunks
+from ultar_dataloader.store.leases import Lease
+from ultar_dataloader.store.naming import index_name, key_of
+from ultar_dataloader.store.objects import Store
+from ultar_dataloader.store.packing import Packer
+from ultar_dataloader.store.packs import Pack, Packs, pack_sizes
+from ultar_dataloader.store.recipes import Recipe
+from ultar_dataloader.store.sending import Sender
+from ultar_dataloader.store.source import Source
+from ultar_dataloader.versions.history import File, History, Version
+
+
+@dataclass
+class Pushed:
+    numbers: list[int] = field(default_factory=list)
+    """The versions that the store has gained, or has had mended."""
+    lost: dict[int, str] = field(default_factory=dict)
+    """Why each of some versions could not be pushed."""
+    folder_latest: int = 0
+    store_latest: int = 0
+    read_bytes: int = 0
+    sent_bytes: int = 0
+
+
+def push(
+    folder: bytes,
+    store: Store,
+    *,
+    warn: Callable[[str], object],
+    advance: Callable[[int], object] = lambda count: None,
+) -> Pushed:
+    """`folder` has been admitted to the store's storage. `advance` counts the bytes read."""
+    history = histories.history_of(folder, store.files)
+    if not history.latest:
+        raise VersionError(
+            f"{os.fsdecode(folder)!r}: it has no version; make one with `ultar-dataloader commit`"
+        )
+    if not store.is_remote and Path(str(store)).resolve().is_relative_to(_resolved(folder)):
+        raise StoreError(
+            f"{str(store)!r}: it lies in the folder that is pushed, whose next commit would take "
+            "it in; put the store elsewhere"
+        )
+    store.create()
+    with Lease(store, "push") as lease, tempfile.TemporaryDirectory(prefix="ultar-") as scratch:
+        lease.wait_for_gc(warn)
+        return _Push(folder, history, store, lease, Path(scratch), warn, advance).run()
+
+
+def _resolved(folder: bytes) -> Path:
+    return Path(os.fsdecode(folder)).resolve()
+
+
+class _Push:
+    def __init__(
+        self,
+        folder: bytes,
+        history: History,
+        store: Store,
+        lease: Lease,
+        scratch: Path,
+        warn: Callable[[str], object],
+        advance: Callable[[int], object],
+    ) -> None:
+        self._history, self._store, self._lease = history, store, lease
+        self._scratch, self._warn, self._advance = scratch, warn, advance
+        self._theirs = store.history()
+        histories.check_shared(history, self._theirs)
+        self._source = Source(folder, store.storage, history.version(history.latest))
+        self._packs = Packs(store, pack_sizes(store))
+        self._packer = Packer(self._packs)
+        self._indexes = store.sizes("indexes")
+        self._listed = contents.listed_names(store)
+        self._books = Books(store)
+        self._books.load_usable(self._packs.sizes, self._indexes)
+        self._made: dict[str, bytes] = {}
+        """The new recipes, encoded, which takes less memory."""
+        self._places: dict[str, list[str]] = {}
+        """The names that a wanted key has in any version, since a file may have been renamed."""
+        self._result = Pushed(folder_latest=history.latest)
+
+    def run(self) -> Pushed:
+        for error in self._books.damage:
+            self._warn(str(error))
+        # The newest comes first, so that its chunks lie in order, and so that the hashes of the
+        # files as they stand are known when older versions ask for them.
+        with self._packer:
+            whole_numbers = [
+                x for x in self._wanting()[::-1] if self._send(self._history.version(x))
+            ]
+        self._result.sent_bytes += self._packer.written_bytes
+        self._lease.confirm()
+        self._write_recipes()
+        self._publish(whole_numbers[::-1])
+        self._result.store_latest = self._theirs.latest
+        return self._result
+
+    def _wanting(self) -> list[int]:
+        """The versions that are new, were lost, or have been damaged."""
+        sound = set(self._books.names) - self._books.unsound
+        numbers = []
+        for version in self._history.versions():
+            if contents.name_of(version) + FREED not in self._listed:
+                found = self._contents(version)
+                if not (found and sound.issuperset(found.books) and self._is_recorded(version)):
+                    numbers.append(version.number)
+        return numbers
+
+    def _is_recorded(self, version: Version) -> bool:
+        return version.number <= self._theirs.latest
+
+    def _contents(self, version: Version) -> Contents | None:
+        with contextlib.suppress(DamagedStoreError):
+            if contents.name_of(version) in self._listed:
+                return contents.find(self._store, version)
+        return None
+
+    def _send(self, version: Version) -> bool:
+        """Send what the store lacks of a version, and return whether it then has all of it."""
+        wanted: dict[str, tuple[str, File]] = {}
+        for name, file in sorted(version.files.items()):
+            if (key := key_of(name, file)) not in self._books and key not in self._made:
+                wanted.setdefault(key, (name, file))
+                if name not in (names := self._places.setdefault(key, [])):
+                    names.append(name)
+        holds = self._source.may_hold
+        gone = [
+            name
+            for key, (name, file) in wanted.items()
+            if not any(holds(other, file) for other in self._places[key])
+        ]
+        for key, (name, file) in () if gone else wanted.items():
+            others = (other for other in self._places[key] if holds(other, file))
+            if not any(self._send_file(key, other, file) for other in others):
+                gone.append(name)
+        if gone:
+            cause = f"the folder no longer had its bytes of {contents.some(gone)}"
+            self._result.lost[version.number] = cause
+        return not gone
+
+    def _send_file(self, key: str, name: str, file: File) -> bool:
+        """Return whether the file had the version's bytes."""
+        self._lease.check()
+        found = None
+        if file.facts:
+            path, scratch = self._source.path(name), os.fsencode(self._scratch / "scans")
+            if not (found := indexes.survey(path, file, self._store.storage, scratch)):
+                return False
+        edges = found.edges if found else whole(file.size)
+        with self._source.open(name) as opened:
+            cutting = Cutting(opened, file.size, edges)
+            lanes = self._sender.send(cutting)
+        self._result.read_bytes += cutting.read_bytes
+        self._source.note_hash(name, cutting.sha256)
+        is_same = file.content.startswith("etag:") or file.content == f"sha256:{cutting.sha256}"
+        if not is_same or cutting.read_bytes != file.size:
+            return False
+        recipe = Recipe(file.size, cutting.sha256, edges, lanes)
+        if found:
+            recipe.facts, recipe.meta_rules = found.facts, found.meta_rules
+            (self._scratch / f"{key}.utix").write_bytes(found.content)
+        self._made[key] = recipe.encode()
+        return True
+
+    @functools.cached_property
+    def _sender(self) -> Sender:
+        def table(pack_id: int) -> Pack | None:
+            try:
+                return self._packs[pack_id]
+            except DamagedStoreError as error:
+                self._warn(str(error))
+                return None
+
+        tables = self._store.each(table, sorted(self._packs.sizes))
+        return Sender(self._packer, KnownChunks(filter(None, tables)), self._advance)
+
+    def _write_recipes(self) -> None:
+        """An index follows its recipe, so that gc knows of every pack that an index may name."""
+        store = self._store
+        shards = [path.stem for path in self._scratch.glob("*.utix")]
+        # Otherwise a kill could leave a mended recipe with the index of the broken one.
+        store.each(store.remove, [index_name(x) for x in shards if f"{x}.utix" in self._indexes])
+        recipes = ((key, Recipe.decode(text, key)) for key, text in self._made.items())
+        self._result.sent_bytes += self._books.write(recipes, self._packs.sizes)
+        self._result.sent_bytes += sum(store.each(self._write_index, shards))
+
+    def _write_index(self, key: str) -> int:
+        copy = self._scratch / f"{key}.utix"
+        index = indexes.placed(copy.read_bytes(), self._books[key], self._packs)
+        self._store.write(index_name(key), index)
+        return len(index)
+
+    def _publish(self, numbers: list[int]) -> None:
+        store, has_keys = self._store, self._source.has_key_index()
+        shards: dict[str, list[int]] = {}
+        for version in self._history.versions():
+            if version.number in numbers:
+                self._write_contents(version, has_keys, shards)
+        if has_keys:
+            self._write_keys(shards)
+        # A lost version gets its record only as the parent of one that is whole.
+        last = max([self._theirs.latest, *numbers])
+        for number, cause in self._result.lost.items():
+            version = self._history.version(number)
+            names = contents.name_of(version), contents.name_of(version) + LOST
+            if number <= last and self._listed.isdisjoint(names):
+                contents.write_note(store, version, LOST, cause)
+        self._lease.confirm()
+        histories.copy_records(self._history, self._theirs, last)
+
+    def _write_contents(
+        self, version: Version, has_keys: bool, shards: dict[str, list[int]]
+    ) -> None:
+        """Also add the facts of the version's placed indexes to `shards`."""
+        keys = {key_of(name, file): file for name, file in version.files.items()}
+        differing = {}
+        for key, file in keys.items():
+            if file.facts:
+                shards[key] = shards.get(key) or [file.size, *(self._books[key].facts or ())]
+                if tuple(shards[key][1:]) != file.facts:
+                    differing[key] = shards[key][1:]
+        new = Contents(self._books.holding(keys), has_keys, differing)
+        is_changed = new != self._contents(version)
+        if is_changed:
+            new.write(self._store, version)
+        if is_changed or not self._is_recorded(version) or not self._made.keys().isdisjoint(keys):
+            self._result.numbers.append(version.number)
+        if (note := contents.name_of(version) + LOST) in self._listed:
+            self._store.remove(note)
+
+    def _write_keys(self, shards: dict[str, list[int]]) -> None:
+        store = self._store
+        if "ultar.keys" not in self._indexes:
+            # A key index that comes late also serves the versions that are there already.
+            for version in self._history.versions():
+                for name in version.shard_names:
+                    if (key := key_of(name, version.files[name])) in self._books:
+                        recipe = self._books[key]
+                        shards.setdefault(key, [recipe.size, *(recipe.facts or ())])
+        if (
+            store.is_remote
+            and "ultar.keys" not in self._indexes
+            and shards.keys() <= self._made.keys()
+        ):
+            # Reading the indexes back would take a request for every few thousand rows.
+            indexes.update_keys(os.fsencode(self._scratch), shards, store.storage)
+            for path in sorted(self._scratch.glob("ultar.keys*"), reverse=True):
+                store.write(f"indexes/{path.name}", path.read_bytes())
+        else:
+            indexes.update_keys(store.path("indexes"), shards, store.storage)

@@ -1,0 +1,81 @@
+"""Opens a version in a store, to read its samples straight from the packs."""
+
+import functools
+import os
+from array import array
+from collections.abc import Callable
+
+from ultar_dataloader._arguments import Backend
+from ultar_dataloader._cache import cache_folder
+from ultar_dataloader._core import Shards
+from ultar_dataloader._layer import Layer
+from ultar_dataloader._origin import Origin
+from ultar_dataloader.store import contents
+from ultar_dataloader.store.contents import Contents
+from ultar_dataloader.store.naming import index_name, key_of
+from ultar_dataloader.store.objects import MARKER, Store
+from ultar_dataloader.versions.history import OVERLAYS, Version
+
+__all__ = ["MARKER", "open_version"]
+
+
+def open_version(
+    origin: Origin, number: int | None, *, fields: tuple[str, ...] | None, io: Backend
+) -> tuple[Version, Layer, Callable[[str], bytes]]:
+    """Return a version, by default the latest, the layer of its shards, and its overlays.
+
+    The last is a function from an overlay file's name to a local path that has it.
+    """
+    store = Store(origin.inputs[0], origin.storage)
+    store.check()
+    version, found = contents.choose(store, store.history(), number)
+    shards = Shards([], [], array("Q"))
+    for name in version.shard_names:
+        file = version.files[name]
+        key = key_of(name, file)
+        shards.paths.append(store.path(name))
+        shards.index_paths.append(store.path(index_name(key)))
+        shards.facts.extend([file.size, *found.facts.get(key, file.facts or ())])
+    layer = Layer(shards, fields=fields, io=io, origin=origin, packs=store.path("packs/"))
+    return version, layer, functools.partial(_overlay, store, version, found)
+
+
+def _overlay(store: Store, version: Version, found: Contents, name: str) -> bytes:
+    """Their names are hashes of their content, so all stores share one folder in the cache."""
+    folder = cache_folder(b"overlays")
+    paths = {
+        each: os.path.join(folder, os.fsencode(each.removeprefix(OVERLAYS)))
+        for each in version.files
+        if each.startswith(OVERLAYS)
+    }
+    if name not in paths:
+        raise store.missing(name)
+
+    def is_cached(each: str) -> bool:
+        return (
+            os.path.isfile(paths[each]) and os.path.getsize(paths[each]) == version.files[each].size
+        )
+
+    if not is_cached(name):
+        # The others will be asked for next, and share the requests.
+        _restore(store, version, found, {x: path for x, path in paths.items() if not is_cached(x)})
+    return paths[name]
+
+
+def _restore(store: Store, version: Version, found: Contents, paths: dict[str, bytes]) -> None:
+    import tempfile
+
+    from ultar_dataloader.store.holdings import Holdings
+    from ultar_dataloader.store.restoring import Restoration
+
+    holdings = Holdings(store, store.history())
+    holdings.load(found)
+    restoration = Restoration(holdings.packs)
+    os.makedirs(folder := cache_folder(b"overlays"), exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=b".") as scratch:
+        partials = {name: os.path.join(scratch, os.path.basename(x)) for name, x in paths.items()}
+        for name, partial in partials.items():
+            restoration.want(partial, holdings.recipe(name, version.files[name]), name)
+        restoration.run()
+        for name, partial in partials.items():
+            os.replace(partial, paths[name])

@@ -1,0 +1,104 @@
+"""Damage to any object is named and can be mended, and stores of format 1 stay readable."""
+
+import shutil
+
+import pytest
+from store_support import files_in, flip, publish, refused, run, samples, write_photos
+
+import ultar_dataloader as ultar
+from support import REPOSITORY
+from ultar_dataloader.store.known import KnownChunks
+from ultar_dataloader.store.packs import ENTRY, new_pack
+
+GOLDEN = REPOSITORY / "tests/store/golden"
+
+HARMS = {
+    "start": lambda path: flip(path, 0),
+    "middle": lambda path: flip(path, path.stat().st_size // 2),
+    "end": lambda path: flip(path, -60),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:-9]),
+    "gone": lambda path: path.unlink(),
+}
+
+
+@pytest.fixture
+def places(tmp_path):
+    publish(write_photos(tmp_path / "data", 1), tmp_path / "store")
+    return tmp_path / "data", tmp_path / "store", tmp_path / "out"
+
+
+def largest(store, pattern):
+    return max(store.glob(pattern), key=lambda path: path.stat().st_size)
+
+
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("pattern", ["packs/*", "recipes/*", "contents/*", "ultar.store"])
+def test_pull_names_the_object_and_a_push_mends_it(places, capsys, pattern, harm):
+    data, store, out = places
+    HARMS[harm](path := largest(store, pattern))
+    assert path.name in refused(capsys, "pull", store, out)
+    assert files_in(out) == {}
+    path.unlink(missing_ok=True)
+    run("push", data, store)
+    run("pull", store, out)
+    assert files_in(out) == files_in(data)
+    run("gc", store, "--keep", 1)
+    assert samples(ultar.Dataset(store)) == samples(ultar.Dataset(data))
+
+
+@pytest.mark.parametrize("harm", ["start", "middle", "gone"])
+@pytest.mark.parametrize("pattern", ["packs/*", "indexes/*.utix"])
+def test_reading_names_the_object_and_a_push_mends_it(places, pattern, harm):
+    data, store, _ = places
+    HARMS[harm](path := largest(store, pattern))
+    with pytest.raises(ultar.UltarError, match=path.name):
+        samples(ultar.Dataset(store))
+    path.unlink(missing_ok=True)
+    run("push", data, store)
+    assert samples(ultar.Dataset(store)) == samples(ultar.Dataset(data))
+
+
+@pytest.mark.parametrize("pattern", ["packs/*", "recipes/*", "contents/*", "indexes/*.utix"])
+def test_gc_frees_nothing_while_a_kept_version_is_damaged(places, capsys, pattern):
+    _, store, _ = places
+    (path := largest(store, pattern)).unlink()
+    before = files_in(store)
+    assert path.name in refused(capsys, "gc", store, "--keep", 1)
+    assert files_in(store) == before
+
+
+@pytest.mark.parametrize("pattern", ["packs/*", "recipes/*", "contents/*", "ultar.store"])
+def test_a_newer_format_asks_for_an_upgrade(places, capsys, pattern):
+    _, store, out = places
+    path = largest(store, pattern)
+    old, new = (
+        (b"\1\0\0\0ultrpack", b"\2\0\0\0ultrpack") if path.suffix == ".pack" else (b" 1 ", b" 2 ")
+    )
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    assert "upgrade" in refused(capsys, "pull", store, out)
+    assert "upgrade" in refused(capsys, "gc", store, "--keep", 1)
+
+
+def test_the_golden_store_is_pulled_read_and_pushed_to(tmp_path, capsys):
+    store, out = shutil.copytree(GOLDEN, tmp_path / "store"), tmp_path / "out"
+    assert "freed by gc" in refused(capsys, "pull", store, out, "--version", 1)
+    assert "never pushed" in refused(capsys, "pull", store, out, "--version", 3)
+    run("pull", store, out)
+    assert (out / "notes.txt").read_bytes() == b"fourth " * 100
+    expected = [{"__key__": "a", "txt": b"text " * 100, "cls": b"1"}, {"__key__": "b", "cls": b"2"}]
+    assert samples(ultar.Dataset(store, version=4)) == expected
+    assert samples(ultar.Dataset(out, version=4)) == expected
+    packs = set(store.glob("packs/*"))
+    (out / "copy.txt").write_bytes(b"text " * 100)
+    publish(out, store)
+    assert set(store.glob("packs/*")) == packs
+
+
+def test_known_chunks_are_found_as_their_table_grows():
+    known, pack = KnownChunks([]), new_pack()
+    digests = [n.to_bytes(32) for n in range(60_000)]
+    for index, digest in enumerate(digests):
+        assert known.find(digest) is None
+        pack.entries += ENTRY.pack(digest, 1, 1, 0)
+        known.add(digest, pack, index)
+    assert [known.find(digest)[1] for digest in digests] == list(range(60_000))
