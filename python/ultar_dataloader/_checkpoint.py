@@ -8,6 +8,8 @@ from ultar_dataloader.errors import CheckpointError
 
 VERSION = 1
 
+_REMEDY = "Resume with the same data and arguments, or start afresh"
+
 
 def new_state(kind: str, terms: Mapping[str, Any], **progress: Any) -> dict[str, Any]:
     return {"format": f"ultar-{kind}", "version": VERSION, **terms, **progress}
@@ -22,7 +24,7 @@ class StateReader:
         kind: str,
         terms: Mapping[str, Any],
         *,
-        remedy: str = "Resume with the same data and arguments, or start afresh",
+        remedy: str = _REMEDY,
     ) -> None:
         found = state.get("format") if isinstance(state, Mapping) else None
         if found != f"ultar-{kind}":
@@ -67,6 +69,20 @@ class StateReader:
             return whole(name, value, least=least, most=most)
         except (TypeError, ValueError):
             raise damaged(name) from None
+
+
+def remedy_for(state: Any, identity: Any, versions: Any) -> str:
+    """What to do if a stream refuses the state. A mix has a list of identities and of versions."""
+    if not isinstance(state, Mapping) or _plain(state.get("dataset")) == identity:
+        return _REMEDY
+    wanted = _plain(state.get("dataset_version"))
+    if not wanted or wanted == versions:
+        return _REMEDY
+    if isinstance(wanted, list):
+        return (
+            f"Open its datasets, in their order, with {', '.join(f'version={x}' for x in wanted)}"
+        )
+    return f"It was taken on version {wanted}: open the dataset with version={wanted}"
 
 
 def damaged(name: str) -> CheckpointError:

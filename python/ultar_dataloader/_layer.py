@@ -26,6 +26,9 @@ class Layer:
     folder of a store's packs, the indexes are placed ones and the shards' paths are only names.
     """
 
+    version: int | None = None
+    """The version whose shards these are. Whoever opens one sets it."""
+
     def __init__(
         self,
         shards: Shards,

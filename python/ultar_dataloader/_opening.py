@@ -10,7 +10,7 @@ from ultar_dataloader.indexing import Report, refuse_or_skip, warn_of
 from ultar_dataloader.remote.urls import is_url
 
 _USABLE = bytes([Outcome.INDEXED, Outcome.CURRENT])
-_CALLER = 4
+_CALLER = 5
 """From a warning in `indexing` up to the line that makes the `Dataset`."""
 
 
@@ -28,8 +28,20 @@ def open_shards(
     return shards
 
 
+def open_available(origin: Origin, paths: set[bytes], *, io: str, build: bool) -> Shards:
+    """Return the shards that can be read, having built indexes for these paths alone."""
+    opening = _Opening(origin, io, seeks_damage=False, only=paths)
+    if build:
+        opening.build_in_place()
+        opening.build_in_cache()
+    return opening.finish()[0]
+
+
 class _Opening:
-    def __init__(self, origin: Origin, io: str, *, seeks_damage: bool) -> None:
+    def __init__(
+        self, origin: Origin, io: str, *, seeks_damage: bool, only: set[bytes] | None = None
+    ) -> None:
+        self._only = only
         self._origin = origin
         self._index_dir = origin.index_dir
         self._io = io
@@ -95,6 +107,8 @@ class _Opening:
         for path, index_path, outcome in zip(*survey.shards[:2], survey.outcomes, strict=True):
             run, i = self._built.get(path, (None, 0))
             if outcome not in self._wanting or (run and run.outcomes[i] != Outcome.UNWRITABLE):
+                continue
+            if self._only is not None and path not in self._only:
                 continue
             folder = os.path.dirname(index_path)
             if folder not in folders:

@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
-from ultar_dataloader._arguments import Backend, PathLike, Paths
+from ultar_dataloader._arguments import Backend, PathLike, Paths, whole
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._opening import open_shards
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
+from ultar_dataloader.errors import DamagedShardError
 from ultar_dataloader.keyed.key_index import KeyIndex
 from ultar_dataloader.keyed.lookup import Key, Lookup, Shard
 from ultar_dataloader.remote.settings import CacheArguments
@@ -32,6 +33,8 @@ class Dataset:
 
     Args:
         paths: A shard, a folder, a pattern or a list of those, as paths or URLs.
+        version: One of a folder or a store. Without it, the shards are read as they stand, with
+            the latest deletions and overlays; a store is read at its latest version.
         fields: The only fields to read. One that a row lacks is absent from its sample.
         index_dir: Where the indexes are, if not beside the shards: `ultar-index`'s `--out-dir`.
         build_index: Build missing indexes: once, however many processes ask, and in the user's
@@ -50,6 +53,7 @@ class Dataset:
         self,
         paths: Paths,
         *,
+        version: int | None = None,
         fields: str | Iterable[str] | None = None,
         index_dir: "PathLike | None" = None,
         build_index: bool = True,
@@ -59,9 +63,14 @@ class Dataset:
     ) -> None:
         names = _field_names(fields)
         origin = Origin.of(paths, index_dir, Storage(**remote))
-        shards = open_shards(origin, build=build_index, skip_damaged=skip_damaged, io=io)
-        layer = Layer(shards, fields=names, io=io, origin=origin)
-        self._adopt(Table.of(layer), KeyIndex(layer))
+        number = None if version is None else whole("version", version, least=1)
+        table = _open(origin, number, names, io, build=build_index, skip_damaged=skip_damaged)
+        self._adopt(table, KeyIndex(table.base))
+
+    @property
+    def version(self) -> int | None:
+        """The version that these rows are of; None if the shards are not those of the latest."""
+        return self._table.base.version
 
     @property
     def shards(self) -> list[str]:
@@ -180,10 +189,8 @@ class Dataset:
             right = Table.of(cells.layer_of_frame(other, options, io=io))
         else:
             named = Origin.of(other, None, origin.storage.narrowed([]))
-            right = Table.of(
-                cells.layer_of_files(named, options, io=io)
-                or Layer(open_shards(named, io=io), fields=names, io=io, origin=named)
-            )
+            layer = cells.layer_of_files(named, options, io=io)
+            right = Table.of(layer) if layer else _open(named, None, names, io)
         table, unmatched = joining.join(self._table, right, how=how, prefer=prefer)
         joined = self._view(table)
         joined.unmatched = unmatched
@@ -249,6 +256,36 @@ class Dataset:
         if not -count <= number < count:
             raise IndexError(f"there is no row {number} in a dataset of {count} rows")
         return number % count
+
+
+def _open(
+    origin: Origin,
+    version: int | None,
+    fields: tuple[str, ...] | None,
+    io: Backend,
+    *,
+    build: bool = True,
+    skip_damaged: bool = False,
+) -> Table:
+    """A folder without versions pays for no import and no request on their account."""
+    layer = None
+    if version is None and (origin.storage.has_urls or not origin.is_store()):
+        try:
+            shards = open_shards(origin, build=build, skip_damaged=skip_damaged, io=io)
+            if shards.paths or not origin.is_store():
+                layer = Layer(shards, fields=fields, io=io, origin=origin)
+        except DamagedShardError:
+            # A remote store has no tars, and so shows itself by failing as an empty folder does.
+            if not origin.is_store():
+                raise
+    folders = origin.versioned_folders(layer.shards.paths) if layer else []
+    if layer and not folders:
+        return Table.of(layer)
+    from ultar_dataloader.versions import opening
+
+    if layer:
+        return opening.with_latest_edits(layer, folders)
+    return opening.open_version(origin, version, fields=fields, io=io, build=build)
 
 
 def _field_names(fields: str | Iterable[str] | None) -> tuple[str, ...] | None:

@@ -12,14 +12,27 @@ import sys
 from collections.abc import Sequence
 
 from ultar_dataloader._atomic import NO_ROOM
-from ultar_dataloader.cli import cat, export, extract, index, info, ls, lsp, pack, verify
+from ultar_dataloader.cli import (
+    cat,
+    commit,
+    export,
+    extract,
+    index,
+    info,
+    log,
+    ls,
+    lsp,
+    pack,
+    store,
+    verify,
+)
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.errors import UltarError
 
 __all__ = ["main"]
 
 _PROGRAM = "ultar-dataloader"
-_FAMILIES = (info, ls, cat, extract, verify, pack, lsp, export)
+_FAMILIES = (info, ls, cat, extract, verify, pack, store, lsp, export, commit, log)
 
 _CLOSED_PIPE = 128 + signal.SIGPIPE
 """What a shell shows for any program whose reader has left early, as `head` does."""

@@ -9,12 +9,29 @@ from ultar_dataloader.remote.settings import RemoteArguments
 from ultar_dataloader.remote.storage import Storage
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a shard, a folder or a pattern; or its URL")
+def add_data_arguments(
+    parser: argparse.ArgumentParser, *, help: str = "a shard, a folder or a pattern; or its URL"
+) -> None:
+    parser.add_argument("data", metavar="DATA", help=help)
     parser.add_argument(
         "--index-dir", metavar="DIR", help="where the indexes are, if not beside the shards"
     )
     add_remote_arguments(parser)
+
+
+def add_version_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--version",
+        metavar="N",
+        type=version_number,
+        help="that version, in place of the folder as it stands",
+    )
+
+
+def version_number(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 10**8:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a version's number; they start at 1")
+    return int(text)
 
 
 def add_remote_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +61,7 @@ def origin_of(arguments: argparse.Namespace) -> Origin:
 
 def open_dataset(arguments: argparse.Namespace, **options: Any) -> Dataset:
     options |= remote_arguments(arguments)
+    options.setdefault("version", getattr(arguments, "version", None))
     return Dataset(arguments.data, index_dir=arguments.index_dir, **options)
 
 

@@ -5,11 +5,11 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ultar_dataloader._layer import Layer
+from ultar_dataloader._table import Table
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._messages import counted, warn
 from ultar_dataloader.cli._output import progress
-from ultar_dataloader.cli._rows import keys_and_fields, meanings, text_of
+from ultar_dataloader.cli._rows import keys_and_fields, meanings, shard_of, text_of
 from ultar_dataloader.cli._target import normal
 
 
@@ -25,22 +25,22 @@ class Plan:
     """It is read from the indexes anew for each pass, so it holds nothing for a row."""
 
     def __init__(
-        self, layer: Layer, rows: Sequence[int], *, by_shard: bool, numbered: bool
+        self, table: Table, rows: Sequence[int], *, by_shard: bool, numbered: bool
     ) -> None:
-        self._layer = layer
+        self._table = table
         self.rows = rows
-        self._folders = _shard_folders(layer.shards.paths) if by_shard else None
-        self._digit_count = len(str(max(0, layer.row_count - 1))) if numbered else 0
+        self._folders = _shard_folders(table.base.shards.paths) if by_shard else None
+        self._digit_count = len(str(max(0, table.row_count - 1))) if numbered else 0
 
     def __iter__(self) -> Iterator[Planned]:
-        for row, key, fields in keys_and_fields(self._layer, self.rows):
+        for row, key, fields in keys_and_fields(self._table, self.rows):
             stem = b"%0*d" % (self._digit_count, row) if self._digit_count else key
             if self._folders:
-                stem = b"%b/%b" % (self._folders[self._layer.shard_of(row)], stem)
+                stem = b"%b/%b" % (self._folders[shard_of(self._table, row)], stem)
             yield Planned(row, key, fields, stem)
 
     def describe(self, planned: Planned) -> str:
-        shard = self._layer.label(self._layer.shard_of(planned.row))
+        shard = self._table.base.label(shard_of(self._table, planned.row))
         return f"{text_of(planned.key)!r} in {shard!r}"
 
     def check(self, wanted_fields: Sequence[str]) -> None:
@@ -85,8 +85,8 @@ class Plan:
 
     def _clash(self, first: Planned, second: Planned, count: int) -> CommandError:
         remedy = "--numbered to name files by their row"
-        shard_of = self._layer.shard_of
-        if not self._folders and shard_of(first.row) != shard_of(second.row):
+        shards = {shard_of(self._table, planned.row) for planned in (first, second)}
+        if not self._folders and len(shards) > 1:
             remedy = f"--by-shard for a folder for each shard, or {remedy}"
         return CommandError(
             f"{counted(count, 'row')} would get the name of another, such as "

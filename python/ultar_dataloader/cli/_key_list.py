@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._messages import warn
-from ultar_dataloader.keyed.key_index import KeyIndex
+from ultar_dataloader.keyed.lookup import Lookup
 
 _CHUNK_KEYS = 2**14
 """Bounds the time until Python can raise KeyboardInterrupt."""
@@ -48,19 +48,19 @@ def read_key_list(path: str) -> list[bytes]:
     return keys
 
 
-def find_rows(key_index: KeyIndex, keys: Sequence[bytes]) -> tuple["array[int]", list[bytes]]:
+def find_rows(lookup: Lookup, keys: Sequence[bytes]) -> tuple["array[int]", list[bytes]]:
     """Return all rows that have one of the keys, ascending, and the keys that no row has.
 
     A key may really have spaces or quotes around it, so it is tidied only if it is absent as it is.
     """
     rows: set[int] = set()
-    absent = _look_up(key_index, list(dict.fromkeys(keys)), rows)
-    tidied = [_tidy(key) for key in absent]
-    still_absent = set(_look_up(key_index, tidied, rows))
+    absent = _look_up(lookup, list(dict.fromkeys(keys)), rows)
+    tidied = [tidy(key) for key in absent]
+    still_absent = set(_look_up(lookup, tidied, rows))
     if still_absent:
-        key_index.confirm_absence()
+        lookup.key_index.confirm_absence()
     pairs = zip(absent, tidied, strict=True)
-    return array("Q", sorted(rows)), [key for key, tidy in pairs if tidy in still_absent]
+    return array("Q", sorted(rows)), [key for key, other in pairs if other in still_absent]
 
 
 def _as_utf8(data: bytes) -> bytes | None:
@@ -75,19 +75,19 @@ def _as_utf8(data: bytes) -> bytes | None:
     return data
 
 
-def _look_up(key_index: KeyIndex, keys: list[bytes], rows: set[int]) -> list[bytes]:
+def _look_up(lookup: Lookup, keys: list[bytes], rows: set[int]) -> list[bytes]:
     """Add the keys' rows to `rows`, and return the keys that have none."""
     absent = []
     for start in range(0, len(keys), _CHUNK_KEYS):
         chunk = keys[start : start + _CHUNK_KEYS]
-        matches = key_index.find(chunk, None)
-        rows.update(matches[1::2])
-        found = set(matches[0::2])
+        places, numbers = lookup.find(chunk, None)
+        rows.update(numbers)
+        found = set(places)
         absent += [key for place, key in enumerate(chunk) if place not in found]
     return absent
 
 
-def _tidy(key: bytes) -> bytes:
+def tidy(key: bytes) -> bytes:
     """Undo what an editor or a spreadsheet adds: Windows' encoding, white space and quotes."""
     try:
         text = key.decode()

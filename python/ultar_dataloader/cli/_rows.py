@@ -2,18 +2,16 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ultar_dataloader._core import Listing
-from ultar_dataloader._layer import Layer
-from ultar_dataloader.dataset import Dataset
+from ultar_dataloader._core import Lister, Listing
+from ultar_dataloader._table import Table
 
 _Item = TypeVar("_Item")
+Members = list[tuple[bytes, int]]
+"""A row's fields as they are spelled, with their sizes."""
 
-
-def layer_of(dataset: Dataset) -> Layer:
-    assert dataset._table.is_plain, "only then are the layer's row numbers the dataset's"
-    return dataset._table.base
+_CHUNK_ROWS = 2**14
 
 
 def by_row(listing: Listing, members: list[_Item]) -> Iterator[list[_Item]]:
@@ -22,13 +20,40 @@ def by_row(listing: Listing, members: list[_Item]) -> Iterator[list[_Item]]:
     return map(members.__getitem__, map(slice, starts, listing.member_ends))
 
 
-def keys_and_fields(layer: Layer, rows: Sequence[int]) -> Iterator[tuple[int, bytes, list[bytes]]]:
-    """Give each row's number, key, and those of the layer's fields that it has, as spelled."""
+def keys_and_fields(table: Table, rows: Sequence[int]) -> Iterator[tuple[int, bytes, list[bytes]]]:
+    """Give each row's number, key, and those of the table's fields that it has, as spelled."""
+    if not table.is_plain:
+        for row, key, members in keys_and_members(table, rows):
+            yield row, key, [field for field, _ in members]
+        return
     numbers = iter(rows)
-    for listing in layer.lister().listings(rows, keys=True, members=True):
+    for listing in table.base.lister().listings(rows, keys=True, members=True):
         fields = by_row(listing, [listing.fields[i] for i in listing.member_fields])
         own = itertools.islice(numbers, listing.row_count)
         yield from zip(own, listing.keys, fields, strict=True)
+
+
+def keys_and_members(table: Table, rows: Sequence[int]) -> Iterator[tuple[int, bytes, Members]]:
+    """The same with sizes, for a table of any parts. It is slower than a layer's listing."""
+    import numpy as np
+
+    listers = [part.layer.lister() for part in table.parts]
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        numbers = np.array(rows[start : start + _CHUNK_ROWS], np.int64)
+        keys = [b""] * len(numbers)
+        merged: list[dict[bytes, tuple[bytes, int]]] = [{} for _ in keys]
+        # The first part wins, so it is listed last.
+        for part, lister in zip(reversed(table.parts), reversed(listers), strict=True):
+            own = numbers if part.rows is None else part.rows[numbers].astype(np.int64)
+            places = np.flatnonzero(own >= 0)
+            for i, (key, members) in zip(places, _list(lister, own[places]), strict=True):
+                keys[i] = key
+                merged[i].update((member[0].lower(), member) for member in members)
+        yield from zip(numbers.tolist(), keys, (list(x.values()) for x in merged), strict=True)
+
+
+def shard_of(table: Table, row: int) -> int:
+    return table.base.shard_of(row if table.base_rows is None else int(table.base_rows[row]))
 
 
 def text_of(name: bytes) -> str:
@@ -39,3 +64,10 @@ def text_of(name: bytes) -> str:
 def meanings(field: str) -> tuple[str, str]:
     """The names in a sample that a typed field may mean. `a..b` has a field with a dot in front."""
     return field.lower(), field.lower().removeprefix(".")
+
+
+def _list(lister: Lister, rows: Any) -> Iterator[tuple[bytes, Members]]:
+    for listing in lister.listings(rows, keys=True, members=True):
+        fields = map(listing.fields.__getitem__, listing.member_fields)
+        members = list(zip(fields, listing.member_sizes, strict=True))
+        yield from zip(listing.keys, by_row(listing, members), strict=True)

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 from ultar_dataloader._core import Finder, IndexerRun, Listing, Outcome, Shards
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
+from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._messages import counted, message_of
 from ultar_dataloader.cli._output import progress
 from ultar_dataloader.errors import (
@@ -61,15 +62,23 @@ class Surveyed:
 class Survey:
     """`problems` grows as the shards are looked into; the others are `sound`."""
 
-    def __init__(self, origin: Origin) -> None:
-        self._origin = origin
+    def __init__(self, origin: Origin, version: int | None = None) -> None:
+        self.origin = origin
         run = origin.run(**_INSPECTING, ignores_manifest=True)
-        self.shard_count = len(run.outcomes)
+        if (version or Outcome.CURRENT not in run.outcomes) and origin.is_store():
+            raise CommandError(
+                f"{os.fsdecode(origin.inputs[0])!r} is a store; `log` and `ls` show what it holds, "
+                "and `pull` checks every byte"
+            )
+        only = None if version is None else _shard_paths(origin, version)
+        self.shard_count = len(run.outcomes if only is None else only)
         self.problems: list[Problem] = []
         self._sound: dict[bytes, tuple[bytes, array[int]]] = {}
 
         cached = {} if origin.index_dir else _find_cached(origin, run)
         for i, path in enumerate(run.shards.paths):
+            if only is not None and path not in only:
+                continue
             if run.outcomes[i] == Outcome.CURRENT:
                 self._sound[path] = _entry(run.shards, i)
             elif path in cached:
@@ -82,7 +91,7 @@ class Survey:
         entries = self._sound.values()
         facts = array("Q", [number for _, own in entries for number in own])
         shards = Shards(list(self._sound), [index_path for index_path, _ in entries], facts)
-        return Layer(shards, fields=None, io="auto", origin=self._origin)
+        return Layer(shards, fields=None, io="auto", origin=self.origin)
 
     def reject(self, path: bytes, error: Exception) -> None:
         del self._sound[path]
@@ -111,7 +120,7 @@ class Survey:
 
     def check_manifest(self) -> None:
         """A `Dataset` believes the manifest, and fails on a shard where that is wrong."""
-        run = self._origin.run(**_INSPECTING)
+        run = self.origin.run(**_INSPECTING)
         for i, path in enumerate(run.shards.paths):
             is_listed = run.outcomes[i] == Outcome.CURRENT and path in self._sound
             if is_listed and _entry(run.shards, i) != self._sound[path]:
@@ -147,6 +156,13 @@ class Survey:
     def _note(self, path: bytes, cause: object, message: str) -> None:
         state = _STATES.get(cause, "unreadable")
         self.problems.append(Problem(shard=os.fsdecode(path), state=state, error=message))
+
+
+def _shard_paths(origin: Origin, version: int) -> set[bytes]:
+    from ultar_dataloader.versions.folder import Folder
+
+    folder = Folder(origin)
+    return set(map(folder.path, folder.history.version(version).shard_names))
 
 
 def _find_cached(origin: Origin, run: IndexerRun) -> dict[bytes, tuple[bytes, "array[int]"]]:

@@ -6,9 +6,9 @@ import re
 import sys
 
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, open_dataset
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write_bytes
-from ultar_dataloader.cli._rows import keys_and_fields, layer_of, meanings, text_of
+from ultar_dataloader.cli._rows import keys_and_fields, meanings, text_of
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import AmbiguousKeyError
 
@@ -24,6 +24,7 @@ def register(commands: Commands) -> None:
         "key index, which `ultar-index --keys` builds.",
     )
     add_data_arguments(parser)
+    add_version_argument(parser)
     parser.add_argument("key", metavar="KEY", help="the row's key, as `ls` shows it")
     parser.add_argument("field", metavar="FIELD", help="such as jpg, .jpg or JPG")
     parser.add_argument(
@@ -43,7 +44,7 @@ def _run(arguments: argparse.Namespace) -> int:
     # `__key__` and `__url__` are text, and no fields.
     payloads = [sample[name] for name in meanings(field) if isinstance(sample.get(name), bytes)]
     if not payloads:
-        [(_, _, fields)] = keys_and_fields(layer_of(open_dataset(arguments)), range(row, row + 1))
+        [(_, _, fields)] = keys_and_fields(open_dataset(arguments)._table, range(row, row + 1))
         listed = ", ".join(abridged([repr(text_of(name)) for name in fields]))
         raise CommandError(f"the row {key!r} has no field {field!r}; it has {listed}")
     write_bytes(_for_terminal(payloads[0]) if sys.stdout.isatty() else payloads[0])

@@ -4,9 +4,11 @@ import argparse
 import functools
 import importlib
 import math
+import os
 
-from ultar_dataloader.cli._command import Commands
-from ultar_dataloader.cli._data import add_data_arguments, open_dataset
+from ultar_dataloader._layer import Layer
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._messages import counted, warn, with_plain_messages, write
 from ultar_dataloader.cli._output import printable
 
@@ -21,6 +23,7 @@ def register(commands: Commands) -> None:
         "the tool would read any row otherwise than Ultar does, nothing is written.",
     )
     add_data_arguments(parser)
+    add_version_argument(parser)
     parser.add_argument("--to", required=True, choices=_TOOLS, help="the tool")
     energon = parser.add_argument_group("for Energon")
     energon.add_argument(
@@ -51,6 +54,19 @@ def _ratios(text: str) -> list[float]:
     return ratios
 
 
+def _plain_layer(arguments: argparse.Namespace) -> Layer:
+    dataset = open_dataset(arguments)
+    layer = dataset._table.base
+    assert layer.origin
+    if not dataset._table.is_plain or (dataset.version and layer.origin.is_store()):
+        raise CommandError(
+            f"{os.fsdecode(layer.origin.inputs[0])!r}: other tools read plain shards, and would "
+            "miss deletions and overlays; write such shards with `ultar-dataloader pack DATA OUT "
+            f"--version {dataset.version or 'N'}`, and export those"
+        )
+    return layer
+
+
 def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     # Every other subcommand would pay for this at start-up.
     from ultar_dataloader.export.source import current_shards
@@ -66,7 +82,7 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
         options = {}
     tool = importlib.import_module(f"ultar_dataloader.export.{arguments.to}")
 
-    destination, all_shards = current_shards(lambda: open_dataset(arguments)._table.base)
+    destination, all_shards = current_shards(lambda: _plain_layer(arguments))
     shards = [shard for shard in all_shards if shard.row_count]
     try:
         with destination:

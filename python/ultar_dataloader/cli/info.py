@@ -1,17 +1,19 @@
 """The `info` subcommand: what a dataset holds, and the state of its indexes."""
 
 import argparse
+import functools
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Listing
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, origin_of
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, origin_of
 from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write
 from ultar_dataloader.cli._output import printable
-from ultar_dataloader.cli._rows import text_of
+from ultar_dataloader.cli._rows import keys_and_members, text_of
 from ultar_dataloader.cli._survey import Survey
 
 _FIELDS_SHOWN_MAX = 50
@@ -43,13 +45,16 @@ def register(commands: Commands) -> None:
         "changed. Shards without a current index are named, and left out of the counts.",
     )
     add_data_arguments(parser)
+    add_version_argument(parser)
     parser.add_argument("--json", action="store_true", help="print one object, with full lists")
     parser.set_defaults(run=_run)
 
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    facts = _gather(Survey(origin_of(arguments)))
+    survey = Survey(origin_of(arguments), arguments.version)
+    facts = _gather(survey)
+    facts |= _edited(survey, arguments.version)
     if facts["problems"] and facts["indexes"]["unreadable"] == facts["shards"]:
         raise CommandError("\n".join(abridged([x["error"] for x in facts["problems"]])))
     lines = [json.dumps(facts)] if arguments.json else map(printable, _describe(facts))
@@ -77,12 +82,11 @@ def _gather(survey: Survey) -> dict[str, Any]:
     sound = survey.sound()
     states = Counter(problem["state"] for problem in survey.problems)
     states["current"] = len(sound.shards.paths)
-    commonest = sorted(fields.items(), key=lambda pair: (-pair[1].rows, pair[0]))
     return {
         "rows": sound.row_count,
         "shards": survey.shard_count,
         "bytes": sound.shard_bytes,
-        "fields": {name: sizes._asdict() for name, sizes in commonest},
+        "fields": _commonest_first(fields),
         "metadata": dict(queries),
         **remarks,
         "skipped": dict(skipped),
@@ -90,6 +94,40 @@ def _gather(survey: Survey) -> dict[str, Any]:
         "problems": survey.problems,
         "key_index": survey.key_index(),
     }
+
+
+def _edited(survey: Survey, number: int | None) -> dict[str, Any]:
+    """The facts that a version adds, or that its deletions and overlays change."""
+    layer = survey.sound()
+    tops = [] if number else survey.origin.versioned_folders(layer.shards.paths)
+    if not (number or tops):
+        return {}
+    from ultar_dataloader.versions import opening
+
+    if number:
+        table = opening.open_version(survey.origin, number, fields=None, io="auto", build=False)
+    else:
+        table = opening.with_latest_edits(layer, tops)
+    overlaid = [x.rows >= 0 for x in table.parts[: table.base_index] if x.rows is not None]
+    facts: dict[str, Any] = {
+        "rows": table.row_count,
+        "version": table.base.version,
+        "deleted": table.base.row_count - table.row_count,
+        "overlaid": int(functools.reduce(operator.or_, overlaid).sum()) if overlaid else 0,
+    }
+    if not table.is_plain:
+        fields: dict[str, _Sizes] = {}
+        for _, _, members in keys_and_members(table, range(table.row_count)):
+            for field, size in members:
+                name, sizes = text_of(field).lower(), _Sizes(1, size, size, size)
+                fields[name] = fields[name].plus(sizes) if name in fields else sizes
+        facts["fields"] = _commonest_first(fields)
+    return facts
+
+
+def _commonest_first(fields: dict[str, _Sizes]) -> dict[str, dict[str, int]]:
+    pairs = sorted(fields.items(), key=lambda pair: (-pair[1].rows, pair[0]))
+    return {name: sizes._asdict() for name, sizes in pairs}
 
 
 def _field_sizes(listing: Listing) -> list[tuple[str, _Sizes]]:
@@ -113,6 +151,9 @@ def _describe(facts: dict[str, Any]) -> Iterator[str]:
     scope = f" in the {counted(current_count, 'shard')} with a current index"
     scope = scope if current_count < facts["shards"] else ""
     yield f"rows       {facts['rows']:,}{scope}"
+    if "version" in facts:
+        edits = f"{counted(facts['deleted'], 'row')} deleted, {facts['overlaid']:,} overlaid"
+        yield f"version    {facts['version'] or 'uncommitted'}; {edits}"
     yield f"shards     {facts['shards']:,}"
     yield f"size       {_size(facts['bytes'])}{scope}"
 

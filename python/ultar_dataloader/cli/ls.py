@@ -8,11 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 
 from ultar_dataloader._core import Listing
+from ultar_dataloader._table import Table
 from ultar_dataloader.cli._command import Commands
-from ultar_dataloader.cli._data import add_data_arguments, open_dataset
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli._output import printable, progress
-from ultar_dataloader.cli._rows import by_row, layer_of, text_of
+from ultar_dataloader.cli._rows import by_row, keys_and_members, shard_of, text_of
 
 _CHUNK_ROWS = 4096
 """Few enough that `| head` has its lines at once, and that their text stays in the CPU's cache."""
@@ -26,6 +27,7 @@ def register(commands: Commands) -> None:
         "its shard, separated by tabs.",
     )
     add_data_arguments(parser)
+    add_version_argument(parser)
     parser.add_argument("-n", "--limit", type=_limit, metavar="N", help="stop after N rows")
     parser.add_argument("--json", action="store_true", help="print one object a line")
     parser.set_defaults(run=_run)
@@ -39,9 +41,13 @@ def _limit(text: str) -> int:
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    layer = layer_of(open_dataset(arguments))
+    table = open_dataset(arguments)._table
+    end = table.row_count if arguments.limit is None else min(table.row_count, arguments.limit)
+    if not table.is_plain:
+        _list_edited(table, end, as_json=arguments.json)
+        return 0
+    layer = table.base
     lister = layer.lister()
-    end = layer.row_count if arguments.limit is None else min(layer.row_count, arguments.limit)
     lines_of = _json_lines if arguments.json else _text_lines
     with _progress(end) as advance:
         for i in range(len(layer.shards.paths)):
@@ -56,6 +62,31 @@ def _run(arguments: argparse.Namespace) -> int:
                     write("".join(lines_of(listing, chunk, layer.label(i))))
                 advance(len(chunk))
     return 0
+
+
+def _list_edited(table: Table, end: int, *, as_json: bool) -> None:
+    """With deletions or overlays, a row's members may come from several indexes."""
+    lister, checked = table.base.lister(), None
+    lines = []
+    with _progress(end) as advance:
+        for row, key, members in keys_and_members(table, range(end)):
+            if (i := shard_of(table, row)) != checked:
+                lister.check_shards(range(i, i + 1))
+                checked = i
+            shard = table.base.label(i)
+            if as_json:
+                fields = {text_of(field): size for field, size in members}
+                line = json.dumps(
+                    {"row": row, "key": text_of(key), "fields": fields, "shard": shard}
+                )
+            else:
+                sizes = " ".join(f"{printable(field)}:{size}" for field, size in members)
+                line = f"{printable(key)}\t{sizes}\t{printable(shard)}"
+            lines.append(f"{line}\n")
+            if len(lines) == _CHUNK_ROWS or row == end - 1:
+                write("".join(lines))
+                advance(len(lines))
+                lines.clear()
 
 
 def _progress(row_count: int) -> contextlib.AbstractContextManager[Callable[[int], object]]:

@@ -11,7 +11,7 @@ from ultar_dataloader._layer import Layer
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
 from ultar_dataloader.cli._command import Commands
-from ultar_dataloader.cli._data import add_data_arguments, origin_of
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, origin_of
 from ultar_dataloader.cli._messages import counted, with_plain_messages, write
 from ultar_dataloader.cli._output import printable, progress
 from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey
@@ -28,16 +28,18 @@ def register(commands: Commands) -> None:
         help="check shards, indexes and the key index",
         description="Read every row and compare its headers with the index, and check all of "
         "each index and of the key index. Nothing is changed. Payloads have no checksum in a tar, "
-        "so changed bytes inside one are not found.",
+        "so changed bytes inside one are found only with --version, which compares every "
+        "file with its recorded hash.",
     )
     add_data_arguments(parser)
+    add_version_argument(parser)
     parser.add_argument("--json", action="store_true", help="print one object")
     parser.set_defaults(run=_run)
 
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    survey = Survey(origin_of(arguments))
+    survey = Survey(origin_of(arguments), arguments.version)
     try:
         older_count = sum(shard.summary is None for shard in survey.read_indexes())
         survey.check_manifest()
@@ -48,13 +50,20 @@ def _run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             write("".join(f"{printable(problem['error'])}\n" for problem in survey.problems))
 
-    is_sound = not survey.problems and keys["state"] not in ("outdated", "damaged")
+    faults = _version_faults(survey, arguments.version)
+    is_sound = not survey.problems and not faults and keys["state"] not in ("outdated", "damaged")
     row_count = survey.sound().row_count
     if arguments.json:
-        report = {"ok": is_sound, "shards": survey.shard_count, "rows": row_count}
+        report: dict[str, object] = {
+            "ok": is_sound,
+            "shards": survey.shard_count,
+            "rows": row_count,
+        }
+        report |= {"version_problems": faults} if faults else {}
         write(json.dumps(report | {"problems": survey.problems, "key_index": keys}) + "\n")
     else:
         lines = [f"key index {keys['state']}" + (f": {keys['error']}" if keys["error"] else "")]
+        lines = faults + lines
         if older_count:
             lines.append(f"older format, without checksums: {counted(older_count, 'shard')}")
         good = counted(survey.shard_count - len(survey.problems), "good shard")
@@ -64,6 +73,17 @@ def _run(arguments: argparse.Namespace) -> int:
         )
         write("".join(f"{printable(line)}\n" for line in lines))
     return 0 if is_sound else 1
+
+
+def _version_faults(survey: Survey, number: int | None) -> list[str]:
+    origin = survey.origin
+    tops = origin.inputs if number else origin.versioned_folders(survey.sound().shards.paths)
+    if not tops:
+        return []
+    from ultar_dataloader.versions.checking import problems_of
+    from ultar_dataloader.versions.folder import Folder
+
+    return [fault for top in tops for fault in problems_of(Folder(origin, top), number)]
 
 
 def _read_rows(survey: Survey) -> None:

@@ -51,15 +51,13 @@ class Lookup:
         numbers = array("Q")
         for start in range(0, len(wanted), _CHUNK_KEYS):
             chunk = wanted[start : start + _CHUNK_KEYS]
-            places, found = self._find(list(map(_encode, chunk)), shard_index)
+            places, found = self.find(list(map(_encode, chunk)), shard_index)
             if places != array("Q", range(len(chunk))):
                 raise self._explain(chunk, places, found, shard_index)
             numbers += found
         return numbers
 
-    def _find(
-        self, keys: list[bytes], shard_index: int | None
-    ) -> tuple["array[int]", "array[int]"]:
+    def find(self, keys: list[bytes], shard_index: int | None) -> tuple["array[int]", "array[int]"]:
         """For each row that has one of the keys: that key's place, and the row's number."""
         matches = self.key_index.find(keys, shard_index)
         if self._has_all_rows or not matches:
@@ -100,7 +98,7 @@ class Lookup:
         key = _encode(keys[first])
         folder, slash, name = key.rpartition(b"/")
         similar = [b"./" + key, key.removeprefix(b"./"), folder + slash + name.partition(b".")[0]]
-        if near := self._find(similar, shard_index)[0]:
+        if near := self.find(similar, shard_index)[0]:
             error.add_note(f"There is a row with the key {os.fsdecode(similar[near[0]])!r}.")
         return error
 

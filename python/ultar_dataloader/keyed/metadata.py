@@ -1,13 +1,15 @@
 """A `--meta-rule` column as an array."""
 
+import itertools
 import json
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ultar_dataloader._table import Part, Table
-from ultar_dataloader.errors import MissingMetadataError
+from ultar_dataloader.errors import MissingMetadataError, UltarWarning
 from ultar_dataloader.keyed.columns import Distinct
 
 _NONE = type(None)
@@ -24,13 +26,38 @@ def column(table: Table, query: str) -> NDArray[Any]:
     for part in table.parts:
         if part.layer.origin:
             try:
-                return _column_of(part, query)
+                values = _column_of(part, query)
             except ValueError as error:
                 problems.append(error)
+                continue
+            _warn_if_overlaid(table, part, query)
+            return values
     rule = repr(f".json:{query}")
     raise MissingMetadataError(
         f"{problems[0]}; index the shards again with it in their meta rules: --meta-rule {rule}"
     )
+
+
+def _warn_if_overlaid(table: Table, part: Part, query: str) -> None:
+    """Overlays and tables have no metadata, so a field of theirs hides where a value came from."""
+    before = itertools.takewhile(lambda other: other is not part, table.parts)
+    fields = {
+        field.decode(errors="replace").lower()
+        for other in before
+        if not other.layer.origin and part.layer.row_count
+        for listing in Distinct(other).listings(layout=True)
+        for field, count in zip(listing.fields, listing.field_counts, strict=True)
+        if count
+    }
+    summary = part.layer.lister().summary(0) if fields else None
+    for rule in summary["meta_rules"] if summary else ():
+        field, _, queries = rule.partition(":")
+        if field.lstrip(".").lower() in fields and query in map(str.strip, queries.split(";")):
+            message = (
+                f"{query!r} is as the shards have it, though {field!r} is replaced in some rows; "
+                "read those samples, or index a copy made with `ultar-dataloader pack --version`"
+            )
+            warnings.warn(message, UltarWarning, stacklevel=4)
 
 
 def _column_of(part: Part, query: str) -> NDArray[Any]:

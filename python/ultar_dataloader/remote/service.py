@@ -25,6 +25,8 @@ class Service:
         self.indexes = indexes
         self.listed: set[str] = set()
         """Folders of whose objects all are known, so that a missing index costs no request."""
+        self.hidden: dict[str, set[str]] = {}
+        """For each folder ever listed, the names in it that tell of versions."""
         self.was_denied = False
         """Whether a write has been refused, other than of a manifest, which is only a cache."""
         self._remote = remote
@@ -110,6 +112,7 @@ class Service:
                 self.indexes.versions[url] = version
             elif name.lower().endswith(".tar"):
                 self.objects.pins.setdefault(url, version)
+        self.hidden[folder] = {name for name in listed if ".ultar" in name}
         self.listed.add(folder)
         return list(listed)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from ultar_dataloader._arguments import POSITION_MAX, whole
-from ultar_dataloader._checkpoint import StateReader, damaged, new_state
+from ultar_dataloader._checkpoint import StateReader, damaged, new_state, remedy_for
 from ultar_dataloader._rack import STATS, Rack
 from ultar_dataloader.stream import blocks, engine
 from ultar_dataloader.stream.delivery import Delivery
@@ -90,15 +90,17 @@ class Stream:
             cursor = Cursor(max(cursor.position, self._schedule.end))
         terms = self._ordering.terms(self._rack, self._options)
         state = new_state(self._KIND, terms, epoch=self._epoch, position=cursor.position)
+        if versions := self._versions():
+            state["dataset_version"] = versions
         if cursor.rounds:
             state["rounds"] = [list(each) for each in cursor.rounds]
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state at once. Raises `CheckpointError` if it is of another order."""
-        self._restore(
-            StateReader(state, self._KIND, self._ordering.terms(self._rack, self._options))
-        )
+        terms = self._ordering.terms(self._rack, self._options)
+        remedy = remedy_for(state, terms["dataset"], self._versions())
+        self._restore(StateReader(state, self._KIND, terms, remedy=remedy))
 
     def stats(self) -> dict[str, int]:
         """Count for this stream what `Dataset.stats` counts, and the replaced `errors`."""
@@ -128,6 +130,13 @@ class Stream:
     def _step_count(self) -> int:
         """The steps since `_cursor`."""
         return self._past_steps + (self._delivery.step_count if self._delivery else 0)
+
+    def _versions(self) -> int | list[int | None] | None:
+        """They are no term of a state: another version with the same rows resumes it too."""
+        versions = [table.base.version for table in self._rack.tables]
+        if not any(versions):
+            return None
+        return versions[0] if self._rack.labels is None else versions
 
     def _next_steps(self) -> Iterator[Any] | None:
         if self._has_ended:

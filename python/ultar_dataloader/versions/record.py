@@ -55,7 +55,7 @@ class Record(NamedTuple):
         body = unseal("version", data, label)
         try:
             files = {name: _file(**entry) for name, entry in body["files"].items()}
-            record = cls(**{name: body[name] for name in cls._fields} | {"files": files})
+            record = cls(*(body[name] for name in cls._fields))._replace(files=files)
             require(are_counts([record.number, record.edits_kept]))
             texts = [record.id, record.parent or "", record.time, record.message, *record.removed]
             require(all(type(text) is str for text in texts))

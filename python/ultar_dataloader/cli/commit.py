@@ -1,0 +1,120 @@
+"""The subcommands that make versions: `commit`, `delete` and `revert`."""
+
+import argparse
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ultar_dataloader._origin import Origin
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_data_arguments, origin_of, version_number
+from ultar_dataloader.cli._key_list import read_key_list, tidy
+from ultar_dataloader.cli._messages import counted, with_plain_messages, write
+from ultar_dataloader.cli._output import progress
+from ultar_dataloader.cli._rows import text_of
+from ultar_dataloader.cli.log import summary_of
+
+if TYPE_CHECKING:
+    from ultar_dataloader.versions.committing import Draft
+
+
+def register(commands: Commands) -> None:
+    commit = commands.add_parser(
+        "commit",
+        help="record a folder as a version, or overlay corrections",
+        description="Record the folder's files as a new version. Only new or changed files are "
+        "hashed, and none is copied. With --overlay, the new version is the latest one with fields "
+        "replaced or added by key.",
+    )
+    delete = commands.add_parser(
+        "delete",
+        help="make a version without some samples",
+        usage="%(prog)s [options] DATA [KEY ...]",
+        description="Make a version without the samples that have these keys. No shard is touched, "
+        "so their bytes stay on disk.",
+    )
+    revert = commands.add_parser(
+        "revert",
+        help="make a version with an earlier one's deletions and overlays",
+        description="Make a version with the latest one's files, and the deletions and overlays "
+        "of version N. No shard is touched.",
+    )
+    for parser, run in [(commit, _commit), (delete, _delete), (revert, _revert)]:
+        add_data_arguments(parser, help="the dataset's folder, or its URL")
+        parser.add_argument("-m", "--message", help="what has changed, for the log")
+        parser.set_defaults(run=with_plain_messages(functools.partial(run, parser)))
+
+    commit.add_argument(
+        "--overlay", metavar="FILE", action="append", help="a tar, or a table with a key column"
+    )
+    commit.add_argument("--on", metavar="COLUMN", help="a table's key column (default: key)")
+    # With "*", argparse would refuse keys that follow an option.
+    keys = delete.add_argument("keys", metavar="KEY", nargs="+", help="as `ls` shows it")
+    keys.required = False
+    delete.add_argument(
+        "--keys-from",
+        metavar="FILE",
+        action="append",
+        help="a list of keys, one a line; - is standard input",
+    )
+    for parser in (commit, delete):
+        parser.add_argument("--shard", metavar="S", help="the shard in which to find the keys")
+    revert.add_argument("number", metavar="N", type=version_number)
+
+
+def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.versions.overlays import read_overlay
+
+    origin, paths = origin_of(arguments), arguments.overlay
+    if not paths:
+        if arguments.on or arguments.shard:
+            parser.error("--on and --shard go with --overlay")
+        return _make(origin, arguments.message or "", None)
+    with contextlib.ExitStack() as stack:
+        sources = [Origin.of(path, None, origin.storage) for path in paths]
+        overlays = [stack.enter_context(read_overlay(x, on=arguments.on)) for x in sources]
+
+        def change(draft: "Draft") -> None:
+            for overlay in overlays:
+                draft.overlay(overlay, shard=arguments.shard)
+
+        count = sum(len(overlay.keys) for overlay in overlays)
+        return _make(origin, arguments.message or f"overlay {counted(count, 'sample')}", change)
+
+
+def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    if not (arguments.keys or arguments.keys_from):
+        parser.error("give keys, or --keys-from FILE")
+    given = [os.fsencode(key) for key in arguments.keys or ()]
+    given += [key for path in arguments.keys_from or () for key in read_key_list(path)]
+    if not given:
+        raise CommandError("there are no keys to delete, so no version is made")
+    tidied = {text_of(key): text_of(tidy(key)) for key in given}
+    return _make(
+        origin_of(arguments),
+        arguments.message or f"delete {counted(len(tidied), 'sample')}",
+        lambda draft: draft.delete(tidied, shard=arguments.shard, tidy=tidied.__getitem__),
+    )
+
+
+def _revert(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.versions.comparing import history_of
+
+    origin = origin_of(arguments)
+    version = history_of(origin).version(arguments.number)
+    message = arguments.message or f"revert to version {version.number}"
+    return _make(origin, message, lambda draft: draft.take_edits(version))
+
+
+def _make(origin: Origin, message: str, change: "Callable[[Draft], object] | None") -> int:
+    from ultar_dataloader.versions.committing import commit
+    from ultar_dataloader.versions.folder import Folder
+
+    folder = Folder(origin)
+    with progress("hashing", None, "B") as advance:
+        version = commit(folder, message, change, advance=advance)
+    parent = folder.history.version(version.number - 1) if version.parent else None
+    write(f"version {version.number}  {version.id}  {summary_of(parent, version)}\n")
+    return 0

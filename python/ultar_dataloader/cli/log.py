@@ -1,0 +1,89 @@
+"""The subcommands that read the history of a folder or a store: `log` and `diff`."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING
+
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_data_arguments, origin_of, version_number
+from ultar_dataloader.cli._messages import counted, with_plain_messages, write
+from ultar_dataloader.cli._output import printable
+
+if TYPE_CHECKING:
+    from ultar_dataloader.versions.history import Version
+
+_DATA = "the dataset's folder or a store; or its URL"
+
+
+def register(commands: Commands) -> None:
+    log = commands.add_parser(
+        "log",
+        help="list the versions of a folder or a store",
+        description="Print a line for each version, newest first: its number, content id, time, "
+        "changes and message, separated by tabs.",
+    )
+    add_data_arguments(log, help=_DATA)
+    log.add_argument("--json", action="store_true", help="print one object a line")
+    log.set_defaults(run=_log)
+
+    diff = commands.add_parser(
+        "diff",
+        help="list the keys and files that differ between two versions",
+        description="List the files and keys that are added, removed or changed from version A to "
+        "version B, and say what cannot be known.",
+    )
+    add_data_arguments(diff, help=_DATA)
+    diff.add_argument("old", metavar="A", type=version_number)
+    diff.add_argument("new", metavar="B", type=version_number)
+    diff.add_argument("--json", action="store_true", help="print one object")
+    diff.set_defaults(run=_diff)
+
+
+def summary_of(parent: "Version | None", version: "Version") -> str:
+    from ultar_dataloader.versions.comparing import file_changes
+
+    changes = file_changes(parent, version)._asdict()
+    parts = [f"{counted(len(names), 'file')} {what}" for what, names in changes.items() if names]
+    if version.edits != (parent.edits if parent else ()):
+        parts.append("deletions or overlays changed")
+    return ", ".join(parts) or "nothing changed"
+
+
+@with_plain_messages
+def _log(arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.versions.comparing import history_of
+
+    origin = origin_of(arguments)
+    lines, parent = [], None
+    for version in history_of(origin).versions():
+        about = {x: getattr(version, x) for x in ("number", "id", "parent", "time", "message")}
+        words = [str(version.number), version.id, version.time, summary_of(parent, version)]
+        line = "\t".join(map(printable, [*words, version.message]))
+        lines.append(json.dumps(about) if arguments.json else line)
+        parent = version
+    if not lines:
+        label = origin.inputs[0].decode(errors="surrogateescape")
+        raise CommandError(f"{label!r} has no versions; make one with `ultar-dataloader commit`")
+    write("".join(f"{line}\n" for line in reversed(lines)))
+    return 0
+
+
+@with_plain_messages
+def _diff(arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.versions.comparing import compare, history_of
+
+    origin = origin_of(arguments)
+    history = history_of(origin)
+    files, keys, unknown = compare(origin, *map(history.version, (arguments.old, arguments.new)))
+    if arguments.json:
+        report = {"files": files._asdict(), "keys": keys._asdict(), "unknown": unknown}
+        write(json.dumps({"from": arguments.old, "to": arguments.new} | report) + "\n")
+        return 0
+    lines = [
+        f"{what}\t{kind}\t{printable(name)}\n"
+        for kind, changes in [("file", files), ("key", keys)]
+        for what, names in changes._asdict().items()
+        for name in names
+    ]
+    write("".join(lines + [f"unknown\t{printable(note)}\n" for note in unknown]))
+    return 0

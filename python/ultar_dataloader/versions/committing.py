@@ -1,0 +1,162 @@
+"""Makes versions. One that loses the race for its number is made again on top of the winner."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable
+
+from ultar_dataloader._layer import Layer
+from ultar_dataloader.errors import UltarWarning, VersionError
+from ultar_dataloader.versions import shards, snapshot
+from ultar_dataloader.versions.edits import Edit, read_edits
+from ultar_dataloader.versions.folder import Folder
+from ultar_dataloader.versions.history import Version, next_record
+from ultar_dataloader.versions.overlays import Overlay
+from ultar_dataloader.versions.placing import Placed, Placer, listed
+from ultar_dataloader.versions.record import File, is_own
+from ultar_dataloader.versions.search import rows_by_key
+
+Tidy = Callable[[str], str]
+
+
+class Draft:
+    """The next version: its files, the layer of its shards, and the edits placed in that."""
+
+    def __init__(self, folder: Folder, files: dict[str, File], layer: Layer) -> None:
+        self._folder = folder
+        self._files = files
+        self._layer = layer
+        self._names = list(map(folder.name, layer.shards.paths))
+        self._placed: list[Placed] = []
+        self._own: dict[str, File] = {}
+        self._stored: dict[bytes, str] = {}
+
+    def take_edits(self, version: Version) -> None:
+        """Have those of another version, in place of any so far."""
+        edits = read_edits(version, self._folder.fetch)
+        placer = Placer(self._layer, dict(enumerate(self._names)), version.files)
+        self._placed = placer.place(edits, self._folder.label)
+        self._own |= {name: file for name, file in version.files.items() if is_own(name)}
+        self._stored |= {x.encode(): name for x, name in zip(edits, version.edits, strict=True)}
+
+    def delete(self, keys: Iterable[str], *, shard: str | None, tidy: Tidy = str) -> None:
+        """`tidy` gives another spelling to try for a key that no row has."""
+        rows = self._find(list(dict.fromkeys(keys)), shard, tidy)
+        edit = Edit("delete", sorted(rows), {}, [], shard is not None)
+        self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
+
+    def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
+        rows = self._find(overlay.keys, shard, str)
+        pieces, files = overlay.keep(self._folder)
+        self._own |= files
+        edit = Edit("overlay", overlay.keys, {}, pieces, shard is not None)
+        self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
+
+    def record(self, parent: Version | None, message: str) -> bytes:
+        """Store the edits that are new or have moved, and return the record that names them."""
+        files, names = dict(self._files), []
+        for placed in self._placed:
+            content = placed.anchored(self._layer, self._names).encode()
+            if (name := self._stored.get(content)) is None:
+                name, self._own[name] = self._folder.keep(content, "edit")
+            names.append(name)
+            files.update((own, self._own[own]) for own in [name, *placed.edit.file_names])
+        return next_record(parent, files, names, message)
+
+    def _find(self, keys: list[str], shard: str | None, tidy: Tidy) -> dict[str, int]:
+        """Return the one row of each key, or refuse them all."""
+        among = range(len(self._names)) if shard is None else [self._shard_index(shard)]
+        found = rows_by_key(self._layer, {*keys, *map(tidy, keys)}, among)
+        keys = [key if key in found or tidy(key) not in found else tidy(key) for key in keys]
+        gone = {row for each in self._placed if each.edit.kind == "delete" for row in each.rows}
+        live = {key: [row for row in found.get(key, ()) if row not in gone] for key in keys}
+        problems = []
+        if unknown := [key for key in live if key not in found]:
+            problems.append(
+                f"no row has the key {listed(unknown)}; `ultar-dataloader ls` lists the keys, and "
+                "those of a new shard count once it is committed"
+            )
+        if deleted := [key for key, rows in live.items() if key in found and not rows]:
+            problems.append(f"deleted already: {listed(deleted)}; `revert` brings samples back")
+        if several := [key for key, rows in live.items() if len(rows) > 1]:
+            homes = {self._names[self._layer.shard_of(row)]: None for row in live[several[0]]}
+            problems.append(
+                f"ambiguous: several rows have the key {listed(several)}, the first in "
+                f"{listed(homes)}; choose a shard with --shard"
+            )
+        if problems:
+            raise VersionError(
+                f"{self._folder.label!r}: nothing is changed: " + "\n".join(problems)
+            )
+        return {key: rows[0] for key, rows in live.items()}
+
+    def _shard_index(self, shard: str) -> int:
+        name = shard if shard in self._names else self._folder.name(os.fsencode(shard))
+        if name not in self._names:
+            raise VersionError(
+                f"{self._folder.label!r}: no committed shard is called {shard!r}; give its name in "
+                "the folder, or its path as `ls` shows it"
+            )
+        return self._names.index(name)
+
+
+def commit(
+    folder: Folder,
+    message: str,
+    change: Callable[[Draft], object] | None = None,
+    *,
+    advance: snapshot.Advance = int,
+) -> Version:
+    """Record the folder's files; or with `change`, the latest version's with other edits.
+
+    The first version always records the folder.
+    """
+    if folder.origin.is_store():
+        raise VersionError(f"{folder.label!r} is a store; commit in the dataset's folder, and push")
+    history = folder.history
+    hashed: dict[str, File] = {}
+    while True:
+        number = history.latest + 1
+        parent = history.version(number - 1) if number > 1 else None
+        if change and parent:
+            draft = _draft_of(folder, parent)
+        else:
+            known = {**(parent.files if parent else {}), **hashed}
+            hashed, layer = snapshot.take(folder, known, advance)
+            if not hashed and not parent:
+                raise VersionError(f"{folder.label!r}: it has no files to commit; check the path")
+            draft = Draft(folder, hashed, layer)
+        if parent:
+            draft.take_edits(parent)
+        if change:
+            change(draft)
+        record = draft.record(parent, message)
+        try:
+            history.append(record)
+        except FileExistsError:
+            if history.latest < number:
+                raise VersionError(
+                    f"{folder.label!r}: version {number} exists but is not listed yet; try again"
+                ) from None
+            continue
+        if change and parent:
+            _warn_of_uncommitted(folder, parent)
+        return history.version(number)
+
+
+def _draft_of(folder: Folder, parent: Version) -> Draft:
+    """Rows are found in the indexes, so those alone need to be as recorded."""
+    indexed = shards.available(folder, parent.shard_names, io="auto", build=True)
+    if changed := shards.differing(parent, indexed):
+        raise VersionError(
+            f"{folder.label!r}: shards have changed or gone since version {parent.number}: "
+            f"{listed(changed)}; record that first with `ultar-dataloader commit`"
+        )
+    own = shards.shards_of(folder, parent.shard_names, indexed)
+    files = {name: file for name, file in parent.files.items() if not is_own(name)}
+    return Draft(folder, files, Layer(own, fields=None, io="auto", origin=folder.origin))
+
+
+def _warn_of_uncommitted(folder: Folder, parent: Version) -> None:
+    if new := sorted(snapshot.list_files(folder).keys() - parent.files.keys()):
+        message = f"{folder.label!r}: not in this version until a plain `commit`: {listed(new)}"
+        warnings.warn(message, UltarWarning, stacklevel=3)
