@@ -7,11 +7,15 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ZIG := $(BIN)/python -m ziglang
 DEMO := zig-out/demo
+BINARIES := zig-out/binaries
 NATIVE := pyproject.toml build.zig $(shell find build zig -name '*.zig' -o -name '*.[ch]' -o -name '*.py')
 
-.PHONY: build demo test lint dist check-dist clean
+.PHONY: build tools demo test lint dist binaries check-release clean
 
 build: $(VENV)/.built
+
+# With -j2, the compiler works while the test tools are downloaded.
+tools: $(VENV)/.compiled $(VENV)/.test-tools
 
 demo: build
 	rm -rf $(DEMO)
@@ -21,20 +25,34 @@ demo: build
 
 test: build $(VENV)/.test-tools
 	$(ZIG) build test --summary all
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --dist loadfile
 
 lint: build $(VENV)/.test-tools
-	$(ZIG) fmt --check build.zig build zig
+	$(ZIG) fmt --check build.zig benchmarks build zig
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 # The wheel is built from the sdist, which proves that the sdist is complete.
-dist: $(VENV)/.test-tools
+dist: $(VENV)/.build-tools
 	rm -rf dist
 	$(BIN)/python -m build --no-isolation
 
-check-dist: dist
+binaries: $(VENV)/.build-tools
+	mkdir -p $(BINARIES)
+	for arch in x86_64 aarch64; do \
+		$(ZIG) build -Doptimize=ReleaseSafe -Dtarget=$$arch-linux --prefix zig-out/$$arch && \
+		cp zig-out/$$arch/bin/ultar-index $(BINARIES)/ultar-index-$$arch || exit; \
+	done
+	cd $(BINARIES) && sha256sum ultar-index-* >SHA256SUMS
+
+# After `make dist binaries`. It needs the programs of .ci/install-programs.
+check-release: $(VENV)/.test-tools
+	actionlint
+	test "$$($(BIN)/cibuildwheel --print-build-identifiers --archs x86_64,aarch64 | wc -l)" = 4
+	$(BIN)/abi3audit --strict dist/*.whl
+	$(BIN)/auditwheel show dist/*.whl | tr '\n' ' ' | grep -E 'platform tag: +"manylinux_2_(5|12|17)_'
+	.ci/check-binaries $(BINARIES)
 	for python in $(PYTHON) $(OTHER_PYTHONS); do .ci/try-install $$python dist/*.whl || exit; done
 
 clean:
@@ -45,11 +63,15 @@ $(VENV)/.build-tools: requirements/build.txt
 	$(PIP) -r requirements/build.txt
 	touch $@
 
-$(VENV)/.test-tools: $(VENV)/.build-tools requirements/torch.txt requirements/test.txt
+$(VENV)/.test-tools: $(VENV)/.build-tools $(addprefix requirements/,torch.txt test.txt peers.txt release.txt)
 	$(PIP) -r requirements/torch.txt
-	$(PIP) -r requirements/test.txt
+	$(PIP) -r requirements/test.txt -r requirements/peers.txt -r requirements/release.txt
 	touch $@
 
-$(VENV)/.built: $(VENV)/.build-tools $(NATIVE)
+$(VENV)/.compiled: $(VENV)/.build-tools $(NATIVE)
+	$(ZIG) build install python-bindings -Doptimize=ReleaseSafe -Dpython=$(abspath $(BIN)/python)
+	touch $@
+
+$(VENV)/.built: $(VENV)/.compiled
 	$(PIP) --no-build-isolation --editable .
 	touch $@
