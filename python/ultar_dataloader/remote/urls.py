@@ -52,7 +52,7 @@ def split_secret(given: str) -> tuple[str, Secret]:
     # In a bucket, a question mark is a wildcard. An Azure URL may end in a signature.
     if scheme in WEB or "sig=" in rest.partition("?")[2]:
         rest, _, query = rest.partition("#")[0].partition("?")
-    host, slash, path = rest.partition("/")
+    host, _, path = rest.partition("/")
     if FAMILIES[scheme] != "az":
         login, _, host = host.rpartition("@")
     if login and scheme not in WEB:
@@ -64,7 +64,8 @@ def split_secret(given: str) -> tuple[str, Secret]:
     if scheme in WEB:
         # An encoded slash is part of a name, and stays so.
         path = "%2F".join(map(unquote, re.split("(?i)%2f", path)))
-    return f"{scheme}://{host}{slash}{path}", Secret(login, query)
+    # Without the slash, its secret would also be sent to hosts whose names start the same.
+    return f"{scheme}://{host}/{path}", Secret(login, query)
 
 
 def without_secrets(text: bytes) -> bytes:
