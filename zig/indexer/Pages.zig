@@ -18,6 +18,7 @@ const page_bytes = io.memory.page_bytes;
 pub fn init(bytes: usize) error{OutOfMemory}!Pages {
     const count = bytes / page_bytes;
     const memory = try io.memory.map(bytes + count);
+    @memset(memory[bytes..], 0);
     return .{ .memory = memory, .used = @ptrCast(memory[bytes..]), .free_count = count };
 }
 

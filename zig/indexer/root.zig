@@ -7,6 +7,8 @@ pub const Options = @import("Options.zig");
 pub const Report = @import("Report.zig");
 pub const Run = @import("Run.zig");
 pub const Summary = @import("Summary.zig");
+pub const Worker = @import("Worker.zig");
+pub const pattern = @import("pattern.zig");
 pub const Shard = @import("discovery.zig").Shard;
 
 test {

@@ -92,7 +92,7 @@ pub fn submit(loop: *Loop, request: *Request, priority: Priority) void {
 
 pub fn close(loop: *Loop, file: Request.File) void {
     if (file.remote != null) return;
-    if (loop.simulator) |simulator| simulator.open_count -= 1 else blocking.close(file);
+    if (loop.simulator) |simulator| simulator.close(file) else blocking.close(file);
 }
 
 /// Ends a `poll` that is waiting, or else the next one. May be called from any thread.

@@ -95,30 +95,3 @@ test "a lookup reads a segment twice, and then not again" {
         try testing.expectEqual(read_count, fixture.simulator.read_count);
     }
 }
-
-test "with failing reads and no room in its caches, a finder gives the right rows or an error" {
-    var fixture: Fixture = undefined;
-    try fixture.init(3);
-    defer fixture.deinit();
-    _ = try fixture.build(1 << 30);
-    var finder = try fixture.newFinder();
-    defer finder.deinit();
-    finder.buckets.cache.bytes_max = 0;
-    finder.key_blocks.cache.bytes_max = 0;
-    fixture.simulator.failure_rate = 1;
-    const random = fixture.simulator.prng.random();
-    var outcomes: [2]usize = .{ 0, 0 };
-    for (0..40) |_| {
-        var numbers: [200]u64 = undefined;
-        var keys: [numbers.len][]const u8 = undefined;
-        const count = random.uintAtMost(usize, numbers.len);
-        for (numbers[0..count], keys[0..count]) |*number, *key| {
-            number.* = random.uintLessThan(u64, row_count);
-            key.* = try fixture.arena.allocator().print("{d}", .{number.*});
-        }
-        const has_failed = std.meta.isError(finder.find(.{ .keys = keys[0..count] }));
-        outcomes[@intFromBool(has_failed)] += 1;
-        if (!has_failed) for (finder.matches.items, numbers[0..count]) |match, number| try testing.expectEqual(number, match.row_number);
-    }
-    try testing.expect(outcomes[0] > 0 and outcomes[1] > 0);
-}

@@ -4,6 +4,7 @@
 //! a folder's up to date, and a `Finder` looks keys up in those of any number of folders.
 
 pub const Finder = @import("Finder.zig");
+pub const Layout = @import("Layout.zig");
 pub const List = @import("List.zig");
 pub const Update = @import("Update.zig");
 pub const Progress = @import("segment.zig").Progress;

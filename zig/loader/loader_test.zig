@@ -1,4 +1,4 @@
-//! The engine on simulated storage, against a model that knows every row's bytes.
+//! What a load costs, and how far a fault reaches. `ultar-shake` covers faults at large.
 
 const std = @import("std");
 const testing = std.testing;
@@ -62,20 +62,19 @@ const Fixture = struct {
         fixture.simulator.deinit();
     }
 
-    const Run = struct { allocator: std.mem.Allocator = gpa, budget_bytes: u64 = 1 << 26, depth: u32 = 16, together: bool = false };
+    const Run = struct { budget_bytes: u64 = 1 << 26, together: bool = false };
 
     /// Checks every row that is given, and returns how many failed.
     fn read(fixture: *Fixture, row_numbers: []const u64, run: Run) !usize {
         var loader: Loader = undefined;
         var reason: []const u8 = "";
-        try loader.init(run.allocator, .{
+        try loader.init(gpa, .{
             .catalog = &fixture.catalog,
             .budget_bytes = run.budget_bytes,
             .thread_count = 0,
-            .loop = .{ .depth = run.depth, .simulator = &fixture.simulator },
+            .loop = .{ .depth = 16, .simulator = &fixture.simulator },
         }, &reason);
         defer loader.stop();
-        if (run.budget_bytes < 10_000) loader.fetchers.items[0].resolver.?.cache.bytes_max = 0;
         try loader.push(@ptrCast(row_numbers), run.together);
 
         var failure_count: usize = 0;
@@ -105,32 +104,11 @@ fn allRows() [shard_count * shard_rows]u64 {
     return numbers;
 }
 
-test "rows come out right and in order, whatever the order of completions and the budget" {
+test "reading ahead keeps to the budget" {
     var fixture: Fixture = undefined;
     try fixture.init(0);
     defer fixture.deinit();
-    for (0..150) |seed| {
-        errdefer std.debug.print("seed {d}\n", .{seed});
-        fixture.simulator.prng = .init(seed);
-        fixture.simulator.failure_rate = if (seed % 3 == 0) 10 else 0;
-        var prng: std.Random.DefaultPrng = .init(seed);
-        const random = prng.random();
-        var numbers: [200]u64 = undefined;
-        var number: u64 = 0;
-        for (&numbers) |*each| {
-            number = (if (random.boolean()) number + 1 else random.int(u16)) % (shard_count * shard_rows);
-            each.* = number;
-        }
-        var failing: testing.FailingAllocator = .init(gpa, .{ .fail_index = seed });
-        const is_starved = seed % 3 == 1;
-        const failure_count = fixture.read(&numbers, .{
-            .allocator = if (is_starved) failing.allocator() else gpa,
-            .budget_bytes = @as(u64, 1) << random.uintAtMost(u5, 22),
-            .depth = random.intRangeAtMost(u32, 1, 32),
-            .together = random.boolean(),
-        }) catch |err| if (err == error.OutOfMemory and is_starved) continue else return err;
-        if (seed % 3 == 2) try testing.expectEqual(0, failure_count);
-    }
+    for ([_]u64{ 1, 20_000, 300_000 }) |budget_bytes| try testing.expectEqual(0, try fixture.read(&allRows(), .{ .budget_bytes = budget_bytes }));
 }
 
 test "neighbours merge into one read, even when they are asked for out of order" {
