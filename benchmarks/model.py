@@ -26,6 +26,9 @@ class Metric(StrEnum):
     AMPLIFICATION = auto()
     INDEX_BYTES_PER_ROW = auto()
     READS_PER_SEGMENT = auto()
+    BYTES_ADDED = auto()
+    PUSH_REQUESTS = auto()
+    PULL_REQUESTS = auto()
 
 
 Figures = dict[Metric, float]

@@ -71,6 +71,15 @@ def ultar(request: Request) -> Opened:
     return Opened(chain.from_iterable(loader), request.fields)
 
 
+def ultar_store(request: Request) -> Opened:
+    import ultar_dataloader
+
+    options: dict[str, Any] = {"io": request.io} if request.io else {}
+    dataset = ultar_dataloader.Dataset(request.prepared, version=1, **options)
+    stream = dataset.stream(shuffle=request.shuffle, seed=0, rank=0, world_size=1)
+    return Opened(stream, request.fields)
+
+
 def ultar_lua(request: Request) -> Opened:
     from ultar_dataloader import DataLoader
 
@@ -183,5 +192,5 @@ def energon(request: Request) -> Opened:
 
 OPENERS: dict[str, Callable[[Request], Opened]] = {
     opener.__name__: opener
-    for opener in (ultar, ultar_lua, bare_loop, webdataset, wids, itar, dali, energon)
+    for opener in (ultar, ultar_store, ultar_lua, bare_loop, webdataset, wids, itar, dali, energon)
 }

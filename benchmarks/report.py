@@ -29,6 +29,9 @@ COLUMNS: dict[Metric, tuple[str, Callable[[float], str]]] = {
     Metric.AMPLIFICATION: ("Amplification", lambda value: f"{value:.2f}"),
     Metric.INDEX_BYTES_PER_ROW: ("Index bytes a row", lambda value: f"{value:.1f}"),
     Metric.READS_PER_SEGMENT: ("Reads a segment", lambda value: f"{value:.0f}"),
+    Metric.BYTES_ADDED: ("Added to the store", lambda value: f"{value / MB:,.3f} MB"),
+    Metric.PUSH_REQUESTS: ("Requests to push", lambda value: f"{value:,.0f}"),
+    Metric.PULL_REQUESTS: ("Requests to pull", lambda value: f"{value:,.0f}"),
 }
 
 

@@ -1,0 +1,239 @@
+"""The cases and targets of the deduplicating store."""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from . import openers, storage, workloads
+from .model import (
+    MB,
+    ULTAR,
+    Case,
+    Contender,
+    Figures,
+    Metric,
+    UnavailableError,
+    at_least,
+    at_most,
+    figure,
+    peak_at_most,
+    ratio,
+)
+from .readers import STREAM, Epoch, Reader
+from .store_inputs import REPLACED_COUNT, Files, Inputs, bytes_in, read_through
+from .store_server import serving
+from .store_tools import Dvc, Restic, Tool, Ultar, in_sequence
+from .workloads import IMAGE, TEXT
+from .workspace import Shards, Workspace
+
+TOOLS: Sequence[type[Tool]] = (Ultar, Dvc, Restic)
+FROM_STORE = "ultar, from the store"
+MEMORY_TARGET = peak_at_most(256)
+
+
+class _Work:
+    """The measurements. The cases of `image` go on from one first push, as a history would."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._with_image: dict[type[Tool], Tool] = {}
+
+    @contextlib.contextmanager
+    def _home(self) -> Iterator[Path]:
+        home = self._inputs.new_folder()
+        try:
+            yield home
+        finally:
+            shutil.rmtree(home)
+
+    def first_push(self, kind: type[Tool]) -> Figures:
+        if former := self._with_image.pop(kind, None):
+            shutil.rmtree(former.home)
+        tool = kind(self._inputs.new_folder())
+        self._inputs.image.link_into(tool.data)
+        figures = _first_push(tool)
+        tool.verify(self._inputs.image.digests)
+        self._with_image[kind] = tool
+        return figures
+
+    def _image_pushed(self, kind: type[Tool]) -> Tool:
+        if kind not in self._with_image:
+            self.first_push(kind)
+        return self._with_image[kind]
+
+    def replaced(self, kind: type[Tool]) -> Figures:
+        return _second_push(self._image_pushed(kind), self._inputs.image_replaced)
+
+    def repacked(self, kind: type[Tool]) -> Figures:
+        tool = self._image_pushed(kind)
+        figures = _second_push(tool, self._inputs.image_repacked)
+        shutil.rmtree(self._with_image.pop(kind).home)
+        return figures
+
+    def csv(self, kind: type[Tool]) -> Figures:
+        with self._home() as home:
+            tool = kind(home, is_compressible=True)
+            self._inputs.csv.link_into(tool.data)
+            tool.push()
+            return _second_push(tool, self._inputs.csv_edited)
+
+    def tenfold(self, kind: type[Tool]) -> Figures:
+        image = IMAGE.scaled(self._inputs.workspace.scale)
+        workload = replace(image, name="image-tenfold", shard_count=10 * image.shard_count)
+        needed_bytes = 2.2 * workload.row_count * workload.mean_bytes
+        with self._home() as home:
+            if shutil.disk_usage(home).free < needed_bytes:
+                raise UnavailableError(f"it needs {needed_bytes / 1e9:.0f} GB of disk")
+            tool = kind(home)
+            workloads.write(workload, tool.data)
+            digests = Files(tool.data).digests
+            figures = _first_push(tool)
+            # That makes room for the pull.
+            shutil.rmtree(tool.data)
+            tool.verify(digests)
+            return figures
+
+    def small_files(self, kind: type[Tool]) -> Figures:
+        with self._home() as home:
+            tool = kind(home)
+            steps = [self._push_small_files(tool), tool.pull()]
+            tool.check_pulled(self._inputs.small_files.digests)
+            return in_sequence(*steps)
+
+    def requests(self, kind: type[Tool]) -> Figures:
+        with self._home() as home, serving(home) as server:
+            tool = kind(home, server=server)
+            before = server.request_count()
+            self._push_small_files(tool)
+            between = server.request_count()
+            tool.pull()
+            after = server.request_count()
+            tool.check_pulled(self._inputs.small_files.digests)
+        return {Metric.PUSH_REQUESTS: between - before, Metric.PULL_REQUESTS: after - between}
+
+    def _push_small_files(self, tool: Tool) -> Figures:
+        files = self._inputs.small_files
+        if isinstance(tool, Ultar):
+            read_through(files.folder)
+            return in_sequence(tool.pack(files.folder), tool.push())
+        files.link_into(tool.data)
+        read_through(files.folder)
+        return tool.push()
+
+
+def _first_push(tool: Tool) -> Figures:
+    read_through(tool.data)
+    return tool.push() | {Metric.BYTES_ADDED: bytes_in(tool.store)}
+
+
+def _second_push(tool: Tool, changed: Files) -> Figures:
+    changed.link_into(tool.data)
+    bytes_before = bytes_in(tool.store)
+    tool.push()
+    added_bytes = bytes_in(tool.store) - bytes_before
+    tool.verify(changed.digests)
+    return {Metric.BYTES_ADDED: added_bytes}
+
+
+def _contenders(
+    measure: Callable[[type[Tool]], Figures],
+    tools: Sequence[type[Tool]] = TOOLS,
+    *,
+    runs_once: bool = False,
+) -> list[Contender]:
+    return [
+        Contender(kind.name, partial(measure, kind), is_peer=kind is not Ultar, runs_once=runs_once)
+        for kind in tools
+    ]
+
+
+def _image_cases(work: _Work, image: Shards) -> Iterator[Case]:
+    added = figure(Metric.BYTES_ADDED, unit=MB)
+    faster = ratio(Metric.SECONDS, of=Restic.name, to=ULTAR)
+    yield Case(
+        "store/image/first-push",
+        _contenders(work.first_push),
+        [at_least(1, "times faster than restic", faster), MEMORY_TARGET],
+        note="To a folder. Ultar's time and memory include `commit`, and DVC's `add`.",
+    )
+    yield Case(
+        "store/image/replaced",
+        _contenders(work.replaced, runs_once=True),
+        [at_most(3, "MB added", added)],
+        note=f"The push after {REPLACED_COUNT} samples of one shard were replaced.",
+    )
+    yield Case(
+        "store/image/repacked",
+        _contenders(work.repacked, runs_once=True),
+        [at_most(1, "added, in % of image", lambda r: 100 * added(r) * MB / image.total_bytes)],
+        note="The push after all shards were written again, with another owner and new dates.",
+    )
+    yield Case(
+        "store/image/tenfold",
+        _contenders(work.tenfold, [Ultar], runs_once=True),
+        [MEMORY_TARGET],
+        note="The first push of ten times as many shards, all different.",
+        runs_only_by_name=True,
+    )
+
+
+def _small_file_cases(work: _Work, count: int) -> Iterator[Case]:
+    what = f"{count:,} files of 10 KB, recorded, pushed and pulled; Ultar packs them first"
+    yield Case(
+        "store/small-files/time",
+        _contenders(work.small_files),
+        [at_least(20, "times faster than DVC", ratio(Metric.SECONDS, of=Dvc.name, to=ULTAR))],
+        note=f"{what}. The remote is a folder: against moto, DVC's time would be the server's.",
+    )
+    targets = [
+        at_most(100, "requests of the push", figure(Metric.PUSH_REQUESTS)),
+        at_most(100, "requests of the pull", figure(Metric.PULL_REQUESTS)),
+    ]
+    requests = partial(_contenders, work.requests, runs_once=True)
+    note = f"{what}. moto counts."
+    yield Case("store/small-files/requests", requests([Ultar]), targets, note)
+    yield Case("store/peers/requests", requests([Dvc, Restic]), [], note, runs_only_by_name=True)
+
+
+def _reading_cases(inputs: Inputs, io: str | None) -> Iterator[Case]:
+    @cache
+    def pushed(shards: Shards) -> Path:
+        tool = Ultar(inputs.new_folder())
+        for shard in shards.paths:
+            shutil.copyfile(shard, tool.data / shard.name)
+        tool.push()
+        shutil.rmtree(tool.data)
+        return tool.store
+
+    def warm_store(shards: Shards) -> Path:
+        read_through(pushed(shards))
+        return pushed(shards)
+
+    reader = Reader(FROM_STORE, STREAM.module, openers.ultar_store, warm_store)
+    share = ratio(Metric.ROWS_PER_SECOND, of=FROM_STORE, to=ULTAR)
+    for workload in (IMAGE, TEXT):
+        shards = inputs.workspace.shards(workload)
+        epoch = Epoch(shards=shards, on=storage.warm, shuffle=True, io=io)
+        yield Case(
+            f"store/{workload.name}/shuffled",
+            [Contender(each.name, partial(epoch.rate, each)) for each in (reader, STREAM)],
+            [at_least(0.5, "rate from the store / that from the shards", share)],
+            note="A warm epoch of `Dataset(STORE, version=1)`, and one of the plain shards.",
+        )
+
+
+def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
+    inputs = Inputs(workspace)
+    work = _Work(inputs)
+    yield Case(
+        "store/csv/edited",
+        _contenders(work.csv, runs_once=True),
+        [at_most(1, "MB added", figure(Metric.BYTES_ADDED, unit=MB))],
+        note="The push after a line was appended, one inserted at the top, and a label edited.",
+    )
+    yield from _image_cases(work, workspace.shards(IMAGE))
+    yield from _small_file_cases(work, inputs.small_file_count)
+    yield from _reading_cases(inputs, io)
