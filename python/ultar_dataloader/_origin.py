@@ -1,5 +1,6 @@
 """`Origin`: how the user has named some shards, and the way to run the indexer on them."""
 
+import errno
 import os
 from dataclasses import dataclass
 from typing import Any, Self
@@ -85,15 +86,16 @@ class Origin:
             unknown = {x for start in starts for x in _upwards(start) if not x.startswith(listed)}
             if len(unknown) > _PROBED_MAX:
                 unknown = {x for x in unknown if all(start.startswith(x) for start in starts)}
-        found |= {x for x in unknown if self._has(x + _FIRST_RECORD)}
+        found |= {x for x in unknown if self._has(x + _FIRST_RECORD, b"ultar-version ")}
         return sorted(found)
 
-    def _has(self, path: bytes) -> bool:
+    def _has(self, path: bytes, start: bytes = b"") -> bool:
+        """Web servers answer for what they lack with any refusal, or with a page of their own."""
         try:
-            return Files(self.storage).exists(path)
+            with Files(self.storage).open_in_place(path) as file:
+                return not start or file.read(len(start)) == start
         except OSError as error:
-            # A server that may not be listed refuses what it lacks.
-            if not is_url(path) or isinstance(error, PermissionError):
+            if error.errno != errno.ETIMEDOUT:
                 return False
             raise VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}") from None
 

@@ -1,6 +1,7 @@
 """Versions of a dataset in a bucket, and on a web server."""
 
 import pytest
+from remote_support import Status
 
 import ultar_dataloader as ultar
 from support import numbered_members, numbers_of, run_index, write_numbered, write_tar
@@ -87,3 +88,10 @@ def test_a_web_server_shows_the_versions_of_its_folder(http, data):
     http.upload(data)
     assert numbers_of(ultar.Dataset(http.url)) == [0, 3, 4, 5]
     assert len(ultar.Dataset(http.url, version=2)) == 5
+
+
+@pytest.mark.parametrize("answer", [Status(400), Status(403), Status(200, body=b"<html>" * 9)])
+def test_an_odd_answer_for_a_missing_record_means_no_versions(http, data, answer):
+    http.upload(data)
+    http.proxy.rule = lambda exchange: answer if "/.ultar/" in exchange.path else None
+    assert len(ultar.Dataset(http.url + "train/000{0..1}.tar")) == 6

@@ -127,6 +127,8 @@ class History:
         """Double the step while records exist, and then halve it."""
         count, step = 0, 1
         while self._files.exists(self.path(count + step)):
+            # This ends the search on a server that answers every request.
+            self._load(1)
             count, step = count + step, step * 2
         while step := step // 2:
             count += step * self._files.exists(self.path(count + step))
