@@ -12,6 +12,7 @@ from remote_support import DropHeaders, Hang, IgnoreRange, Reset, ShortBody, Sta
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, numbers_of, write_numbered
+from ultar_dataloader.remote.urls import Secrets, split_secret
 
 FAULTS = [Reset(), ShortBody(), Status(500), Status(502), Hang(0.6)]
 SCRIPT = REPOSITORY / "examples" / "lua" / "read_shard.lua"
@@ -199,6 +200,13 @@ def test_a_script_resumes_with_a_url_that_was_signed_again(http, local):
     next(iter(first))
     second.load_state_dict(first.state_dict())
     assert len(list(second)) == 29
+
+
+def test_a_secret_stays_with_its_host():
+    secrets = Secrets()
+    secrets.keep(*split_secret("https://me:hunter2@host.invalid?sig=x"), may_replace=False)
+    assert secrets.of("https://host.invalid/a.tar") == ("me:hunter2", "sig=x")
+    assert secrets.of("https://host.invalid.other.invalid/a.tar") == ("", "")
 
 
 def test_two_objects_that_differ_only_in_their_query_are_refused(http):

@@ -75,9 +75,8 @@ class Loader:
             ),
             problem,
         )
-        self._handle = own(made[0], lib.ultar_loader_free, needs=(catalog, remote))
+        self._handle = own(made[0], _counting_free(totals), needs=(catalog, remote))
         self._remote = remote
-        self._totals = totals
         self._process_id = os.getpid()
         # Another thread may close the loader while one waits in it.
         self._lock = threading.RLock()
@@ -87,13 +86,10 @@ class Loader:
         self.row_count = 0
         """Of the loaded batch."""
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+    def __del__(self) -> None:
         # An iterator may outlive us, and must not outlive the batch.
         if hasattr(self, "rows"):
             self.rows.load(0)
-            # As Python exits, this module's names may be gone already.
-            if self._totals is not None and not is_finalizing() and not self.is_inherited:
-                self._totals.update(self.stats())
 
     @property
     def is_inherited(self) -> bool:
@@ -131,13 +127,7 @@ class Loader:
             return error_of(status, message), key.decode(errors="surrogateescape")
 
     def stats(self) -> dict[str, int]:
-        stats = lib.ultar_loader_stats(self._handle)
-        return {
-            "requests": stats.cost.request_count,
-            "bytes_fetched": stats.cost.fetched_bytes,
-            "bytes_used": stats.used_bytes,
-            "cache_hits": stats.cost.hit_count,
-        }
+        return _stats_of(self._handle)
 
     def new_script(self, *, first: int, step: int) -> int:
         """Return the address of the `ultar_script`, which lives as long as this object."""
@@ -157,6 +147,29 @@ class Loader:
     def _unload(self) -> None:
         self.rows.load(0)
         self.row_count = 0
+
+
+def _stats_of(handle: Any) -> dict[str, int]:
+    stats = lib.ultar_loader_stats(handle)
+    return {
+        "requests": stats.cost.request_count,
+        "bytes_fetched": stats.cost.fetched_bytes,
+        "bytes_used": stats.used_bytes,
+        "cache_hits": stats.cost.hit_count,
+    }
+
+
+def _counting_free(totals: Counter[str] | None) -> Callable[[Any], None]:
+    """In a collection the handle may go before its `Loader`, so it is counted as it is freed."""
+    # As Python exits, this module's names may be gone already.
+    is_finalizing, free = sys.is_finalizing, lib.ultar_loader_free
+
+    def count_and_free(handle: Any) -> None:
+        if totals is not None and not is_finalizing():
+            totals.update(_stats_of(handle))
+        free(handle)
+
+    return count_and_free
 
 
 def complete_script(address: int) -> int:
