@@ -19,13 +19,13 @@ _SWEPT_COUNT_MAX = 4096
 
 
 @contextlib.contextmanager
-def held(folder: Path, suffix: str = ".tmp") -> Iterator[BinaryIO]:
+def held(folder: Path, suffix: str = ".tmp", *, buffer_bytes: int = -1) -> Iterator[BinaryIO]:
     """Give a new file, which is removed when the block ends unless it has been renamed."""
     while True:
         # A process id would not be unique among the hosts that share an NFS folder.
         path = folder / f".ultar-{_host()}-{os.urandom(8).hex()}{suffix}"
         try:
-            with path.open("xb") as file:
+            with path.open("xb", buffer_bytes) as file:
                 # Where there are no locks, nobody can take the file for abandoned either.
                 with contextlib.suppress(OSError):
                     fcntl.flock(file, fcntl.LOCK_EX)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -45,7 +46,7 @@ def under(kind, value):
 def small_disk(folder):
     """Mount a small file system on the folder, and say whether that was allowed."""
     mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder]
-    is_mounted = os.geteuid() == 0 and run(mount).returncode == 0
+    is_mounted = os.geteuid() == 0 and bool(shutil.which("mount")) and run(mount).returncode == 0
     try:
         yield is_mounted
     finally:

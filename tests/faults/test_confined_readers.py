@@ -20,7 +20,8 @@ EVERY_READ = """
     assert sorted(numbers_of(rows.stream(shuffle=True))) == everything
     assert numbers_of(rows.take(everything)) == everything
     assert numbers_of(rows.get_many(f"{n:06d}" for n in everything)) == everything
-    joined = ultar.Dataset(data, fields="json", io=io).join(ultar.Dataset(data, fields="txt", io=io))
+    left, right = (ultar.Dataset(data, fields=field, io=io) for field in ("json", "txt"))
+    joined = left.join(right)
     assert sorted(numbers_of(joined.stream(shuffle=True))) == everything
     assert sorted(numbers_of(ultar.mix([rows], limit=len(rows)))) == everything
     script = '''

@@ -45,7 +45,7 @@ def test_after_ctrl_c_at_any_moment_a_stream_goes_on_from_its_state(place):
                 pass
             with rows.stream(shuffle=True, epochs=None, budget_bytes=200_000) as fresh:
                 fresh.load_state_dict(stream.state_dict())
-                assert numbers_of(itertools.islice(stream, 3)) == numbers_of(itertools.islice(fresh, 3))
+                assert list(itertools.islice(stream, 3)) == list(itertools.islice(fresh, 3))
             assert numbers_of(rows.take([9, 1])) == [9, 1]
         print("done")
     """

@@ -8,6 +8,7 @@ import signal
 import pytest
 from fault_support import COMMAND, output_of, python, run
 
+import ultar_dataloader as ultar
 from support import write_numbered
 from ultar_dataloader import _temporaries
 from ultar_dataloader._atomic import create_atomically, replacing, write_atomically
@@ -87,6 +88,21 @@ def test_a_full_disk_is_reported_for_the_file_and_not_its_temporary(tmp_path, mo
     with pytest.raises(OSError, match="quota") as caught:
         write(str(tmp_path / "a"), b"1")
     assert (caught.value.filename, os.listdir(tmp_path)) == (str(tmp_path / "a"), [])
+
+
+def test_a_shard_writer_clears_up_after_a_dead_one_and_not_after_a_live_one(tmp_path):
+    code = """
+        writer = ultar.ShardWriter(sys.argv[1])
+        writer.write({"__key__": "lost", "txt": "1"})
+        os.kill(os.getpid(), 9)
+    """
+    with ultar.ShardWriter(tmp_path) as live:
+        live.write({"__key__": "kept", "txt": "1"})
+        run(python(code, tmp_path))
+        assert len(list(tmp_path.glob(".*.tmp"))) == 2
+        ultar.ShardWriter(tmp_path).close()
+        assert len(list(tmp_path.glob(".*.tmp"))) == 1
+    assert [sample["__key__"] for sample in ultar.Dataset(tmp_path)] == ["kept"]
 
 
 def test_an_extraction_spares_the_files_of_one_that_still_runs(tmp_path):

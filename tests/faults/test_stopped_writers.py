@@ -22,7 +22,7 @@ from writing_jobs import JOBS
 ROUNDS = int(os.environ.get("ULTAR_FAULT_ROUNDS", 1))
 PAGE_BYTES = resource.getpagesize()
 
-TEMPORARY = re.compile(r"\.ultar-.*\.(tmp|run)")
+TEMPORARY = re.compile(r"/\.ultar-[^/]*\.(tmp|run)$|/\.ultar/pulling/")
 # The indexer does not yet remove a file that it had linked and not renamed when it was killed.
 OF_THE_INDEXER = re.compile(r"\.ultar-[0-9a-f]+\.tmp")
 
@@ -40,14 +40,6 @@ sys.addaudithook(count)
 """
 
 
-def files_of(folder):
-    return {
-        path: path.read_bytes()
-        for path in folder.rglob("*")
-        if path.is_file() and path.suffix != ".lock" and not OF_THE_INDEXER.fullmatch(path.name)
-    }
-
-
 class Trial:
     """A job with the files that it starts from, and those that an undisturbed run ends with."""
 
@@ -63,10 +55,13 @@ class Trial:
         }
         self._job = make_job(folder / "inputs", self.work)
         shutil.copytree(self.work, self._saved)
-        self._old = files_of(self.work)
+        before = self._contents()
+        self._old, self._old_look = self._files(), self._job.look()
         self._step_count = self._finish().count("<step>")
-        self._new = files_of(self.work)
-        self._sizes = [len(x) for path, x in self._new.items() if x != self._old.get(path)]
+        self._new, self._new_look = self._files(), self._job.look()
+        # A hard link takes no room.
+        written = {path: x for path, x in self._contents().items() if path.stat().st_nlink == 1}
+        self._sizes = [len(x) for path, x in written.items() if x != before.get(path)]
         assert self._sizes
 
     def faults(self):
@@ -77,20 +72,25 @@ class Trial:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         shutil.copytree(self._saved, self.work, dirs_exist_ok=True)
         fault(chance)
-        found = files_of(self.work)
+        found = self._files()
         for path in found.keys() | self._old.keys():
             is_excused = path not in found and path.name in self._job.may_vanish
-            if not is_excused and not TEMPORARY.fullmatch(path.name):
+            if not is_excused and not TEMPORARY.search(str(path)):
                 assert found.get(path) in (self._old.get(path), self._new.get(path)), path
+        assert self._job.look() in (self._old_look, self._new_look)
+        if not self._job.is_repeatable and self._job.look() == self._new_look:
+            return
         self._finish()
-        found = files_of(self.work)
+        assert self._job.look() == self._new_look
+        found = self._files()
         assert sorted(found) == sorted(self._new)
         assert [path for path in found if found[path] != self._new[path]] == []
 
     def kill_after_bytes(self, chance):
         fatal_bytes = chance.randint(1, sum(self._sizes))
+        words = list(map(str, self._job.command))
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(self._job.command, env=self._environment, **quiet) as process:
+        with subprocess.Popen(words, env=self._environment, **quiet) as process:
             counters = Path(f"/proc/{process.pid}/io")
             with contextlib.suppress(OSError):
                 while process.poll() is None and int(counters.read_text().split()[3]) < fatal_bytes:
@@ -115,7 +115,20 @@ class Trial:
         assert "Traceback" not in result.stderr
         assert str(self.work) in result.stderr
         assert "room" in result.stderr
-        assert [path for path in self.work.rglob("*") if TEMPORARY.fullmatch(path.name)] == []
+        assert list(self.work.rglob(".ultar-*.tmp")) == []
+
+    def _contents(self):
+        return {path: path.read_bytes() for path in self.work.rglob("*") if path.is_file()}
+
+    def _files(self):
+        """As much of the files as two runs have in common."""
+        return {
+            path: b"" if re.search(self._job.varying, str(path)) else content
+            for path, content in self._contents().items()
+            if path.suffix != ".lock"
+            and not OF_THE_INDEXER.fullmatch(path.name)
+            and not re.search(self._job.unnamed, str(path))
+        }
 
     def _finish(self):
         result = run(self._job.command, env=self._environment)

@@ -4,9 +4,11 @@ A job's function gets a folder for its input and one that it may change, and set
 """
 
 import random
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fault_support import COMMAND, python
+from fuzz_targets import command
 
 import ultar_dataloader as ultar
 from support import BINARY, write_numbered, write_tar
@@ -16,6 +18,14 @@ class Job(NamedTuple):
     command: list
     may_vanish: tuple = ()
     """The names of caches, which the job may remove before it writes them anew."""
+    look: Callable = lambda: None
+    """Gives what a reader sees, where that must change in one step."""
+    varying: str = "$^"
+    """Matches the files that hold a time, and so differ from run to run."""
+    unnamed: str = "$^"
+    """Matches the files whose very names are random."""
+    is_repeatable: bool = True
+    """Whether a run after the one that has done the job changes nothing."""
 
 
 def shards(folder):
@@ -75,4 +85,94 @@ def init_lsp(inputs, work):
     return Job([*COMMAND, "init-lsp", "--dir", work])
 
 
-JOBS = [index, index_with_keys, dataset, join, export, export_with_sqlite, extract, init_lsp]
+def pack(inputs, work):
+    for n in range(12):
+        (inputs / f"{n}.jpg").write_bytes(random.Random(n).randbytes(9000))
+    words = ["pack", inputs, work / "out", "--shard-size", "40KB"]
+    return Job([*COMMAND, *words], varying=r"\.utix$|\.ultar-pack\.json$")
+
+
+def _rows(place, **options):
+    return [x | {"__url__": ""} for x in ultar.Dataset(place, build_index=False, **options)]
+
+
+def _committed(folder):
+    data = write_numbered(folder / "data", [20, 20], padding=500)
+    ultar.index(data, keys=True)
+    command("commit", data)
+    command("delete", data, "000001")
+    return data
+
+
+def _new_version(data, name, *words):
+    def look():
+        latest = max(int(path.name) for path in data.glob(".ultar/versions/0*"))
+        return latest, _rows(data, version=latest)
+
+    return Job(
+        [*COMMAND, name, data, *words], look=look, varying="/versions/0", is_repeatable=False
+    )
+
+
+def commit(inputs, work):
+    data = _committed(work)
+    ultar.index(write_numbered(data, [20, 20, 20], padding=500), keys=True)
+    return _new_version(data, "commit")
+
+
+def commit_overlay(inputs, work):
+    (inputs / "fixes.csv").write_text("key,cls\n000002,cat\n")
+    return _new_version(_committed(work), "commit", "--overlay", inputs / "fixes.csv")
+
+
+def delete(inputs, work):
+    return _new_version(_committed(work), "delete", "000002")
+
+
+def revert(inputs, work):
+    return _new_version(_committed(work), "revert", 1)
+
+
+def _change(data):
+    noise = random.Random(0).randbytes
+    write_tar(data / "0001.tar", [(f"new{n}.txt", noise(2000)) for n in range(20)])
+    ultar.index(data, keys=True)
+    command("commit", data)
+
+
+def _in_store(store, *words):
+    unnamed = r"/(packs|recipes|indexes|leases)/[^.]"
+    return Job(
+        [*COMMAND, *words], look=lambda: _rows(store), varying="/contents/0", unnamed=unnamed
+    )
+
+
+def push(inputs, work):
+    data, store = _committed(inputs), work / "store"
+    command("push", data, store)
+    _change(data)
+    return _in_store(store, "push", data, store)
+
+
+def pull(inputs, work):
+    data, store = _committed(inputs), inputs / "store"
+    command("push", data, store)
+    command("pull", store, work / "out")
+    _change(data)
+    command("push", data, store)
+    words = ["pull", store, work / "out"]
+    return Job([*COMMAND, *words], may_vanish=("0001.tar.utix", "ultar.manifest"))
+
+
+def gc(inputs, work):
+    data, store = _committed(inputs), work / "store"
+    command("push", data, store)
+    _change(data)
+    command("push", data, store)
+    return _in_store(store, "gc", store, "--keep", 1)
+
+
+JOBS = [
+    *[index, index_with_keys, dataset, join, export, export_with_sqlite, extract, init_lsp, pack],
+    *[commit, commit_overlay, delete, revert, push, pull, gc],
+]

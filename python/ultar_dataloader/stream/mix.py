@@ -84,6 +84,9 @@ class Mix(Stream):
 
     def _restore(self, state: StateReader) -> None:
         """If the weights are new, they hold from the state's position on."""
+        # Workers deal out rows only in a stream, and a round could lead to before the origin.
+        if state.records("rounds", count=4):
+            raise damaged("rounds")
         count = len(self._weights)
         origin, position = state.number("origin"), state.number("position")
         weights = state.numbers("weights", count=count)

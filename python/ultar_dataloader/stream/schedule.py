@@ -124,6 +124,13 @@ class Schedule:
             elif not step_count and self.is_barren():
                 return
             skipped_steps = max(0, skipped_steps - own_count)
+            if skipped_steps and stop - position == self.epoch_rows and step_count:
+                # In as many epochs as there are workers, each takes one epoch's count of steps.
+                cycle_rows = worker.of * (stop - position)
+                room = (POSITION_MAX if self.end is None else self.end) - stop
+                cycle_count = min(skipped_steps // step_count, room // cycle_rows)
+                stop += cycle_count * cycle_rows
+                skipped_steps -= cycle_count * step_count
             position, turn = stop, (turn - step_count) % worker.of
 
     @property
