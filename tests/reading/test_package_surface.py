@@ -14,6 +14,7 @@ ERRORS = [
     "CheckpointError",
     "DamagedIndexError",
     "DamagedShardError",
+    "DamagedStoreError",
     "FieldClashError",
     "MissingIndexError",
     "MissingKeyIndexError",
@@ -22,6 +23,7 @@ ERRORS = [
     "SampleError",
     "ScriptError",
     "StaleIndexError",
+    "StoreError",
     "TableError",
     "VersionError",
 ]

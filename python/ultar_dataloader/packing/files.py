@@ -1,8 +1,10 @@
 """The files of a folder, and their bytes in pieces of bounded size."""
 
+import contextlib
 import os
+import resource
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ultar_dataloader.packing import findings
@@ -46,7 +48,7 @@ class File(NamedTuple):
                         break
                     yield piece
                     if left == 0 and len(piece) < PIECE_BYTES:
-                        return
+                        break
                 # A file that is written over in place keeps its size.
                 if left or os.fstat(descriptor).st_mtime_ns != self.stamp[0]:
                     raise OSError(0, "it changed while it was read")
@@ -54,6 +56,30 @@ class File(NamedTuple):
                 os.close(descriptor)
         except OSError as error:
             raise UnreadableError(failure_label(self.label, error)) from error
+
+
+class ReadAhead:
+    """A disk gives many small files much sooner if it is asked for them together."""
+
+    def __init__(self) -> None:
+        self._block_count = -1
+
+    def announce(self, files: Iterable[File]) -> None:
+        """While the page cache has every file, advice would only cost time."""
+        before = self._block_count
+        self._block_count = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+        if self._block_count == before:
+            return
+        for file in files:
+            if file.spool >= 0:
+                continue
+            # Reading the file will report its fault.
+            with contextlib.suppress(OSError):
+                descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    os.posix_fadvise(descriptor, 0, PIECE_BYTES, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(descriptor)
 
 
 def read_range(descriptor: int, offset: int, size: int) -> Iterator[bytes]:

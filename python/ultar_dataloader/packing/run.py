@@ -12,7 +12,7 @@ from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing import findings, names
 from ultar_dataloader.packing.archives import Unpacker
-from ultar_dataloader.packing.files import File, UnreadableError
+from ultar_dataloader.packing.files import File, ReadAhead, UnreadableError
 from ultar_dataloader.packing.findings import Findings
 from ultar_dataloader.packing.labels import Labels
 from ultar_dataloader.packing.ledger import TEMPORARY_TAG, Ledger, exclusive
@@ -23,6 +23,8 @@ from ultar_dataloader.packing.writer import members_of
 from ultar_dataloader.remote.urls import is_url
 
 Progress = Callable[[str, int | None], contextlib.AbstractContextManager[Callable[[int], object]]]
+
+_AHEAD_COUNT = 128
 
 
 class Summary(NamedTuple):
@@ -69,7 +71,7 @@ def pack_files(
         ledger.begin(settings)
         count = 0
         with progress("packing", len(keys)) as advance:
-            for key in keys:
+            for key in _read_ahead(keys, samples):
                 if _add(series, key, samples[key], labels, found):
                     count += 1
                     for file in samples[key].values():
@@ -108,7 +110,7 @@ def pack_version(
 
 @contextlib.contextmanager
 def _opened(out: str, shard_size: int) -> Iterator[tuple[Series, Shards | None, Ledger]]:
-    series = Series(out, shard_size, tag=TEMPORARY_TAG)
+    series = Series(out, shard_size)
     with exclusive(series.folder):
         shards = shards_in(series.folder)
         try:
@@ -178,6 +180,14 @@ def _take_out_packed(
         for field in payloads:
             if key not in spoiled and not (naming.label_from_folder and field == b"cls"):
                 found.add(findings.VANISHED, key + b"." + field)
+
+
+def _read_ahead(keys: list[bytes], samples: Samples) -> Iterator[bytes]:
+    ahead = ReadAhead()
+    for start in range(0, len(keys), _AHEAD_COUNT):
+        following = keys[start + _AHEAD_COUNT : start + 2 * _AHEAD_COUNT]
+        ahead.announce(file for key in following for file in samples[key].values())
+        yield from keys[start : start + _AHEAD_COUNT]
 
 
 def _add(

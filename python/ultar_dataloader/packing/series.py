@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ultar_dataloader._arguments import PathLike, byte_count
-from ultar_dataloader._atomic import _sync_folder
+from ultar_dataloader._atomic import NO_ROOM, _sync_folder
 from ultar_dataloader._core import Shards
 from ultar_dataloader._opening import open_shards
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._temporaries import held, sweep
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.indexing import index
 from ultar_dataloader.packing.headers import BLOCK_BYTES, END_MARKER, header
@@ -25,7 +26,6 @@ Member = tuple[bytes, int, Iterable[bytes]]
 _SHARD_NAME = re.compile(r"shard-([0-9]+)\.tar")
 _PADDINGS = [bytes(-size % BLOCK_BYTES) for size in range(BLOCK_BYTES)]
 _BUFFER_BYTES = 1 << 20
-_WRITE_BACK_BYTES = 16 << 20
 
 
 def local_folder(folder: PathLike) -> str:
@@ -45,9 +45,9 @@ def shards_in(folder: str) -> Shards | None:
 
 
 class Series:
-    """It numbers on from the folder's last shard. `tag` starts the names of its temporary files."""
+    """It numbers on from the folder's last shard."""
 
-    def __init__(self, folder: PathLike, shard_size: int | str, *, tag: str = ".ultar-") -> None:
+    def __init__(self, folder: PathLike, shard_size: int | str) -> None:
         self.folder = local_folder(folder)
         self.shard_bytes_max = byte_count("shard_size", shard_size)
         if not self.shard_bytes_max:
@@ -55,11 +55,12 @@ class Series:
         self.paths: list[str] = []
         self.keys: set[bytes] = set()
         """Those of the unfinished shard."""
-        self._tag = tag
+        self._holding = contextlib.ExitStack()
         self._file: BinaryIO | None = None
-        self._offset = self._written_back_offset = 0
+        self._offset = 0
         try:
             os.makedirs(self.folder, exist_ok=True)
+            sweep(Path(self.folder))
             found = filter(None, map(_SHARD_NAME.fullmatch, os.listdir(self.folder)))
         except OSError as error:
             raise self._failure(error) from error
@@ -87,8 +88,6 @@ class Series:
                 raise
             self._offset += sample_bytes
             self.keys.add(key)
-            if self._offset - self._written_back_offset > _WRITE_BACK_BYTES:
-                self._write_back(file)
         except OSError as error:
             self.discard()
             raise self._failure(error) from error
@@ -99,25 +98,16 @@ class Series:
 
     def discard(self) -> None:
         """Remove the temporary file, with whatever has not become a shard."""
-        file, self._file = self._file, None
-        self._offset = self._written_back_offset = 0
+        self._file = None
+        self._offset = 0
         self.keys = set()
-        if file:
-            with contextlib.suppress(OSError):
-                file.close()
-            with contextlib.suppress(OSError):
-                os.unlink(file.name)
+        with contextlib.suppress(OSError):
+            self._holding.close()
 
     def _start_shard(self) -> BinaryIO:
-        path = os.path.join(self.folder, f"{self._tag}{os.urandom(8).hex()}.tmp")
-        self._file = open(path, "xb", buffering=_BUFFER_BYTES)  # noqa: SIM115
+        temporary = held(Path(self.folder), buffer_bytes=_BUFFER_BYTES)
+        self._file = self._holding.enter_context(temporary)
         return self._file
-
-    def _write_back(self, file: BinaryIO) -> None:
-        """This advice starts the disk on dirty pages, so that the final sync has little to do."""
-        start, self._written_back_offset = self._written_back_offset, self._offset
-        with contextlib.suppress(OSError):
-            os.posix_fadvise(file.fileno(), start, self._offset - start, os.POSIX_FADV_DONTNEED)
 
     def _finish_shard(self) -> None:
         try:
@@ -126,7 +116,6 @@ class Series:
             self._file.write(END_MARKER)
             self._file.flush()
             os.fsync(self._file.fileno())
-            self._file.close()
             self.paths.append(self._publish(self._file.name))
             _sync_folder(Path(self.folder))
         except OSError as error:
@@ -156,7 +145,8 @@ class Series:
 
     def _failure(self, error: OSError) -> PackError:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        remedy = "make room" if error.errno in NO_ROOM else "mend that"
         return PackError(
-            f"cannot write shards into {self.folder!r}: {cause}; mend that or choose another "
+            f"cannot write shards into {self.folder!r}: {cause}; {remedy} or choose another "
             "folder. The shards that were finished are whole"
         )
