@@ -150,6 +150,13 @@ def _contenders(
     ]
 
 
+def _with_slow_peers(case: Case, *peers: type[Tool]) -> Iterator[Case]:
+    """Slow peers that no target needs get a case of their own, which runs only by name."""
+    slow = [each for each in case.contenders if each.name in {peer.name for peer in peers}]
+    yield replace(case, contenders=[each for each in case.contenders if each not in slow])
+    yield Case(f"{case.name}-peers", slow, [], case.note, runs_only_by_name=True)
+
+
 def _image_cases(work: _Work, image: Shards) -> Iterator[Case]:
     added = figure(Metric.BYTES_ADDED, unit=MB)
     faster = ratio(Metric.SECONDS, of=Restic.name, to=ULTAR)
@@ -165,12 +172,13 @@ def _image_cases(work: _Work, image: Shards) -> Iterator[Case]:
         [at_most(3, "MB added", added)],
         note=f"The push after {REPLACED_COUNT} samples of one shard were replaced.",
     )
-    yield Case(
+    repacked = Case(
         "store/image/repacked",
         _contenders(work.repacked, runs_once=True),
         [at_most(1, "added, in % of image", lambda r: 100 * added(r) * MB / image.total_bytes)],
         note="The push after all shards were written again, with another owner and new dates.",
     )
+    yield from _with_slow_peers(repacked, Dvc, Restic)
     yield Case(
         "store/image/tenfold",
         _contenders(work.tenfold, [Ultar], runs_once=True),
@@ -182,20 +190,20 @@ def _image_cases(work: _Work, image: Shards) -> Iterator[Case]:
 
 def _small_file_cases(work: _Work, count: int) -> Iterator[Case]:
     what = f"{count:,} files of 10 KB, recorded, pushed and pulled; Ultar packs them first"
-    yield Case(
+    timed = Case(
         "store/small-files/time",
         _contenders(work.small_files),
         [at_least(20, "times faster than DVC", ratio(Metric.SECONDS, of=Dvc.name, to=ULTAR))],
         note=f"{what}. The remote is a folder: against moto, DVC's time would be the server's.",
     )
+    yield from _with_slow_peers(timed, Restic)
     targets = [
         at_most(100, "requests of the push", figure(Metric.PUSH_REQUESTS)),
         at_most(100, "requests of the pull", figure(Metric.PULL_REQUESTS)),
     ]
-    requests = partial(_contenders, work.requests, runs_once=True)
-    note = f"{what}. moto counts."
-    yield Case("store/small-files/requests", requests([Ultar]), targets, note)
-    yield Case("store/peers/requests", requests([Dvc, Restic]), [], note, runs_only_by_name=True)
+    contenders = _contenders(work.requests, runs_once=True)
+    counted = Case("store/small-files/requests", contenders, targets, f"{what}. moto counts.")
+    yield from _with_slow_peers(counted, Dvc, Restic)
 
 
 def _reading_cases(inputs: Inputs, io: str | None) -> Iterator[Case]:
@@ -228,12 +236,13 @@ def _reading_cases(inputs: Inputs, io: str | None) -> Iterator[Case]:
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     inputs = Inputs(workspace)
     work = _Work(inputs)
-    yield Case(
+    csv = Case(
         "store/csv/edited",
         _contenders(work.csv, runs_once=True),
         [at_most(1, "MB added", figure(Metric.BYTES_ADDED, unit=MB))],
         note="The push after a line was appended, one inserted at the top, and a label edited.",
     )
+    yield from _with_slow_peers(csv, Dvc, Restic)
     yield from _image_cases(work, workspace.shards(IMAGE))
     yield from _small_file_cases(work, inputs.small_file_count)
     yield from _reading_cases(inputs, io)
