@@ -80,5 +80,7 @@ def test_a_remote_folder_is_pushed_by_its_etags(s3, tmp_path, capsys):
     assert run(s3, "pull", store, tmp_path / "out") == 0
     assert (tmp_path / "out/0.tar").read_bytes() == shard.read_bytes()
     assert_rows(ultar.Dataset(tmp_path / "out", version=1), range(30))
-    assert run(s3, "push", tmp_path / "out", tmp_path / "second") == 0
-    assert_rows(ultar.Dataset(tmp_path / "second"), range(30))
+    (tmp_path / "out/t.csv").write_bytes(b"three")
+    assert run(s3, "commit", tmp_path / "out", "-m", "second") == 0
+    assert run(s3, "push", tmp_path / "out", store) == 0
+    assert_rows(ultar.Dataset(store, version=2), range(30))

@@ -1,11 +1,15 @@
 """Damage to any object is named and can be mended, and stores of format 1 stay readable."""
 
+import hashlib
 import shutil
+import struct
 
 import pytest
+import zstandard
 from store_support import files_in, flip, publish, refused, run, samples, write_photos
 
 import ultar_dataloader as ultar
+from format_reader import LOW_32, wyhash
 from support import REPOSITORY
 from ultar_dataloader.store.known import KnownChunks
 from ultar_dataloader.store.packs import ENTRY, new_pack
@@ -92,6 +96,21 @@ def test_the_golden_store_is_pulled_read_and_pushed_to(tmp_path, capsys):
     (out / "copy.txt").write_bytes(b"text " * 100)
     publish(out, store)
     assert set(store.glob("packs/*")) == packs
+
+
+def test_packs_are_as_the_manual_says(places):
+    _, store, _ = places
+    for path in [*store.glob("packs/*"), *GOLDEN.glob("packs/*")]:
+        data, offset = path.read_bytes(), 0
+        digest, count, *rest = struct.unpack("<32sII8s", data[-48:])
+        table = data[-48 - 44 * count : -48]
+        assert rest == [1, b"ultrpack"]
+        assert digest == hashlib.sha256(struct.pack("<Q", int(path.stem, 16)) + table).digest()
+        for digest, stored_size, raw_size, check in struct.iter_unpack("<32sIII", table):
+            stored, offset = data[offset:][:stored_size], offset + stored_size
+            raw = stored if stored_size == raw_size else zstandard.decompress(stored)
+            assert (digest, check) == (hashlib.sha256(raw).digest(), wyhash(stored) & LOW_32)
+        assert offset + len(table) + 48 == len(data)
 
 
 def test_known_chunks_are_found_as_their_table_grows():

@@ -124,12 +124,15 @@ def test_cuts_do_not_depend_on_the_size_of_reads(monkeypatch):
 @pytest.mark.parametrize("fmt", ["rows", "jsonl", None])
 def test_a_shard_needs_no_index_of_the_present_format(data, store, fmt):
     ultar.index(data, fmt=fmt or "msgpack")
-    expected = samples(ultar.Dataset(data))
     run("commit", data, "-m", "first")
+    run("delete", data, "000003")
+    expected = samples(ultar.Dataset(data))
     for path in [] if fmt else data.glob("*.utix"):
         path.unlink()
     run("push", data, store)
     assert samples(ultar.Dataset(store)) == expected
+    run("pull", store, data.with_name("out"))
+    assert samples(ultar.Dataset(data.with_name("out"), version=2)) == expected
 
 
 def test_every_version_is_read_from_the_store_with_keys_and_edits(data, store, tmp_path):
@@ -141,11 +144,33 @@ def test_every_version_is_read_from_the_store_with_keys_and_edits(data, store, t
     write_tar(data / "2.tar", photos(range(40, 45)))
     ultar.index(data, keys=True)
     publish(data, store)
+    run("pull", store, tmp_path / "out")
     for number in (1, 2, 3, 4):
-        theirs, ours = (ultar.Dataset(place, version=number) for place in (store, data))
-        assert samples(theirs) == samples(ours)
+        places = store, data, tmp_path / "out"
+        theirs, ours, pulled = (ultar.Dataset(place, version=number) for place in places)
+        assert samples(theirs) == samples(ours) == samples(pulled)
         assert theirs.identity == ours.identity
         assert theirs.get("000004")["cls"] == (b"fixed" if number > 2 else b"4")
+
+
+def test_a_key_index_can_follow_later(data, store):
+    publish(data, store)
+    with pytest.raises(ultar.MissingKeyIndexError, match="push"):
+        ultar.Dataset(store).get("000004")
+    ultar.index(data, keys=True)
+    run("push", data, store)
+    assert ultar.Dataset(store).get("000004")["cls"] == b"4"
+
+
+def test_edits_are_read_from_a_store_without_a_key_index(data, store, tmp_path):
+    run("commit", data, "-m", "first")
+    run("delete", data, "000003")
+    fix = write_tar(tmp_path / "fix.tar", [("000004.cls", b"fixed")])
+    run("commit", data, "--overlay", fix, "-m", "a label")
+    for path in data.glob("ultar.keys*"):
+        path.unlink()
+    run("push", data, store)
+    assert [x["cls"] for x in ultar.Dataset(store)[2:5]] == [b"2", b"fixed", b"5"]
 
 
 def test_bytes_that_changed_behind_the_same_mtime_are_not_published(data, store, capsys):

@@ -17,6 +17,9 @@ def index_command(layer: Layer, shard_index: int, options: list[str]) -> str:
     Without the latter, the run would scan every shard again and lose its metadata.
     """
     assert layer.origin, "a table's copy is not the user's to index"
+    if layer.packs:
+        command = shlex.join(["ultar-dataloader", "index", *options, "DATA"])
+        return f"`{command}` on the folder that the store has its versions from, and push again"
     inputs, index_dir, storage = layer.origin.inputs, layer.origin.index_dir, layer.origin.storage
     index_path = layer.anchored(layer.shards.index_paths[shard_index])
     words = ["ultar-dataloader", "index"] if storage.has_urls else ["ultar-index"]

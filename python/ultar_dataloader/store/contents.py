@@ -44,7 +44,8 @@ def find(store: Store, version: Version) -> Contents | None:
         contents = Contents(**json.loads(unseal("contents", data, store.label(name))))
         require(all(re.fullmatch("[0-9a-f]{32}", book) for book in contents.books))
         require(all(len(pair) == 2 and are_counts(pair) for pair in contents.facts.values()))
-    except (AttributeError, TypeError, ValueError):
+        require(type(contents.has_keys) is bool)
+    except (AttributeError, TypeError, ValueError, RecursionError):
         raise damaged(store.label(name), "it is malformed") from None
     return contents
 

@@ -72,8 +72,8 @@ class _Collection:
         self._history = store.history()
         self._listed = {folder: store.sizes(folder) for folder in _OWN}
         self._packs = Packs(store, pack_sizes(store))
-        self._books = Books(store)
-        self._books.load_usable(self._packs.sizes, self._listed["indexes"])
+        self._books = Books(self._packs)
+        self._books.load_usable(self._listed["indexes"])
         self._contents: dict[int, Contents] = {}
         self._keys: dict[str, None] = {}
         """In the order of their first use, from the latest version backwards."""
@@ -96,6 +96,7 @@ class _Collection:
         lease.confirm()
         written_bytes = self._repack()
         if self._rewrites:
+            lease.confirm()
             written_bytes += self._rewrite()
         lease.confirm()
         for number in self.result.freed:
@@ -142,10 +143,11 @@ class _Collection:
 
     def _damage(self, version: Version, name: str, key: str) -> DamagedStoreError:
         """Find out which object a file lacks."""
-        books = Books(self._store)
+        packs = Packs(self._store, {})
+        books = Books(packs)
         try:
             books.load(self._contents[version.number].books)
-            Packs(self._store, books.pack_sizes).load(books[key].pack_ids)
+            packs.load(books[key].pack_ids)
             cause = self._store.missing(index_name(key))
         except DamagedStoreError as error:
             cause = error
@@ -208,9 +210,9 @@ class _Collection:
 
     def _rewrite(self) -> int:
         """Put the live recipes into new books, and have indexes and contents refer to those."""
-        store, books = self._store, Books(self._store)
+        store, books = self._store, Books(self._packs)
         recipes = ((key, self._moved(self._books[key])) for key in self._keys)
-        written_bytes = books.write(recipes, self._packs.sizes)
+        written_bytes = books.write(recipes)
 
         def place_again(key: str) -> None:
             old = self._books[key]

@@ -19,14 +19,13 @@ class Holdings:
         self.packs = Packs(store, {})
         self._store = store
         self._history = history
-        self._books = Books(store)
+        self._books = Books(self.packs)
         self._keys: dict[str, str] = {}
         """By SHA-256, for the versions that have been searched."""
         self._search = self._searched()
 
     def load(self, found: Contents) -> None:
         self._books.load(found.books)
-        self.packs.sizes.update(self._books.pack_sizes)
 
     def recipe(self, name: str, file: File) -> Recipe:
         """Of a file of a version that has been loaded."""

@@ -113,7 +113,7 @@ class Lease:
             holder = Holder(**json.loads(unseal("lease", data, label)))
             if not holder.is_alive():
                 return None
-        except (DamagedStoreError, TypeError, ValueError, OverflowError):
+        except (DamagedStoreError, TypeError, ValueError, OverflowError, RecursionError):
             return f"the holder of {label!r}, which is damaged"
         return f"a {name.partition('-')[0]} by process {holder.process_id} on {holder.host!r}"
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, TypeVar
 
+from ultar_dataloader._atomic import NO_ROOM
 from ultar_dataloader._core import Answer
 from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.remote.files import Files
@@ -172,4 +173,5 @@ class Store:
             yield
         except OSError as error:
             cause = error.strerror or error
-            raise StoreError(f"{self.label(name)!r}: cannot be {verb}: {cause}") from error
+            remedy = "; make room, and run the command again" if error.errno in NO_ROOM else ""
+            raise StoreError(f"{self.label(name)!r}: cannot be {verb}: {cause}{remedy}") from error

@@ -24,10 +24,8 @@ _FOOTER = struct.Struct("<32sII8s")
 _MAGIC = b"ultrpack"
 _NAME = re.compile(r"([0-9a-f]{16})\.pack")
 
-_TAIL_BYTES = 256 << 10
-"""Holds the table of a full pack of 6 KB chunks."""
-
-_TAIL_SHARE = 128
+_COUNT_GUESS = 2048
+"""For a pack that no book names. A longer table takes a second request."""
 
 _GAP_BYTES_MAX = 32 << 10
 """Fetching so few unwanted bytes costs less than another request."""
@@ -71,17 +69,22 @@ class Pack:
 
 
 class Packs:
-    """Reads the packs of a store, whose `sizes` are known, and keeps their tables."""
+    """Reads the packs of a store, and keeps their tables."""
 
     def __init__(self, store: Store, sizes: Mapping[int, int]) -> None:
         self.store = store
         self.sizes = dict(sizes)
+        self.counts: dict[int, int] = {}
+        """Of chunks, where a book has told. The table then takes one exact request."""
         self.loaded: dict[int, Pack] = {}
 
     def __getitem__(self, pack_id: int) -> Pack:
         if pack_id not in self.loaded:
             self.loaded[pack_id] = self._read_table(pack_id)
         return self.loaded[pack_id]
+
+    def count(self, pack_id: int) -> int:
+        return self.counts.get(pack_id) or len(self[pack_id])
 
     def load(self, pack_ids: Iterable[int]) -> None:
         self.store.each(self.__getitem__, set(pack_ids) - self.loaded.keys())
@@ -120,7 +123,7 @@ class Packs:
         label = self.store.label(name)
         if (size := self.sizes.get(pack_id)) is None:
             raise self.store.missing(name)
-        guess = min(size, _TAIL_BYTES, max(size // _TAIL_SHARE, 4096))
+        guess = min(size, self.counts.get(pack_id, _COUNT_GUESS) * ENTRY.size + _FOOTER.size)
         tail = bytes(self.store.read_range(name, size - guess, guess)) if size else b""
         if len(tail) < _FOOTER.size or not tail.endswith(_MAGIC):
             raise damaged(label, "it does not end as a pack does")

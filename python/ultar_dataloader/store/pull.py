@@ -12,7 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ultar_dataloader._atomic import naming
 from ultar_dataloader._cache import locked
+from ultar_dataloader._core import Outcome
 from ultar_dataloader._origin import Origin
 from ultar_dataloader.errors import StoreError
 from ultar_dataloader.indexing import refuse_or_skip
@@ -24,6 +26,7 @@ from ultar_dataloader.store.holdings import Holdings
 from ultar_dataloader.store.naming import key_of
 from ultar_dataloader.store.objects import MARKER, Store
 from ultar_dataloader.store.restoring import Restoration, sha256_of
+from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import OVERLAYS, File
 
 _PULLING = ".ultar/pulling/"
@@ -56,7 +59,7 @@ def pull(
     if os.path.exists(os.path.join(folder, MARKER)):
         raise StoreError(f"{os.fsdecode(folder)!r}: it is a store; pull into another folder")
     job = _Pull(store, Checkout(folder), number, force)
-    with locked(os.path.join(folder, b".ultar")):
+    with naming(os.fsdecode(folder)), locked(os.path.join(folder, b".ultar")):
         return job.run(advance)
 
 
@@ -65,7 +68,7 @@ class _Pull:
         self._store, self._checkout, self._force = store, checkout, force
         self._theirs = store.history()
         self._version, self._contents = contents.choose(store, self._theirs, number)
-        for name in (_PULLING, ".ultar/versions/"):
+        for name in (_PULLING, ".ultar/versions/", ".ultar/indexes/"):
             checkout.check_within(name)
         self._holdings = Holdings(store, self._theirs)
         self._holdings.load(self._contents)
@@ -199,20 +202,31 @@ class _Pull:
         checkout.sync()
 
     def _index(self) -> None:
-        """Index the shards with the options that they had, and then the folder as a whole."""
-        origin = Origin([self._checkout.folder], None, self._store.storage)
+        """Index the shards that need it with the options that they had, and then the folder."""
+        checkout = self._checkout
+        names = list(filter(checkout.is_within, self._version.shard_names))
+        if not names:
+            return
+        origin = Origin([checkout.folder], None, self._store.storage)
+        paths = list(map(checkout.path, names))
+        found = origin.run(paths, mode="inspect", io="auto", keeps_manifests=True)
         groups = defaultdict(list)
-        for name in self._version.shard_names:
-            file = self._files[name]
-            rules = self._holdings.recipe(name, file).meta_rules
-            if self._checkout.is_within(name):
-                groups[file.group, file.salvage, rules].append(self._checkout.path(name))
-        for (group, salvage, rules), paths in groups.items():
-            options = {"group": group, "salvage": salvage, "meta_rules": rules}
-            run = origin.run(paths, mode="update", io="auto", **options)
+        for i, name in enumerate(names):
+            file, rows = self._files[name], tuple(found.shards.facts[3 * i + 1 : 3 * i + 3])
+            if found.outcomes[i] != Outcome.CURRENT or rows != file.facts:
+                recipe = self._holdings.recipe(name, file)
+                # The digest of an index in an older format is that format's own.
+                fmt = "msgpack" if recipe.facts == file.facts else "rows"
+                groups[fmt, file.group, file.salvage, recipe.meta_rules].append(paths[i])
+        for (fmt, group, salvage, rules), own in groups.items():
+            options = {"fmt": fmt, "group": group, "salvage": salvage, "meta_rules": rules}
+            run = origin.run(own, mode="update", io="auto", **options)
             pairs = [(outcome, run.report(i)) for i, outcome in enumerate(run.outcomes)]
             refuse_or_skip([x for x in pairs if x[1]["error"]], skip_damaged=False, stacklevel=1)
-        if groups:
-            has_keys = self._contents.has_keys or os.path.exists(self._checkout.path("ultar.keys"))
-            if failure := origin.run(mode="inspect", io="auto", keys=has_keys).keys_failure:
-                raise failure
+        folder = Folder(origin)
+        for name, path in zip(names, paths, strict=True):
+            if facts := self._files[name].facts:
+                folder.keep_index(path + b".utix", facts)
+        has_keys = self._contents.has_keys or os.path.exists(checkout.path("ultar.keys"))
+        if failure := origin.run(mode="inspect", io="auto", keys=has_keys).keys_failure:
+            raise failure

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ultar_dataloader.errors import DamagedStoreError, StoreError, VersionError
+from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError, VersionError
+from ultar_dataloader.remote.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
 from ultar_dataloader.store.books import Books
 from ultar_dataloader.store.contents import FREED, LOST, Contents
@@ -53,7 +54,7 @@ def push(
         raise VersionError(
             f"{os.fsdecode(folder)!r}: it has no version; make one with `ultar-dataloader commit`"
         )
-    if not store.is_remote and Path(str(store)).resolve().is_relative_to(_resolved(folder)):
+    if _resolved(store.root).startswith(_resolved(folder)):
         raise StoreError(
             f"{str(store)!r}: it lies in the folder that is pushed, whose next commit would take "
             "it in; put the store elsewhere"
@@ -64,8 +65,8 @@ def push(
         return _Push(folder, history, store, lease, Path(scratch), warn, advance).run()
 
 
-def _resolved(folder: bytes) -> Path:
-    return Path(os.fsdecode(folder)).resolve()
+def _resolved(folder: bytes) -> bytes:
+    return os.path.join(folder if is_url(folder) else os.path.realpath(folder), b"")
 
 
 class _Push:
@@ -88,8 +89,8 @@ class _Push:
         self._packer = Packer(self._packs)
         self._indexes = store.sizes("indexes")
         self._listed = contents.listed_names(store)
-        self._books = Books(store)
-        self._books.load_usable(self._packs.sizes, self._indexes)
+        self._books = Books(self._packs)
+        self._books.load_usable(self._indexes)
         self._made: dict[str, bytes] = {}
         """The new recipes, encoded, which takes less memory."""
         self._places: dict[str, list[str]] = {}
@@ -152,6 +153,8 @@ class _Push:
                 gone.append(name)
         if gone:
             cause = f"the folder no longer had its bytes of {contents.some(gone)}"
+            if version.files[gone[0]].content.startswith("etag:") and not self._source.is_remote:
+                cause = f"only ETags identify {contents.some(gone)}, and a local copy has none"
             self._result.lost[version.number] = cause
         return not gone
 
@@ -198,7 +201,7 @@ class _Push:
         # Otherwise a kill could leave a mended recipe with the index of the broken one.
         store.each(store.remove, [index_name(x) for x in shards if f"{x}.utix" in self._indexes])
         recipes = ((key, Recipe.decode(text, key)) for key, text in self._made.items())
-        self._result.sent_bytes += self._books.write(recipes, self._packs.sizes)
+        self._result.sent_bytes += self._books.write(recipes)
         self._result.sent_bytes += sum(store.each(self._write_index, shards))
 
     def _write_index(self, key: str) -> int:
@@ -209,12 +212,15 @@ class _Push:
 
     def _publish(self, numbers: list[int]) -> None:
         store, has_keys = self._store, self._source.has_key_index()
-        shards: dict[str, list[int]] = {}
         for version in self._history.versions():
             if version.number in numbers:
-                self._write_contents(version, has_keys, shards)
+                self._write_contents(version, has_keys)
         if has_keys:
-            self._write_keys(shards)
+            try:
+                self._write_keys()
+            except DamagedIndexError as error:
+                # Damage to an old version must not keep new ones out.
+                self._warn(f"the store's key index is not up to date: {error}")
         # A lost version gets its record only as the parent of one that is whole.
         last = max([self._theirs.latest, *numbers])
         for number, cause in self._result.lost.items():
@@ -225,17 +231,10 @@ class _Push:
         self._lease.confirm()
         histories.copy_records(self._history, self._theirs, last)
 
-    def _write_contents(
-        self, version: Version, has_keys: bool, shards: dict[str, list[int]]
-    ) -> None:
-        """Also add the facts of the version's placed indexes to `shards`."""
+    def _write_contents(self, version: Version, has_keys: bool) -> None:
         keys = {key_of(name, file): file for name, file in version.files.items()}
-        differing = {}
-        for key, file in keys.items():
-            if file.facts:
-                shards[key] = shards.get(key) or [file.size, *(self._books[key].facts or ())]
-                if tuple(shards[key][1:]) != file.facts:
-                    differing[key] = shards[key][1:]
+        placed = {key: self._books.facts[key][1:] for key, file in keys.items() if file.facts}
+        differing = {key: own for key, own in placed.items() if tuple(own) != keys[key].facts}
         new = Contents(self._books.holding(keys), has_keys, differing)
         is_changed = new != self._contents(version)
         if is_changed:
@@ -245,20 +244,12 @@ class _Push:
         if (note := contents.name_of(version) + LOST) in self._listed:
             self._store.remove(note)
 
-    def _write_keys(self, shards: dict[str, list[int]]) -> None:
+    def _write_keys(self) -> None:
         store = self._store
-        if "ultar.keys" not in self._indexes:
-            # A key index that comes late also serves the versions that are there already.
-            for version in self._history.versions():
-                for name in version.shard_names:
-                    if (key := key_of(name, version.files[name])) in self._books:
-                        recipe = self._books[key]
-                        shards.setdefault(key, [recipe.size, *(recipe.facts or ())])
-        if (
-            store.is_remote
-            and "ultar.keys" not in self._indexes
-            and shards.keys() <= self._made.keys()
-        ):
+        # Versions that were pushed without a key index get one too.
+        shards = self._books.facts
+        is_first = "ultar.keys" not in self._indexes and shards.keys() <= self._made.keys()
+        if store.is_remote and is_first:
             # Reading the indexes back would take a request for every few thousand rows.
             indexes.update_keys(os.fsencode(self._scratch), shards, store.storage)
             for path in sorted(self._scratch.glob("ultar.keys*"), reverse=True):

@@ -14,6 +14,7 @@ from ultar_dataloader.versions.history import File, Version
 class Source:
     def __init__(self, folder: bytes, storage: Storage, latest: Version) -> None:
         self.folder = folder
+        self.is_remote = is_url(folder)
         self._storage = storage
         self._files = Files(storage)
         self._latest = latest
@@ -28,7 +29,7 @@ class Source:
 
     def has_key_index(self) -> bool:
         path = self.path("ultar.keys")
-        if is_url(path):
+        if self.is_remote:
             cached = os.path.normpath(self._storage.index_cache + b"/" + path)
             try:
                 return os.path.exists(cached) or self._files.exists(path)
@@ -55,7 +56,7 @@ class Source:
 
     def _look_at(self, name: str) -> tuple[int, int | None, str | None]:
         path = self.path(name)
-        if not is_url(path):
+        if not self.is_remote:
             found = os.stat(path)
             return found.st_size if stat.S_ISREG(found.st_mode) else -1, found.st_mtime_ns, None
         from ultar_dataloader.remote.client import Errand
