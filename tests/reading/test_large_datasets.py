@@ -8,9 +8,9 @@ from reading_support import by_script, run_python
 import ultar_dataloader as ultar
 from support import REPOSITORY, write_numbered
 
-# The first page lists 240 blocks of 256 rows.
+# A page lists 240 blocks of 256 rows.
 PAGE_ROWS = 61_440
-COUNT = PAGE_ROWS + 300
+COUNT = 2 * PAGE_ROWS + 300
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +32,10 @@ def long_shard(tmp_path_factory):
     shard.unlink()
 
 
-def test_rows_on_the_second_directory_page_are_found(long_shard, backend):
+def test_rows_on_later_directory_pages_are_found(long_shard, backend):
     dataset = ultar.Dataset(long_shard, io=backend)
     expected = [b"%06d" % number for number in range(COUNT)]
-    numbers = [COUNT - 1, PAGE_ROWS, PAGE_ROWS - 1, 0]
+    numbers = [COUNT - 1, 2 * PAGE_ROWS, 2 * PAGE_ROWS - 1, PAGE_ROWS, PAGE_ROWS - 1, 0]
     assert [dataset[n]["x"] for n in numbers] == [expected[n] for n in numbers]
     assert [sample["x"] for sample in dataset] == expected
     assert [sample["x"] for sample in by_script(long_shard, io=backend)] == expected

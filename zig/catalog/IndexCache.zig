@@ -218,7 +218,7 @@ fn onRoot(page: *Page) !void {
         return complete(page);
     }
     if (page.key.kind == .directory) {
-        const count = @min(entries_per_page, page.header.blockCount() - number * entries_per_page);
+        const count: u64 = @min(entries_per_page, page.header.blockCount() - number * entries_per_page);
         return readIndex(page, utix.Header.entryOffset(number * entries_per_page), count * @sizeOf(Entry), onDirectoryRead);
     }
     if (number < entries_per_page) return readBlock(page, root.bytes[utix.Header.directory_offset..]);
