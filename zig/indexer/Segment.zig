@@ -114,7 +114,11 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
                 }
             },
         }
-        if (needed_bytes > file_bytes - offset) return segment.damaged(file_bytes, .cut_headers, bytes);
+        if (needed_bytes > file_bytes - offset) {
+            // The last block's name decides which rows are salvaged, so it must be seen however the shard is read.
+            needed_bytes = file_bytes - offset;
+            if (bytes.len >= needed_bytes) return segment.damaged(file_bytes, .cut_headers, bytes);
+        }
         if (!is_true and needed_bytes > speculative_bytes_max) return .at_limit;
         try segment.windows.require(gpa, bytes, needed_bytes);
     }

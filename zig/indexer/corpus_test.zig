@@ -49,14 +49,14 @@ test "every tar of the corpus gives the members that other programs agree on" {
     var arena_state: std.heap.ArenaAllocator = .init(testing.allocator);
     defer arena_state.deinit();
     const arena = arena_state.allocator();
-    const lines = try io.blocking.readFile(arena, corpus ++ "expected.jsonl") orelse return error.SkipZigTest;
+    const lines = try io.Storage.readFile(.{}, arena, corpus ++ "expected.jsonl") orelse return error.SkipZigTest;
     var each = std.mem.tokenizeScalar(u8, lines, '\n');
     while (each.next()) |line| {
         var expected: std.ArrayList(u8) = .empty;
         try utix.json.toMsgpack(.{ .gpa = arena, .out = &expected }, line);
         const path = try arena.printSentinel(corpus ++ "{s}", .{try field(expected.items, ".file", .text)}, 0);
         errdefer std.debug.print("in {s}\n", .{path});
-        const bytes = (try io.blocking.readFile(arena, path)).?;
+        const bytes = (try io.Storage.readFile(.{}, arena, path)).?;
         if (std.mem.eql(u8, try field(expected.items, ".status", .text), "compressed")) {
             try testing.expectEqualStrings("gzip", tar.sniff.format(bytes).?.name);
         } else try expectMembers(arena, expected.items, bytes);

@@ -80,8 +80,8 @@ const Finder = struct {
         pattern.expandBraces(finder.arena, input, &paths) catch |err| return switch (err) {
             error.OutOfMemory => error.OutOfMemory,
             error.TooMany => finder.refuse(input, std.fmt.comptimePrint(
-                "expands to more than the limit of {d} paths; give the folder instead",
-                .{pattern.path_count_max},
+                "expands to more than the limit of {d} paths or {d} MiB; give the folder instead",
+                .{ pattern.path_count_max, pattern.path_bytes_max >> 20 },
             )),
         };
         for (paths.items) |path| try finder.addMatches(path);

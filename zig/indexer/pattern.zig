@@ -6,6 +6,9 @@ const Allocator = std.mem.Allocator;
 /// Ten times the largest datasets. It is checked by counting, before anything is expanded.
 pub const path_count_max = 1_000_000;
 
+/// The same for all the paths together: a million of the length of a long URL.
+pub const path_bytes_max = 128 << 20;
+
 /// Bounds the recursion; a path has a handful of groups.
 const group_count_max = 64;
 
@@ -15,7 +18,9 @@ pub const Error = Allocator.Error || error{TooMany};
 /// nor a comma stand for themselves.
 pub fn expandBraces(arena: Allocator, pattern: []const u8, paths: *std.ArrayList([]const u8)) Error!void {
     if (std.mem.countScalar(u8, pattern, '{') > group_count_max or count(pattern) > path_count_max) return error.TooMany;
-    try expand(arena, "", pattern, paths);
+    if (count(pattern) *| longest(pattern) > path_bytes_max) return error.TooMany;
+    try paths.ensureUnusedCapacity(arena, count(pattern));
+    try expand(arena, try arena.alloc(u8, longest(pattern)), 0, try Node.parse(arena, pattern, null), paths);
 }
 
 fn count(pattern: []const u8) u64 {
@@ -28,20 +33,56 @@ fn count(pattern: []const u8) u64 {
     return sum *| count(group.after);
 }
 
-fn expand(arena: Allocator, done: []const u8, pattern: []const u8, paths: *std.ArrayList([]const u8)) Allocator.Error!void {
-    const group = Group.find(pattern) orelse {
-        return paths.append(arena, if (pattern.len == 0) done else try std.mem.concat(arena, u8, &.{ done, pattern }));
-    };
-    if (Range.parse(group.inside)) |range| {
-        for (0..range.count()) |i| {
-            const number = if (range.first <= range.last) range.first + i * range.step else range.first - i * range.step;
-            try expand(arena, try arena.print("{s}{s}{d:0>[3]}", .{ done, group.before, number, range.width }), group.after, paths);
-        }
-        return;
+/// At least the length of the longest path.
+fn longest(pattern: []const u8) u64 {
+    const group = Group.find(pattern) orelse return pattern.len;
+    var most: u64 = 0;
+    if (Range.parse(group.inside)) |range| most = @max(range.width, std.fmt.count("{d}", .{@max(range.first, range.last)})) else {
+        var choices: Choices = .{ .rest = group.inside };
+        while (choices.next()) |choice| most = @max(most, longest(choice));
     }
-    const prefix = try std.mem.concat(arena, u8, &.{ done, group.before });
-    var choices: Choices = .{ .rest = group.inside };
-    while (choices.next()) |choice| try expand(arena, prefix, try std.mem.concat(arena, u8, &.{ choice, group.after }), paths);
+    return group.before.len + most + longest(group.after);
+}
+
+/// A pattern that is parsed once, and not again for each path: plain text, and what may follow it.
+const Node = struct {
+    text: []const u8,
+    then: union(enum) { end, range: struct { Range, *const Node }, choices: []const *const Node },
+
+    /// `sequel` follows the pattern, which may be a choice within another.
+    fn parse(arena: Allocator, pattern: []const u8, sequel: ?*const Node) Allocator.Error!*const Node {
+        if (pattern.len == 0) if (sequel) |next| return next;
+        const node = try arena.create(Node);
+        const group = Group.find(pattern) orelse {
+            node.* = .{ .text = pattern, .then = if (sequel) |next| .{ .choices = try arena.dupe(*const Node, &.{next}) } else .end };
+            return node;
+        };
+        const after = try parse(arena, group.after, sequel);
+        var nodes: std.ArrayList(*const Node) = .empty;
+        var choices: Choices = .{ .rest = group.inside };
+        const range = Range.parse(group.inside);
+        if (range == null) while (choices.next()) |choice| try nodes.append(arena, try parse(arena, choice, after));
+        node.* = .{ .text = group.before, .then = if (range) |present| .{ .range = .{ present, after } } else .{ .choices = nodes.items } };
+        return node;
+    }
+};
+
+/// The path so far is `buffer[0..done_bytes]`. Only finished paths take memory.
+fn expand(arena: Allocator, buffer: []u8, done_bytes: usize, node: *const Node, paths: *std.ArrayList([]const u8)) Allocator.Error!void {
+    const end = done_bytes + node.text.len;
+    @memcpy(buffer[done_bytes..end], node.text);
+    switch (node.then) {
+        .end => try paths.append(arena, try arena.dupe(u8, buffer[0..end])),
+        .choices => |choices| for (choices) |choice| try expand(arena, buffer, end, choice, paths),
+        .range => |then| {
+            const range, const after = then;
+            for (0..range.count()) |i| {
+                const number = if (range.first <= range.last) range.first + i * range.step else range.first - i * range.step;
+                const digits = std.mem.print(buffer[end..], "{d:0>[1]}", .{ number, range.width }) catch unreachable;
+                try expand(arena, buffer, end + digits.len, after, paths);
+            }
+        },
+    }
 }
 
 const Group = struct {
@@ -154,7 +195,7 @@ test "braces expand as in a shell" {
 
 test "a pattern past the limit is refused before it is expanded" {
     try std.testing.expectEqual(path_count_max, count("{1..1000}{1..1000}"));
-    for ([_][]const u8{ "{0..1000}{1..1000}", "{0..18446744073709551615}{0..9}" }) |pattern| {
+    for ([_][]const u8{ "{0..1000}{1..1000}", "{0..18446744073709551615}{0..9}", "{1..1000000}" ++ @as([128]u8, @splat('a')) }) |pattern| {
         try std.testing.expectError(error.TooMany, expectExpansion("", pattern));
     }
 }

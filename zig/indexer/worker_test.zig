@@ -122,3 +122,22 @@ test "a shard that changes during its scan fails" {
     try testing.expect(std.mem.find(u8, shard.report.failure().?, "changed while") != null);
     try testing.expectEqual(null, simulator.get("a.tar.utix"));
 }
+
+test "what is salvaged before a cut in long headers does not depend on the window" {
+    var archive: tar.TestArchive = .{};
+    defer archive.deinit();
+    var buffer: [16]u8 = undefined;
+    for (0..41) |i| try archive.add(.{ .name = try std.mem.print(&buffer, "{d}.bin", .{i}) });
+    try archive.add(.{ .name = "PaxHeader", .flag = 'x', .size = 100_000 });
+    for (0..40) |_| try archive.add(.{ .name = "40.bin" });
+    for ([_]u64{ 4096, 1 << 17 }) |window_bytes| {
+        var simulator: io.Simulator = .init(gpa, 0);
+        defer simulator.deinit();
+        try simulator.put("a.tar", &.{archive.bytes.items[0 .. archive.bytes.items.len - 200]});
+        var shard = try index(&simulator, .{ .tuning = .{ .window_bytes = window_bytes } });
+        defer shard.report.clearText(gpa);
+        try testing.expectEqual(.indexed, shard.report.outcome);
+        // The block at the cut has the last row's key, so that row is in doubt.
+        try testing.expectEqual(40, shard.report.facts.row_count);
+    }
+}

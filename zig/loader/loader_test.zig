@@ -7,6 +7,7 @@ const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
 const Catalog = @import("catalog").Catalog;
+const Batch = @import("Batch.zig");
 const Loader = @import("Loader.zig");
 
 const shard_count = 3;
@@ -133,4 +134,12 @@ test "a changed header fails its own row, and a moved end marker the whole shard
     try testing.expectEqual(1, try fixture.read(&allRows(), .{}));
     shard[shard.len - 1024] = 'a';
     try testing.expectEqual(shard_rows, try fixture.read(&allRows(), .{}));
+}
+
+test "no memory is set aside for a member or a link that lies past the shard's end" {
+    var batch: Batch = .{};
+    defer batch.deinit(gpa);
+    const headers: utix.Headers = .{ .offset = 0, .bytes = 32 << 20, .check = 0 };
+    try batch.addIndexed(gpa, "x", &.{ .bytes = 4096 }, &.{ .field = "x", .headers = headers, .size = 0, .link = headers }, false);
+    try testing.expect(batch.range_bytes <= 4096);
 }

@@ -63,7 +63,7 @@ pub fn decode(bytes: []const u8, row_count: usize) msgpack.Error!Block {
     const start_max = row.offset_max / row.tar_block_bytes;
     const is_sound = decoder.rest.len == 0 and
         // Columns of width 0 cost no bytes, so their counts need a bound of their own.
-        @max(member_count, block.metadata.value.ends.count) <= bytes.len + row_count and
+        @max(member_count, rows.field_name.ends.count, block.metadata.value.ends.count) <= bytes.len + row_count and
         rows.key_prefix.ends.count == 1 and
         rows.key_suffix.ends.count == row_count and
         rows.member_end.count == row_count and rows.member_end.partitions(member_count) and

@@ -126,3 +126,22 @@ test "a manifest finds its shards and notices damage" {
         byte.* ^= 1;
     }
 }
+
+test "a block cannot claim more fields than it has bytes" {
+    const Block = utix.Block;
+    const column = utix.column;
+    for ([_]usize{ 1, 10_000 }) |field_count| {
+        var arena: std.heap.ArenaAllocator = .init(gpa);
+        defer arena.deinit();
+        var rows: column.Builders(Block.Rows) = .{};
+        try rows.key_prefix.append(arena.allocator(), "");
+        try rows.key_suffix.append(arena.allocator(), "a");
+        try rows.member_end.append(arena.allocator(), 0);
+        for (0..field_count) |_| try rows.field_name.append(arena.allocator(), "");
+        var bytes: std.ArrayList(u8) = .empty;
+        try bytes.append(arena.allocator(), 0x92);
+        try column.encodeTable(Block.Rows, .{ .gpa = arena.allocator(), .out = &bytes }, &rows);
+        try column.encodeTable(Block.Metadata, .{ .gpa = arena.allocator(), .out = &bytes }, &.{});
+        try testing.expectEqual(field_count > 1, std.meta.isError(Block.decode(bytes.items, 1)));
+    }
+}

@@ -24,6 +24,7 @@ pub fn run(case: *Case) !bool {
     const is_sound = case.oneIn(64);
     if (!is_sound) for (0..mutate.rounds(case)) |_| switch (case.below(16)) {
         0 => raw_bytes = @intCast(1 + mutate.number(case) % (1 << 18)),
+        7 => frame = try std.mem.concat(case.arena, u8, &.{ try bulk(case), frame }),
         // Headers and tables come first, and most of a frame is bit streams.
         1...6 => mutate.inPlace(case, frame[0..@min(frame.len, 48)]),
         else => frame = try mutate.bytes(case, frame),
@@ -42,4 +43,19 @@ pub fn run(case: *Case) !bool {
     const is_accepted = batch.rows.items[0].failure == 0;
     Case.expect(is_accepted or !is_sound, "a sound frame is refused", .{});
     return is_accepted;
+}
+
+/// A frame of raw and repeated bytes, which may fill the room for the output or overrun it.
+fn bulk(case: *Case) ![]const u8 {
+    var frame: std.ArrayList(u8) = .empty;
+    try frame.appendSlice(case.arena, "\x28\xb5\x2f\xfd\x00\x38");
+    var left_count = 1 + case.below(3);
+    while (left_count > 0) : (left_count -= 1) {
+        const is_raw = case.oneIn(2);
+        const size: u21 = @intCast(if (case.oneIn(2)) (128 << 10) - case.below(2) else case.below(4000));
+        const header: std.compress.zstd.Decompress.Frame.Zstandard.Block.Header = .{ .last = left_count == 1, .type = if (is_raw) .raw else .rle, .size = size };
+        try frame.appendSlice(case.arena, std.mem.asBytes(&header)[0..3]);
+        try frame.appendNTimes(case.arena, 'a', if (is_raw) size else 1);
+    }
+    return frame.items;
 }

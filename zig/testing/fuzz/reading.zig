@@ -30,6 +30,8 @@ pub fn readAll(case: *Case, given: catalogs.Source) !bool {
         };
     }
 
+    // The simulator serves one loop at a time.
+    reader.loop.drain();
     const requests = try case.arena.alloc(loader.Loader.Request, catalog.rowCount());
     for (requests, 0..) |*request, row_number| request.* = .{ .row_number = @intCast(row_number) };
     var toucher: Toucher = .{ .left_count = requests.len };
