@@ -143,3 +143,21 @@ test "no memory is set aside for a member or a link that lies past the shard's e
     try batch.addIndexed(gpa, "x", &.{ .bytes = 4096 }, &.{ .field = "x", .headers = headers, .size = 0, .link = headers }, false);
     try testing.expect(batch.range_bytes <= 4096);
 }
+
+test "a block is found through a full later page of the directory" {
+    var arena: std.heap.ArenaAllocator = .init(gpa);
+    defer arena.deinit();
+    var writer: utix.Writer = .{ .gpa = arena.allocator(), .format = .msgpack, .queries = &.{} };
+    for (0..500 * utix.Block.row_count_max) |_| try writer.add("a", &.{}, &.{});
+    var simulator: io.Simulator = .init(gpa, 0);
+    defer simulator.deinit();
+    try simulator.put("a.utix", try writer.finish(.{}, ""));
+    var reason: []const u8 = "";
+    var reader: @import("catalog").Reader = undefined;
+    reader.init(try .init(gpa, .{ .simulator = &simulator }, &reason), 1 << 20);
+    defer reader.deinit();
+    for ([_]u64{ 240, 499 }) |block_index| {
+        const page = try reader.load(try reader.cache.acquireBlock(&.{ .index_path = "a.utix" }, block_index));
+        try testing.expectEqual(utix.Block.row_count_max, page.block.rowCount());
+    }
+}
