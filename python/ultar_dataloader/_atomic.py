@@ -21,7 +21,38 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
 def create_atomically(path: str, content: bytes) -> None:
     """Raise `FileExistsError` if there is such a file. On NFS only a link can tell."""
     target = Path(path)
-    with _beside(target) as file:
+    sweep_now_and_then(target.parent)
+    with naming(target):
+        if not _create_nameless(target, content):
+            _create_named(target, content)
+    _sync_folder(target.parent)
+
+
+def _create_nameless(target: Path, content: bytes) -> bool:
+    """Return whether the system can do this, which NFS cannot.
+
+    A kill just after the link would leave a named temporary, and the next run, which finds its
+    work done, would write nothing and so not clear it.
+    """
+    try:
+        descriptor = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except OSError:
+        return False
+    with open(descriptor, "wb") as file:
+        file.write(content)
+        _sync(file)
+        try:
+            # The path is absolute; the descriptor only makes Python call linkat, which follows it.
+            os.link(f"/proc/self/fd/{descriptor}", target, src_dir_fd=descriptor)
+        except FileExistsError:
+            raise
+        except OSError:
+            return False
+    return True
+
+
+def _create_named(target: Path, content: bytes) -> None:
+    with held(target.parent) as file:
         file.write(content)
         _sync(file)
         try:
@@ -30,7 +61,6 @@ def create_atomically(path: str, content: bytes) -> None:
             # NFS may send the request again, and then finds the link that it has made.
             if not target.samefile(file.name):
                 raise
-    _sync_folder(target.parent)
 
 
 @contextlib.contextmanager
@@ -47,7 +77,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except FileNotFoundError:
         previous = None
 
-    with _beside(target) as file:
+    sweep_now_and_then(target.parent)
+    with naming(target), held(target.parent) as file:
         if previous is not None:
             _copy_access(file.fileno(), previous)
         yield file
@@ -66,13 +97,6 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         if error.errno not in NO_ROOM or is_named:
             raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-
-
-@contextlib.contextmanager
-def _beside(target: Path) -> Iterator[BinaryIO]:
-    sweep_now_and_then(target.parent)
-    with naming(target), held(target.parent) as file:
-        yield file
 
 
 def _sync(file: BinaryIO) -> None:

@@ -135,6 +135,15 @@ def _reseal(path, chance, mutate):
     path.write_bytes(b"%b %b\n%b" % (head.rpartition(b" ")[0], _sha256(body).encode(), body))
 
 
+def rewrite_book(path, change):
+    """A book is named by its hash, and the contents refer to it by that name."""
+    _reseal(path, None, lambda body, _: change(body))
+    name = _sha256(path.read_bytes())[:32]
+    path.rename(path.with_name(name))
+    for each in path.parent.parent.glob("contents/*"):
+        _reseal(each, None, lambda text, _: text.replace(path.name.encode(), name.encode()))
+
+
 def _sha256(data):
     return hashlib.sha256(data).hexdigest()
 
@@ -245,9 +254,7 @@ class Packs(_Files):
 
     @staticmethod
     def _mutate_book(path, chance):
-        """A book is named by its hash, and the contents refer to it by that name."""
-
-        def mutate(body, chance):
+        def mutate(body):
             lines = zstandard.decompress(body).split(b"\n")
             if (roll := chance.random()) < 0.05:
                 # The frame's header, with eight bytes for the size of its content.
@@ -260,11 +267,7 @@ class Packs(_Files):
             lines[i] = lines[i][:start] + mutated_json(lines[i][start:], chance)
             return zstandard.compress(b"\n".join(lines))
 
-        _reseal(path, chance, mutate)
-        name = _sha256(path.read_bytes())[:32]
-        path.rename(path.with_name(name))
-        for each in path.parent.parent.glob("contents/*"):
-            _reseal(each, chance, lambda text, _: text.replace(path.name.encode(), name.encode()))
+        rewrite_book(path, mutate)
 
 
 TARGETS = {"checkpoints": Checkpoints, "versions": Versions, "packs": Packs}

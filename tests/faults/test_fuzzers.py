@@ -6,13 +6,31 @@ from pathlib import Path
 
 import pytest
 from fault_support import output_of
+from fuzz_targets import command, rewrite_book, write_history
+from zstandard import compress, decompress
+
+import ultar_dataloader as ultar
 
 
 @pytest.mark.parametrize(
     ("target", "count"), [("checkpoints", 400), ("versions", 80), ("packs", 40)]
 )
 def test_mutated_input_is_accepted_or_refused_with_our_own_error(target, count):
-    command = [sys.executable, Path(__file__).with_name("fuzz.py"), target, "--count", count]
-    tried, accepted, failed = map(int, re.findall(r"\d+", output_of(command)))
+    words = [sys.executable, Path(__file__).with_name("fuzz.py"), target, "--count", count]
+    tried, accepted, failed = map(int, re.findall(r"\d+", output_of(words)))
     assert (tried, failed) == (count, 0)
     assert 0 < accepted < tried
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b'"meta_rules":[]', b'"meta_rules":["."]'), (b"{", b"[" * 5000)],
+    ids=["a wrong rule", "deep nesting"],
+)
+def test_a_book_with_sound_checksums_and_unsound_content_is_damage(tmp_path, old, new):
+    store = tmp_path / "store"
+    command("push", write_history(tmp_path), store)
+    for book in list(store.glob("recipes/*")):
+        rewrite_book(book, lambda body: compress(decompress(body).replace(old, new)))
+    with pytest.raises(ultar.DamagedStoreError, match="recipes"):
+        command("pull", store, tmp_path / "out")

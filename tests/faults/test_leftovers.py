@@ -90,6 +90,16 @@ def test_a_full_disk_is_reported_for_the_file_and_not_its_temporary(tmp_path, mo
     assert (caught.value.filename, os.listdir(tmp_path)) == (str(tmp_path / "a"), [])
 
 
+@pytest.mark.parametrize("has_nameless_files", [True, False])
+def test_a_file_is_created_once_and_leaves_no_other(tmp_path, monkeypatch, has_nameless_files):
+    if not has_nameless_files:
+        monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY)
+    create_atomically(str(tmp_path / "a"), b"1")
+    with pytest.raises(FileExistsError):
+        create_atomically(str(tmp_path / "a"), b"2")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"1"]
+
+
 def test_a_shard_writer_clears_up_after_a_dead_one_and_not_after_a_live_one(tmp_path):
     code = """
         writer = ultar.ShardWriter(sys.argv[1])

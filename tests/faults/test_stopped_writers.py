@@ -74,8 +74,7 @@ class Trial:
         fault(chance)
         found = self._files()
         for path in found.keys() | self._old.keys():
-            is_excused = path not in found and path.name in self._job.may_vanish
-            if not is_excused and not TEMPORARY.search(str(path)):
+            if path.name not in self._job.caches and not TEMPORARY.search(str(path)):
                 assert found.get(path) in (self._old.get(path), self._new.get(path)), path
         assert self._job.look() in (self._old_look, self._new_look)
         if not self._job.is_repeatable and self._job.look() == self._new_look:

@@ -4,6 +4,7 @@ A job's function gets a folder for its input and one that it may change, and set
 """
 
 import random
+import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,13 +12,13 @@ from fault_support import COMMAND, python
 from fuzz_targets import command
 
 import ultar_dataloader as ultar
-from support import BINARY, write_numbered, write_tar
+from support import BINARY, numbers_of, write_numbered, write_tar
 
 
 class Job(NamedTuple):
     command: list
-    may_vanish: tuple = ()
-    """The names of caches, which the job may remove before it writes them anew."""
+    caches: tuple = ()
+    """The names of files that a stopped job may leave absent, or describing part of its work."""
     look: Callable = lambda: None
     """Gives what a reader sees, where that must change in one step."""
     varying: str = "$^"
@@ -32,14 +33,23 @@ def shards(folder):
     return write_numbered(folder / "data", [150] * 6)
 
 
+def _indexing(inputs, data, *options):
+    def look():
+        """At a copy, since a dataset builds the indexes that are missing."""
+        shutil.rmtree(inputs)
+        return numbers_of(ultar.Dataset(shutil.copytree(data, inputs)))
+
+    return Job([BINARY, data, *options], caches=("ultar.manifest",), look=look)
+
+
 def index(inputs, work):
     ultar.index(shards(work), meta_rule=".json:.n")
-    return Job([BINARY, work / "data"], may_vanish=("ultar.manifest",))
+    return _indexing(inputs, work / "data")
 
 
 def index_with_keys(inputs, work):
     ultar.index(write_numbered(work / "data", [150] * 2), keys=True)
-    return Job([BINARY, "--keys", shards(work)], may_vanish=("ultar.manifest",))
+    return _indexing(inputs, shards(work), "--keys")
 
 
 def _library_call(code, *arguments):
@@ -161,7 +171,7 @@ def pull(inputs, work):
     _change(data)
     command("push", data, store)
     words = ["pull", store, work / "out"]
-    return Job([*COMMAND, *words], may_vanish=("0001.tar.utix", "ultar.manifest"))
+    return Job([*COMMAND, *words], caches=("0001.tar.utix", "ultar.manifest"))
 
 
 def gc(inputs, work):

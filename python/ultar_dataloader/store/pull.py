@@ -26,6 +26,7 @@ from ultar_dataloader.store.holdings import Holdings
 from ultar_dataloader.store.naming import key_of
 from ultar_dataloader.store.objects import MARKER, Store
 from ultar_dataloader.store.restoring import Restoration, sha256_of
+from ultar_dataloader.store.sealing import damaged
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import OVERLAYS, File
 
@@ -220,7 +221,11 @@ class _Pull:
                 groups[fmt, file.group, file.salvage, recipe.meta_rules].append(paths[i])
         for (fmt, group, salvage, rules), own in groups.items():
             options = {"fmt": fmt, "group": group, "salvage": salvage, "meta_rules": rules}
-            run = origin.run(own, mode="update", io="auto", **options)
+            try:
+                run = origin.run(own, mode="update", io="auto", **options)
+            except ValueError as error:
+                # Only the indexer can judge the rules that a recipe holds.
+                raise damaged(self._store.label("recipes"), str(error)) from None
             pairs = [(outcome, run.report(i)) for i, outcome in enumerate(run.outcomes)]
             refuse_or_skip([x for x in pairs if x[1]["error"]], skip_damaged=False, stacklevel=1)
         folder = Folder(origin)
