@@ -110,7 +110,7 @@ def run_indexer(
     if executor is not None:
         from ultar_dataloader._delegation import delegate
 
-        own = options | {"keys": False, "part": None}
+        own = options | {"keys": False, "part": None, "keeps_manifests": True}
         return origin.run(delegate=functools.partial(delegate, executor, origin, own), **options)
     if not origin.storage.has_urls or origin.index_dir is not None:
         return origin.run(on_wait=on_wait, **options)

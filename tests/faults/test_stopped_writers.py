@@ -23,8 +23,6 @@ ROUNDS = int(os.environ.get("ULTAR_FAULT_ROUNDS", 1))
 PAGE_BYTES = resource.getpagesize()
 
 TEMPORARY = re.compile(r"/\.ultar-[^/]*\.(tmp|run)$|/\.ultar/pulling/")
-# The indexer does not yet remove a file that it had linked and not renamed when it was killed.
-OF_THE_INDEXER = re.compile(r"\.ultar-[0-9a-f]+\.tmp")
 
 # Python imports this at start-up. A kill from outside would seldom fall between two renames.
 STEP_COUNTER = """
@@ -124,9 +122,7 @@ class Trial:
         return {
             path: b"" if re.search(self._job.varying, str(path)) else content
             for path, content in self._contents().items()
-            if path.suffix != ".lock"
-            and not OF_THE_INDEXER.fullmatch(path.name)
-            and not re.search(self._job.unnamed, str(path))
+            if path.suffix != ".lock" and not re.search(self._job.unnamed, str(path))
         }
 
     def _finish(self):

@@ -14,7 +14,8 @@ from handmade import END, files_under, index_of, member, put
 
 import ultar_dataloader as ultar
 from sandboxes import refusing_io_uring
-from support import BINARY, index_reports, numbers_of, run_index, write_numbered
+from support import BINARY, index_reports, numbers_of, run_index, write_numbered, write_tar
+from ultar_dataloader._temporaries import _host, held
 
 
 def slow_shard(path, size):
@@ -115,3 +116,17 @@ def test_two_indexers_may_run_on_one_folder_at_once(tmp_path):
         assert (one.wait(60), other.wait(60)) == (0, 0)
     assert len(files_under(tmp_path)) == 2 * 80 + 1
     assert numbers_of(ultar.Dataset(tmp_path, build_index=False)) == list(range(400))
+
+
+def test_a_run_removes_the_temporary_files_of_the_dead_and_only_those(tmp_path):
+    shard = write_tar(tmp_path / "a.tar", [("a.x", b"")])
+    dead, foreign, old = (
+        tmp_path / f".ultar-{host}-{number:016x}.tmp"
+        for number, host in enumerate([_host(), "00000001", "00000001"])
+    )
+    for path in (dead, foreign, old):
+        path.touch()
+    os.utime(old, (0, 0))
+    with held(tmp_path) as live:
+        assert run_index(shard).returncode == 0
+        assert set(map(str, tmp_path.glob(".ultar-*"))) == {live.name, str(foreign)}

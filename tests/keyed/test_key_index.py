@@ -11,6 +11,7 @@ import pytest
 import ultar_dataloader as ultar
 from format_reader import encode_segment, read_key_list
 from support import BINARY, REPOSITORY, numbered_members, run_index, write_numbered, write_tar
+from ultar_dataloader._temporaries import _host
 
 GOLDEN = REPOSITORY / "tests" / "golden"
 
@@ -189,7 +190,7 @@ def test_the_next_run_replaces_what_is_lost_and_clears_leftovers(tmp_path):
     whole = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for path in list(tmp_path.glob("ultar.keys*")):
         path.write_bytes(b"cut")
-        for name in (".ultar-keys-12ab.tmp", "ultar.keys.0123456789abcdef"):
+        for name in (f".ultar-{_host()}-0123456789abcdef.tmp", "ultar.keys.0123456789abcdef"):
             (tmp_path / name).write_bytes(b"from a run that was killed")
         ultar.index(tmp_path, keys=True)
         assert {path: path.read_bytes() for path in tmp_path.iterdir()} == whole

@@ -16,15 +16,18 @@ pub fn read(
     paths: *std.ArrayList([]const u8),
     problem: *[]const u8,
 ) error{ OutOfMemory, Invalid }!void {
-    var bytes: std.ArrayList(u8) = .empty;
-    const cause = if (try readAll(arena, source, &bytes)) |cause| cause else cause: {
+    // Growing a buffer would hold it twice. Pages that are never filled cost nothing.
+    const room = try io.memory.map(bytes_max + 1);
+    defer io.memory.unmap(room);
+    var bytes: std.ArrayList(u8) = .initBuffer(room);
+    const cause = if (readAll(source, &bytes)) |cause| cause else cause: {
         const text = utix.text.narrow(arena, bytes.items) catch |err| switch (err) {
             error.Invalid => break :cause "its UTF-16 is cut short",
             error.OutOfMemory => return error.OutOfMemory,
         };
         // Lists that were joined with cat have a byte-order mark at the start of each part.
         var lines = std.mem.tokenizeAny(u8, text orelse bytes.items, "\r\n\x00");
-        while (lines.next()) |line| if (try pathIn(arena, utix.text.withoutMark(line))) |path| try paths.append(arena, path);
+        while (lines.next()) |line| if (try pathIn(arena, utix.text.withoutMark(line))) |path| try paths.append(arena, try arena.dupe(u8, path));
         return;
     };
     problem.* = try arena.print("cannot read the list {f}: {s}", .{ tar.printable(source), cause });
@@ -41,15 +44,14 @@ fn pathIn(arena: std.mem.Allocator, line: []const u8) error{OutOfMemory}!?[]cons
 }
 
 /// Returns the cause if it fails. The source may be a pipe.
-fn readAll(arena: std.mem.Allocator, source: [:0]const u8, bytes: *std.ArrayList(u8)) error{OutOfMemory}!?[]const u8 {
+fn readAll(source: [:0]const u8, bytes: *std.ArrayList(u8)) ?[]const u8 {
     const is_input = std.mem.eql(u8, source, "-");
     const opened = if (is_input) 0 else linux.openat(linux.AT.FDCWD, source, .{ .CLOEXEC = true }, 0);
     if (linux.errno(opened) != .SUCCESS) return io.describe(linux.errno(opened));
     defer _ = if (!is_input) linux.close(@intCast(opened));
     while (bytes.items.len <= bytes_max) {
-        try bytes.ensureUnusedCapacity(arena, 4096);
         const room = bytes.unusedCapacitySlice();
-        const result = linux.read(@intCast(opened), room.ptr, room.len);
+        const result = linux.read(@intCast(opened), room.ptr, @min(room.len, 1 << 20));
         if (linux.errno(result) == .INTR) continue;
         if (linux.errno(result) != .SUCCESS) return io.describe(linux.errno(result));
         if (result == 0) return null;

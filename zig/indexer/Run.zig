@@ -124,8 +124,17 @@ fn stop(run: *Run) void {
     for (run.workers.items) |*worker| worker.deinit();
     run.workers.items.len = 0;
     if (!run.is_under_way or run.options.keeps_manifests) return;
+    run.sweep() catch {};
     if (run.options.mode != .inspect) manifests.removeOutdated(run.gpa, run.options.storage, run.found) catch {};
     if (is_complete and run.options.part == null) manifests.write(run.gpa, &run.options, run.found) catch {};
+}
+
+/// Where a shard has needed an index, an earlier run may have been killed while it wrote one.
+fn sweep(run: *Run) Allocator.Error!void {
+    var folders: std.array_hash_map.String(void) = .empty;
+    defer folders.deinit(run.gpa);
+    for (run.board.shards) |shard| if (shard.report.outcome == .indexed) try folders.put(run.gpa, io.paths.folderOf(shard.index_path), {});
+    for (folders.keys()) |folder| run.options.storage.sweep(folder);
 }
 
 fn isOurs(run: *const Run, shard_index: usize) bool {

@@ -53,6 +53,7 @@ pub fn write(gpa: Allocator, options: *const Options, found: discovery.Found) Al
         const bytes = try builder.encode(gpa);
         defer gpa.free(bytes);
         if (std.mem.eql(u8, bytes, try storage.readFile(arena.allocator(), path) orelse "")) continue;
+        storage.sweep(folder.index_path);
         _ = storage.publish(path, bytes);
     }
 }

@@ -5,7 +5,7 @@ const linux = std.os.linux;
 const Request = @import("Request.zig");
 const blocking = @import("blocking.zig");
 const paths = @import("paths.zig");
-const sync = @import("sync.zig");
+const temporaries = @import("temporaries.zig");
 const Output = @This();
 
 /// Null once it has been committed or discarded.
@@ -18,23 +18,24 @@ const Errno = Request.Errno;
 const here = linux.AT.FDCWD;
 const origin_attribute = "user.ultar.origin";
 
-pub const temporary_suffix = ".tmp";
-
-/// Its temporary name starts with `prefix`, which is a folder with its slash and then a dot.
-/// The folders are made if need be.
-pub fn create(output: *Output, prefix: [2][]const u8) Errno {
-    // Machines that share the folder may also share process ids.
-    var salt = sync.clockNs();
-    _ = linux.getrandom(std.mem.asBytes(&salt), @sizeOf(u64), 0);
-    const path = std.mem.printSentinel(&output.temporary, "{s}{s}{x}" ++ temporary_suffix, .{ prefix[0], prefix[1], salt }, 0) catch return .NAMETOOLONG;
-    output.has_name = false;
-    output.handle = openNameless(path, prefix[0].len);
-    if (output.handle != null) return .SUCCESS;
-    output.has_name = true;
-    var handle: i32 = undefined;
-    const errno = openWithFolders(path, .{ .ACCMODE = .RDWR, .CREAT = true, .EXCL = true, .CLOEXEC = true }, &handle);
-    if (errno == .SUCCESS) output.handle = handle;
-    return errno;
+/// `folder` is empty or ends in a slash, and is made if need be.
+pub fn create(output: *Output, folder: []const u8) Errno {
+    while (true) {
+        const path = temporaries.newPath(&output.temporary, folder) orelse return .NAMETOOLONG;
+        const nameless = openNameless(path, folder.len);
+        var handle: i32 = nameless orelse -1;
+        if (nameless == null) {
+            const errno = openWithFolders(path, .{ .ACCMODE = .RDWR, .CREAT = true, .EXCL = true, .CLOEXEC = true }, &handle);
+            if (errno != .SUCCESS) return errno;
+        }
+        temporaries.hold(handle);
+        output.handle = handle;
+        output.has_name = nameless == null;
+        // A sweep may have come between the file and its lock.
+        var stat: Request.Stat = undefined;
+        if (nameless != null or blocking.statFile(path, &stat) != .NOENT) return .SUCCESS;
+        output.discard();
+    }
 }
 
 /// Giving it a name later takes /proc.
@@ -93,10 +94,12 @@ pub fn commit(output: *Output, path: [*:0]const u8, stamp_ns: ?u32) Errno {
         var buffer: LinkBuffer = undefined;
         errno = linux.errno(linux.linkat(here, output.currentPath(&buffer), here, output.temporaryPath(), linux.AT.SYMLINK_FOLLOW));
     }
-    output.handle = null;
-    // NFS may report a failed write only now.
-    const closed = linux.errno(linux.close(handle));
+    // NFS may report a failed write only at a close. Closing a copy keeps the lock.
+    const copy = linux.fcntl(handle, linux.F.DUPFD_CLOEXEC, 0);
+    const closed: Errno = if (linux.errno(copy) == .SUCCESS) linux.errno(linux.close(@intCast(copy))) else .SUCCESS;
     if (errno == .SUCCESS) errno = closed;
+    output.handle = null;
+    defer _ = linux.close(handle);
     if (errno == .SUCCESS) errno = linux.errno(linux.renameat(here, output.temporaryPath(), here, path));
     if (errno != .SUCCESS) blocking.remove(output.temporaryPath());
     return errno;
@@ -125,7 +128,7 @@ pub fn publish(operation: *Request.Publish) Errno {
     defer operation.release();
     var output: Output = .{};
     defer output.discard();
-    var errno = output.create(.{ paths.folderOf(std.mem.span(operation.path)), ".ultar-" });
+    var errno = output.create(paths.folderOf(std.mem.span(operation.path)));
     var offset: u64 = 0;
     for (operation.pieces) |piece| {
         if (errno == .SUCCESS) errno = output.write(piece, offset);

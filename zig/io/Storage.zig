@@ -7,6 +7,7 @@ const Remote = @import("Remote.zig");
 const Request = @import("Request.zig");
 const blocking = @import("blocking.zig");
 const paths = @import("paths.zig");
+const temporaries = @import("temporaries.zig");
 const Storage = @This();
 
 /// Without one, a URL is a path like any other.
@@ -76,6 +77,11 @@ pub fn commit(storage: Storage, output: *Output, path: [:0]const u8) Errno {
 pub fn remove(storage: Storage, path: [:0]const u8) void {
     var ticket: Remote.Ticket = .{ .kind = .remove, .path = path };
     if (storage.remoteFor(path)) |remote| _ = remote.perform(&ticket) else blocking.remove(path);
+}
+
+/// Removes the temporary files that killed writers have left in a folder. A store has none.
+pub fn sweep(storage: Storage, folder: []const u8) void {
+    if (storage.remoteFor(folder) == null) temporaries.sweep(folder);
 }
 
 /// Appends the names in a folder. For a URL they are those of all objects below it, relative to it,

@@ -7,8 +7,8 @@ const Layout = @import("Layout.zig");
 const Partitions = @This();
 
 gpa: Allocator,
-/// Of the scratch file's name.
-prefix: [2][]const u8,
+/// Of the scratch file.
+folder: []const u8,
 /// One chunk for each partition.
 memory: []Entry,
 chunk_entries: usize,
@@ -24,7 +24,7 @@ const Entry = Layout.Entry;
 
 pub const Error = error{ OutOfMemory, Storage };
 
-pub fn init(gpa: Allocator, layout: Layout, memory_bytes: u64, prefix: [2][]const u8) Allocator.Error!Partitions {
+pub fn init(gpa: Allocator, layout: Layout, memory_bytes: u64, folder: []const u8) Allocator.Error!Partitions {
     const count = layout.partitionCount();
     // Chunks that are a power of two apart would all compete for one set of the CPU's cache.
     const usual_entries = layout.row_count / count;
@@ -37,7 +37,7 @@ pub fn init(gpa: Allocator, layout: Layout, memory_bytes: u64, prefix: [2][]cons
     @memset(spilled, .empty);
     const memory = try io.memory.map(count * chunk_entries * @sizeOf(Entry));
     io.memory.preferHugePages(memory);
-    return .{ .gpa = gpa, .prefix = prefix, .memory = @ptrCast(@alignCast(memory)), .chunk_entries = chunk_entries, .counts = counts, .spilled = spilled };
+    return .{ .gpa = gpa, .folder = folder, .memory = @ptrCast(@alignCast(memory)), .chunk_entries = chunk_entries, .counts = counts, .spilled = spilled };
 }
 
 pub fn deinit(partitions: *Partitions) void {
@@ -73,7 +73,7 @@ pub fn gather(partitions: *Partitions, partition: u64, buffer: *std.ArrayList(En
 }
 
 fn spill(partitions: *Partitions, partition: u64) Error!void {
-    if (partitions.scratch.handle == null) try partitions.check(partitions.scratch.create(partitions.prefix));
+    if (partitions.scratch.handle == null) try partitions.check(partitions.scratch.create(partitions.folder));
     const bytes = std.mem.sliceAsBytes(partitions.chunkOf(partition));
     try partitions.check(partitions.scratch.write(bytes, partitions.spilled_count * bytes.len));
     try partitions.spilled[partition].append(partitions.gpa, partitions.spilled_count);

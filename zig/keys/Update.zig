@@ -51,6 +51,7 @@ pub fn run(update: *const Update) segment.Error!void {
     const lock: io.Lock = if (update.storage.remoteFor(lock_path) == null) .acquire(lock_path, &update.progress.cancelled) else .{};
     defer lock.release();
     if (update.progress.cancelled.load(.monotonic)) return error.Stopped;
+    update.storage.sweep(update.folder);
     const path = try update.pathOf(List.file_name);
     const old_bytes = try update.storage.readFile(arena, path) orelse "";
     const old = List.decode(arena, old_bytes) catch |err| switch (err) {
@@ -74,7 +75,7 @@ pub fn run(update: *const Update) segment.Error!void {
         const errno = update.storage.publish(path, bytes);
         if (errno != .SUCCESS) return update.reader.fail(segment.unwritable(update.reader.gpa, update.storage, path, errno));
     }
-    try update.removeLeftovers(list);
+    try update.removeUnused(list);
 }
 
 /// The shards that are to be covered. Copies of one count once.
@@ -177,17 +178,14 @@ fn catalogOf(update: *const Update, shards: []const List.Shard) Allocator.Error!
     return catalog;
 }
 
-/// Removes the segments that the list does not name, and the files of builds that were killed.
-fn removeLeftovers(update: *const Update, list: List) Allocator.Error!void {
+/// Removes the segments that the list does not name.
+fn removeUnused(update: *const Update, list: List) Allocator.Error!void {
     const arena = update.arena;
     var used: std.StringHashMapUnmanaged(void) = .empty;
     for (list.segments) |shards| try used.put(arena, try List.segmentPath(arena, "", List.layoutOf(shards)), {});
     var names: std.ArrayList([]const u8) = .empty;
     _ = try update.storage.list(arena, if (update.folder.len == 0) "." else update.folder, &names);
-    for (names.items) |name| {
-        const is_temporary = std.mem.startsWith(u8, name, segment.temporary_prefix) and std.mem.endsWith(u8, name, io.Output.temporary_suffix);
-        if (is_temporary or (List.isSegmentName(name) and !used.contains(name))) update.storage.remove(try update.pathOf(name));
-    }
+    for (names.items) |name| if (List.isSegmentName(name) and !used.contains(name)) update.storage.remove(try update.pathOf(name));
 }
 
 fn pathOf(update: *const Update, name: []const u8) Allocator.Error![:0]u8 {

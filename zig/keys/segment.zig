@@ -12,9 +12,6 @@ const Partitions = @import("Partitions.zig");
 
 const Entry = Layout.Entry;
 
-/// Starts the names of a build's temporary files.
-pub const temporary_prefix = ".ultar-keys-";
-
 /// Any thread may read it, and set `cancelled`.
 pub const Progress = struct {
     /// Each key takes two steps: it is hashed, and it is written.
@@ -45,7 +42,7 @@ pub const Options = struct {
 pub fn build(reader: *Reader, catalog: *const Catalog, options: Options) Error!void {
     std.debug.assert(catalog.rowCount() == options.layout.row_count);
     _ = options.progress.step_count_max.fetchAdd(2 * catalog.rowCount(), .monotonic);
-    var partitions: Partitions = try .init(reader.gpa, options.layout, options.memory_bytes, .{ options.folder, temporary_prefix });
+    var partitions: Partitions = try .init(reader.gpa, options.layout, options.memory_bytes, options.folder);
     defer partitions.deinit();
     (if (hashKeys(reader, catalog, &partitions, options)) write(&partitions, options) else |err| err) catch |err| return switch (err) {
         error.Storage => reader.fail(unwritable(reader.gpa, options.storage, options.path, partitions.errno)),
@@ -77,7 +74,7 @@ fn write(partitions: *Partitions, options: Options) (Error || Partitions.Error)!
     const layout = options.layout;
     var output: io.Output = .{};
     defer output.discard();
-    try partitions.check(output.create(partitions.prefix));
+    try partitions.check(output.create(options.folder));
     const header: Layout.Header = .{ .id = layout.id, .row_count = layout.row_count };
     try partitions.check(output.write(std.mem.asBytes(&header), 0));
 

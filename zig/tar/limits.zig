@@ -1,4 +1,4 @@
-//! What a shard may ask of us. Each limit is far above real use; docs/indexing.md lists them.
+//! What a shard may ask of us. Each limit is far above real use; docs/limits.md lists them.
 
 /// Four times the longest path that Linux can open.
 pub const name_bytes_max = 16 * 1024;
