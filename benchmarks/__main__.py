@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import index_cases, key_cases, read_cases, remote_cases, report, store_cases
+from . import growth, index_cases, key_cases, read_cases, remote_cases, report, store_cases
 from .runner import run_case
 from .workspace import Workspace
 
@@ -48,7 +48,7 @@ def main() -> int:
     workspace = Workspace(data=options.data, scratch=scratch, scale=options.scale)
     cases = [
         case
-        for module in (index_cases, read_cases, key_cases, remote_cases, store_cases)
+        for module in (index_cases, read_cases, key_cases, remote_cases, store_cases, growth)
         for case in module.cases(workspace, io=options.io)
         if pattern.search(case.name)
         and (options.list or not case.runs_only_by_name or case.name in options.only)

@@ -109,8 +109,18 @@ def resume(*, folder: str, state: Any) -> Answer:
     return {"first_row": first_row, "seconds": seconds, "peak_bytes": _peak_bytes()}
 
 
+def shuffled_epoch(*, folder: str) -> Answer:
+    from ultar_dataloader import Dataset
+
+    start = time.perf_counter()
+    stream = Dataset(folder, build_index=False).stream(shuffle=True, rank=0, world_size=1)
+    row_count = sum(1 for _ in stream)
+    seconds = time.perf_counter() - start
+    return {"row_count": row_count, "seconds": seconds, "peak_bytes": _peak_bytes()}
+
+
 PROBES: dict[str, Callable[..., Answer]] = {
-    probe.__name__: probe for probe in (read, epoch_memory, checkpoint, resume)
+    probe.__name__: probe for probe in (read, epoch_memory, checkpoint, resume, shuffled_epoch)
 }
 
 if __name__ == "__main__":
