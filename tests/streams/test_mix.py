@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 import ultar_dataloader as ultar
-from support import numbers_of
+from support import numbers_of, write_numbered
 
 
 @pytest.fixture
@@ -92,3 +92,11 @@ def test_wrong_weights_are_refused(pair, weights):
 def test_the_state_of_other_sources_is_refused(pair):
     with pytest.raises(ultar.CheckpointError, match=r"rows is \[7, 23\] in the state"):
         ultar.mix(pair[::-1]).load_state_dict(ultar.mix(pair).state_dict())
+
+
+def test_a_state_whose_places_pass_the_limit_is_refused(tmp_path):
+    dataset = ultar.Dataset(write_numbered(tmp_path, [3]))
+    mixed = ultar.mix([dataset, dataset])
+    state = mixed.state_dict() | {"position": 40, "weights": [7, 1], "origin_places": [0, 2**62]}
+    with pytest.raises(ultar.CheckpointError):
+        mixed.load_state_dict(state)

@@ -7,7 +7,11 @@ from collections.abc import Callable, Iterator
 
 def printable(text: str | bytes) -> str:
     """Return a name with its control characters, and any bytes that are not UTF-8, escaped."""
-    raw = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    try:
+        raw = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    except UnicodeEncodeError:
+        # JSON can hold a surrogate that stands for no byte.
+        return ascii(text)[1:-1]
     decoded = raw.decode(errors="backslashreplace")
     if decoded.isprintable():
         return decoded

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Unpack
 
+from ultar_dataloader._arguments import POSITION_MAX
 from ultar_dataloader._checkpoint import StateReader, damaged
 from ultar_dataloader._rack import Rack
 from ultar_dataloader.stream import blocks
@@ -96,6 +97,8 @@ class Mix(Stream):
             places = ordering.places(position)
         except (OverflowError, ValueError):
             raise damaged("weights") from None
+        if max(places) > POSITION_MAX:
+            raise damaged("origin_places")
         if tuple(weights) != self._weights:
             ordering = ordering.moved(position, places=places, weights=list(self._weights))
         super()._restore(state)
