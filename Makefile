@@ -10,12 +10,13 @@ DEMO := zig-out/demo
 BINARIES := zig-out/binaries
 NATIVE := pyproject.toml build.zig $(shell find build zig -name '*.zig' -o -name '*.[ch]' -o -name '*.py')
 
-.PHONY: build tools demo test lint dist binaries check-release clean
+.PHONY: build compiled tools demo zig-test test lint dist binaries check-release clean
 
 build: $(VENV)/.built
 
-# With -j2, the compiler works while the test tools are downloaded.
-tools: $(VENV)/.compiled $(VENV)/.test-tools
+# These two can be made side by side.
+compiled: $(VENV)/.compiled
+tools: $(VENV)/.test-tools
 
 demo: build
 	rm -rf $(DEMO)
@@ -23,9 +24,12 @@ demo: build
 	$(BIN)/ultar-index $(DEMO)
 	$(BIN)/python examples/read_both_ways.py $(DEMO)
 
-test: build $(VENV)/.test-tools
+zig-test: $(VENV)/.build-tools
 	$(ZIG) build test --summary all
-	$(BIN)/python -m pytest -q -n auto --dist loadfile
+
+# Many tests wait for servers and other processes, so there are more workers than cores.
+test: build zig-test $(VENV)/.test-tools
+	$(BIN)/python -m pytest -q -n 4 --dist loadfile
 
 lint: build $(VENV)/.test-tools
 	$(ZIG) fmt --check build.zig benchmarks build zig

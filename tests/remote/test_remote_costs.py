@@ -81,9 +81,9 @@ def test_a_limit_that_is_given_is_kept_by_all_datasets_together(bucket):
 @pytest.mark.parametrize(("status", "retry_after"), [(429, True), (503, True), (503, False)])
 def test_a_limit_is_learnt(bucket, status, retry_after):
     dataset = ultar.Dataset(bucket.url)
-    bucket.proxy.rule = window_limit(50, 2, status, retry_after)
-    assert numbers_of(dataset.take(range(0, 1000, 8))) == [*range(0, 1000, 8)]
-    assert 0 < sum(x.status == status for x in bucket.proxy.log) < 125
+    bucket.proxy.rule = window_limit(20, 2, status, retry_after)
+    assert numbers_of(dataset.take(range(0, 960, 16))) == [*range(0, 960, 16)]
+    assert 0 < sum(x.status == status for x in bucket.proxy.log) < 120
     bucket.proxy.rule = None
     cost(bucket)
     dataset.take(range(0, 400, 4))

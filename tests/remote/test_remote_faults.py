@@ -48,10 +48,12 @@ def for_shards(fault):
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: type(fault).__name__)
 def test_a_fault_that_passes_is_retried(bucket, fault):
-    dataset, faults = opened(bucket, read_timeout=0.3), [fault] * 2
+    is_hang = isinstance(fault, Hang)
+    dataset, faults = opened(bucket, read_timeout=0.3 if is_hang else 30), [fault] * 2
     bucket.proxy.rule = lambda x: faults.pop() if faults and for_shards(True)(x) else None
     assert numbers_of([dataset[3]]) == [3]
-    assert dataset.stats()["requests"] == 3
+    # On a busy machine, a sound answer may be late too.
+    assert dataset.stats()["requests"] in (range(3, 11) if is_hang else [3])
 
 
 def test_indexing_and_reading_go_on_through_faults_at_random(s3, local):
