@@ -6,7 +6,7 @@ from functools import partial
 
 from . import storage
 from .model import Case, Contender, Figures, MeasurementError, Metric, at_most, ratio
-from .processes import find_program, run_probe, run_timed
+from .processes import Command, find_program, run_probe, run_timed
 from .workloads import IMAGE, MANY_SHARDS, TEXT, VIDEO
 from .workspace import Shards, Workspace, emptied
 
@@ -24,7 +24,7 @@ def _measure(shards: Shards, copy_count: int, *, reads: bool) -> Figures:
         for path in shards.paths:
             for number in range(copy_count):
                 (folder / f"{number}-{path.name}").symlink_to(path)
-        command = [find_program("ultar-index"), folder, "--quiet"]
+        command: Command = [find_program("ultar-index"), folder, "--quiet"]
         figures = storage.warm(shards, lambda _: run_timed([command]).figures)
         if not reads:
             return figures

@@ -106,7 +106,9 @@ class Storage:
         objects = Objects(settings, client, self._pins)
         indexes = Indexes(objects, self._index_versions)
         service = Service(self.remote, objects, indexes, thread_count_max=settings.max_concurrency)
-        weakref.finalize(self, _close, self.remote, service, os.getpid())
+        closer = weakref.finalize(self, _close, self.remote, service, os.getpid())
+        # Daemon threads and other handlers may still read while Python exits.
+        closer.atexit = False
         return service
 
 
