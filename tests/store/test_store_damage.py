@@ -11,7 +11,9 @@ from store_support import files_in, flip, publish, refused, run, samples, write_
 import ultar_dataloader as ultar
 from format_reader import LOW_32, wyhash
 from support import REPOSITORY
+from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.store.known import KnownChunks
+from ultar_dataloader.store.objects import Store
 from ultar_dataloader.store.packs import ENTRY, new_pack
 
 GOLDEN = REPOSITORY / "tests/store/golden"
@@ -121,3 +123,10 @@ def test_known_chunks_are_found_as_their_table_grows():
         pack.entries += ENTRY.pack(digest, 1, 1, 0)
         known.add(digest, pack, index)
     assert [known.find(digest)[1] for digest in digests] == list(range(60_000))
+
+
+@pytest.mark.parametrize(("offset", "size"), [(0, 2**60), (2**64, 1)])
+def test_a_range_that_an_object_cannot_have_takes_no_memory(tmp_path, offset, size):
+    (tmp_path / "object").write_bytes(b"short")
+    with pytest.raises(ultar.DamagedStoreError, match="cut short"):
+        Store(bytes(tmp_path), Storage()).read_range("object", offset, size)

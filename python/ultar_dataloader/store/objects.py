@@ -154,8 +154,10 @@ class Store:
     def _read_range(self, name: str, offset: int, size: int) -> memoryview:
         if not self.is_remote:
             with open(self.path(name), "rb") as file:
-                file.seek(offset)
-                return memoryview(file.read(size))
+                # Both numbers may be another object's claim, and `read` allocates before it reads.
+                file_bytes = os.fstat(file.fileno()).st_size
+                file.seek(min(offset, file_bytes))
+                return memoryview(file.read(min(size, file_bytes)))
         from ultar_dataloader.remote.client import Errand
 
         objects, errand = self.storage.service().objects, Errand(Answer())
