@@ -73,7 +73,7 @@ class Origin:
     def versioned_folders(self, shards: list[bytes]) -> list[bytes]:
         """The folders with versions above any of the shards, outermost first, with a slash."""
         parents = {absolute_folder(x) for x in {path[: path.rfind(b"/") + 1] for path in shards}}
-        folders = {above for parent in parents for above in _upwards(parent)}
+        folders = {above for parent in parents for above in upwards(parent)}
         found = {x for x in folders if not is_url(x) and os.path.isdir(x + HISTORY)}
         unknown: set[bytes] = set(filter(is_url, folders))
         if unknown:
@@ -83,7 +83,7 @@ class Origin:
             listed = tuple(map(os.fsencode, hidden))
             starts = [x for x in parents if is_url(x) and not x.startswith(listed)]
             starts += [x for x in listed if x + ABOVE in seen]
-            unknown = {x for start in starts for x in _upwards(start) if not x.startswith(listed)}
+            unknown = {x for start in starts for x in upwards(start) if not x.startswith(listed)}
             if len(unknown) > _PROBED_MAX:
                 unknown = {x for x in unknown if all(start.startswith(x) for start in starts)}
         found |= {x for x in unknown if self._has(x + _FIRST_RECORD, b"ultar-version ")}
@@ -104,6 +104,7 @@ def absolute_folder(path: bytes) -> bytes:
     return os.path.join(path if is_url(path) else os.path.abspath(path), b"")
 
 
-def _upwards(folder: bytes) -> list[bytes]:
+def upwards(folder: bytes) -> list[bytes]:
+    """An absolute folder and all above it, outermost first, each with its slash."""
     top = folder.index(b"://") + 3 if is_url(folder) else 0
     return [folder[: i + 1] for i in range(top, len(folder)) if folder[i] == ord("/")]

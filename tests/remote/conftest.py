@@ -42,3 +42,10 @@ def http(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     with FileServer(folder) as server, Proxy(server.url) as proxy:
         yield FolderBucket(proxy, folder)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A user's cache folder that no other test has filled."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -16,11 +16,7 @@ from ultar_dataloader import cli
 
 SCRIPT = REPOSITORY / "examples" / "lua" / "read_shard.lua"
 
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+pytestmark = pytest.mark.usefixtures("cache")
 
 
 @pytest.fixture

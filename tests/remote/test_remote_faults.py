@@ -17,11 +17,7 @@ from ultar_dataloader.remote.urls import Secrets, split_secret
 FAULTS = [Reset(), ShortBody(), Status(500), Status(502), Hang(0.6)]
 SCRIPT = REPOSITORY / "examples" / "lua" / "read_shard.lua"
 
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+pytestmark = pytest.mark.usefixtures("cache")
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from typing import Any
 
 from ultar_dataloader._core import Finder
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._origin import absolute_folder, upwards
 from ultar_dataloader.errors import DamagedIndexError, MissingKeyIndexError, StaleIndexError
 from ultar_dataloader.keyed.advice import index_command
 from ultar_dataloader.remote.files import Files
@@ -88,17 +89,12 @@ def _folders(layer: Layer, storage: Storage) -> Iterator[bytes]:
     For remote shards, `--keys` may have written beside them or to the cache, whichever of the two
     has the indexes in use.
     """
-    folders = set()
-    for folder in {path[: path.rfind(b"/") + 1] for path in layer.shards.index_paths}:
-        absolute = os.path.join(os.path.abspath(layer.anchored(folder)), b"")
-        folders.add(folder if is_url(folder) else absolute)
+    given = {path[: path.rfind(b"/") + 1] for path in layer.shards.index_paths}
+    folders = {absolute_folder(layer.anchored(folder)) for folder in given}
     if storage.has_urls:
         for folder in {path[: path.rfind(b"/") + 1] for path in layer.shards.paths if is_url(path)}:
             folders |= {folder, os.path.normpath(storage.index_cache + b"/" + folder) + b"/"}
-    counts: Counter[bytes] = Counter()
-    for folder in folders:
-        top = folder.index(b"/", folder.index(b"://") + 3) if is_url(folder) else 0
-        counts.update(folder[: i + 1] for i in range(top, len(folder)) if folder[i] == ord("/"))
+    counts = Counter(above for folder in folders for above in upwards(folder))
     yield from sorted(counts, key=lambda x: (is_url(x), -counts[x], -len(x), x))
 
 
