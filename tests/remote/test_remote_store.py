@@ -1,6 +1,9 @@
 """Stores in buckets and on web servers, and pushes of remote folders."""
 
 import random
+import signal
+import subprocess
+import sys
 
 import ultar_dataloader as ultar
 from support import write_tar
@@ -84,3 +87,22 @@ def test_a_remote_folder_is_pushed_by_its_etags(s3, tmp_path, capsys):
     assert run(s3, "commit", tmp_path / "out", "-m", "second") == 0
     assert run(s3, "push", tmp_path / "out", store) == 0
     assert_rows(ultar.Dataset(store, version=2), range(30))
+
+
+def test_an_upload_clears_up_after_a_killed_one(s3, tmp_path, monkeypatch):
+    code = """if True:
+        import os, sys
+        from ultar_dataloader.remote.files import Files
+        from ultar_dataloader.remote.storage import Storage
+        storage = Storage(storage_options=eval(sys.argv[2]))
+        with Files(storage).replacing(storage.admit(os.fsencode(sys.argv[1]))) as file:
+            file.write(b"content")
+            os.kill(os.getpid(), int(sys.argv[3]))
+    """
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    command = [sys.executable, "-c", code, s3.url + "a", repr(s3.options)]
+    assert subprocess.run([*command, "9"], check=False).returncode == -signal.SIGKILL
+    assert list(temporary.glob("*/upload"))
+    subprocess.run([*command, "0"], check=True)
+    assert (s3.get("a"), list(temporary.iterdir())) == (b"content", [])

@@ -74,10 +74,10 @@ class Files:
             with replacing(os.fsdecode(path)) as file:
                 yield file
             return
-        import tempfile
+        from ultar_dataloader._scratch import scratch_folder
 
         objects, url, errand = self._remote(path)
-        with tempfile.TemporaryDirectory() as folder, open(f"{folder}/upload", "w+b") as file:
+        with scratch_folder() as folder, open(f"{folder}/upload", "w+b") as file:
             yield file
             file.flush()
             objects.put(url, file.name, errand)

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import os
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from ultar_dataloader._atomic import naming
 from ultar_dataloader._cache import locked
 from ultar_dataloader._core import Outcome
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._scratch import scratch_folder
 from ultar_dataloader.errors import StoreError
 from ultar_dataloader.indexing import refuse_or_skip
 from ultar_dataloader.remote.urls import is_url
@@ -170,7 +170,7 @@ class _Pull:
         for name in self._files.keys() - written:
             recipe = self._holdings.recipe(name, self._files[name])
             restoration.offer_known(checkout.path(name), recipe)
-        with tempfile.TemporaryDirectory(prefix="ultar-") as scratch:
+        with scratch_folder() as scratch:
             for name in [*written, *others]:
                 # What cannot be read is fetched.
                 with contextlib.suppress(OSError):

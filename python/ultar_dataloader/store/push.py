@@ -6,11 +6,11 @@ Objects are written after all that they refer to: packs, recipes, indexes, conte
 import contextlib
 import functools
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ultar_dataloader._scratch import scratch_folder
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError, VersionError
 from ultar_dataloader.remote.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
@@ -60,9 +60,9 @@ def push(
             "it in; put the store elsewhere"
         )
     store.create()
-    with Lease(store, "push") as lease, tempfile.TemporaryDirectory(prefix="ultar-") as scratch:
+    with Lease(store, "push") as lease, scratch_folder() as scratch:
         lease.wait_for_gc(warn)
-        return _Push(folder, history, store, lease, Path(scratch), warn, advance).run()
+        return _Push(folder, history, store, lease, scratch, warn, advance).run()
 
 
 def _resolved(folder: bytes) -> bytes:
@@ -93,6 +93,8 @@ class _Push:
         self._books.load_usable(self._indexes)
         self._made: dict[str, bytes] = {}
         """The new recipes, encoded, which takes less memory."""
+        self._made_shards: list[str] = []
+        """The keys of those that have an index waiting in the scratch folder."""
         self._places: dict[str, list[str]] = {}
         """The names that a wanted key has in any version, since a file may have been renamed."""
         self._result = Pushed(folder_latest=history.latest)
@@ -179,6 +181,7 @@ class _Push:
         if found:
             recipe.facts, recipe.meta_rules = found.facts, found.meta_rules
             (self._scratch / f"{key}.utix").write_bytes(found.content)
+            self._made_shards.append(key)
         self._made[key] = recipe.encode()
         return True
 
@@ -197,7 +200,7 @@ class _Push:
     def _write_recipes(self) -> None:
         """An index follows its recipe, so that gc knows of every pack that an index may name."""
         store = self._store
-        shards = [path.stem for path in self._scratch.glob("*.utix")]
+        shards = self._made_shards
         # Otherwise a kill could leave a mended recipe with the index of the broken one.
         store.each(store.remove, [index_name(x) for x in shards if f"{x}.utix" in self._indexes])
         recipes = ((key, Recipe.decode(text, key)) for key, text in self._made.items())

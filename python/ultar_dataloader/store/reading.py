@@ -63,8 +63,7 @@ def _overlay(store: Store, version: Version, found: Contents, name: str) -> byte
 
 
 def _restore(store: Store, version: Version, found: Contents, paths: dict[str, bytes]) -> None:
-    import tempfile
-
+    from ultar_dataloader._scratch import scratch_folder
     from ultar_dataloader.store.holdings import Holdings
     from ultar_dataloader.store.restoring import Restoration
 
@@ -72,8 +71,8 @@ def _restore(store: Store, version: Version, found: Contents, paths: dict[str, b
     holdings.load(found)
     restoration = Restoration(holdings.packs)
     os.makedirs(folder := cache_folder(b"overlays"), exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=b".") as scratch:
-        partials = {name: os.path.join(scratch, os.path.basename(x)) for name, x in paths.items()}
+    with scratch_folder(folder) as scratch:
+        partials = {name: bytes(scratch / os.path.basename(name)) for name in paths}
         for name, partial in partials.items():
             restoration.want(partial, holdings.recipe(name, version.files[name]), name)
         restoration.run()
