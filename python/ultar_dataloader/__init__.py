@@ -1,5 +1,6 @@
 """Random access, true shuffles and exact resume on plain tar shards."""
 
+from ultar_dataloader._reports import Report
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import (
     AmbiguousKeyError,
@@ -21,7 +22,7 @@ from ultar_dataloader.errors import (
     UltarWarning,
     VersionError,
 )
-from ultar_dataloader.indexing import Report, index
+from ultar_dataloader.indexing import index
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.lua.row import LoadedRow
 from ultar_dataloader.packing.writer import ShardWriter

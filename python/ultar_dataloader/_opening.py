@@ -6,12 +6,11 @@ from array import array
 from ultar_dataloader._cache import locked
 from ultar_dataloader._core import IndexerRun, Outcome, Shards
 from ultar_dataloader._origin import Origin
-from ultar_dataloader.indexing import Report, refuse_or_skip, warn_of
+from ultar_dataloader._reports import USABLE, Report, refuse_or_skip, warn_of
 from ultar_dataloader.remote.urls import is_url
 
-_USABLE = bytes([Outcome.INDEXED, Outcome.CURRENT])
 _CALLER = 5
-"""From a warning in `indexing` up to the line that makes the `Dataset`."""
+"""From a warning in `_reports` up to the line that makes the `Dataset`."""
 
 
 def open_shards(
@@ -78,15 +77,15 @@ class _Opening:
     def finish(self) -> tuple[Shards, list[tuple[int, Report]]]:
         """Return the usable shards, and the outcomes and reports of the others."""
         survey = self._survey
-        if not survey.outcomes.translate(None, _USABLE):
+        if not survey.outcomes.translate(None, USABLE):
             return survey.shards, []
         usable = Shards([], [], array("Q"))
         failures = []
         for position, path in enumerate(survey.shards.paths):
             run, i = survey, position
-            if survey.outcomes[position] not in _USABLE:
+            if survey.outcomes[position] not in USABLE:
                 run, i = self._built.get(path, (run, i))
-            if run.outcomes[i] in _USABLE:
+            if run.outcomes[i] in USABLE:
                 usable.paths.append(path)
                 usable.index_paths.append(run.shards.index_paths[i])
                 usable.facts.extend(run.shards.facts[3 * i : 3 * i + 3])

@@ -16,8 +16,10 @@ HISTORY = b".ultar/versions"
 ABOVE = b".ultar.above"
 """In a remote folder, it says that one above has versions, which its listing would not show."""
 
+STORE_MARKER = b"ultar.store"
+"""The file that makes a folder a store."""
+
 _FIRST_RECORD = HISTORY + b"/00000001"
-_STORE_MARKER = b"ultar.store"
 _PROBED_MAX = 8
 """Each costs a request. Of more remote folders, only those above all shards are looked into."""
 
@@ -65,7 +67,7 @@ class Origin:
         if len(self.inputs) > 1 or self.inputs[0].lower().endswith(b".tar"):
             return False
         try:
-            return self._has(os.path.join(self.inputs[0], _STORE_MARKER))
+            return self._has(os.path.join(self.inputs[0], STORE_MARKER))
         except VersionError:
             # Whatever is tried next will fail with a message about the user's own path.
             return False

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
 from ultar_dataloader._arguments import Backend, PathLike, Paths, whole
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._opening import open_shards
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._rack import Rack
+from ultar_dataloader._resolving import open_table
 from ultar_dataloader._table import Table
-from ultar_dataloader.errors import DamagedShardError
 from ultar_dataloader.keyed.key_index import KeyIndex
 from ultar_dataloader.keyed.lookup import Key, Lookup, Shard
 from ultar_dataloader.remote.settings import CacheArguments
@@ -64,7 +62,9 @@ class Dataset:
         names = _field_names(fields)
         origin = Origin.of(paths, index_dir, Storage(**remote))
         number = None if version is None else whole("version", version, least=1)
-        table = _open(origin, number, names, io, build=build_index, skip_damaged=skip_damaged)
+        table = open_table(
+            origin, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
+        )
         self._adopt(table, KeyIndex(table.base))
 
     @property
@@ -190,7 +190,7 @@ class Dataset:
         else:
             named = Origin.of(other, None, origin.storage.narrowed([]))
             layer = cells.layer_of_files(named, options, io=io)
-            right = Table.of(layer) if layer else _open(named, None, names, io)
+            right = Table.of(layer) if layer else open_table(named, None, fields=names, io=io)
         table, unmatched = joining.join(self._table, right, how=how, prefer=prefer)
         joined = self._view(table)
         joined.unmatched = unmatched
@@ -256,36 +256,6 @@ class Dataset:
         if not -count <= number < count:
             raise IndexError(f"there is no row {number} in a dataset of {count} rows")
         return number % count
-
-
-def _open(
-    origin: Origin,
-    version: int | None,
-    fields: tuple[str, ...] | None,
-    io: Backend,
-    *,
-    build: bool = True,
-    skip_damaged: bool = False,
-) -> Table:
-    """A folder without versions pays for no import and no request on their account."""
-    layer = None
-    if version is None and (origin.storage.has_urls or not origin.is_store()):
-        try:
-            shards = open_shards(origin, build=build, skip_damaged=skip_damaged, io=io)
-            if shards.paths or not origin.is_store():
-                layer = Layer(shards, fields=fields, io=io, origin=origin)
-        except DamagedShardError:
-            # A remote store has no tars, and so shows itself by failing as an empty folder does.
-            if not origin.is_store():
-                raise
-    folders = origin.versioned_folders(layer.shards.paths) if layer else []
-    if layer and not folders:
-        return Table.of(layer)
-    from ultar_dataloader.versions import opening
-
-    if layer:
-        return opening.with_latest_edits(layer, folders)
-    return opening.open_version(origin, version, fields=fields, io=io, build=build)
 
 
 def _field_names(fields: str | Iterable[str] | None) -> tuple[str, ...] | None:

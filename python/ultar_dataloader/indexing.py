@@ -1,55 +1,18 @@
 """`ultar.index`: what `ultar-index` does, from Python."""
 
 import functools
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from ultar_dataloader._arguments import Backend, PathLike, Paths, whole
 from ultar_dataloader._core import IndexerRun, Outcome
 from ultar_dataloader._origin import Origin
-from ultar_dataloader.errors import (
-    DamagedIndexError,
-    DamagedShardError,
-    MissingIndexError,
-    StaleIndexError,
-    UltarError,
-    UltarWarning,
-)
+from ultar_dataloader._reports import Report, refuse_or_skip, warn_of
 from ultar_dataloader.remote.settings import RemoteArguments
 from ultar_dataloader.remote.storage import Storage
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-_ERRORS: dict[int, type[UltarError]] = {
-    Outcome.UNREADABLE: DamagedShardError,
-    Outcome.DAMAGED_SHARD: DamagedShardError,
-    Outcome.UNWRITABLE: UltarError,
-    Outcome.UNAVAILABLE: UltarError,
-    Outcome.MISSING_INDEX: MissingIndexError,
-    Outcome.STALE_INDEX: StaleIndexError,
-    Outcome.DAMAGED_INDEX: DamagedIndexError,
-}
-
-_LISTED_MAX = 5
-"""One fault tends to affect every shard, so a message lists only the first few."""
-
-
-class Report(TypedDict):
-    """What became of one shard: the object that `ultar-index --json` prints."""
-
-    path: str
-    index: str
-    status: Literal["indexed", "current", "failed"]
-    rows: int
-    bytes: int
-    bytes_read: int
-    io: str
-    warnings: list[str]
-    notices: list[str]
-    skipped: dict[str, int]
-    error: str | None
 
 
 def index(
@@ -132,38 +95,6 @@ def run_indexer(
 
 class _DeniedError(Exception):
     """Ends a run, which would otherwise scan every shard in vain."""
-
-
-def warn_of(reports: Iterable[Report], *, stacklevel: int) -> None:
-    """Pass the reports' warnings on, as one."""
-    lines = [f"{report['path']!r}: {text}" for report in reports for text in report["warnings"]]
-    if lines:
-        warnings.warn(_abridge(lines), UltarWarning, stacklevel=stacklevel)
-
-
-def refuse_or_skip(
-    failures: Sequence[tuple[int, Report]], *, skip_damaged: bool, stacklevel: int
-) -> None:
-    """Raise for the failures, given with their outcomes; or only warn of damaged shards."""
-    fatal = [x for x in failures if not skip_damaged or _ERRORS[x[0]] is not DamagedShardError]
-    if fatal:
-        error = _ERRORS[fatal[0][0]](_abridge([str(report["error"]) for _, report in fatal]))
-        if isinstance(error, DamagedShardError):
-            error.add_note("To go on without such shards, pass skip_damaged=True.")
-        elif fatal[0][0] == Outcome.UNWRITABLE:
-            error.add_note("--out-dir is out_dir= for `index`, and index_dir= for a `Dataset`.")
-        raise error
-    if failures:
-        listed = _abridge([str(report["error"]) for _, report in failures])
-        warnings.warn(
-            f"shards skipped: {len(failures)}\n{listed}", UltarWarning, stacklevel=stacklevel
-        )
-
-
-def _abridge(lines: Sequence[str]) -> str:
-    more = len(lines) - _LISTED_MAX
-    rest = [f"and {more} more, which `ultar-index` lists"] if more > 0 else []
-    return "\n".join([*lines[:_LISTED_MAX], *rest])
 
 
 def parse_part(part: tuple[int, int] | str) -> tuple[int, int]:

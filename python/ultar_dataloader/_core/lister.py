@@ -1,10 +1,11 @@
 """`ultar_lister_*` and `ultar_cells_encode`."""
 
+import itertools
 import json
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ultar_dataloader._core.calls import Texts, bytes_of, check, encode, own, take_text
 from ultar_dataloader._core.loader import Catalog
@@ -14,6 +15,8 @@ _CHUNK_ROWS = 2**16
 """Bounds a listing's memory, and the time until Python can raise KeyboardInterrupt."""
 
 _CHUNK_SHARDS = 256
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Listing:
     link_count: int
     gap_count: int
     backward_count: int
+
+    def by_row(self, members: list[_Item]) -> Iterator[list[_Item]]:
+        """Cut a list with an item for each member into one for each row."""
+        starts = itertools.chain([0], self.member_ends)
+        return map(members.__getitem__, map(slice, starts, self.member_ends))
 
 
 class Lister:

@@ -1,16 +1,19 @@
-"""Names the files of rows that are to be extracted, and finds clashes before any is written."""
+"""Plans an extraction before anything is written: its rows, their files' names, and clashes."""
 
 import os
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ultar_dataloader._progress import progress
 from ultar_dataloader._table import Table
+from ultar_dataloader._wording import counted, text_of
 from ultar_dataloader.cli._command import CommandError
-from ultar_dataloader.cli._messages import counted, warn
-from ultar_dataloader.cli._output import progress
-from ultar_dataloader.cli._rows import keys_and_fields, meanings, shard_of, text_of
+from ultar_dataloader.cli._key_list import tidy
+from ultar_dataloader.cli._messages import warn
+from ultar_dataloader.cli._rows import keys_and_fields, meanings, shard_of
 from ultar_dataloader.cli._target import normal
+from ultar_dataloader.keyed.lookup import Lookup
 
 
 class Planned(NamedTuple):
@@ -93,6 +96,29 @@ class Plan:
             f"{self.describe(second)} that of {self.describe(first)}; nothing was written; "
             f"use {remedy}"
         )
+
+
+def find_rows(lookup: Lookup, keys: Sequence[bytes]) -> tuple["array[int]", list[bytes]]:
+    """Return all rows that have one of the keys, ascending, and the keys that no row has.
+
+    A key may really have spaces or quotes around it, so it is tidied only if it is absent as it is.
+    """
+    rows: set[int] = set()
+    absent = _look_up(lookup, list(dict.fromkeys(keys)), rows)
+    tidied = [tidy(key) for key in absent]
+    still_absent = set(_look_up(lookup, tidied, rows))
+    if still_absent:
+        lookup.key_index.confirm_absence()
+    pairs = zip(absent, tidied, strict=True)
+    return array("Q", sorted(rows)), [key for key, other in pairs if other in still_absent]
+
+
+def _look_up(lookup: Lookup, keys: list[bytes], rows: set[int]) -> list[bytes]:
+    """Add the keys' rows to `rows`, and return the keys that have none."""
+    places, numbers = lookup.find(keys, None)
+    rows.update(numbers)
+    found = set(places)
+    return [key for place, key in enumerate(keys) if place not in found]
 
 
 def _shard_folders(paths: list[bytes]) -> list[bytes]:

@@ -1,18 +1,12 @@
-"""Reads a list of keys as people save one, and finds the rows that it names."""
+"""Reads a list of keys or paths as people save one."""
 
 import codecs
 import re
 import sys
-from array import array
-from collections.abc import Sequence
 from pathlib import Path
 
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._messages import warn
-from ultar_dataloader.keyed.lookup import Lookup
-
-_CHUNK_KEYS = 2**14
-"""Bounds the time until Python can raise KeyboardInterrupt."""
 
 # No key has a NUL, so without a byte-order mark the first one shows the width and the order.
 _WIDE_ENCODINGS = {
@@ -48,21 +42,6 @@ def read_key_list(path: str) -> list[bytes]:
     return keys
 
 
-def find_rows(lookup: Lookup, keys: Sequence[bytes]) -> tuple["array[int]", list[bytes]]:
-    """Return all rows that have one of the keys, ascending, and the keys that no row has.
-
-    A key may really have spaces or quotes around it, so it is tidied only if it is absent as it is.
-    """
-    rows: set[int] = set()
-    absent = _look_up(lookup, list(dict.fromkeys(keys)), rows)
-    tidied = [tidy(key) for key in absent]
-    still_absent = set(_look_up(lookup, tidied, rows))
-    if still_absent:
-        lookup.key_index.confirm_absence()
-    pairs = zip(absent, tidied, strict=True)
-    return array("Q", sorted(rows)), [key for key, other in pairs if other in still_absent]
-
-
 def _as_utf8(data: bytes) -> bytes | None:
     for pattern, encoding in _WIDE_ENCODINGS.items():
         if re.match(pattern, data):
@@ -73,18 +52,6 @@ def _as_utf8(data: bytes) -> bytes | None:
             # What `find -print0` writes can pass for UTF-16, but then has no character of ASCII's.
             return text.encode() if re.search(r"[\ufeff\n\r]|\A[ -~]", text) else None
     return data
-
-
-def _look_up(lookup: Lookup, keys: list[bytes], rows: set[int]) -> list[bytes]:
-    """Add the keys' rows to `rows`, and return the keys that have none."""
-    absent = []
-    for start in range(0, len(keys), _CHUNK_KEYS):
-        chunk = keys[start : start + _CHUNK_KEYS]
-        places, numbers = lookup.find(chunk, None)
-        rows.update(numbers)
-        found = set(places)
-        absent += [key for place, key in enumerate(chunk) if place not in found]
-    return absent
 
 
 def tidy(key: bytes) -> bytes:

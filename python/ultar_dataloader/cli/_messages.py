@@ -1,4 +1,4 @@
-"""Lines for people: warnings and failures without tracebacks, and counts in words."""
+"""Lines for people: output, and warnings and failures without tracebacks."""
 
 import argparse
 import functools
@@ -6,14 +6,11 @@ import sys
 import warnings
 from collections.abc import Callable
 
+from ultar_dataloader._wording import printable
 from ultar_dataloader.cli._command import CommandError
-from ultar_dataloader.cli._output import printable
 from ultar_dataloader.errors import UltarError, UltarWarning
 
 Run = Callable[[argparse.Namespace], int]
-
-LISTED_MAX = 10
-"""One fault tends to affect every shard or row, so a message lists only the first few."""
 
 
 def with_plain_messages(run: Run) -> Run:
@@ -29,8 +26,7 @@ def with_plain_messages(run: Run) -> Run:
             try:
                 return run(arguments)
             except (CommandError, UltarError, ValueError, MemoryError) as error:
-                lines = message_of(error).split("\n")
-                raise CommandError("\n".join(map(printable, lines))) from error
+                raise CommandError(printable(message_of(error), keep="\n")) from error
 
     return wrapped
 
@@ -56,13 +52,3 @@ def write_bytes(data: bytes) -> None:
     while rest:
         rest = rest[sys.stdout.buffer.write(rest) :]
     sys.stdout.buffer.flush()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def abridged(items: list[str], count: int | None = None) -> list[str]:
-    """The first few of `count` items, and how many more there are."""
-    more = (len(items) if count is None else count) - LISTED_MAX
-    return items[:LISTED_MAX] + ([f"and {more:,} more"] if more > 0 else [])

@@ -2,22 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from ultar_dataloader._core import Lister, Listing
+from ultar_dataloader._core import Lister
 from ultar_dataloader._table import Table
 
-_Item = TypeVar("_Item")
 Members = list[tuple[bytes, int]]
 """A row's fields as they are spelled, with their sizes."""
 
 _CHUNK_ROWS = 2**14
-
-
-def by_row(listing: Listing, members: list[_Item]) -> Iterator[list[_Item]]:
-    """Cut a list with an item for each member into one for each row."""
-    starts = itertools.chain([0], listing.member_ends)
-    return map(members.__getitem__, map(slice, starts, listing.member_ends))
 
 
 def keys_and_fields(table: Table, rows: Sequence[int]) -> Iterator[tuple[int, bytes, list[bytes]]]:
@@ -28,7 +21,7 @@ def keys_and_fields(table: Table, rows: Sequence[int]) -> Iterator[tuple[int, by
         return
     numbers = iter(rows)
     for listing in table.base.lister().listings(rows, keys=True, members=True):
-        fields = by_row(listing, [listing.fields[i] for i in listing.member_fields])
+        fields = listing.by_row([listing.fields[i] for i in listing.member_fields])
         own = itertools.islice(numbers, listing.row_count)
         yield from zip(own, listing.keys, fields, strict=True)
 
@@ -56,11 +49,6 @@ def shard_of(table: Table, row: int) -> int:
     return table.base.shard_of(row if table.base_rows is None else int(table.base_rows[row]))
 
 
-def text_of(name: bytes) -> str:
-    """A key or field as Python's samples spell it, whatever the locale."""
-    return name.decode(errors="surrogateescape")
-
-
 def meanings(field: str) -> tuple[str, str]:
     """The names in a sample that a typed field may mean. `a..b` has a field with a dot in front."""
     return field.lower(), field.lower().removeprefix(".")
@@ -70,4 +58,4 @@ def _list(lister: Lister, rows: Any) -> Iterator[tuple[bytes, Members]]:
     for listing in lister.listings(rows, keys=True, members=True):
         fields = map(listing.fields.__getitem__, listing.member_fields)
         members = list(zip(fields, listing.member_sizes, strict=True))
-        yield from zip(listing.keys, by_row(listing, members), strict=True)
+        yield from zip(listing.keys, listing.by_row(members), strict=True)

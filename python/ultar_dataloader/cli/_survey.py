@@ -9,9 +9,10 @@ from typing import Any, TypedDict
 from ultar_dataloader._core import Finder, IndexerRun, Listing, Outcome, Shards
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._progress import progress
+from ultar_dataloader._wording import counted
 from ultar_dataloader.cli._command import CommandError
-from ultar_dataloader.cli._messages import counted, message_of
-from ultar_dataloader.cli._output import progress
+from ultar_dataloader.cli._messages import message_of
 from ultar_dataloader.errors import (
     DamagedIndexError,
     DamagedShardError,

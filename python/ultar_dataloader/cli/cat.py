@@ -5,10 +5,11 @@ import os
 import re
 import sys
 
+from ultar_dataloader._wording import counted, listed, text_of
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
-from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write_bytes
-from ultar_dataloader.cli._rows import keys_and_fields, meanings, text_of
+from ultar_dataloader.cli._messages import with_plain_messages, write_bytes
+from ultar_dataloader.cli._rows import keys_and_fields, meanings
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import AmbiguousKeyError
 
@@ -45,8 +46,8 @@ def _run(arguments: argparse.Namespace) -> int:
     payloads = [sample[name] for name in meanings(field) if isinstance(sample.get(name), bytes)]
     if not payloads:
         [(_, _, fields)] = keys_and_fields(open_dataset(arguments)._table, range(row, row + 1))
-        listed = ", ".join(abridged([repr(text_of(name)) for name in fields]))
-        raise CommandError(f"the row {key!r} has no field {field!r}; it has {listed}")
+        own = listed(map(text_of, fields))
+        raise CommandError(f"the row {key!r} has no field {field!r}; it has {own}")
     write_bytes(_for_terminal(payloads[0]) if sys.stdout.isatty() else payloads[0])
     return 0
 
@@ -55,13 +56,12 @@ def _find(dataset: Dataset, key: str, shard: str | None) -> int:
     try:
         return dataset.index_of(key, shard=int(shard) if shard and shard.isdecimal() else shard)
     except AmbiguousKeyError as error:
-        shards = [repr(path) for path in dict.fromkeys(error.shards)]
+        shards = dict.fromkeys(error.shards)
         remedy = "choose one with --shard"
         if len(shards) == 1:
             remedy = "`extract --numbered` writes them all"
         raise CommandError(
-            f"{len(error.shards)} rows have the key {key!r}, in {', '.join(abridged(shards))}; "
-            + remedy
+            f"{len(error.shards)} rows have the key {key!r}, in {listed(shards)}; {remedy}"
         ) from None
     except KeyError as error:
         place = "" if shard is None else f" in the shard {shard!r}"

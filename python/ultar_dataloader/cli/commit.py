@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._progress import progress
+from ultar_dataloader._resolving import history_of
+from ultar_dataloader._wording import counted, text_of
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, origin_of, version_number
 from ultar_dataloader.cli._key_list import read_key_list, tidy
-from ultar_dataloader.cli._messages import counted, with_plain_messages, write
-from ultar_dataloader.cli._output import progress
-from ultar_dataloader.cli._rows import text_of
+from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli.log import summary_of
 
 if TYPE_CHECKING:
@@ -100,8 +101,6 @@ def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
 
 
 def _revert(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.versions.comparing import history_of
-
     origin = origin_of(arguments)
     version = history_of(origin).version(arguments.number)
     message = arguments.message or f"revert to version {version.number}"

@@ -7,10 +7,10 @@ import math
 import os
 
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._wording import counted, printable
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
-from ultar_dataloader.cli._messages import counted, warn, with_plain_messages, write
-from ultar_dataloader.cli._output import printable
+from ultar_dataloader.cli._messages import warn, with_plain_messages, write
 
 _TOOLS = {"energon": "Energon", "dali": "DALI", "wids": "wids"}
 

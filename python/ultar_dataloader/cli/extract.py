@@ -1,22 +1,19 @@
 """The `extract` subcommand: rows as KEY.FIELD files in a folder."""
 
 import argparse
-import contextlib
 import os
-import signal
 import sys
-import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ultar_dataloader._atomic import NO_ROOM
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader._progress import progress
+from ultar_dataloader._wording import LISTED_MAX, abridged, counted, printable, text_of
+from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
-from ultar_dataloader.cli._extraction import Plan
-from ultar_dataloader.cli._key_list import find_rows, read_key_list
-from ultar_dataloader.cli._messages import LISTED_MAX, abridged, counted, with_plain_messages, write
-from ultar_dataloader.cli._output import printable, progress
-from ultar_dataloader.cli._rows import text_of
+from ultar_dataloader.cli._extraction import Plan, find_rows
+from ultar_dataloader.cli._key_list import read_key_list
+from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli._target import RefusedError, Target
 from ultar_dataloader.dataset import Dataset
 
@@ -36,7 +33,7 @@ class _Omissions:
     def report(self) -> None:
         for cause, count in self.counts.items():
             print(f"{count:,} not extracted: {cause}", file=sys.stderr)
-            for name in abridged(self._examples[cause], count):
+            for name in abridged(self._examples[cause], count=count):
                 print(f"  {printable(name)}", file=sys.stderr)
 
 
@@ -105,7 +102,7 @@ def _run(arguments: argparse.Namespace) -> int:
     plan.check(arguments.fields or ())
 
     try:
-        with _exiting_on_sigterm(), Target(arguments.target, arguments.existing) as target:
+        with exiting_on_sigterm(), Target(arguments.target, arguments.existing) as target:
             _write_rows(dataset, plan, target, omissions)
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
@@ -131,16 +128,3 @@ def _write_rows(dataset: Dataset, plan: Plan, target: Target, omissions: _Omissi
                     target.write(planned.stem, fields)
             except RefusedError as refusal:
                 omissions.add(str(refusal), plan.describe(planned))
-
-
-@contextlib.contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """A scheduler's time limit then leaves no temporary file either."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -12,12 +12,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._progress import progress
+from ultar_dataloader._reports import Report
+from ultar_dataloader._wording import printable
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
 from ultar_dataloader.cli._key_list import read_key_list
 from ultar_dataloader.cli._messages import warn, with_plain_messages, write
-from ultar_dataloader.cli._output import printable, progress
-from ultar_dataloader.indexing import Report, parse_part, run_indexer
+from ultar_dataloader.indexing import parse_part, run_indexer
 from ultar_dataloader.remote.storage import Storage
 
 _BINARY = "ultar-index"

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Listing
+from ultar_dataloader._resolving import open_table
+from ultar_dataloader._wording import abridged, counted, printable, size_text, text_of
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, origin_of
-from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write
-from ultar_dataloader.cli._output import printable
-from ultar_dataloader.cli._rows import keys_and_members, text_of
+from ultar_dataloader.cli._messages import with_plain_messages, write
+from ultar_dataloader.cli._rows import keys_and_members
 from ultar_dataloader.cli._survey import Survey
 
 _FIELDS_SHOWN_MAX = 50
@@ -105,7 +106,7 @@ def _edited(survey: Survey, number: int | None) -> dict[str, Any]:
     from ultar_dataloader.versions import opening
 
     if number:
-        table = opening.open_version(survey.origin, number, fields=None, io="auto", build=False)
+        table = open_table(survey.origin, number, fields=None, io="auto", build=False)
     else:
         table = opening.with_latest_edits(layer, tops)
     overlaid = [x.rows >= 0 for x in table.parts[: table.base_index] if x.rows is not None]
@@ -155,13 +156,14 @@ def _describe(facts: dict[str, Any]) -> Iterator[str]:
         edits = f"{counted(facts['deleted'], 'row')} deleted, {facts['overlaid']:,} overlaid"
         yield f"version    {facts['version'] or 'uncommitted'}; {edits}"
     yield f"shards     {facts['shards']:,}"
-    yield f"size       {_size(facts['bytes'])}{scope}"
+    yield f"size       {size_text(facts['bytes'])}{scope}"
 
     states = ", ".join(f"{indexes[state]:,} {state}" for state in _STATES if indexes[state])
     older_count = indexes["older_format"]
     yield f"indexes    {states}" + (f"; {older_count:,} in an older format" if older_count else "")
     if keys["state"] == "current":
-        yield f"key index  current, {counted(keys['segments'], 'segment')}, {_size(keys['bytes'])}"
+        segments = counted(keys["segments"], "segment")
+        yield f"key index  current, {segments}, {size_text(keys['bytes'])}"
     else:
         yield f"key index  {keys['state']}: {keys['error']}"
     if queries := facts["metadata"]:
@@ -186,15 +188,10 @@ def _field_table(fields: dict[str, dict[str, int]]) -> Iterator[str]:
     table = [["field", "rows", "total", "least", "mean", "most"]]
     for name, each in list(fields.items())[:_FIELDS_SHOWN_MAX]:
         mean = round(each["bytes"] / each["rows"])
-        sizes = map(_size, [each["bytes"], each["bytes_min"], mean, each["bytes_max"]])
+        sizes = map(size_text, [each["bytes"], each["bytes_min"], mean, each["bytes_max"]])
         table.append([printable(name), f"{each['rows']:,}", *sizes])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *numbers in table:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
     if len(fields) > _FIELDS_SHOWN_MAX:
         yield f"and {len(fields) - _FIELDS_SHOWN_MAX:,} more, which --json lists"
-
-
-def _size(byte_count: int) -> str:
-    power = min(5, max(0, byte_count.bit_length() - 1) // 10)
-    return f"{byte_count / 1024**power:.1f} {' KMGTP'[power]}iB" if power else f"{byte_count} B"

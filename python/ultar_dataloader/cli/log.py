@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import os
 from typing import TYPE_CHECKING
 
+from ultar_dataloader._resolving import history_of, open_in_store
+from ultar_dataloader._wording import counted, printable
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, origin_of, version_number
-from ultar_dataloader.cli._messages import counted, with_plain_messages, write
-from ultar_dataloader.cli._output import printable
+from ultar_dataloader.cli._messages import with_plain_messages, write
 
 if TYPE_CHECKING:
     from ultar_dataloader.versions.history import Version
@@ -51,8 +53,6 @@ def summary_of(parent: "Version | None", version: "Version") -> str:
 
 @with_plain_messages
 def _log(arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.versions.comparing import history_of
-
     origin = origin_of(arguments)
     lines, parent = [], None
     for version in history_of(origin).versions():
@@ -62,7 +62,7 @@ def _log(arguments: argparse.Namespace) -> int:
         lines.append(json.dumps(about) if arguments.json else line)
         parent = version
     if not lines:
-        label = origin.inputs[0].decode(errors="surrogateescape")
+        label = os.fsdecode(origin.inputs[0])
         raise CommandError(f"{label!r} has no versions; make one with `ultar-dataloader commit`")
     write("".join(f"{line}\n" for line in reversed(lines)))
     return 0
@@ -70,11 +70,12 @@ def _log(arguments: argparse.Namespace) -> int:
 
 @with_plain_messages
 def _diff(arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.versions.comparing import compare, history_of
+    from ultar_dataloader.versions.comparing import compare
 
     origin = origin_of(arguments)
     history = history_of(origin)
-    files, keys, unknown = compare(origin, *map(history.version, (arguments.old, arguments.new)))
+    old, new = history.version(arguments.old), history.version(arguments.new)
+    files, keys, unknown = compare(origin, old, new, open_in_store=open_in_store)
     if arguments.json:
         report = {"files": files._asdict(), "keys": keys._asdict(), "unknown": unknown}
         write(json.dumps({"from": arguments.old, "to": arguments.new} | report) + "\n")

@@ -8,12 +8,13 @@ import sys
 from collections.abc import Callable, Iterator
 
 from ultar_dataloader._core import Listing
+from ultar_dataloader._progress import progress
 from ultar_dataloader._table import Table
+from ultar_dataloader._wording import printable, text_of
 from ultar_dataloader.cli._command import Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._messages import with_plain_messages, write
-from ultar_dataloader.cli._output import printable, progress
-from ultar_dataloader.cli._rows import by_row, keys_and_members, shard_of, text_of
+from ultar_dataloader.cli._rows import keys_and_members, shard_of
 
 _CHUNK_ROWS = 4096
 """Few enough that `| head` has its lines at once, and that their text stays in the CPU's cache."""
@@ -91,9 +92,8 @@ def _list_edited(table: Table, end: int, *, as_json: bool) -> None:
 
 def _progress(row_count: int) -> contextlib.AbstractContextManager[Callable[[int], object]]:
     """A bar would garble the lines on a terminal, and a pipe may well lead to one."""
-    if sys.stdout.seekable() and not sys.stdout.isatty():
-        return progress("listing", row_count)
-    return contextlib.nullcontext(lambda count: None)
+    is_file = sys.stdout.seekable() and not sys.stdout.isatty()
+    return progress("listing", row_count, is_quiet=not is_file)
 
 
 def _text_lines(listing: Listing, rows: range, shard: str) -> list[str]:
@@ -118,4 +118,4 @@ def _json_lines(listing: Listing, rows: range, shard: str) -> list[str]:
 def _members(listing: Listing, labels: list[str]) -> Iterator[list[str]]:
     """For each row, its members' sizes, each after the label of its field."""
     fields = map(labels.__getitem__, listing.member_fields)
-    return by_row(listing, list(map(operator.add, fields, map(str, listing.member_sizes))))
+    return listing.by_row(list(map(operator.add, fields, map(str, listing.member_sizes))))

@@ -6,12 +6,11 @@ import sys
 from typing import TYPE_CHECKING
 
 from ultar_dataloader._arguments import byte_count
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader._progress import progress
+from ultar_dataloader._wording import abridged, counted, listed, printable, text_of
+from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
-from ultar_dataloader.cli._messages import abridged, counted, with_plain_messages, write
-from ultar_dataloader.cli._output import printable, progress
-from ultar_dataloader.cli._rows import text_of
-from ultar_dataloader.cli.extract import _exiting_on_sigterm
+from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.packing.findings import Findings
 
@@ -72,7 +71,7 @@ def _encoding(name: str) -> str:
 def _run(arguments: argparse.Namespace) -> int:
     found = Findings()
     try:
-        with _exiting_on_sigterm():
+        with exiting_on_sigterm():
             summary = _pack(arguments, found)
     finally:
         _report(found)
@@ -125,8 +124,8 @@ def _sentences(summary: "Summary") -> str:
     if summary.earlier_sample_count:
         text += f", after {summary.earlier_sample_count:,} from before"
     if summary.classes:
-        numbered = [f"{i} {printable(name)}" for i, name in enumerate(summary.classes)]
-        text += f"\nclasses: {', '.join(abridged(numbered))}"
+        numbered = [f"{i} {name}" for i, name in enumerate(summary.classes)]
+        text += f"\nclasses: {listed(numbered, quote=printable)}"
     return text + "\n"
 
 

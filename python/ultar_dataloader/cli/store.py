@@ -4,10 +4,11 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
+from ultar_dataloader._progress import progress
+from ultar_dataloader._wording import abridged, counted, listed, size_text
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
-from ultar_dataloader.cli._messages import abridged, counted, warn, with_plain_messages, write
-from ultar_dataloader.cli._output import progress
+from ultar_dataloader.cli._messages import warn, with_plain_messages, write
 from ultar_dataloader.remote.storage import Storage
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def _push(arguments: argparse.Namespace) -> int:
     for line in abridged([f"version {n} is not in the store: {x}" for n, x in result.lost.items()]):
         warn(line)
     if result.numbers:
-        costs = f"read {_size(result.read_bytes)}, sent {_size(result.sent_bytes)}"
+        costs = f"read {size_text(result.read_bytes)}, sent {size_text(result.sent_bytes)}"
         write(f"pushed {_versions(result.numbers)}: {costs}\n")
     elif not failure:
         write(f"nothing to push: the store is at version {result.store_latest}\n")
@@ -107,7 +108,6 @@ def _push(arguments: argparse.Namespace) -> int:
 
 @with_plain_messages
 def _pull(arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.store.contents import some
     from ultar_dataloader.store.pull import pull
 
     store = _store_of(arguments)
@@ -116,14 +116,14 @@ def _pull(arguments: argparse.Namespace) -> int:
         result = pull(store, folder, arguments.version, force=arguments.force, advance=advance)
     if result.kept:
         warn(
-            f"version {result.number} does not have {some(result.kept)}, but the store lacks "
+            f"version {result.number} does not have {listed(result.kept)}, but the store lacks "
             "those bytes, so they stay; --force removes them"
         )
     if result.strays:
-        warn(f"shards that belong to no version stay in the folder: {some(result.strays)}")
+        warn(f"shards that belong to no version stay in the folder: {listed(result.strays)}")
     write(
         f"pulled version {result.number}: wrote {counted(len(result.written), 'file')}, "
-        f"removed {len(result.removed):,}, fetched {_size(result.fetched_bytes)}\n"
+        f"removed {len(result.removed):,}, fetched {size_text(result.fetched_bytes)}\n"
     )
     return 0
 
@@ -136,7 +136,7 @@ def _gc(arguments: argparse.Namespace) -> int:
     result = collect(store, arguments.keep, dry_run=is_dry, breaks=arguments.break_leases)
     write(
         f"{'would free' if is_dry else 'freed'} {_versions(result.freed)} and "
-        f"{_size(result.freed_bytes)}, keeping {_versions(result.kept)}: "
+        f"{size_text(result.freed_bytes)}, keeping {_versions(result.kept)}: "
         f"{counted(result.removed_pack_count, 'pack')} unused, "
         f"{result.repacked_count:,} partly used\n"
     )
@@ -149,12 +149,3 @@ def _versions(numbers: list[int]) -> str:
     if numbers[-1] - numbers[0] == len(numbers) - 1 > 1:
         return f"versions {numbers[0]} to {numbers[-1]}"
     return f"versions {', '.join(map(str, numbers))}"
-
-
-def _size(count: float) -> str:
-    if count < 1000:
-        return counted(int(count), "byte")
-    units = ["kB", "MB", "GB", "TB"]
-    while (count := count / 1000) >= 1000 and len(units) > 1:
-        del units[0]
-    return f"{count:.1f} {units[0]}"

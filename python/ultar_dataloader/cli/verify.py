@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from ultar_dataloader._core import Finder
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._progress import progress
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
+from ultar_dataloader._wording import counted, printable
 from ultar_dataloader.cli._command import Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, origin_of
-from ultar_dataloader.cli._messages import counted, with_plain_messages, write
-from ultar_dataloader.cli._output import printable, progress
+from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey
 from ultar_dataloader.stream.stream import Stream
 

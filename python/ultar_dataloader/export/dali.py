@@ -6,7 +6,7 @@ It gives each payload's place, so members that lie apart, hard links and long na
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from ultar_dataloader.cli._output import progress
+from ultar_dataloader._progress import progress
 from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import RENAME, Shard, members_by_row, quoted
 

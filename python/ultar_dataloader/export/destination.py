@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import BinaryIO, Self
 
 from ultar_dataloader._atomic import naming
-from ultar_dataloader.cli._output import printable, progress
+from ultar_dataloader._progress import progress
+from ultar_dataloader._wording import printable
 from ultar_dataloader.export.shard import ExportError
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.urls import is_url

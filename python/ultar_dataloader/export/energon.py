@@ -7,7 +7,7 @@ import re
 from array import array
 from collections.abc import Sequence
 
-from ultar_dataloader.cli._output import progress
+from ultar_dataloader._progress import progress
 from ultar_dataloader.export import energon_split
 from ultar_dataloader.export.adjacency import Adjacency
 from ultar_dataloader.export.destination import Destination

@@ -9,7 +9,7 @@ import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
 
 from ultar_dataloader._core import Listing
-from ultar_dataloader.cli._output import progress
+from ultar_dataloader._progress import progress
 from ultar_dataloader.export.shard import (
     RENAME,
     ExportError,

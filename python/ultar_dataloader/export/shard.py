@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from ultar_dataloader._core import Lister, Listing
 from ultar_dataloader._layer import Layer
-from ultar_dataloader.cli._output import printable
+from ultar_dataloader._wording import printable
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.remote.files import Files
 

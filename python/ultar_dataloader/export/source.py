@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from ultar_dataloader._core import Outcome
 from ultar_dataloader._layer import Layer
-from ultar_dataloader.cli._output import printable
+from ultar_dataloader._reports import USABLE, refuse_or_skip
+from ultar_dataloader._wording import printable
 from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import ExportError, Shard
-from ultar_dataloader.indexing import refuse_or_skip
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.urls import is_url
 
@@ -70,8 +70,7 @@ def _index_touched_shards(layer: Layer) -> bool:
             meta_rules=meta_rules,
             io=layer.io,
         )
-        usable = Outcome.INDEXED, Outcome.CURRENT
-        failures = [(x, run.report(i)) for i, x in enumerate(run.outcomes) if x not in usable]
+        failures = [(x, run.report(i)) for i, x in enumerate(run.outcomes) if x not in USABLE]
         refuse_or_skip(failures, skip_damaged=False, stacklevel=1)
         has_indexed |= Outcome.INDEXED in run.outcomes
     return has_indexed

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from ultar_dataloader._core import Listing
-from ultar_dataloader.cli._output import progress
+from ultar_dataloader._progress import progress
 from ultar_dataloader.export.adjacency import Adjacency
 from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import (

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ultar_dataloader._core import Listing
 from ultar_dataloader._table import Numbers, Part
+from ultar_dataloader._wording import text_of
 
 
 class Distinct:
@@ -38,9 +39,18 @@ class Distinct:
             start += len(chunk)
         return hashes
 
+    def fields(self) -> set[str]:
+        """Those that any of the rows has, as samples name them."""
+        return {
+            text_of(field).lower()
+            for listing in self.listings(layout=True)
+            for field, count in zip(listing.fields, listing.field_counts, strict=True)
+            if count
+        }
+
     def key(self, place: int) -> str:
         (listing,) = self.layer.lister().listings(self.rows[place : place + 1], keys=True)
-        return listing.keys[0].decode(errors="surrogateescape")
+        return text_of(listing.keys[0])
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """Turn a value for each of `rows` into one for each of the table's. Gaps get the last."""

@@ -83,13 +83,7 @@ def _load(path: str) -> _Match | None:
 
 
 def _fields(table: Table) -> set[str]:
-    return {
-        field.decode(errors="surrogateescape").lower()
-        for part in table.parts
-        for listing in Distinct(part).listings(layout=True)
-        for field, count in zip(listing.fields, listing.field_counts, strict=True)
-        if count
-    }
+    return {field for part in table.parts for field in Distinct(part).fields()}
 
 
 def _name(table: Table) -> str:

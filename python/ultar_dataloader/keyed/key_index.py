@@ -5,7 +5,7 @@ import weakref
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from ultar_dataloader._core import Finder
 from ultar_dataloader._layer import Layer
@@ -16,7 +16,13 @@ from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.remote.urls import is_url
 
+Matches: TypeAlias = "tuple[array[int], array[int]]"
+"""For each row that has one of some keys: that key's place among them, and the row's number."""
+
 _LIST_NAME = b"ultar.keys"
+
+_CHUNK_KEYS = 2**14
+"""Bounds the time until Python can raise KeyboardInterrupt."""
 
 _opened: "weakref.WeakSet[KeyIndex]" = weakref.WeakSet()
 
@@ -38,20 +44,27 @@ class KeyIndex:
         self.finder = finder
         return finder
 
-    def find(self, keys: Sequence[bytes], shard_index: int | None) -> "array[int]":
-        """As `Finder.find`."""
-        try:
-            return self.open().find(keys, shard_index)
-        except (DamagedIndexError, StaleIndexError):
-            # An update may have merged a segment into another, or mended it.
-            self.finder = None
-        return self.open().find(keys, shard_index)
+    def find(self, keys: Sequence[bytes], shard_index: int | None) -> Matches:
+        places, rows = array("Q"), array("Q")
+        for start in range(0, len(keys), _CHUNK_KEYS):
+            pairs = self._find_chunk(keys[start : start + _CHUNK_KEYS], shard_index)
+            places.extend([start + place for place in pairs[0::2]] if start else pairs[0::2])
+            rows += pairs[1::2]
+        return places, rows
 
     def confirm_absence(self) -> None:
         """A key may be absent only because its shard has changed. That is looked into once."""
         if not self._has_checked_shards:
             self.layer.lister().check_shards(range(len(self.layer.shards.paths)))
             self._has_checked_shards = True
+
+    def _find_chunk(self, keys: Sequence[bytes], shard_index: int | None) -> "array[int]":
+        try:
+            return self.open().find(keys, shard_index)
+        except (DamagedIndexError, StaleIndexError):
+            # An update may have merged a segment into another, or mended it.
+            self.finder = None
+        return self.open().find(keys, shard_index)
 
 
 def _cover(layer: Layer) -> Finder:

@@ -10,19 +10,16 @@ from typing import SupportsIndex, TypeAlias
 from ultar_dataloader._arguments import PathLike
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._table import Numbers, Table
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import AmbiguousKeyError
-from ultar_dataloader.keyed.key_index import KeyIndex
+from ultar_dataloader.keyed.key_index import KeyIndex, Matches
 
 Key: TypeAlias = str | bytes
 Shard: TypeAlias = "PathLike | SupportsIndex"
 
-_CHUNK_KEYS = 2**14
-"""Bounds the time until Python can raise KeyboardInterrupt."""
 
 _NO_KEY = b"/."
 """Stands in for text that no name can hold. A key has no dot in its last part."""
-
-_LISTED_MAX = 10
 
 
 class Lookup:
@@ -48,23 +45,19 @@ class Lookup:
         wanted = list(keys)
         shard_index = None if shard is None else _shard_index(self._table.base, shard)
         self.key_index.open()
-        numbers = array("Q")
-        for start in range(0, len(wanted), _CHUNK_KEYS):
-            chunk = wanted[start : start + _CHUNK_KEYS]
-            places, found = self.find(list(map(_encode, chunk)), shard_index)
-            if places != array("Q", range(len(chunk))):
-                raise self._explain(chunk, places, found, shard_index)
-            numbers += found
+        places, numbers = self.find(list(map(_encode, wanted)), shard_index)
+        if places != array("Q", range(len(wanted))):
+            raise self._explain(wanted, places, numbers, shard_index)
         return numbers
 
-    def find(self, keys: list[bytes], shard_index: int | None) -> tuple["array[int]", "array[int]"]:
-        """For each row that has one of the keys: that key's place, and the row's number."""
+    def find(self, keys: list[bytes], shard_index: int | None) -> Matches:
+        """As `KeyIndex.find`, with the table's row numbers."""
         matches = self.key_index.find(keys, shard_index)
-        if self._has_all_rows or not matches:
-            return matches[0::2], matches[1::2]
+        if self._has_all_rows or not matches[0]:
+            return matches
         import numpy as np
 
-        places, rows = np.frombuffer(matches, np.int64).reshape(-1, 2).T
+        places, rows = (np.frombuffer(column, np.int64) for column in matches)
         ascending, numbers = self._inverse
         at = np.searchsorted(ascending, rows.astype(ascending.dtype))
         is_kept = at < len(ascending)
@@ -105,10 +98,7 @@ class Lookup:
 
 def ambiguous(layer: Layer, key: str, rows: Sequence[int], remedy: str) -> AmbiguousKeyError:
     shards = tuple(layer.label(layer.shard_of(row)) for row in rows)
-    distinct = list(dict.fromkeys(shards))
-    listed = ", ".join(map(repr, distinct[:_LISTED_MAX]))
-    listed += f" and {len(distinct) - _LISTED_MAX} more" if len(distinct) > _LISTED_MAX else ""
-    message = f"{len(rows)} rows have the key {key!r}, in {listed}; {remedy}"
+    message = f"{len(rows)} rows have the key {key!r}, in {listed(dict.fromkeys(shards))}; {remedy}"
     return AmbiguousKeyError(message, key, shards)
 
 

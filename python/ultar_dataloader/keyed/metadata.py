@@ -42,12 +42,10 @@ def _warn_if_overlaid(table: Table, part: Part, query: str) -> None:
     """Overlays and tables have no metadata, so a field of theirs hides where a value came from."""
     before = itertools.takewhile(lambda other: other is not part, table.parts)
     fields = {
-        field.decode(errors="replace").lower()
+        field
         for other in before
         if not other.layer.origin and part.layer.row_count
-        for listing in Distinct(other).listings(layout=True)
-        for field, count in zip(listing.fields, listing.field_counts, strict=True)
-        if count
+        for field in Distinct(other).fields()
     }
     summary = part.layer.lister().summary(0) if fields else None
     for rule in summary["meta_rules"] if summary else ():

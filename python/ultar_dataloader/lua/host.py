@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ultar_dataloader import _core
+from ultar_dataloader._wording import printable
 from ultar_dataloader.errors import ScriptError, UltarError
 from ultar_dataloader.lua import forks
 from ultar_dataloader.remote.storage import Storage
@@ -114,15 +115,10 @@ class Host:
 
     def _explain(self, message: bytes, line: int | None, trace: bytes, status: int) -> Exception:
         file = self._script.file or "<script>"
-        traceback = _printable(trace)
-        text = f"{file}{'' if line is None else f':{line}'}: {_printable(message)}"
+        # A script may put a member's name into its error.
+        cause, traceback = (printable(x, keep="\n\t") for x in (message, trace))
+        text = f"{file}{'' if line is None else f':{line}'}: {cause}"
         if status in _core.ERRORS:
             # The script is not at fault if a shard or an index is.
             return _core.ERRORS[status](f"{text}\n{traceback}")
         return ScriptError(f"{text}\n{traceback}".rstrip(), file, line, traceback)
-
-
-def _printable(text: bytes) -> str:
-    """A script may put a member's name into its error."""
-    decoded = text.decode(errors="backslashreplace")
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in decoded)

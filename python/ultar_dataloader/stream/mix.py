@@ -3,24 +3,30 @@
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Protocol, Unpack
 
 from ultar_dataloader._arguments import POSITION_MAX
 from ultar_dataloader._checkpoint import StateReader, damaged
 from ultar_dataloader._rack import Rack
+from ultar_dataloader._table import Table
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import MixArguments
 from ultar_dataloader.stream.stream import Stream
-
-if TYPE_CHECKING:
-    from ultar_dataloader.dataset import Dataset
 
 _PERIOD_MAX = 2**30
 """The engine takes weights that sum to twice this, which leaves room for rounding up."""
 
 
+class AnyDataset(Protocol):
+    """A `Dataset`, which makes streams and so cannot be imported by them."""
+
+    _table: Table
+
+    def __len__(self) -> int: ...
+
+
 def mix(
-    datasets: "Sequence[Dataset] | Mapping[str, Dataset]",
+    datasets: Sequence[AnyDataset] | Mapping[str, AnyDataset],
     weights: Sequence[float] | Mapping[str, float] | None = None,
     **arguments: Unpack[MixArguments],
 ) -> "Mix":

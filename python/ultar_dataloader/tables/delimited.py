@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import TableError
 from ultar_dataloader.tables.pieces import PIECE_CHARS_MAX, ROW_COUNT_MAX, Piece, column_of_texts
-from ultar_dataloader.tables.request import Request, field_name, listed, shown
+from ultar_dataloader.tables.request import Request, field_name, shown
 
 _SEPARATORS = ",;\t|"
 
@@ -207,7 +208,7 @@ def _choose_separator(head: list[str], candidates: str, request: Request, *, lin
     if len(headers[likeliest]) == 1:
         raise request.error(
             f"there is no key column {request.on!r}; the only column is "
-            f"{listed(headers[likeliest])}. Name the key column with on=, or the character "
+            f"{shown(headers[likeliest][0])}. Name the key column with on=, or the character "
             "between the columns with separator=",
             at=f"line {line}",
         )

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import TableError
 
 _RESERVED = ("__key__", "__url__", "__source__")
 
-_LISTED_MAX = 40
+_COLUMNS_LISTED_MAX = 40
 _SHOWN_CHARS_MAX = 80
 """A file that is no table can have any number of names, of any length."""
 
@@ -52,8 +53,9 @@ class Request:
                 )
             chosen[field] = i
         if key not in chosen:
+            columns = listed(names, quote=shown, most=_COLUMNS_LISTED_MAX)
             raise ValueError(
-                f"there is no key column {self.on!r}; the columns are {listed(names)}. "
+                f"there is no key column {self.on!r}; the columns are {columns}. "
                 "Name the one that has the keys with on="
             )
         key_index = chosen.pop(key)
@@ -80,8 +82,3 @@ def field_name(name: str) -> str:
 def shown(text: str) -> str:
     """Quote text from a table for a message."""
     return repr(text[:_SHOWN_CHARS_MAX]) + "..." * (len(text) > _SHOWN_CHARS_MAX)
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _LISTED_MAX
-    return (", ".join(map(shown, names[:_LISTED_MAX])) or "none") + f" and {more} more" * (more > 0)

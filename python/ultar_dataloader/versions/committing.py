@@ -5,13 +5,14 @@ import warnings
 from collections.abc import Callable, Iterable
 
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.versions import shards, snapshot
 from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version, next_record
 from ultar_dataloader.versions.overlays import Overlay
-from ultar_dataloader.versions.placing import Placed, Placer, listed
+from ultar_dataloader.versions.placing import Placed, Placer
 from ultar_dataloader.versions.record import File, is_own
 from ultar_dataloader.versions.search import rows_by_key
 

@@ -1,10 +1,9 @@
 """What differs between two versions of a folder or a store, and what cannot be known of that."""
 
 import hashlib
-import itertools
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Shards
@@ -12,14 +11,17 @@ from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
+from ultar_dataloader._wording import text_of
 from ultar_dataloader.errors import UltarError
-from ultar_dataloader.remote.files import Files
 from ultar_dataloader.stream.stream import Stream
-from ultar_dataloader.versions.edits import read_edits
+from ultar_dataloader.versions.edits import Fetch, read_edits
 from ultar_dataloader.versions.folder import Folder
-from ultar_dataloader.versions.history import History, Version
+from ultar_dataloader.versions.history import Version
+from ultar_dataloader.versions.opening import Opened
 from ultar_dataloader.versions.record import is_own
 from ultar_dataloader.versions.shards import available
+
+OpenInStore = Callable[[Origin, int], Opened]
 
 _Shard = tuple[Any, ...]
 """What a shard holds, and how many shards before it hold the same. A new name changes neither."""
@@ -47,12 +49,6 @@ class Difference(NamedTuple):
     """A sentence for each thing that `keys` may lack."""
 
 
-def history_of(origin: Origin) -> History:
-    folder = Folder(origin)
-    is_store = origin.is_store()
-    return History(folder.path("versions"), Files(origin.storage)) if is_store else folder.history
-
-
 def file_changes(old: Version | None, new: Version) -> Changes:
     before, after = (
         {name: file[:2] for name, file in files.items() if not is_own(name)}
@@ -61,12 +57,14 @@ def file_changes(old: Version | None, new: Version) -> Changes:
     return Changes.between(before, after)
 
 
-def compare(origin: Origin, old: Version, new: Version) -> Difference:
+def compare(
+    origin: Origin, old: Version, new: Version, *, open_in_store: OpenInStore
+) -> Difference:
     """Only the shards that one version lacks are listed, and only in a store are they read."""
     files, sides = file_changes(old, new), []
     for version in (old, new):
         try:
-            sides.append(_Side(origin, version))
+            sides.append(_Side(origin, version, open_in_store))
         except UltarError as error:
             note = f"the keys of version {version.number} cannot be known: {error}"
             return Difference(files, Changes([], [], []), [note])
@@ -105,15 +103,13 @@ def compare(origin: Origin, old: Version, new: Version) -> Difference:
 
 
 class _Side:
-    def __init__(self, origin: Origin, version: Version) -> None:
+    def __init__(self, origin: Origin, version: Version, open_in_store: OpenInStore) -> None:
         self.version = version
         self._folder = Folder(origin)
         self.layer: Layer | None = None
-        fetch: Any = self._folder.fetch
+        fetch: Fetch = self._folder.fetch
         if origin.is_store() and version.shard_names:
-            from ultar_dataloader.store.reading import open_version
-
-            _, self.layer, fetch = open_version(origin, version.number, fields=None, io="auto")
+            _, self.layer, fetch = open_in_store(origin, version.number)
         self.shards: dict[str, _Shard] = {}
         counts: Counter[Any] = Counter()
         for name in version.shard_names:
@@ -152,9 +148,8 @@ def _sizes(layer: Layer) -> Iterator[tuple[str, Any]]:
     for listing in layer.lister().listings(range(layer.row_count), keys=True, members=True):
         fields = (listing.fields[i].lower() for i in listing.member_fields)
         members = list(zip(fields, listing.member_sizes, strict=True))
-        spans = itertools.pairwise([0, *listing.member_ends])
-        for key, (start, end) in zip(listing.keys, spans, strict=True):
-            yield key.decode(errors="surrogateescape"), frozenset(members[start:end])
+        for key, own in zip(listing.keys, listing.by_row(members), strict=True):
+            yield text_of(key), frozenset(own)
 
 
 def _hashes(layer: Layer, rows: range) -> Iterator[tuple[str, Any]]:

@@ -14,21 +14,23 @@ from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.placing import Placed, Placer
 from ultar_dataloader.versions.shards import open_checked
 
+Opened = tuple[Version, Layer, Fetch]
+"""A version of a folder or a store, the layer of its shards, and the way to its own files."""
 
-def open_version(
-    origin: Origin, number: int | None, *, fields: tuple[str, ...] | None, io: Backend, build: bool
-) -> Table:
-    """Only a store can do without a number."""
-    if number is None or origin.is_store():
-        from ultar_dataloader.store import reading
 
-        version, layer, fetch = reading.open_version(origin, number, fields=fields, io=io)
-    else:
-        folder = Folder(origin)
-        version, fetch = folder.history.version(number), folder.fetch
-        shards = open_checked(folder, version, io=io, build=build)
-        layer = Layer(shards, fields=fields, io=io, origin=origin)
-    label = os.fsdecode(origin.inputs[0])
+def open_in_folder(
+    origin: Origin, number: int, *, fields: tuple[str, ...] | None, io: Backend, build: bool
+) -> Opened:
+    folder = Folder(origin)
+    version = folder.history.version(number)
+    shards = open_checked(folder, version, io=io, build=build)
+    return version, Layer(shards, fields=fields, io=io, origin=origin), folder.fetch
+
+
+def with_own_edits(opened: Opened) -> Table:
+    version, layer, fetch = opened
+    assert layer.origin
+    label = os.fsdecode(layer.origin.inputs[0])
     if not version.shard_names:
         raise VersionError(f"{label!r}: version {version.number} has no shards, only other files")
     layer.version = version.number

@@ -10,15 +10,17 @@ from collections.abc import Iterator
 from ultar_dataloader import tables
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._reports import USABLE
+from ultar_dataloader._table import Part
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.keyed import cells
+from ultar_dataloader.keyed.columns import Distinct
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.versions.edits import Piece
 from ultar_dataloader.versions.folder import Folder
-from ultar_dataloader.versions.placing import listed
 from ultar_dataloader.versions.record import File
 from ultar_dataloader.versions.search import keys_of
-from ultar_dataloader.versions.shards import USABLE
 
 
 class Overlay:
@@ -32,8 +34,7 @@ class Overlay:
             raise VersionError(f"{label!r}: it has no rows, so there is nothing to overlay")
         if repeated := [key for key, count in Counter(self.keys).items() if count > 1]:
             raise VersionError(f"{label!r}: several rows have {listed(repeated)}; keep one of each")
-        listings = layer.lister().listings(range(layer.row_count), layout=True)
-        if not any(any(listing.field_counts) for listing in listings):
+        if not Distinct(Part(layer)).fields():
             raise VersionError(f"{label!r}: it has keys only; add a column for each field")
 
     def keep(self, folder: Folder) -> tuple[list[Piece], dict[str, File]]:

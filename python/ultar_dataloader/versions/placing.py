@@ -1,16 +1,15 @@
 """Finds the rows that a version's edits mean, among shards that may have changed since."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.versions.edits import Edit, Places
 from ultar_dataloader.versions.record import File
 from ultar_dataloader.versions.search import rows_by_key
-
-_LISTED_MAX = 10
 
 _HAS_TWIN = (
     "a deleted sample has left its shard, but another that was committed since has its key and is "
@@ -114,12 +113,6 @@ class Placer:
         at_home = [row for row in rows if self._names[self._layer.shard_of(row)] == home]
         rows = at_home if at_home or edit.is_confined else rows
         return [row for row in rows if row not in gone] or rows
-
-
-def listed(keys: Iterable[str]) -> str:
-    names = list(keys)
-    more = f" and {len(names) - _LISTED_MAX:,} more" if len(names) > _LISTED_MAX else ""
-    return ", ".join(map(repr, names[:_LISTED_MAX])) + more
 
 
 def _remark(edit: Edit, row_count: int, *, is_missed: bool) -> str | None:

@@ -4,11 +4,9 @@ import contextlib
 from collections.abc import Collection, Iterator
 
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._wording import text_of
 from ultar_dataloader.errors import DamagedIndexError, MissingKeyIndexError, StaleIndexError
 from ultar_dataloader.keyed.key_index import KeyIndex
-
-_CHUNK_KEYS = 2**14
-"""Bounds the time until Python can raise KeyboardInterrupt."""
 
 
 def rows_by_key(
@@ -29,16 +27,13 @@ def rows_by_key(
 
 def keys_of(layer: Layer) -> list[str]:
     listings = layer.lister().listings(range(layer.row_count), keys=True)
-    return [key.decode(errors="surrogateescape") for each in listings for key in each.keys]
+    return [text_of(key) for each in listings for key in each.keys]
 
 
 def _looked_up(layer: Layer, keys: list[bytes], shards: set[int]) -> Iterator[tuple[bytes, int]]:
-    key_index = KeyIndex(layer)
-    for start in range(0, len(keys), _CHUNK_KEYS):
-        matches = key_index.find(keys[start : start + _CHUNK_KEYS], None)
-        for place, row in zip(matches[0::2], matches[1::2], strict=True):
-            if layer.shard_of(row) in shards:
-                yield keys[start + place], row
+    for place, row in zip(*KeyIndex(layer).find(keys, None), strict=True):
+        if layer.shard_of(row) in shards:
+            yield keys[place], row
 
 
 def _listed(

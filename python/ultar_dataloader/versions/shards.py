@@ -9,15 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ultar_dataloader._atomic import write_atomically
 from ultar_dataloader._cache import cache_folder, locked
-from ultar_dataloader._core import Outcome, Shards
+from ultar_dataloader._core import Shards
 from ultar_dataloader._opening import open_available
+from ultar_dataloader._reports import USABLE
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.versions.folder import Folder, sha256_of
 from ultar_dataloader.versions.history import Version
-from ultar_dataloader.versions.placing import listed
 from ultar_dataloader.versions.record import File
-
-USABLE = Outcome.INDEXED, Outcome.CURRENT
 
 Indexed = dict[str, tuple[bytes, "array[int]"]]
 """For a shard's name: the path of its index, and its three facts."""

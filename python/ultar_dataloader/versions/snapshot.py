@@ -10,10 +10,11 @@ from typing import Any
 from ultar_dataloader._core import IndexerRun
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import ABOVE
+from ultar_dataloader._reports import USABLE
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.versions.folder import Folder, sha256_of
 from ultar_dataloader.versions.record import File, is_inside
-from ultar_dataloader.versions.shards import USABLE, Indexed, by_name, shards_of
+from ultar_dataloader.versions.shards import Indexed, by_name, shards_of
 
 _DERIVED = re.compile(r"(?s)\.git|\.ultar([-.].*)?|ultar\.(manifest|keys(\..*)?)|.*\.utix")
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|lost\+found/)")

@@ -1,21 +1,8 @@
-"""What subcommands show on a terminal: names that cannot steer it, and progress."""
+"""Shows the progress of a command's long work on a terminal."""
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-
-
-def printable(text: str | bytes) -> str:
-    """Return a name with its control characters, and any bytes that are not UTF-8, escaped."""
-    try:
-        raw = text.encode(errors="surrogateescape") if isinstance(text, str) else text
-    except UnicodeEncodeError:
-        # JSON can hold a surrogate that stands for no byte.
-        return ascii(text)[1:-1]
-    decoded = raw.decode(errors="backslashreplace")
-    if decoded.isprintable():
-        return decoded
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in decoded)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,78 @@
+"""What has become of each shard in a run of the indexer, and the warnings and errors for that."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypedDict
+
+from ultar_dataloader._core import Outcome
+from ultar_dataloader._wording import abridged
+from ultar_dataloader.errors import (
+    DamagedIndexError,
+    DamagedShardError,
+    MissingIndexError,
+    StaleIndexError,
+    UltarError,
+    UltarWarning,
+)
+
+USABLE = bytes([Outcome.INDEXED, Outcome.CURRENT])
+"""The outcomes after which a shard can be read."""
+
+_ERRORS: dict[int, type[UltarError]] = {
+    Outcome.UNREADABLE: DamagedShardError,
+    Outcome.DAMAGED_SHARD: DamagedShardError,
+    Outcome.UNWRITABLE: UltarError,
+    Outcome.UNAVAILABLE: UltarError,
+    Outcome.MISSING_INDEX: MissingIndexError,
+    Outcome.STALE_INDEX: StaleIndexError,
+    Outcome.DAMAGED_INDEX: DamagedIndexError,
+}
+
+_LINES_MAX = 5
+
+
+class Report(TypedDict):
+    """What became of one shard: the object that `ultar-index --json` prints."""
+
+    path: str
+    index: str
+    status: Literal["indexed", "current", "failed"]
+    rows: int
+    bytes: int
+    bytes_read: int
+    io: str
+    warnings: list[str]
+    notices: list[str]
+    skipped: dict[str, int]
+    error: str | None
+
+
+def warn_of(reports: Iterable[Report], *, stacklevel: int) -> None:
+    """Pass the reports' warnings on, as one."""
+    lines = [f"{report['path']!r}: {text}" for report in reports for text in report["warnings"]]
+    if lines:
+        warnings.warn(_first_few(lines), UltarWarning, stacklevel=stacklevel)
+
+
+def refuse_or_skip(
+    failures: Sequence[tuple[int, Report]], *, skip_damaged: bool, stacklevel: int
+) -> None:
+    """Raise for the failures, given with their outcomes; or only warn of damaged shards."""
+    fatal = [x for x in failures if not skip_damaged or _ERRORS[x[0]] is not DamagedShardError]
+    if fatal:
+        error = _ERRORS[fatal[0][0]](_first_few([str(report["error"]) for _, report in fatal]))
+        if isinstance(error, DamagedShardError):
+            error.add_note("To go on without such shards, pass skip_damaged=True.")
+        elif fatal[0][0] == Outcome.UNWRITABLE:
+            error.add_note("--out-dir is out_dir= for `index`, and index_dir= for a `Dataset`.")
+        raise error
+    if failures:
+        listed = _first_few([str(report["error"]) for _, report in failures])
+        warnings.warn(
+            f"shards skipped: {len(failures)}\n{listed}", UltarWarning, stacklevel=stacklevel
+        )
+
+
+def _first_few(lines: Sequence[str]) -> str:
+    shown = abridged(lines, most=_LINES_MAX)
+    return "\n".join(shown) + (", which `ultar-index` lists" if len(lines) > _LINES_MAX else "")
