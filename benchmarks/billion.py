@@ -1,6 +1,7 @@
 """The case of a billion rows: open them, resume at 90% and take the first sample."""
 
 import math
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -65,7 +66,9 @@ def case(workspace: Workspace) -> Case:
 
     return Case(
         "read/billion",
+        "opening a billion rows and resuming",
         [Contender(ULTAR, measure)],
         [at_most(1, "seconds to the first sample", figure(Metric.SECONDS)), peak_at_most(100)],
         note=f"Open {row_count:,} rows in {shard_count:,} shards, resume at 90%, take one sample.",
+        release=lambda: shutil.rmtree(seeds.scratch / "links", ignore_errors=True),
     )

@@ -26,7 +26,7 @@ def to_energon(shards: Shards, *, with_sqlite: bool, io: str | None) -> Indexer:
         _check(shards, job.out, with_sqlite=with_sqlite)
         return figures | energon_index_size(job)
 
-    return Indexer(f"{ULTAR} --sqlite" if with_sqlite else ULTAR, "ultar-dataloader", index)
+    return Indexer(f"{ULTAR}, `--sqlite`" if with_sqlite else ULTAR, "ultar-dataloader", index)
 
 
 def _check(shards: Shards, out: Path, *, with_sqlite: bool) -> None:

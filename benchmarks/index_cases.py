@@ -1,6 +1,8 @@
 """The cases and targets of indexing and of exporting indexes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 
 from . import exporters, indexers, storage
 from .indexers import CAT, ENERGON_PREPARE, GNU_TAR, GNU_TAR_TUNED, WDS2IDX, Indexer
@@ -21,12 +23,12 @@ from .model import (
 )
 from .processes import find_program
 from .storage import LINK, Storage
-from .workloads import IMAGE, LARGE_SHARD, MANY_SHARDS, STANDARD, TEXT, VIDEO
+from .workloads import IMAGE, LARGE_SHARD, MANY_SHARDS, NFS, STANDARD, TEXT, VIDEO
 from .workspace import Shards, Workspace
 
 TARS = (GNU_TAR, GNU_TAR_TUNED)
 PEAK_MEGABYTES = 10
-PEAK = peak_at_most(PEAK_MEGABYTES)
+PEAK = peak_at_most(PEAK_MEGABYTES, scope="indexing")
 
 
 def _contender(indexer: Indexer, shards: Shards, on: Storage, *, once: bool = False) -> Contender:
@@ -42,44 +44,50 @@ def _contender(indexer: Indexer, shards: Shards, on: Storage, *, once: bool = Fa
         )
 
     is_peer = not indexer.name.startswith(ULTAR) and indexer is not CAT
-    return Contender(indexer.name, measure, is_peer=is_peer, runs_once=once)
+    tool = GNU_TAR.name if indexer in TARS else ""
+    return Contender(indexer.name, measure, is_peer=is_peer, runs_once=once, tool=tool)
 
 
 def _within(bound: float, name: str) -> Target:
-    return at_most(bound, f"time / that of {name}", ratio(Metric.SECONDS, of=ULTAR, to=name))
+    return at_most(bound, f"times the time of {name}", ratio(Metric.SECONDS, of=ULTAR, to=name))
 
 
 def _faster(bound: float, name: str) -> Target:
-    return at_least(bound, f"times faster than {name}", ratio(Metric.SECONDS, of=name, to=ULTAR))
+    return at_least(bound, f"times as fast as {name}", ratio(Metric.SECONDS, of=name, to=ULTAR))
 
 
-def _faster_than_tar(bound: float) -> list[Target]:
-    return [_faster(bound, tar.name) for tar in TARS]
+def _lead_over(results: Results, *others: Indexer) -> float:
+    fastest = min(results.figure(other.name, Metric.SECONDS) for other in others)
+    return fastest / results.figure(ULTAR, Metric.SECONDS)
 
 
-def _reads_at_most(share: float) -> Target:
-    return at_most(share, "share of the bytes read", ratio(Metric.BYTES_READ, of=ULTAR, to=LINK))
+def _faster_than_tar(bound: float) -> Target:
+    return at_least(bound, "times as fast as GNU tar at its best", lambda r: _lead_over(r, *TARS))
 
 
-def _time_over_fastest_pass(results: Results) -> float:
-    fastest = min(results.figure(indexer.name, Metric.SECONDS) for indexer in (CAT, *TARS))
-    return results.figure(ULTAR, Metric.SECONDS) / fastest
+def _reads_at_most(percent: float) -> Target:
+    share = ratio(Metric.BYTES_READ, of=ULTAR, to=LINK)
+    return at_most(percent, "percent of the bytes read", lambda results: 100 * share(results))
 
 
 TEXT_WARM_TARGETS = [
-    _within(2, CAT.name),
-    _within(0.5, GNU_TAR.name),
-    *_faster_than_tar(3),
+    _within(1.5, CAT.name),
+    _faster_than_tar(3),
     _faster(40, WDS2IDX.name),
     _faster(200, ENERGON_PREPARE.name),
     at_most(32, "index bytes a row", figure(Metric.INDEX_BYTES_PER_ROW)),
 ]
 SLOW_TARGETS = {
     TEXT: [_within(1.25, LINK)],
-    IMAGE: [_faster(2, LINK), *_faster_than_tar(15), _reads_at_most(0.2)],
-    VIDEO: [_faster(8, LINK), *_faster_than_tar(15), _reads_at_most(0.05)],
+    IMAGE: [_faster(2, LINK), _faster_than_tar(15), _reads_at_most(20)],
+    VIDEO: [_faster(8, LINK), _faster_than_tar(15), _reads_at_most(5)],
 }
-COLD_TARGET = at_most(1.25, "time / that of the faster of cat and GNU tar", _time_over_fastest_pass)
+COLD_TARGET = at_most(
+    1.25,
+    "times the time of the faster of cat and GNU tar",
+    lambda results: 1 / _lead_over(results, CAT, *TARS),
+    scope="indexing on a cold disk",
+)
 
 
 def _large_shard(ultar: Indexer, shards: Shards) -> Case:
@@ -89,25 +97,33 @@ def _large_shard(ultar: Indexer, shards: Shards) -> Case:
         allowance = PEAK_MEGABYTES * MB + bytes_per_row * shards.workload.row_count
         return results.figure(ULTAR, Metric.PEAK_BYTES) / allowance
 
-    label = f"peak memory / ({PEAK_MEGABYTES} MB + the index + 32 bytes a member)"
+    label = f"times the memory of {PEAK_MEGABYTES} MB + the index + 32 bytes a member"
     return Case(
         "index/large-shard",
+        f"indexing one shard of {shards.workload.row_count:,} rows",
         [_contender(ultar, shards, storage.warm)],
         [at_most(1, label, peak_over_allowance)],
-        note=f"One shard of {shards.workload.row_count:,} rows.",
     )
 
 
-def _export(shards: Shards, *, io: str | None) -> Case:
+def _nfs(ultar: Indexer, shards: Shards) -> Case:
+    return Case(
+        "index/nfs",
+        "indexing 32 shards of 1.4 GB of images, slow",
+        [_contender(ultar, shards, storage.slow), storage.link(shards, Metric.SECONDS)],
+        [_faster(2, LINK), peak_at_most(PEAK_MEGABYTES)],
+        note="GNU tar is absent: it would take longer than the link.",
+    )
+
+
+def _export(shards: Shards, prepare: Contender, *, io: str | None) -> Case:
     plain = exporters.to_energon(shards, with_sqlite=False, io=io)
     full = exporters.to_energon(shards, with_sqlite=True, io=io)
-    label = f"times faster than {ENERGON_PREPARE.name}, with --sqlite"
+    label = f"times as fast as {ENERGON_PREPARE.name}, with `--sqlite`"
     return Case(
         "export/energon",
-        [
-            *(_contender(each, shards, storage.warm) for each in (plain, full)),
-            _contender(ENERGON_PREPARE, shards, storage.warm, once=True),
-        ],
+        "indexing `text` and exporting it to Energon",
+        [*(_contender(each, shards, storage.warm) for each in (plain, full)), prepare],
         [
             _faster(100, ENERGON_PREPARE.name),
             at_least(10, label, ratio(Metric.SECONDS, of=ENERGON_PREPARE.name, to=full.name)),
@@ -118,6 +134,9 @@ def _export(shards: Shards, *, io: str | None) -> Case:
 
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     ultar = indexers.ultar(io=io)
+    prepare = _contender(ENERGON_PREPARE, workspace.shards(TEXT), storage.warm, once=True)
+    # It takes over a minute, so one run serves both of its cases.
+    prepare = replace(prepare, measure=cache(prepare.measure))
     for name, workload in STANDARD.items():
         shards = workspace.shards(workload)
 
@@ -125,27 +144,29 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
         warm_targets = [PEAK]
         if workload is TEXT:
             warm += [_contender(tar, shards, storage.warm) for tar in TARS]
-            for peer in (WDS2IDX, ENERGON_PREPARE):
-                warm.append(_contender(peer, shards, storage.warm, once=True))
+            warm += [_contender(WDS2IDX, shards, storage.warm, once=True), prepare]
             warm_targets = [*TEXT_WARM_TARGETS, PEAK]
-        yield Case(f"index/{name}/warm", warm, warm_targets)
+        yield Case(f"index/{name}/warm", f"indexing `{name}`, warm", warm, warm_targets)
 
         slow = [
             _contender(ultar, shards, storage.slow),
             storage.link(shards, Metric.SECONDS),
             *(_contender(tar, shards, storage.slow, once=True) for tar in TARS),
         ]
-        yield Case(f"index/{name}/slow", slow, [*SLOW_TARGETS[workload], PEAK])
+        yield Case(
+            f"index/{name}/slow", f"indexing `{name}`, slow", slow, [*SLOW_TARGETS[workload], PEAK]
+        )
 
         cold = [_contender(each, shards, storage.cold) for each in (ultar, CAT, *TARS)]
-        yield Case(f"index/{name}/cold", cold, [COLD_TARGET, PEAK])
+        yield Case(f"index/{name}/cold", f"indexing `{name}`, cold", cold, [COLD_TARGET, PEAK])
 
+    yield _nfs(ultar, workspace.shards(NFS))
     many = workspace.shards(MANY_SHARDS)
     yield Case(
         "index/many-shards",
+        f"indexing {many.workload.shard_count:,} small shards, `ulimit -n 256`",
         [_contender(indexers.ultar(io=io, open_files_max=256), many, storage.warm)],
         [PEAK],
-        note=f"{many.workload.shard_count:,} small shards under `ulimit -n 256`.",
     )
     yield _large_shard(ultar, workspace.shards(LARGE_SHARD))
-    yield _export(workspace.shards(TEXT), io=io)
+    yield _export(workspace.shards(TEXT), prepare, io=io)

@@ -34,19 +34,22 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     sqlite, rocksdb = Peer(ultar.shards, "sqlite3"), Peer(ultar.shards, "rocksdict")
     yield Case(
         "keys/build",
+        "building an index of 10 million keys",
         [
             Contender(ULTAR, ultar.build),
-            Contender(SQLITE, sqlite.build, is_peer=True),
+            Contender(SQLITE, sqlite.build, is_peer=True, runs_once=True),
             Contender(ROCKSDB, rocksdb.build, is_peer=True),
         ],
         [
-            at_least(bound, f"times faster than {name}", ratio(RATE, of=ULTAR, to=name))
+            at_least(bound, f"times as fast as {name}", ratio(RATE, of=ULTAR, to=name))
             for name, bound in {SQLITE: 20, ROCKSDB: 4}.items()
         ],
         note=f"{ultar.shards}. The peers start with the keys in memory.",
+        release=ultar.shards.release,
     )
     yield Case(
         "keys/lookup",
+        "looking up among 10 million keys",
         [
             Contender(ULTAR, ultar.warm_lookups),
             Contender(SQLITE, sqlite.warm_lookups, is_peer=True),
@@ -54,27 +57,38 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
             Contender(TRACED, ultar.traced_lookups, runs_once=True),
         ],
         [
-            at_least(2, f"times faster than {SQLITE}", ratio(RATE, of=ULTAR, to=SQLITE)),
+            at_least(2, f"times as fast as {SQLITE}", ratio(RATE, of=ULTAR, to=SQLITE)),
             at_most(2, "reads a segment", figure(Metric.READS_PER_SEGMENT, name=TRACED)),
         ],
         note=f"One random key at a time, among {ultar.shards}.",
+        compared_by=RATE,
+        release=ultar.shards.release,
     )
 
     large = ultar_on(shard_count=4_000, rows_per_shard=61_000)
     tenth = ultar_on(shard_count=400, rows_per_shard=61_000)
-    growth = at_most(1.5, "time a key / that at a tenth", ratio(RATE, of=TENTH, to=ULTAR))
+    growth = at_most(1.5, "times a tenth's time a key", ratio(RATE, of=TENTH, to=ULTAR))
+
+    def release_both() -> None:
+        large.shards.release()
+        tenth.shards.release()
+
     yield Case(
         "keys/scale",
-        [Contender(ULTAR, large.build), Contender(TENTH, tenth.build)],
+        "building an index of 244 million keys",
+        [Contender(ULTAR, large.build, runs_once=True), Contender(TENTH, tenth.build)],
         [*SIZE_TARGETS, growth],
         note=f"{large.shards}, and {tenth.shards}.",
+        release=release_both,
     )
 
     billion = ultar_on(shard_count=16_000, rows_per_shard=62_500)
     yield Case(
         "keys/billion",
+        "building an index of a billion keys",
         [Contender(ULTAR, billion.build, runs_once=True)],
         SIZE_TARGETS,
         note=f"{billion.shards}.",
         runs_only_by_name=True,
+        release=billion.shards.release,
     )

@@ -29,7 +29,20 @@ class Metric(StrEnum):
     BYTES_ADDED = auto()
     PUSH_REQUESTS = auto()
     PULL_REQUESTS = auto()
+    SHARE_ADDED = auto()
+    REQUESTS = auto()
+    PAYLOAD_REQUESTS = auto()
+    REFUSED_REQUESTS = auto()
+    ROWS = auto()
 
+
+JUDGED_AT_WORST = {
+    Metric.PEAK_BYTES,
+    Metric.REQUESTS,
+    Metric.PAYLOAD_REQUESTS,
+    Metric.REFUSED_REQUESTS,
+}
+"""A limit on these has to hold in the worst run, not only in the usual one."""
 
 Figures = dict[Metric, float]
 
@@ -39,8 +52,16 @@ class Contender:
     name: str
     measure: Callable[[], Figures]
     is_peer: bool = False
-    """Peers are what `--no-peers` drops; Ultar and the cheap baselines stay."""
+    """A tool for the same job. What is neither that nor Ultar is a baseline, which does less."""
     runs_once: bool = False
+    is_optional: bool = False
+    """It is slow and in no target, so it runs only with `--slow-peers`."""
+    tool: str = ""
+    """Joins the settings of one tool, of which the docs show the best."""
+
+    @property
+    def is_ultar(self) -> bool:
+        return self.name.startswith(ULTAR)
 
 
 @dataclass
@@ -58,11 +79,18 @@ class Results:
         values = self.values(name, metric)
         if not values:
             raise UnavailableError(f"no {metric.replace('_', ' ')} for {name}")
-        # A memory limit has to hold in the worst run, not only in the usual one.
-        return max(values) if metric is Metric.PEAK_BYTES else statistics.median(values)
+        return max(values) if metric in JUDGED_AT_WORST else statistics.median(values)
+
+    def spread(self, name: str, metric: Metric) -> float | None:
+        """The range of the runs, as a share of their median. One run has none."""
+        values = self.values(name, metric)
+        if len(values) < 2 or not (median := statistics.median(values)):
+            return None
+        return (max(values) - min(values)) / median
 
 
 Quantity = Callable[[Results], float]
+"""It may use nothing but the results, because stored ones are judged again without the data."""
 
 
 def figure(metric: Metric, *, name: str = ULTAR, unit: float = 1) -> Quantity:
@@ -76,30 +104,37 @@ def ratio(metric: Metric, *, of: str, to: str) -> Quantity:
 @dataclass(frozen=True)
 class Target:
     label: str
+    """It follows the bound, as in: at least 3 "times as fast as tar", or "MB of memory"."""
     quantity: Quantity
     bound: float
     is_upper_bound: bool
+    scope: str = ""
+    """Names the cases that share this target, of which the docs show the worst."""
 
     def is_met_by(self, measured: float) -> bool:
         return measured <= self.bound if self.is_upper_bound else measured >= self.bound
 
 
-def at_most(bound: float, label: str, quantity: Quantity) -> Target:
-    return Target(label, quantity, bound, is_upper_bound=True)
+def at_most(bound: float, label: str, quantity: Quantity, *, scope: str = "") -> Target:
+    return Target(label, quantity, bound, is_upper_bound=True, scope=scope)
 
 
-def at_least(bound: float, label: str, quantity: Quantity) -> Target:
-    return Target(label, quantity, bound, is_upper_bound=False)
+def at_least(bound: float, label: str, quantity: Quantity, *, scope: str = "") -> Target:
+    return Target(label, quantity, bound, is_upper_bound=False, scope=scope)
 
 
-def peak_at_most(megabytes: float) -> Target:
-    return at_most(megabytes, "peak memory in MB", figure(Metric.PEAK_BYTES, unit=MB))
+def peak_at_most(megabytes: float, *, scope: str = "") -> Target:
+    return at_most(megabytes, "MB of memory", figure(Metric.PEAK_BYTES, unit=MB), scope=scope)
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
+    title: str
     contenders: Sequence[Contender]
     targets: Sequence[Target]
     note: str = ""
+    compared_by: Metric = Metric.SECONDS
     runs_only_by_name: bool = False
+    release: Callable[[], None] | None = None
+    """Frees the disk space of its inputs. Cases that share them have the same one."""

@@ -18,6 +18,8 @@ Shuffle = bool | Literal["blocks"]
 
 SHUFFLE_BUFFER_ROWS = 100
 """For peers that cannot permute a dataset. Filling a larger one would use up their time limit."""
+BATCH_ROWS = 1_000
+"""For readers that are consumed as batches."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,18 +52,27 @@ class Request:
 
 
 class Opened(NamedTuple):
-    """Rows in the reader's own form, so that no adapter is timed; `row[subscript]` is bytes."""
+    """Rows in the reader's own form, so that no adapter is timed; `row[subscript]` is bytes.
+
+    For a reader of batches, the rows are batches, and `row[subscript]` is a column.
+    """
 
     rows: Iterable[Any]
     subscripts: Sequence[str | int]
 
 
-def ultar(request: Request) -> Opened:
+def _ultar_stream(request: Request, **batching: Any) -> Any:
     import ultar_dataloader
 
     options: dict[str, Any] = {"io": request.io} if request.io else {}
     dataset = ultar_dataloader.Dataset(request.source, index_dir=request.prepared, **options)
-    stream = dataset.stream(shuffle=request.shuffle, seed=0, rank=0, world_size=request.world_size)
+    return dataset.stream(
+        shuffle=request.shuffle, seed=0, rank=0, world_size=request.world_size, **batching
+    )
+
+
+def ultar(request: Request) -> Opened:
+    stream = _ultar_stream(request)
     if request.worker_count == 0:
         return Opened(stream, request.fields)
 
@@ -69,6 +80,10 @@ def ultar(request: Request) -> Opened:
 
     loader = StreamLoader(stream, batch_size=32, num_workers=request.worker_count, collate_fn=list)
     return Opened(chain.from_iterable(loader), request.fields)
+
+
+def ultar_columns(request: Request) -> Opened:
+    return Opened(_ultar_stream(request, batch_size=BATCH_ROWS, columns=True), request.fields)
 
 
 def ultar_store(request: Request) -> Opened:
@@ -145,10 +160,9 @@ def itar(request: Request) -> Opened:
     return request.as_tuples([archive[n].read() for n in names] for names in request.ordered(rows))
 
 
-def dali(request: Request) -> Opened:
+def _dali_pipeline(request: Request, *, batch_size: int) -> Any:
     from nvidia.dali import Pipeline, fn
 
-    batch_size = 64
     pipeline = Pipeline(batch_size=batch_size, num_threads=2, device_id=None, seed=0)
     with pipeline:
         outputs: Any = fn.readers.webdataset(
@@ -162,6 +176,17 @@ def dali(request: Request) -> Opened:
         )
         pipeline.set_outputs(*outputs)
     pipeline.build()
+    return pipeline
+
+
+def dali_batches(request: Request) -> Opened:
+    pipeline = _dali_pipeline(request, batch_size=BATCH_ROWS)
+    return request.as_tuples(pipeline.run() for _ in range(0, request.row_count, BATCH_ROWS))
+
+
+def dali(request: Request) -> Opened:
+    batch_size = 64
+    pipeline = _dali_pipeline(request, batch_size=batch_size)
 
     def rows() -> Iterator[Sequence[bytes]]:
         while True:
@@ -192,5 +217,8 @@ def energon(request: Request) -> Opened:
 
 OPENERS: dict[str, Callable[[Request], Opened]] = {
     opener.__name__: opener
-    for opener in (ultar, ultar_store, ultar_lua, bare_loop, webdataset, wids, itar, dali, energon)
+    for opener in (
+        *(ultar, ultar_columns, ultar_store, ultar_lua),
+        *(bare_loop, webdataset, wids, itar, dali, dali_batches, energon),
+    )
 }

@@ -67,6 +67,31 @@ def time_rows(opened: Opened, *, seconds_max: float = math.inf) -> Answer:
     }
 
 
+def read_batches(*, opener: str, request: dict[str, Any]) -> Answer:
+    """Time an epoch that only counts each column's rows, then tally another off the clock."""
+    batches, subscripts = OPENERS[opener](Request(**request))
+    gc.freeze()
+    start = time.perf_counter()
+    member_count = sum(len(batch[subscript]) for batch in batches for subscript in subscripts)
+    seconds = time.perf_counter() - start
+    peak_bytes = _peak_bytes()
+    if member_count < request["row_count"] * len(subscripts):
+        raise SystemExit(f"the timed epoch ended after {member_count} members")
+
+    def members(column: Any) -> Iterator[bytes]:
+        if hasattr(column, "at"):  # DALI's
+            return (column.at(i).tobytes() for i in range(len(column)))
+        return iter(column)
+
+    rows = chain.from_iterable(
+        zip(*(members(batch[subscript]) for subscript in subscripts), strict=True)
+        for batch in OPENERS[opener](Request(**request)).rows
+    )
+    # DALI fills its last batch from the next epoch.
+    tally = _consume(islice(rows, request["row_count"]), range(len(subscripts)))
+    return {"tally": tally, "seconds": seconds, "peak_bytes": peak_bytes}
+
+
 def epoch_memory(*, opener: str, request: dict[str, Any]) -> Answer:
     rows, subscripts = OPENERS[opener](Request(**request))
     peaks = []
@@ -109,18 +134,22 @@ def resume(*, folder: str, state: Any) -> Answer:
     return {"first_row": first_row, "seconds": seconds, "peak_bytes": _peak_bytes()}
 
 
-def shuffled_epoch(*, folder: str) -> Answer:
+def shuffled_epoch(*, folder: str, io: str | None) -> Answer:
     from ultar_dataloader import Dataset
 
+    options: dict[str, Any] = {"io": io} if io else {}
     start = time.perf_counter()
-    stream = Dataset(folder, build_index=False).stream(shuffle=True, rank=0, world_size=1)
+    stream = Dataset(folder, build_index=False, **options).stream(
+        shuffle=True, rank=0, world_size=1
+    )
     row_count = sum(1 for _ in stream)
     seconds = time.perf_counter() - start
     return {"row_count": row_count, "seconds": seconds, "peak_bytes": _peak_bytes()}
 
 
 PROBES: dict[str, Callable[..., Answer]] = {
-    probe.__name__: probe for probe in (read, epoch_memory, checkpoint, resume, shuffled_epoch)
+    probe.__name__: probe
+    for probe in (read, read_batches, epoch_memory, checkpoint, resume, shuffled_epoch)
 }
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from . import billion, fio, storage
+from . import billion, fio, importing, storage
 from .fio import FIO
 from .model import (
     MB,
@@ -14,6 +14,7 @@ from .model import (
     Contender,
     Figures,
     Metric,
+    Results,
     Target,
     at_least,
     at_most,
@@ -21,7 +22,20 @@ from .model import (
     peak_at_most,
     ratio,
 )
-from .readers import BARE_LOOP, DALI, ENERGON, ITAR, LUA, STREAM, WEBDATASET, WIDS, Epoch, Reader
+from .readers import (
+    BARE_LOOP,
+    COLUMNS,
+    DALI,
+    DALI_BATCHES,
+    ENERGON,
+    ITAR,
+    LUA,
+    STREAM,
+    WEBDATASET,
+    WIDS,
+    Epoch,
+    Reader,
+)
 from .storage import LINK
 from .workloads import IMAGE, TEXT
 from .workspace import Workspace
@@ -37,28 +51,33 @@ def _contender(epoch: Epoch, reader: Reader, seconds_max: float = math.inf) -> C
 
 
 def _peers(epoch: Epoch, *readers: Reader) -> list[Contender]:
+    # They take far longer to open than to measure, so only the quickest two are repeated.
     return [
-        # Those two take far longer to open than to measure, and no target depends on them.
-        replace(_contender(epoch, r, LIMIT_SECONDS), is_peer=True, runs_once=r in (WIDS, ENERGON))
+        replace(_contender(epoch, r, LIMIT_SECONDS), is_peer=True, runs_once=r not in (ITAR, DALI))
         for r in readers
     ]
 
 
-def _rate(bound: float, name: str, *, of: str = ULTAR) -> Target:
-    label = f"rate of {of} / that of {name}"
-    return at_least(bound, label, ratio(Metric.ROWS_PER_SECOND, of=of, to=name))
+def _rate(bound: float, name: str) -> Target:
+    quantity = ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=name)
+    return at_least(bound, f"times the rate of {name}", quantity)
 
 
-LUA_TARGET = _rate(0.7, ULTAR, of=LUA.name)
+LUA_TARGET = at_least(
+    0.7,
+    "times the rate of a stream",
+    ratio(Metric.ROWS_PER_SECOND, of=LUA.name, to=ULTAR),
+    scope="a Lua script",
+)
 IN_ORDER_TARGETS = {
-    TEXT: [_rate(2, BARE_LOOP.name), _rate(20, WEBDATASET.name), LUA_TARGET],
+    TEXT: [_rate(3, BARE_LOOP.name), _rate(20, WEBDATASET.name), LUA_TARGET],
     IMAGE: [_rate(1, BARE_LOOP.name), LUA_TARGET],
 }
-SHUFFLED_TARGETS = {TEXT: [_rate(1.2, BARE_LOOP.name)], IMAGE: [_rate(1, BARE_LOOP.name)]}
+SHUFFLED_TARGETS = {TEXT: [_rate(2, BARE_LOOP.name)], IMAGE: [_rate(1.3, BARE_LOOP.name)]}
 MEMORY_TARGETS = [
-    peak_at_most(DEFAULT_BUDGET_BYTES / MB + 50),
+    peak_at_most(DEFAULT_BUDGET_BYTES / MB + 50, scope="reading"),
     # "Flat" leaves 5% for the allocator.
-    at_most(1.05, "peak memory at the end / at half", figure(Metric.PEAK_GROWTH)),
+    at_most(1.05, "times the memory at half an epoch", figure(Metric.PEAK_GROWTH), scope="reading"),
 ]
 
 
@@ -69,26 +88,43 @@ def _warm_contenders(epoch: Epoch, *ours: Reader) -> list[Contender]:
 
 def _warm_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
     for workload in (TEXT, IMAGE):
-        prefix = f"read/{workload.name}/warm"
+        prefix, title = f"read/{workload.name}/warm", f"reading `{workload.name}`, warm"
         in_order = Epoch(shards=workspace.shards(workload), on=storage.warm, shuffle=False, io=io)
         shuffled = replace(in_order, shuffle=True)
         yield Case(
             f"{prefix}/in-order",
+            f"{title}, in order",
             _warm_contenders(in_order, STREAM, LUA),
             IN_ORDER_TARGETS[workload],
         )
         yield Case(
             f"{prefix}/shuffled",
+            f"{title}, shuffled",
             _warm_contenders(shuffled, STREAM),
             SHUFFLED_TARGETS[workload],
             note=SHUFFLE_NOTE,
         )
         yield Case(
             f"{prefix}/memory",
+            f"{title}, slow consumer",
             [Contender(ULTAR, partial(shuffled.memory, STREAM), runs_once=True)],
             MEMORY_TARGETS,
             note="A shuffled epoch, with a pause after the first row to fill the default budget.",
         )
+
+
+def _columns(workspace: Workspace, io: str | None) -> Case:
+    epoch = Epoch(shards=workspace.shards(TEXT), on=storage.warm, shuffle=False, io=io)
+    return Case(
+        "read/text/warm/columns",
+        "reading `text`, warm, `columns=True`",
+        [
+            Contender(ULTAR, partial(epoch.batch_rate, COLUMNS)),
+            Contender(DALI.name, partial(epoch.batch_rate, DALI_BATCHES), is_peer=True),
+        ],
+        [_rate(10, DALI.name)],
+        note="In order, and both consumed as batches.",
+    )
 
 
 def _amplification(blocks: Epoch) -> Case:
@@ -105,38 +141,59 @@ def _amplification(blocks: Epoch) -> Case:
         return Contender(f"{world_size} ranks{workers}", measure, runs_once=True)
 
     contenders = [contender(ranks, workers) for workers in (0, 4) for ranks in (8, 24, 64)]
+
+    def worst(results: Results) -> float:
+        return max(results.figure(each.name, Metric.AMPLIFICATION) for each in contenders)
+
     return Case(
         "read/text/slow/amplification",
+        'reading `text`, slow, `"blocks"`, on 8 to 64 ranks',
         contenders,
-        [
-            at_most(1.5, f"amplification at {c.name}", figure(Metric.AMPLIFICATION, name=c.name))
-            for c in contenders
-        ],
+        [at_most(1.5, "times a rank's share read", worst)],
         note='The bytes that rank 0 reads with `shuffle="blocks"`, over its share of the shards.',
     )
 
 
-def _slow_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
-    image = Epoch(shards=workspace.shards(IMAGE), on=storage.slow, shuffle=True, io=io)
-    yield Case(
-        "read/image/slow/shuffled",
-        [
-            _contender(image, STREAM),
-            storage.link(image.shards, Metric.ROWS_PER_SECOND),
-            _contender(image, BARE_LOOP, LIMIT_SECONDS),
-            *_peers(image, WEBDATASET, ITAR, DALI, ENERGON),
-        ],
-        [_rate(0.8, LINK)],
-        note=f"{SHUFFLE_NOTE} wids is absent: opening a shard pulls it into the page cache.",
-    )
+def _image_storage_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
+    shards = workspace.shards(IMAGE)
 
-    text = replace(image, shards=workspace.shards(TEXT))
+    def row_bytes() -> float:
+        return shards.total_bytes / shards.workload.row_count
+
+    for on in (storage.slow, storage.cold):
+        epoch = Epoch(shards=shards, on=on, shuffle=True, io=io)
+        contenders = [
+            _contender(epoch, STREAM),
+            # Like the epoch, it reads all of the shards once.
+            fio.random_reads(shards, on, row_bytes=row_bytes, seconds_max=60),
+            replace(_contender(epoch, BARE_LOOP, LIMIT_SECONDS), runs_once=True),
+            *_peers(epoch, WEBDATASET, ITAR, DALI, ENERGON),
+        ]
+        targets = [_rate(0.9, FIO)]
+        if on is storage.slow:
+            contenders.append(storage.link(shards, Metric.ROWS_PER_SECOND))
+            targets.append(_rate(0.8, LINK))
+        yield Case(
+            f"read/image/{on.__name__}/shuffled",
+            f"reading `image`, {on.__name__}, shuffled",
+            contenders,
+            targets,
+            note=f"{SHUFFLE_NOTE} wids is absent: opening a shard pulls it into the page cache.",
+        )
+
+
+def _slow_text_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
+    text = Epoch(shards=workspace.shards(TEXT), on=storage.slow, shuffle=True, io=io)
     yield Case(
         "read/text/slow/shuffled",
+        "reading `text`, slow, shuffled",
         [
             # Late in an epoch the page cache would serve the rows, which it never does for fio.
             _contender(text, STREAM, LIMIT_SECONDS),
-            fio.random_reads(text.shards, seconds=LIMIT_SECONDS),
+            # One page is the least that a shuffled row can cost.
+            fio.random_reads(
+                text.shards, text.on, row_bytes=lambda: fio.PAGE_BYTES, seconds_max=LIMIT_SECONDS
+            ),
             _contender(text, BARE_LOOP, LIMIT_SECONDS),
         ],
         [_rate(0.6, FIO)],
@@ -145,13 +202,22 @@ def _slow_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
     blocks = replace(text, shuffle="blocks")
     yield Case(
         "read/text/slow/blocks",
+        'reading `text`, slow, `"blocks"`',
         [_contender(blocks, STREAM), storage.link(blocks.shards, Metric.ROWS_PER_SECOND)],
         [_rate(0.7, LINK)],
     )
     yield _amplification(blocks)
 
 
-def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
+def _epoch_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
     yield from _warm_cases(workspace, io)
-    yield from _slow_cases(workspace, io)
+    yield _columns(workspace, io)
+    yield from _image_storage_cases(workspace, io)
+    yield from _slow_text_cases(workspace, io)
+
+
+def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
+    for case in _epoch_cases(workspace, io):
+        yield replace(case, compared_by=Metric.ROWS_PER_SECOND)
     yield billion.case(workspace)
+    yield importing.case()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -58,12 +58,14 @@ def _index_of(indexer: Indexer) -> Callable[[Shards], Path]:
 
 
 STREAM = Reader(ULTAR, "ultar_dataloader", openers.ultar, _ultar_indexes)
+COLUMNS = Reader(ULTAR, "ultar_dataloader", openers.ultar_columns, _ultar_indexes)
 LUA = Reader("ultar, Lua", "ultar_dataloader", openers.ultar_lua, _ultar_indexes_beside_links)
 BARE_LOOP = Reader("the bare loop", "os", openers.bare_loop, _listing)
 WEBDATASET = Reader("webdataset", "webdataset", openers.webdataset, _listing)
 WIDS = Reader("wids", "wids", openers.wids, _wids_folder, reads_through_links=True)
 ITAR = Reader("itar", "itar", openers.itar, _listing)
 DALI = Reader("DALI", "nvidia.dali", openers.dali, _index_of(WDS2IDX))
+DALI_BATCHES = replace(DALI, opener=openers.dali_batches)
 ENERGON = Reader(
     "Energon",
     "megatron.energon",
@@ -71,6 +73,10 @@ ENERGON = Reader(
     _index_of(ENERGON_PREPARE),
     reads_through_links=True,
 )
+
+
+def _rate(answer: dict[str, Any]) -> Figures:
+    return {Metric.ROWS_PER_SECOND: answer["tally"].row_count / answer["seconds"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +91,10 @@ class Epoch:
     worker_count: int = 0
 
     def rate(self, reader: Reader, seconds_max: float = math.inf) -> Figures:
-        return self._measure(
-            reader,
-            partial(run_probe, "read", seconds_max=seconds_max),
-            lambda answer: {Metric.ROWS_PER_SECOND: answer["tally"].row_count / answer["seconds"]},
-        )
+        return self._measure(reader, partial(run_probe, "read", seconds_max=seconds_max), _rate)
+
+    def batch_rate(self, reader: Reader) -> Figures:
+        return self._measure(reader, partial(run_probe, "read_batches"), _rate)
 
     def memory(self, reader: Reader) -> Figures:
         return self._measure(

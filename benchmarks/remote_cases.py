@@ -1,17 +1,16 @@
 """The cases and targets of reading remote shards."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from .model import (
     ULTAR,
     Case,
     Contender,
-    Figures,
     Metric,
     Quantity,
     Results,
-    UnavailableError,
     at_least,
     at_most,
     figure,
@@ -23,107 +22,86 @@ from .workloads import IMAGE
 from .workspace import Workspace
 
 LOOP = "a request a row"
-DOWNLOADS = {f"whole shards, {count} at once": count for count in (2, 4, 8)}
+WHOLE_SHARDS = "whole shards"
+DOWNLOADS = {f"{WHOLE_SHARDS}, {count} at once": count for count in (2, 4, 8)}
 
 
-class _Counted:
-    """Ultar as a contender that keeps the server's counts, for targets to judge the worst run."""
-
-    def __init__(self, measure: Callable[[], Run], *, runs_once: bool = False) -> None:
-        self._runs: list[Run] = []
-
-        def figures() -> Figures:
-            self._runs.append(measure())
-            return self._runs[-1].figures
-
-        self.contender = Contender(ULTAR, figures, runs_once=runs_once)
-
-    def most(self, count: Callable[[Run], float]) -> Quantity:
-        def quantity(results: Results) -> float:
-            if ULTAR not in results.runs:
-                raise UnavailableError(f"no requests for {ULTAR}")
-            return max(map(count, self._runs))
-
-        return quantity
+def _ultar(measure: Callable[[], Run], *, runs_once: bool = False) -> Contender:
+    return Contender(ULTAR, lambda: measure().figures, runs_once=runs_once)
 
 
-def _payload_requests(run: Run) -> float:
-    return run.server.payload_request_count
+def _per_rows(metric: Metric, row_count: int) -> Quantity:
+    return lambda r: row_count * r.figure(ULTAR, metric) / r.figure(ULTAR, Metric.ROWS)
 
 
-def _share_of_downloads(remote: Remote, results: Results) -> float:
+def _share_of_downloads(results: Results) -> float:
     """Ultar is credited only with fields, and downloads with headers and padding too."""
-    seconds = results.figure(ULTAR, Metric.SECONDS)
-    best_seconds = min(results.figure(name, Metric.SECONDS) for name in DOWNLOADS)
-    field_bytes = remote.shards.expected_tally(whole_rows=False).byte_count
-    return (field_bytes / seconds) / (remote.shards.total_bytes / best_seconds)
+
+    def bytes_per_second(name: str) -> float:
+        sent_bytes = results.figure(name, Metric.BYTES_READ)
+        delivered_bytes = sent_bytes / results.figure(name, Metric.AMPLIFICATION)
+        return delivered_bytes / results.figure(name, Metric.SECONDS)
+
+    return bytes_per_second(ULTAR) / max(map(bytes_per_second, DOWNLOADS))
 
 
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     """`io` chooses how files are read, so it has no part here."""
-    remote = Remote(workspace.shards(IMAGE))
+    for case in _cases(Remote(workspace.shards(IMAGE))):
+        yield replace(case, compared_by=Metric.ROWS_PER_SECOND)
 
-    ours = _Counted(remote.random_rows)
+
+def _cases(remote: Remote) -> Iterator[Case]:
     yield Case(
         "remote/image/random-rows",
-        [ours.contender],
+        "1% of remote rows, at random",
+        [_ultar(remote.random_rows)],
         [
-            at_most(1.2, "bytes sent / those of the rows", figure(Metric.AMPLIFICATION)),
-            at_most(1, "requests a row", ours.most(lambda r: _payload_requests(r) / r.row_count)),
+            at_most(1.2, "times their bytes sent", figure(Metric.AMPLIFICATION)),
+            at_most(1, "request a row", _per_rows(Metric.PAYLOAD_REQUESTS, 1)),
         ],
-        note="1% of the rows in one `take`.",
+        note="In one `take`.",
     )
-
-    ours = _Counted(remote.neighbours)
     yield Case(
         "remote/image/neighbours",
-        [ours.contender],
-        [at_most(1, "requests", ours.most(_payload_requests))],
-        note="8 MB of neighbouring rows in one `take`.",
+        "8 MB of neighbouring remote rows",
+        [_ultar(remote.neighbours)],
+        [at_most(1, "request", figure(Metric.PAYLOAD_REQUESTS))],
+        note="In one `take`.",
     )
-
-    ours = _Counted(remote.limited_blocks)
-    per_50_rows = ours.most(lambda run: 50 * run.server.request_count / run.row_count)
     yield Case(
         "remote/image/limited",
-        [ours.contender],
+        "a remote epoch under a rate limit",
+        [_ultar(remote.limited_blocks)],
         [
-            at_most(1, "requests of any kind per 50 rows", per_50_rows),
-            at_most(0, "requests refused", ours.most(lambda run: run.server.refused_count)),
+            at_most(1, "request of any kind per 50 rows", _per_rows(Metric.REQUESTS, 50)),
+            at_most(0, "requests refused", figure(Metric.REFUSED_REQUESTS)),
         ],
-        note=f'An epoch with `shuffle="blocks", run_rows=128`, limited to {LIMIT_REQUESTS:,} '
+        note=f'`shuffle="blocks", run_rows=128`, limited to {LIMIT_REQUESTS:,} '
         f"requests per {LIMIT_SECONDS} s.",
     )
-
+    faster = ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=LOOP)
     yield Case(
         "remote/image/shuffled",
+        "a remote epoch, shuffled",
         [
-            Contender(ULTAR, lambda: remote.shuffled().figures),
-            Contender(LOOP, remote.request_loop, is_peer=True),
+            _ultar(remote.shuffled),
+            Contender(LOOP, remote.request_loop, is_peer=True, runs_once=True),
             *(
-                Contender(name, partial(remote.downloads, count), is_peer=True)
+                Contender(name, partial(remote.downloads, count), tool=WHOLE_SHARDS)
                 for name, count in DOWNLOADS.items()
             ),
         ],
         [
-            at_least(
-                10,
-                f"rate of {ULTAR} / that of {LOOP}",
-                ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=LOOP),
-            ),
-            at_least(
-                0.8,
-                f"bytes a second of {ULTAR} / those of the best downloads",
-                partial(_share_of_downloads, remote),
-            ),
+            at_least(10, f"times the rate of {LOOP}", faster),
+            at_least(0.8, "times the bytes a second of downloading shards", _share_of_downloads),
         ],
-        note="An epoch with `shuffle=True`. The downloads give bytes, not rows.",
+        note="The downloads give bytes, not rows.",
     )
-
-    ours = _Counted(remote.second_epoch, runs_once=True)
     yield Case(
         "remote/image/cached",
-        [ours.contender],
-        [at_most(0, "requests for payload", ours.most(_payload_requests))],
-        note="A second shuffled epoch with `cache_dir`, in a new process and another order.",
+        "a second remote epoch, with `cache_dir`",
+        [_ultar(remote.second_epoch, runs_once=True)],
+        [at_most(0, "requests for payload", figure(Metric.PAYLOAD_REQUESTS))],
+        note="Shuffled, in a new process and another order.",
     )

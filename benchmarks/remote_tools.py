@@ -23,7 +23,6 @@ CHUNK_BYTES = 1 << 20
 
 class Run(NamedTuple):
     figures: Figures
-    row_count: int
     server: Server
 
 
@@ -114,7 +113,7 @@ class Remote:
         if (seen := Tally(*answer["tally"])) != due:
             raise MeasurementError(f"delivered {seen}, but the shards hold {due}")
         figures = _figures(answer["seconds"], due.row_count, due.byte_count, server)
-        return Run(figures | {Metric.PEAK_BYTES: answer["peak_bytes"]}, due.row_count, server)
+        return Run(figures | {Metric.PEAK_BYTES: answer["peak_bytes"]}, server)
 
     def _probe(
         self, name: str, *, limited: bool = False, port: int = 0, **arguments: Any
@@ -137,6 +136,10 @@ def _figures(seconds: float, row_count: int, delivered_bytes: int, server: Serve
     return {
         Metric.SECONDS: seconds,
         Metric.ROWS_PER_SECOND: row_count / seconds,
+        Metric.ROWS: row_count,
+        Metric.REQUESTS: server.request_count,
+        Metric.PAYLOAD_REQUESTS: server.payload_request_count,
+        Metric.REFUSED_REQUESTS: server.refused_count,
         Metric.BYTES_READ: server.payload_bytes,
         Metric.AMPLIFICATION: server.payload_bytes / delivered_bytes,
     }

@@ -80,7 +80,7 @@ def link(shards: Shards, metric: Metric) -> Contender:
 
 def _read_through(shards: Shards) -> None:
     buffer = bytearray(1 << 20)
-    for path in shards.paths:
+    for path in shards.paths[: shards.workload.distinct_count]:
         with open(path, "rb", buffering=0) as shard:
             while shard.readinto(buffer):
                 pass

@@ -30,7 +30,7 @@ from .workloads import IMAGE, TEXT
 from .workspace import Shards, Workspace
 
 TOOLS: Sequence[type[Tool]] = (Ultar, Dvc, Restic)
-FROM_STORE = "ultar, from the store"
+PLAIN_SHARDS = "plain shards"
 MEMORY_TARGET = peak_at_most(256)
 
 
@@ -71,7 +71,8 @@ class _Work:
         tool = self._image_pushed(kind)
         figures = _second_push(tool, self._inputs.image_repacked)
         shutil.rmtree(self._with_image.pop(kind).home)
-        return figures
+        share = figures[Metric.BYTES_ADDED] / bytes_in(self._inputs.image.folder)
+        return figures | {Metric.SHARE_ADDED: share}
 
     def csv(self, kind: type[Tool]) -> Figures:
         with self._home() as home:
@@ -143,44 +144,62 @@ def _contenders(
     tools: Sequence[type[Tool]] = TOOLS,
     *,
     runs_once: bool = False,
+    optional: Sequence[type[Tool]] = (),
 ) -> list[Contender]:
     return [
-        Contender(kind.name, partial(measure, kind), is_peer=kind is not Ultar, runs_once=runs_once)
+        Contender(
+            kind.name,
+            partial(measure, kind),
+            is_peer=kind is not Ultar,
+            # Its time is either minutes or in no target.
+            runs_once=runs_once or kind is Dvc,
+            is_optional=kind in optional,
+        )
         for kind in tools
     ]
 
 
-def _with_slow_peers(case: Case, *peers: type[Tool]) -> Iterator[Case]:
-    """Slow peers that no target needs get a case of their own, which runs only by name."""
-    slow = [each for each in case.contenders if each.name in {peer.name for peer in peers}]
-    yield replace(case, contenders=[each for each in case.contenders if each not in slow])
-    yield Case(f"{case.name}-peers", slow, [], case.note, runs_only_by_name=True)
+def _csv_cases(inputs: Inputs) -> Iterator[Case]:
+    yield Case(
+        "store/csv/edited",
+        "pushing a 2 GB CSV after three edits",
+        _contenders(_Work(inputs).csv, runs_once=True, optional=(Dvc, Restic)),
+        [at_most(1, "MB added", figure(Metric.BYTES_ADDED, unit=MB))],
+        note="A line was appended, one inserted at the top, and a label edited.",
+        compared_by=Metric.BYTES_ADDED,
+    )
 
 
-def _image_cases(work: _Work, image: Shards) -> Iterator[Case]:
+def _image_cases(inputs: Inputs) -> Iterator[Case]:
+    work = _Work(inputs)
     added = figure(Metric.BYTES_ADDED, unit=MB)
     faster = ratio(Metric.SECONDS, of=Restic.name, to=ULTAR)
     yield Case(
         "store/image/first-push",
+        "the first push of `image`",
         _contenders(work.first_push),
-        [at_least(1, "times faster than restic", faster), MEMORY_TARGET],
+        [at_least(1, "times as fast as restic", faster), MEMORY_TARGET],
         note="To a folder. Ultar's time and memory include `commit`, and DVC's `add`.",
     )
     yield Case(
         "store/image/replaced",
+        f"pushing `image` with {REPLACED_COUNT} samples replaced",
         _contenders(work.replaced, runs_once=True),
         [at_most(3, "MB added", added)],
         note=f"The push after {REPLACED_COUNT} samples of one shard were replaced.",
+        compared_by=Metric.BYTES_ADDED,
     )
-    repacked = Case(
+    yield Case(
         "store/image/repacked",
-        _contenders(work.repacked, runs_once=True),
-        [at_most(1, "added, in % of image", lambda r: 100 * added(r) * MB / image.total_bytes)],
+        "pushing `image` with new dates and owner",
+        _contenders(work.repacked, runs_once=True, optional=(Dvc, Restic)),
+        [at_most(1, "percent added", figure(Metric.SHARE_ADDED, unit=0.01))],
         note="The push after all shards were written again, with another owner and new dates.",
+        compared_by=Metric.BYTES_ADDED,
     )
-    yield from _with_slow_peers(repacked, Dvc, Restic)
     yield Case(
         "store/image/tenfold",
+        "the first push of ten times `image`",
         _contenders(work.tenfold, [Ultar], runs_once=True),
         [MEMORY_TARGET],
         note="The first push of ten times as many shards, all different.",
@@ -188,22 +207,27 @@ def _image_cases(work: _Work, image: Shards) -> Iterator[Case]:
     )
 
 
-def _small_file_cases(work: _Work, count: int) -> Iterator[Case]:
+def _small_file_cases(inputs: Inputs) -> Iterator[Case]:
+    work, count = _Work(inputs), inputs.small_file_count
     what = f"{count:,} files of 10 KB, recorded, pushed and pulled; Ultar packs them first"
-    timed = Case(
+    yield Case(
         "store/small-files/time",
-        _contenders(work.small_files),
-        [at_least(20, "times faster than DVC", ratio(Metric.SECONDS, of=Dvc.name, to=ULTAR))],
+        f"pushing and pulling {count:,} small files",
+        _contenders(work.small_files, optional=[Restic]),
+        [at_least(20, "times as fast as DVC", ratio(Metric.SECONDS, of=Dvc.name, to=ULTAR))],
         note=f"{what}. The remote is a folder: against moto, DVC's time would be the server's.",
     )
-    yield from _with_slow_peers(timed, Restic)
     targets = [
         at_most(100, "requests of the push", figure(Metric.PUSH_REQUESTS)),
         at_most(100, "requests of the pull", figure(Metric.PULL_REQUESTS)),
     ]
-    contenders = _contenders(work.requests, runs_once=True)
-    counted = Case("store/small-files/requests", contenders, targets, f"{what}. moto counts.")
-    yield from _with_slow_peers(counted, Dvc, Restic)
+    yield Case(
+        "store/small-files/requests",
+        f"{count:,} small files to S3 and back",
+        _contenders(work.requests, runs_once=True, optional=(Dvc, Restic)),
+        targets,
+        note=f"{what}. moto counts.",
+    )
 
 
 def _reading_cases(inputs: Inputs, io: str | None) -> Iterator[Case]:
@@ -220,29 +244,24 @@ def _reading_cases(inputs: Inputs, io: str | None) -> Iterator[Case]:
         read_through(pushed(shards))
         return pushed(shards)
 
-    reader = Reader(FROM_STORE, STREAM.module, openers.ultar_store, warm_store)
-    share = ratio(Metric.ROWS_PER_SECOND, of=FROM_STORE, to=ULTAR)
+    reader = Reader(ULTAR, STREAM.module, openers.ultar_store, warm_store)
+    plain = replace(STREAM, name=PLAIN_SHARDS)
+    share = ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=PLAIN_SHARDS)
     for workload in (IMAGE, TEXT):
         shards = inputs.workspace.shards(workload)
         epoch = Epoch(shards=shards, on=storage.warm, shuffle=True, io=io)
         yield Case(
             f"store/{workload.name}/shuffled",
-            [Contender(each.name, partial(epoch.rate, each)) for each in (reader, STREAM)],
-            [at_least(0.5, "rate from the store / that from the shards", share)],
+            f"reading `{workload.name}` from a store, shuffled",
+            [Contender(each.name, partial(epoch.rate, each)) for each in (reader, plain)],
+            [at_least(0.5, "times the rate from the shards", share)],
             note="A warm epoch of `Dataset(STORE, version=1)`, and one of the plain shards.",
+            compared_by=Metric.ROWS_PER_SECOND,
         )
 
 
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
-    inputs = Inputs(workspace)
-    work = _Work(inputs)
-    csv = Case(
-        "store/csv/edited",
-        _contenders(work.csv, runs_once=True),
-        [at_most(1, "MB added", figure(Metric.BYTES_ADDED, unit=MB))],
-        note="The push after a line was appended, one inserted at the top, and a label edited.",
-    )
-    yield from _with_slow_peers(csv, Dvc, Restic)
-    yield from _image_cases(work, workspace.shards(IMAGE))
-    yield from _small_file_cases(work, inputs.small_file_count)
-    yield from _reading_cases(inputs, io)
+    for group in (_csv_cases, _image_cases, _small_file_cases, partial(_reading_cases, io=io)):
+        inputs = Inputs(workspace)
+        for case in group(inputs):
+            yield replace(case, release=inputs.release)

@@ -89,7 +89,7 @@ class Files:
 
 
 class Inputs:
-    """Each is written when it is first used, and all are removed at exit."""
+    """Each is written when it is first used, and all are removed by `release` or at exit."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -98,6 +98,9 @@ class Inputs:
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._root.name))
+
+    def release(self) -> None:
+        self._root.cleanup()
 
     @cached_property
     def _root(self) -> "tempfile.TemporaryDirectory[str]":

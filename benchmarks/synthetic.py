@@ -35,15 +35,21 @@ class Synthetic:
         self.rows_per_shard = rows_per_shard
         self.row_count = shard_count * rows_per_shard
         self._scratch = scratch
+        self._folders: list[Path] = []
+        atexit.register(self.release)
 
     def __str__(self) -> str:
         return f"{self.row_count:,} rows in {self.shard_count:,} synthetic indexes"
 
     def temporary_folder(self, name: str) -> Path:
-        """It goes at exit: these are large, quick to write, and stale when a format changes."""
+        """It is not kept: these are large, quick to write, and stale when a format changes."""
         folder = emptied(self._scratch / f"{name}-{self.row_count}")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        self._folders.append(folder)
         return folder
+
+    def release(self) -> None:
+        while self._folders:
+            shutil.rmtree(self._folders.pop(), ignore_errors=True)
 
     @cached_property
     def folder(self) -> Path:

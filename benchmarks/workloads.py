@@ -29,6 +29,8 @@ class Workload:
     fields: tuple[str, ...]
     """The field of random bytes, then `json`, then perhaps `cls`."""
     mean_bytes: int
+    distinct_count: int | None = None
+    """Only so many shards are written, and the others are hard links to them."""
 
     @property
     def row_count(self) -> int:
@@ -56,6 +58,8 @@ VIDEO = Workload(
 )
 STANDARD = {workload.name: workload for workload in (TEXT, IMAGE, VIDEO)}
 
+NFS = replace(IMAGE, name="nfs", shard_count=32, rows_per_shard=12_000, distinct_count=2)
+
 # These stress counts rather than bytes, so their rows are tiny.
 _TINY = replace(TEXT, mean_bytes=100)
 MANY_SHARDS = replace(_TINY, name="many-shards", shard_count=10_000, rows_per_shard=4)
@@ -75,8 +79,13 @@ def write(workload: Workload, folder: Path) -> None:
     rng = random.Random(workload.name)
     mu = math.log(workload.mean_bytes) - SIGMA**2 / 2
     folder.mkdir(parents=True, exist_ok=True)
-    for shard_index in range(workload.shard_count):
-        with open(folder / f"{workload.name}-{shard_index:05d}.tar", "wb") as tar:
+    paths = [folder / f"{workload.name}-{i:05d}.tar" for i in range(workload.shard_count)]
+    distinct_count = workload.distinct_count or workload.shard_count
+    for shard_index, path in enumerate(paths):
+        if shard_index >= distinct_count:
+            path.hardlink_to(paths[shard_index % distinct_count])
+            continue
+        with open(path, "wb") as tar:
             for row_index in range(workload.rows_per_shard):
                 key = f"{shard_index:05d}{row_index:07d}"
                 size = int(rng.lognormvariate(mu, SIGMA)) + 1

@@ -1,0 +1,59 @@
+"""Choose and word the few figures that the README repeats."""
+
+import contextlib
+from collections.abc import Callable
+
+from .judging import Measured, rivals
+from .model import ULTAR, Case, Metric, Results, UnavailableError
+from .wording import amount, factor, number, table
+
+PLOTTED = (
+    "index/text/warm",
+    "index/image/slow",
+    "read/text/warm/shuffled",
+    "read/image/slow/shuffled",
+)
+
+
+def _speed(case: Case, results: Results) -> str:
+    """Beside the strongest peer and the strongest baseline, whether Ultar wins or not."""
+    found = rivals(case, results)
+    parts = [amount(case.compared_by, results.figure(ULTAR, case.compared_by))]
+    for rival in [rival for rival in found if rival.contender.is_peer][:1]:
+        parts.append(f"{factor(rival.lead)} times the speed of the best peer ({rival.tool})")
+    for rival in [rival for rival in found if not rival.contender.is_peer][:1]:
+        parts.append(f"{factor(rival.lead)} times the speed of {rival.tool}")
+    return ", ".join(parts)
+
+
+def _time_and_memory(case: Case, results: Results) -> str:
+    time, memory = (
+        amount(metric, results.figure(ULTAR, metric))
+        for metric in (Metric.SECONDS, Metric.PEAK_BYTES)
+    )
+    return f"{time}, in {memory} of memory"
+
+
+def _bytes_sent(case: Case, results: Results) -> str:
+    return f"{number(results.figure(ULTAR, Metric.AMPLIFICATION))} times their bytes are fetched"
+
+
+_ROWS: dict[str, tuple[str, Callable[[Case, Results], str]]] = {
+    "index/text/warm": ("indexing 2.6 GB of small members, cached", _speed),
+    "index/image/slow": ("indexing 2.3 GB of images over a slow 10 Gbit link", _speed),
+    "read/text/warm/shuffled": ("shuffled small rows, cached", _speed),
+    "read/image/slow/shuffled": ("shuffled images over that link", _speed),
+    "keys/scale": ("a key index for 244 million rows", _time_and_memory),
+    "remote/image/random-rows": ("1% of the images on a web server", _bytes_sent),
+    "read/billion": ("opening a billion rows and resuming", _time_and_memory),
+}
+
+
+def figures(measured: Measured) -> str:
+    rows = []
+    for case, results in measured:
+        if case.name in _ROWS:
+            work, words = _ROWS[case.name]
+            with contextlib.suppress(UnavailableError):
+                rows.append([work, words(case, results)])
+    return table(["Work", "Result"], rows)
