@@ -25,7 +25,7 @@ def create_atomically(path: str, content: bytes) -> None:
     with naming(target):
         if not _create_nameless(target, content):
             _create_named(target, content)
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
 def _create_nameless(target: Path, content: bytes) -> bool:
@@ -84,7 +84,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         yield file
         _sync(file)
         os.replace(file.name, target)
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
 @contextlib.contextmanager
@@ -112,7 +112,7 @@ def _copy_access(descriptor: int, previous: os.stat_result) -> None:
     os.fchmod(descriptor, stat.S_IMODE(previous.st_mode))
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make a rename in `folder` survive a crash."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -123,3 +123,6 @@ def _sync_folder(folder: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+_sync_folder = sync_folder

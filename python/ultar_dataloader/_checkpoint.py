@@ -86,7 +86,7 @@ def remedy_for(state: Any, identity: Any, versions: Any) -> str:
 
 
 def damaged(name: str) -> CheckpointError:
-    return CheckpointError(f"the state's {name!r} is missing or damaged; use another checkpoint")
+    return CheckpointError(f"the state's {name!r} is missing or damaged; use another state")
 
 
 def _plain(value: Any) -> Any:

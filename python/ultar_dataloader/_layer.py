@@ -3,7 +3,6 @@
 import bisect
 import copy
 import functools
-import hashlib
 import itertools
 import math
 import os
@@ -13,6 +12,7 @@ from typing import Any, Self
 
 from ultar_dataloader._arguments import Backend
 from ultar_dataloader._core import Catalog, CatalogPart, Lister, Remote, Shards
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader._origin import Origin
 from ultar_dataloader.remote.urls import is_url
 
@@ -64,7 +64,7 @@ class Layer:
         """A hash of the rows in their order, whatever the shards' names and places."""
         pairs = zip(self.shards.facts[1::3], self.shards.facts[2::3], strict=True)
         numbers = array("Q", [number for pair in pairs if pair[0] for number in pair])
-        return hashlib.sha256(numbers).hexdigest()[:32]
+        return short_hash(numbers)
 
     @functools.cached_property
     def catalog(self) -> Catalog:

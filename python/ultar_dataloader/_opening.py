@@ -56,7 +56,7 @@ class _Opening:
         if not missing:
             return
         folder = os.path.dirname(next(iter(missing.values())))
-        # A store has no locks, so there only the ranks of one machine take turns.
+        # A bucket has no locks, so there only the ranks of one machine take turns.
         with locked(self._origin.storage.index_cache if is_url(folder) else folder):
             # Whoever held the lock before has probably done the work.
             self._survey = self._inspect()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ultar_dataloader._arguments import Backend
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._markers import is_store, versioned_folders
 from ultar_dataloader._opening import open_shards
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._table import Table
@@ -28,23 +29,23 @@ def open_table(
 ) -> Table:
     """Without a version: the shards as they stand, or a store's latest version."""
     layer = None
-    if version is None and (origin.storage.has_urls or not origin.is_store()):
+    if version is None and (origin.storage.has_urls or not is_store(origin)):
         try:
             shards = open_shards(origin, build=build, skip_damaged=skip_damaged, io=io)
-            if shards.paths or not origin.is_store():
+            if shards.paths or not is_store(origin):
                 layer = Layer(shards, fields=fields, io=io, origin=origin)
         except DamagedShardError:
             # A remote store has no tars, and so shows itself by failing as an empty folder does.
-            if not origin.is_store():
+            if not is_store(origin):
                 raise
-    folders = origin.versioned_folders(layer.shards.paths) if layer else []
+    folders = versioned_folders(origin, layer.shards.paths) if layer else []
     if layer and not folders:
         return Table.of(layer)
     from ultar_dataloader.versions import opening
 
     if layer:
         return opening.with_latest_edits(layer, folders)
-    if version is None or origin.is_store():
+    if version is None or is_store(origin):
         opened = open_in_store(origin, version, fields=fields, io=io)
     else:
         opened = opening.open_in_folder(origin, version, fields=fields, io=io, build=build)
@@ -67,7 +68,7 @@ def history_of(origin: Origin) -> "History":
     from ultar_dataloader.versions.folder import Folder
 
     folder = Folder(origin)
-    if not origin.is_store():
+    if not is_store(origin):
         return folder.history
     from ultar_dataloader.store.objects import Store
 

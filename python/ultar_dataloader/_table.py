@@ -1,10 +1,10 @@
 """The rows of a dataset by number: all that streams and mixes need to know of one."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader._layer import Layer
 
 if TYPE_CHECKING:
@@ -58,12 +58,12 @@ class Table:
         """A hash of the rows in their order. Checkpoints rely on it."""
         if self.is_plain:
             return self.base.identity
-        hasher = hashlib.sha256(f"{self.base_index} {self.row_count}".encode())
+        buffers: list[bytes | memoryview] = [f"{self.base_index} {self.row_count}".encode()]
         for layer, rows in self.parts:
-            hasher.update(f"{layer.identity} {int(rows is not None)}".encode())
+            buffers.append(f"{layer.identity} {int(rows is not None)}".encode())
             if rows is not None:
-                hasher.update(rows.data)
-        return hasher.hexdigest()[:32]
+                buffers.append(rows.data)
+        return short_hash(*buffers)
 
     def subset(self, numbers: Numbers) -> "Table":
         return Table([part.subset(numbers) for part in self.parts], self.base_index)

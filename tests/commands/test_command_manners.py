@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 from command_support import PROGRAM, keyed, numbered, run
 
 from support import write_tar
+from ultar_dataloader import cli
 
 COMMANDS = [["info"], ["ls"], ["cat", "a", "txt"], ["extract", "out"], ["verify"]]
 
@@ -126,3 +128,12 @@ def test_starting_imports_nothing_heavy():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "ultar_dataloader.cli.extract" in modules
     assert {"numpy", "tqdm", "filelock", "lupa"}.isdisjoint(modules)
+
+
+def test_the_help_explains_every_argument_in_the_manuals_words():
+    commands = cli._build_parser()._subparsers._group_actions[0].choices
+    assert len(commands) > 10
+    for name, parser in commands.items():
+        assert [x.dest for x in parser._actions if not x.help] == [], name
+        strays = r"(?i)\b(checkpoint|director|entry|entries|indices|revision|snapshot|tarball)"
+        assert not re.search(strays, parser.format_help()), name

@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import time
 
 import numpy as np
 import pyarrow
@@ -11,7 +12,7 @@ import pytest
 
 import ultar_dataloader as ultar
 from support import numbered_members, numbers_of, write_numbered, write_tar
-from ultar_dataloader.keyed import joining, matching
+from ultar_dataloader.keyed import joining, match_cache, matching
 
 LABELLED = random.Random(0).sample(range(0, 700, 2), 350)
 """Even numbers in no order, of which 50 have no row in `media`."""
@@ -175,6 +176,30 @@ def test_the_match_and_the_copy_are_made_once(media, tmp_path, cache):
     assert media.join(table).identity == first.identity == "8cc82977cfcd94b8b4511482336adc0a"
     assert {x: x.stat().st_mtime_ns for x in cache.rglob("[!.]*") if x.is_file()} == stamps
     assert len(stamps) == 4
+
+
+def test_a_full_cache_loses_the_matches_that_have_long_been_unused(
+    media, tmp_path, cache, monkeypatch
+):
+    def join(number):
+        """Return the folder of its match, if that is new."""
+        before = set(cache.glob("joins/*"))
+        joined = media.join(write_csv(tmp_path / "a.csv", [number]))
+        assert labels_of(joined) == wanted([number])
+        return next(iter(set(cache.glob("joins/*")) - before), None)
+
+    folders = [join(number) for number in (0, 2, 4)]
+    for days, folder in zip([9, 8, 7], folders, strict=True):
+        os.utime(folder, (time.time() - days * 86400,) * 2)
+    size = (folders[0] / "match.npz").stat().st_size
+    monkeypatch.setattr(match_cache, "_KEPT_BYTES_MAX", 3 * size)
+    assert join(0) is None
+    folders.append(join(6))
+    assert [folder.exists() for folder in folders] == [True, False, True, True]
+
+    monkeypatch.setattr(match_cache, "_KEPT_BYTES_MAX", 0)
+    assert join(2) == folders[1]
+    assert [folder.exists() for folder in folders] == [True, True, False, True]
 
 
 def test_an_edit_that_keeps_a_tables_size_and_mtime_is_seen(media, tmp_path):

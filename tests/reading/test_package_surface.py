@@ -64,3 +64,9 @@ def test_importing_and_reading_load_no_heavy_package(tmp_path):
         print(heavy & sys.modules.keys())
     """
     assert run_python(code, write_numbered(tmp_path, [2])) == "set()"
+
+
+def test_importing_leaves_out_what_only_some_calls_need():
+    slow = {"argparse", "asyncio", "concurrent", "decimal", "filelock", "tempfile", "tqdm"}
+    own = {f"ultar_dataloader.{x}" for x in ("cli", "export", "store", "tables", "versions")}
+    assert (slow | own) & set(run_python("print(*sys.modules)").split()) == set()

@@ -42,9 +42,14 @@ def add_remote_arguments(parser: argparse.ArgumentParser) -> None:
         type=_option,
         action="append",
         default=[],
-        help="one of storage_options, such as endpoint=URL; keep keys in the environment instead",
+        help="one of storage_options, such as endpoint=URL; keep credentials in the environment",
     )
-    group.add_argument("--max-requests-per-second", metavar="N", type=float)
+    group.add_argument(
+        "--max-requests-per-second",
+        metavar="N",
+        type=float,
+        help="for each host, and for all processes of this machine together",
+    )
 
 
 def remote_arguments(arguments: argparse.Namespace) -> RemoteArguments:

@@ -1,6 +1,8 @@
-"""Reads a list of keys or paths as people save one."""
+"""Keys as people give them: on the command line, or in a list, which may also be of paths."""
 
+import argparse
 import codecs
+import os
 import re
 import sys
 from pathlib import Path
@@ -17,6 +19,22 @@ _WIDE_ENCODINGS = {
     rb"(?:[^\0][^\0])*+[^\0]\0": "utf-16-le",
     rb"(?:[^\0][^\0])*+\0[^\0]": "utf-16-be",
 }
+
+
+def add_key_arguments(parser: argparse.ArgumentParser, *, help: str) -> None:
+    # With "*", argparse would refuse keys that follow an option.
+    parser.add_argument("keys", metavar="KEY", nargs="+", help=help).required = False
+    parser.add_argument(
+        "--keys-from",
+        metavar="FILE",
+        action="append",
+        help="a list of keys, one a line; - is standard input",
+    )
+
+
+def given_keys(arguments: argparse.Namespace) -> list[bytes]:
+    keys = [os.fsencode(key) for key in arguments.keys or ()]
+    return keys + [key for path in arguments.keys_from or () for key in read_key_list(path)]
 
 
 def read_key_list(path: str) -> list[bytes]:

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from ultar_dataloader._core import Finder, IndexerRun, Listing, Outcome, Shards
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._markers import is_store
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._progress import progress
 from ultar_dataloader._wording import counted
@@ -66,7 +67,7 @@ class Survey:
     def __init__(self, origin: Origin, version: int | None = None) -> None:
         self.origin = origin
         run = origin.run(**_INSPECTING, ignores_manifest=True)
-        if (version or Outcome.CURRENT not in run.outcomes) and origin.is_store():
+        if (version or Outcome.CURRENT not in run.outcomes) and is_store(origin):
             raise CommandError(
                 f"{os.fsdecode(origin.inputs[0])!r} is a store; `log` and `ls` show what it holds, "
                 "and `pull` checks every byte"

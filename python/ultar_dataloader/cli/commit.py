@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from ultar_dataloader._resolving import history_of
 from ultar_dataloader._wording import counted, text_of
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, origin_of, version_number
-from ultar_dataloader.cli._key_list import read_key_list, tidy
+from ultar_dataloader.cli._key_list import add_key_arguments, given_keys, tidy
 from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli.log import summary_of
 
@@ -51,18 +50,12 @@ def register(commands: Commands) -> None:
         "--overlay", metavar="FILE", action="append", help="a tar, or a table with a key column"
     )
     commit.add_argument("--on", metavar="COLUMN", help="a table's key column (default: key)")
-    # With "*", argparse would refuse keys that follow an option.
-    keys = delete.add_argument("keys", metavar="KEY", nargs="+", help="as `ls` shows it")
-    keys.required = False
-    delete.add_argument(
-        "--keys-from",
-        metavar="FILE",
-        action="append",
-        help="a list of keys, one a line; - is standard input",
-    )
+    add_key_arguments(delete, help="as `ls` shows it")
     for parser in (commit, delete):
         parser.add_argument("--shard", metavar="S", help="the shard in which to find the keys")
-    revert.add_argument("number", metavar="N", type=version_number)
+    revert.add_argument(
+        "number", metavar="N", type=version_number, help="a version, as `log` shows it"
+    )
 
 
 def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
@@ -88,8 +81,7 @@ def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
 def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     if not (arguments.keys or arguments.keys_from):
         parser.error("give keys, or --keys-from FILE")
-    given = [os.fsencode(key) for key in arguments.keys or ()]
-    given += [key for path in arguments.keys_from or () for key in read_key_list(path)]
+    given = given_keys(arguments)
     if not given:
         raise CommandError("there are no keys to delete, so no version is made")
     tidied = {text_of(key): text_of(tidy(key)) for key in given}

@@ -7,6 +7,7 @@ import math
 import os
 
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._markers import is_store
 from ultar_dataloader._wording import counted, printable
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
@@ -58,7 +59,7 @@ def _plain_layer(arguments: argparse.Namespace) -> Layer:
     dataset = open_dataset(arguments)
     layer = dataset._table.base
     assert layer.origin
-    if not dataset._table.is_plain or (dataset.version and layer.origin.is_store()):
+    if not dataset._table.is_plain or (dataset.version and is_store(layer.origin)):
         raise CommandError(
             f"{os.fsdecode(layer.origin.inputs[0])!r}: other tools read plain shards, and would "
             "miss deletions and overlays; write such shards with `ultar-dataloader pack DATA OUT "

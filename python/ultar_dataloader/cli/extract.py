@@ -12,7 +12,7 @@ from ultar_dataloader._wording import LISTED_MAX, abridged, counted, printable, 
 from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._extraction import Plan, find_rows
-from ultar_dataloader.cli._key_list import read_key_list
+from ultar_dataloader.cli._key_list import add_key_arguments, given_keys
 from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli._target import RefusedError, Target
 from ultar_dataloader.dataset import Dataset
@@ -48,17 +48,7 @@ def register(commands: Commands) -> None:
     add_data_arguments(parser)
     add_version_argument(parser)
     parser.add_argument("target", metavar="TARGET", help="a folder; it is created if need be")
-    # With "*", argparse would refuse keys that follow an option.
-    keys = parser.add_argument(
-        "keys", metavar="KEY", nargs="+", help="only the rows with these keys; needs the key index"
-    )
-    keys.required = False
-    parser.add_argument(
-        "--keys-from",
-        metavar="FILE",
-        action="append",
-        help="a list of keys, one a line; - is standard input",
-    )
+    add_key_arguments(parser, help="only the rows with these keys; needs the key index")
     parser.add_argument(
         "--fields", metavar="A,B", type=_fields, action="extend", help="only these fields"
     )
@@ -86,8 +76,7 @@ def _fields(text: str) -> list[str]:
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    keys = [os.fsencode(key) for key in arguments.keys or ()]
-    keys += [key for path in arguments.keys_from or () for key in read_key_list(path)]
+    keys = given_keys(arguments)
     dataset = open_dataset(arguments, fields=arguments.fields)
     table = dataset._table
     omissions = _Omissions()

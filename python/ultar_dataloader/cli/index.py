@@ -26,7 +26,7 @@ _BINARY = "ultar-index"
 
 
 def run(words: Sequence[str]) -> int:
-    """The static binary has no client for stores, so URLs are indexed in this process."""
+    """The static binary has no client for object storage, so URLs are indexed in this process."""
     own = ("--files-from", "--storage-option", "--max-requests-per-second")
     if not any("://" in word or word.startswith(own) for word in words):
         _run_binary(words)
@@ -50,16 +50,17 @@ def _build_parser() -> argparse.ArgumentParser:
         prog="ultar-dataloader index", description=f"`{_BINARY} --help` describes the options."
     )
     parser.add_argument("paths", metavar="PATH", nargs="*")
-    for flags in (["-f", "--file"], ["--files-from"], ["--meta-rule"]):
-        parser.add_argument(*flags, action="append", default=[])
+    for flags in (["-f", "--file"], ["--files-from"]):
+        parser.add_argument(*flags, metavar="FILE", action="append", default=[])
+    parser.add_argument("--meta-rule", metavar="RULE", action="append", default=[])
     for flags in (["--force"], ["--salvage"], ["--keys"], ["--json"], ["-q", "--quiet"]):
         parser.add_argument(*flags, action="store_true")
-    parser.add_argument("--out-dir")
-    parser.add_argument("--part", type=parse_part)
+    parser.add_argument("--out-dir", metavar="DIR")
+    parser.add_argument("--part", metavar="I/N", type=parse_part)
     parser.add_argument("--fmt", choices=["msgpack", "rows", "jsonl"], default="msgpack")
     parser.add_argument("--group", choices=["key", "adjacent"], default="key")
     parser.add_argument("--io", choices=["auto", "uring", "threads"], default="auto")
-    parser.add_argument("--queue-depth", type=int, default=64)
+    parser.add_argument("--queue-depth", metavar="N", type=int, default=64)
     add_remote_arguments(parser)
     return parser
 
@@ -68,10 +69,8 @@ def _build_parser() -> argparse.ArgumentParser:
 def _index(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
     listed = [path for name in arguments.files_from for path in read_key_list(name)]
-    paths, storage = (
-        [*arguments.paths, *arguments.file, *listed],
-        Storage(**remote_arguments(arguments)),
-    )
+    paths = [*arguments.paths, *arguments.file, *listed]
+    storage = Storage(**remote_arguments(arguments))
     shown = 0
 
     def show(finished: int, _total: int) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Listing
+from ultar_dataloader._markers import versioned_folders
 from ultar_dataloader._resolving import open_table
 from ultar_dataloader._wording import abridged, counted, printable, size_text, text_of
 from ultar_dataloader.cli._command import CommandError, Commands
@@ -100,7 +101,7 @@ def _gather(survey: Survey) -> dict[str, Any]:
 def _edited(survey: Survey, number: int | None) -> dict[str, Any]:
     """The facts that a version adds, or that its deletions and overlays change."""
     layer = survey.sound()
-    tops = [] if number else survey.origin.versioned_folders(layer.shards.paths)
+    tops = [] if number else versioned_folders(survey.origin, layer.shards.paths)
     if not (number or tops):
         return {}
     from ultar_dataloader.versions import opening

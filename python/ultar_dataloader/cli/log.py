@@ -35,8 +35,8 @@ def register(commands: Commands) -> None:
         "version B, and say what cannot be known.",
     )
     add_data_arguments(diff, help=_DATA)
-    diff.add_argument("old", metavar="A", type=version_number)
-    diff.add_argument("new", metavar="B", type=version_number)
+    diff.add_argument("old", metavar="A", type=version_number, help="the version to compare from")
+    diff.add_argument("new", metavar="B", type=version_number, help="the version to compare to")
     diff.add_argument("--json", action="store_true", help="print one object")
     diff.set_defaults(run=_diff)
 

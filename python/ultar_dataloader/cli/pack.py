@@ -35,7 +35,7 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("source", metavar="SRC", help="a folder of files or archives, or one tar or zip")
     add("out", metavar="OUT", help="a folder; it is created if need be")
-    add("--shard-size", metavar="SIZE", type=_size, default="1GB", help="at most; default: 1GB")
+    add("--shard-size", metavar="SIZE", type=_size, default="1GB", help="at most (default: 1GB)")
     for name, meaning in _NAMING.items():
         add(_option(name), action="store_true", help=meaning)
     add("--zip-encoding", metavar="NAME", type=_encoding, help="of names in old zips, such as gbk")

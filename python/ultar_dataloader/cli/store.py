@@ -34,7 +34,9 @@ def register(commands: Commands) -> None:
     )
     pull.add_argument("store", metavar="STORE", type=_place, help="a store's folder or URL")
     pull.add_argument("folder", metavar="DIR", type=_place, help="a local folder")
-    pull.add_argument("--version", type=_positive, metavar="N", help="by default the latest")
+    pull.add_argument(
+        "--version", type=_positive, metavar="N", help="that version (default: the latest)"
+    )
     pull.add_argument(
         "--force", action="store_true", help="also overwrite and remove bytes that the store lacks"
     )

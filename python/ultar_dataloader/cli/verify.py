@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from ultar_dataloader._core import Finder
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._markers import versioned_folders
 from ultar_dataloader._progress import progress
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
@@ -78,7 +79,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _version_faults(survey: Survey, number: int | None) -> list[str]:
     origin = survey.origin
-    tops = origin.inputs if number else origin.versioned_folders(survey.sound().shards.paths)
+    tops = origin.inputs if number else versioned_folders(origin, survey.sound().shards.paths)
     if not tops:
         return []
     from ultar_dataloader.versions.checking import problems_of

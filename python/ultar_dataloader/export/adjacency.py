@@ -124,7 +124,7 @@ class Adjacency:
                             row_number,
                             f"{side} its members lies {quoted(entry.name)}, which Ultar skips "
                             f"and {self._tool} {harm}",
-                            "pack the shard again without that file",
+                            "pack the shard again without that member",
                         )
                     offset = archive.offset
                 is_stopped = entry is None and stop is not None

@@ -1,7 +1,6 @@
 """Copies tables into the user's cache as cells: bare members with an index, read like any shard."""
 
 import contextlib
-import hashlib
 import json
 import os
 from array import array
@@ -13,6 +12,7 @@ from ultar_dataloader._arguments import Backend
 from ultar_dataloader._atomic import write_atomically
 from ultar_dataloader._cache import cache_folder, locked
 from ultar_dataloader._core import Shards, encode_cells
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
 from ultar_dataloader.errors import TableError
@@ -102,7 +102,7 @@ def _copies_of(path: bytes, files: Files, options: Options) -> list[_Copy]:
     label = os.fsdecode(path)
     try:
         stamp = files.stamp(path)
-        name = hashlib.sha256(ascii((_VERSION, stamp, options)).encode()).hexdigest()[:32]
+        name = short_hash(ascii((_VERSION, stamp, options)).encode())
         note = os.path.join(os.fsdecode(cache_folder(b"tables")), f"{name}.json")
         if (copies := _read_note(note)) is not None:
             return copies
@@ -142,9 +142,7 @@ def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
         seen.update(piece.fields)
         columns = dict(zip(piece.fields, piece.columns, strict=True))
         cells, index, facts = encode_cells(piece.keys, columns)
-        hasher = hashlib.sha256(index)
-        hasher.update(cells)
-        copies.append(_Copy(hasher.hexdigest()[:32], facts, len(index)))
+        copies.append(_Copy(short_hash(index, cells), facts, len(index)))
         if not copies[-1].exists():
             _store([(copies[-1].path, cells), (copies[-1].path + ".utix", index)])
     for name in options.fields or ():

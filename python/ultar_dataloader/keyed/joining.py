@@ -1,30 +1,15 @@
-"""Joins two tables by key. The match is kept in the user's cache, so that one rank computes it."""
+"""Joins two tables by key."""
 
-import contextlib
-import hashlib
-import io
-import os
 import warnings
-import zipfile
-from typing import NamedTuple
 
 import numpy as np
 
 from ultar_dataloader._arguments import choice
-from ultar_dataloader._atomic import write_atomically
-from ultar_dataloader._cache import cache_folder, locked
-from ultar_dataloader._table import Numbers, Table
+from ultar_dataloader._table import Table
 from ultar_dataloader.errors import FieldClashError, UltarWarning
 from ultar_dataloader.keyed.columns import Distinct
+from ultar_dataloader.keyed.match_cache import Match, cached_match
 from ultar_dataloader.keyed.matching import match
-
-_VERSION = 1
-
-
-class _Match(NamedTuple):
-    partners: Numbers
-    """The right side's row for each of the left's."""
-    clashes: list[str]
 
 
 def join(
@@ -33,7 +18,7 @@ def join(
     """Return the joined table, and how many rows of each side have no partner."""
     how = choice("how", how, ("inner", "left"))
     prefer = choice("prefer", prefer, (None, "left", "right"))
-    partners, clashes = _cached_match(left, right)
+    partners, clashes = cached_match(left, right, _compute)
     if clashes and not prefer:
         raise FieldClashError(
             f"{_name(left)} and {_name(right)} both have {', '.join(map(repr, clashes))}; "
@@ -54,32 +39,8 @@ def join(
     return Table(left.parts + joined, left.base_index), unmatched
 
 
-def _cached_match(left: Table, right: Table) -> _Match:
-    sides = [(x.identity, [part.layer.fields for part in x.parts]) for x in (left, right)]
-    name = hashlib.sha256(ascii((_VERSION, sides)).encode()).hexdigest()[:32]
-    folder = os.path.join(cache_folder(b"joins"), name.encode())
-    path = os.fsdecode(os.path.join(folder, b"match.npz"))
-    if found := _load(path):
-        return found
-    with locked(folder):
-        if found := _load(path):
-            return found
-        found = _Match(match(left, right), sorted(_fields(left) & _fields(right)))
-        content = io.BytesIO()
-        np.savez(content, partners=found.partners, clashes=np.array(found.clashes, str))
-        # Without a cache, a join only takes longer.
-        with contextlib.suppress(OSError):
-            write_atomically(path, content.getvalue())
-        return found
-
-
-def _load(path: str) -> _Match | None:
-    """The archive has a checksum for each array, so damage shows as one of these errors."""
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            return _Match(arrays["partners"], arrays["clashes"].tolist())
-    except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile):
-        return None
+def _compute(left: Table, right: Table) -> Match:
+    return Match(match(left, right), sorted(_fields(left) & _fields(right)))
 
 
 def _fields(table: Table) -> set[str]:

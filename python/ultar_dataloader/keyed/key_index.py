@@ -116,7 +116,7 @@ def _read_list(storage: Storage, path: bytes) -> bytes | None:
         with Files(storage).open(path) as file:
             return file.read()
     except OSError as error:
-        # A store that may not be listed refuses what it lacks.
+        # A bucket that may not be listed refuses what it lacks.
         is_refused = isinstance(error, PermissionError) and is_url(path)
         if is_refused or isinstance(error, FileNotFoundError | NotADirectoryError):
             return None

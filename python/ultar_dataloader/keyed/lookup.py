@@ -17,7 +17,6 @@ from ultar_dataloader.keyed.key_index import KeyIndex, Matches
 Key: TypeAlias = str | bytes
 Shard: TypeAlias = "PathLike | SupportsIndex"
 
-
 _NO_KEY = b"/."
 """Stands in for text that no name can hold. A key has no dot in its last part."""
 

@@ -3,7 +3,6 @@
 import codecs
 import copy
 import dataclasses
-import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ from typing import Any, Self, Unpack
 from ultar_dataloader._arguments import Backend, PathLike, choice, whole
 from ultar_dataloader._checkpoint import StateReader, new_state
 from ultar_dataloader._core import Loader, Rows
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT
 from ultar_dataloader.errors import CheckpointError, UltarError
 from ultar_dataloader.lua.host import Host, Script
@@ -122,8 +122,8 @@ class DataLoader:
         # A URL may be signed anew for each run.
         config = sorted((name, without_secrets(value)) for name, value in script.config.items())
         return {
-            "script": hashlib.sha256(source).hexdigest()[:32],
-            "config": hashlib.sha256(repr(config).encode()).hexdigest()[:32],
+            "script": short_hash(source),
+            "config": short_hash(repr(config).encode()),
             "rank": script.rank,
             "world_size": script.world_size,
         }

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from typing import Any, Protocol, Unpack
 
 from ultar_dataloader._arguments import POSITION_MAX
@@ -120,6 +119,8 @@ class Mix(Stream):
 
 def _whole_shares(weights: Sequence[float]) -> tuple[int, ...]:
     """The smallest whole numbers in the same proportions. Checkpoints rely on the rounding."""
+    from fractions import Fraction  # It imports decimal.
+
     if not all(math.isfinite(weight) and weight >= 0 for weight in weights) or not any(weights):
         raise ValueError(f"weights must be finite, not negative and not all 0, but are {weights}")
     exact = [Fraction(float(weight)) for weight in weights]

@@ -1,13 +1,10 @@
 """Which rank of how many this process is."""
 
-import logging
 import os
 import sys
 from typing import Any
 
 from ultar_dataloader._arguments import whole
-
-_log = logging.getLogger("ultar_dataloader")
 
 _WORLD_SIZE_MAX = 2**31
 
@@ -25,9 +22,16 @@ def resolve(*, rank: int | None, world_size: int | None, group: Any) -> tuple[in
                 f"world_size is {world_size} but {origin} says {found_size}; give rank as well"
             )
         rank, world_size = found_rank if rank is None else rank, found_size
-        _log.info("streaming as rank %s of %s, according to %s", rank, world_size, origin)
+        _log_rank(rank, world_size, origin)
     world_size = whole("world_size", world_size, least=1, most=_WORLD_SIZE_MAX)
     return whole("rank", rank, most=world_size - 1), world_size
+
+
+def _log_rank(rank: int, world_size: int, origin: str) -> None:
+    import logging  # It would add a tenth to the import of the package.
+
+    log = logging.getLogger("ultar_dataloader")
+    log.info("streaming as rank %s of %s, according to %s", rank, world_size, origin)
 
 
 def _detect(group: Any) -> tuple[int, int, str]:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._markers import is_store
 from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.versions import shards, snapshot
@@ -111,7 +112,7 @@ def commit(
 
     The first version always records the folder.
     """
-    if folder.origin.is_store():
+    if is_store(folder.origin):
         raise VersionError(f"{folder.label!r} is a store; commit in the dataset's folder, and push")
     history = folder.history
     hashed: dict[str, File] = {}

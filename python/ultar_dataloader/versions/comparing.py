@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader._layer import Layer
+from ultar_dataloader._markers import is_store
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
@@ -108,7 +109,7 @@ class _Side:
         self._folder = Folder(origin)
         self.layer: Layer | None = None
         fetch: Fetch = self._folder.fetch
-        if origin.is_store() and version.shard_names:
+        if is_store(origin) and version.shard_names:
             _, self.layer, fetch = open_in_store(origin, version.number)
         self.shards: dict[str, _Shard] = {}
         counts: Counter[Any] = Counter()

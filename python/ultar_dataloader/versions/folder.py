@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 from ultar_dataloader._atomic import replacing
 from ultar_dataloader._cache import cache_folder
-from ultar_dataloader._origin import HISTORY, Origin
+from ultar_dataloader._markers import HISTORY
+from ultar_dataloader._origin import Origin
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.urls import is_url

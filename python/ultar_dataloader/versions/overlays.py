@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,6 +10,7 @@ from ultar_dataloader import tables
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._reports import USABLE
+from ultar_dataloader._scratch import scratch_folder
 from ultar_dataloader._table import Part
 from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import DamagedShardError, VersionError
@@ -57,7 +57,7 @@ def read_overlay(origin: Origin, *, on: str | None) -> Iterator[Overlay]:
         assert layer
         yield Overlay(layer, label, "cells")
         return
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         path = os.path.join(scratch, "overlay.tar")
         try:
             with Files(origin.storage).open(origin.inputs[0]) as file, open(path, "wb") as copy:

@@ -1,19 +1,18 @@
 """The stored form of a version: what differs from its parent. Whatever a record holds is input."""
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader.errors import VersionError
+from ultar_dataloader.versions.envelope import Envelope
 
 OVERLAYS = ".ultar/overlays/"
 """Where a version's own files are. Their names are hashes of their content."""
 
-_FORMAT = 1
-_HEAD = re.compile(rb"ultar-([a-z]+) (\d{1,9}) ([^\n]*)\n")
 _CONTENT = re.compile(r"sha256:[0-9a-f]{64}|etag:.+")
 _OWN_NAME = re.compile(re.escape(OVERLAYS) + r"[0-9a-f]{32}\.[a-z.]+")
 
@@ -67,33 +66,28 @@ class Record(NamedTuple):
 
 def content_id(files: Mapping[str, File], edits: Sequence[str]) -> str:
     listed = sorted((name, file.size, file.content) for name, file in files.items())
-    return hashlib.sha256(_json([listed, edits])).hexdigest()[:32]
-
-
-def seal(kind: str, body: Any) -> bytes:
-    text = _json(body) + b"\n"
-    return f"ultar-{kind} {_FORMAT} {hashlib.sha256(text).hexdigest()}\n".encode() + text
-
-
-def unseal(kind: str, data: bytes, label: str) -> Any:
-    head = _HEAD.match(data)
-    if not head or head[1] != kind.encode():
-        raise damaged(label, f"it does not start with 'ultar-{kind}'")
-    if int(head[2]) > _FORMAT:
-        raise VersionError(f"{label!r}: it is of format {int(head[2])}; upgrade Ultar")
-    text = data[head.end() :]
-    if hashlib.sha256(text).hexdigest().encode() != head[3]:
-        raise damaged(label, "it fails its checksum")
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        raise damaged(label, "it is malformed") from None
+    return short_hash(_json([listed, edits]))
 
 
 def damaged(label: str, cause: str) -> VersionError:
     return VersionError(
         f"{label!r}: {cause}; restore it from a copy, or from a store with `ultar-dataloader pull`"
     )
+
+
+_ENVELOPE = Envelope(format=1, damaged=damaged, too_new=VersionError)
+
+
+def seal(kind: str, body: Any) -> bytes:
+    return _ENVELOPE.seal(kind, _json(body) + b"\n")
+
+
+def unseal(kind: str, data: bytes, label: str) -> Any:
+    text = _ENVELOPE.unseal(kind, data, label)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise damaged(label, "it is malformed") from None
 
 
 def require(condition: object) -> None:

@@ -1,7 +1,6 @@
 """Opens the shards of a version in its folder, and checks that they are still the same."""
 
 import contextlib
-import hashlib
 import os
 from array import array
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ultar_dataloader._atomic import write_atomically
 from ultar_dataloader._cache import cache_folder, locked
 from ultar_dataloader._core import Shards
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader._opening import open_available
 from ultar_dataloader._reports import USABLE
 from ultar_dataloader._wording import listed
@@ -94,7 +94,7 @@ def _hash(path: bytes) -> str:
 
 def _hash_once(path: bytes, stamp: object) -> str:
     """A copy or a touch changes an mtime. One rank then hashes the file, and leaves a note."""
-    name = hashlib.sha256(ascii(stamp).encode()).hexdigest()[:32].encode()
+    name = short_hash(ascii(stamp).encode()).encode()
     note = os.path.join(cache_folder(b"hashes"), name[:2], name)
     with locked(os.path.dirname(note)):
         with contextlib.suppress(OSError, ValueError), open(note) as file:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ultar_dataloader._core import IndexerRun
 from ultar_dataloader._layer import Layer
-from ultar_dataloader._origin import ABOVE
+from ultar_dataloader._markers import ABOVE
 from ultar_dataloader._reports import USABLE
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.versions.folder import Folder, sha256_of
