@@ -5,6 +5,7 @@
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
+const CachedObject = @import("CachedObject.zig");
 const Pool = @import("Pool.zig");
 const Request = @import("Request.zig");
 const sync = @import("sync.zig");
@@ -24,6 +25,8 @@ is_closed: bool = false,
 /// The host's latest words for each kind of failure. They are kept until `deinit`.
 problems: std.array_hash_map.Auto(Errno, []const u8) = .empty,
 texts: std.array_hash_map.String(void) = .empty,
+/// By path, what the answer to a stat has said of the object's place in the cache. Kept until `deinit`.
+cached: std.array_hash_map.String([]const u8) = .empty,
 
 const Errno = Request.Errno;
 
@@ -49,6 +52,8 @@ pub const Ticket = struct {
     /// Of a list. The caller frees them with the remote's allocator.
     names: []u8 = &.{},
     is_answered: bool = false,
+    /// While the cache is read into the buffer, a cancellation has to wait.
+    cache_read: enum { none, running, cancelled } = .none,
 
     /// Null for a caller that waits in `perform`.
     origin: ?struct { request: *Request, pool: *Pool, parts: [1][]const u8 = undefined } = null,
@@ -62,7 +67,8 @@ pub const Answer = struct { errno: Errno, data: []const u8, stat: Request.Stat, 
 /// No ticket may be left.
 pub fn deinit(remote: *Remote) void {
     for (remote.texts.keys()) |text| remote.gpa.free(text);
-    inline for (.{ "tickets", "problems", "texts" }) |name| @field(remote, name).deinit(remote.gpa);
+    for (remote.cached.keys(), remote.cached.values()) |path, description| remote.gpa.free(path.ptr[0 .. path.len + description.len]);
+    inline for (.{ "tickets", "problems", "texts", "cached" }) |name| @field(remote, name).deinit(remote.gpa);
 }
 
 /// Performs an operation for a caller without a loop.
@@ -107,13 +113,17 @@ pub fn cancel(remote: *Remote, pool: ?*const Pool) void {
         i -= 1;
         const ticket = remote.tickets.values()[i];
         if (pool != null and (ticket.origin == null or ticket.origin.?.pool != pool)) continue;
+        if (ticket.cache_read != .none) {
+            ticket.cache_read = .cancelled;
+            continue;
+        }
         remote.tickets.swapRemoveAt(i);
         remote.settle(ticket, .CANCELED, .{});
     }
     remote.has_work.broadcast();
 }
 
-/// For the host: the next ticket.
+/// For the host: the next ticket. Meanwhile its thread serves those that the cache can answer.
 pub fn take(remote: *Remote, deadline: sync.Deadline) error{ Timeout, Stopped }!Taken {
     remote.mutex.lock();
     defer remote.mutex.unlock();
@@ -126,6 +136,7 @@ pub fn take(remote: *Remote, deadline: sync.Deadline) error{ Timeout, Stopped }!
         const id = remote.taken_count;
         remote.taken_count += 1;
         const ticket = remote.tickets.get(id) orelse continue;
+        if (remote.settleFromCache(id, ticket)) continue;
         const text = textOf(remote.gpa, ticket) catch {
             _ = remote.tickets.swapRemove(id);
             remote.settle(ticket, .NOMEM, .{});
@@ -142,7 +153,8 @@ pub fn isWanted(remote: *Remote, id: u64) bool {
     return remote.tickets.contains(id);
 }
 
-/// For the host. After a failure, `data` says what is wrong and the way out.
+/// For the host. After a failure, `data` says what is wrong and the way out. That of a stat is
+/// empty, or describes a `CachedObject`.
 pub fn answer(remote: *Remote, id: u64, given: Answer) void {
     remote.mutex.lock();
     const ticket = if (remote.tickets.fetchSwapRemove(id)) |entry| entry.value else null;
@@ -152,6 +164,7 @@ pub fn answer(remote: *Remote, id: u64, given: Answer) void {
     remote.mutex.lock();
     defer remote.mutex.unlock();
     if (given.errno != .SUCCESS and ticket != null) remote.noteProblem(errno, given.data) catch {};
+    if (errno == .SUCCESS and ticket.?.kind == .stat) remote.noteCached(ticket.?.path, given.data) catch {};
     remote.settle(ticket orelse return, errno, given.cost);
 }
 
@@ -167,6 +180,31 @@ fn issue(remote: *Remote, ticket: *Ticket) void {
     remote.tickets.put(remote.gpa, remote.issued_count, ticket) catch return remote.settle(ticket, .NOMEM, .{});
     remote.issued_count += 1;
     remote.has_work.signal();
+}
+
+/// Lets go of the mutex meanwhile. False if the host has to answer.
+fn settleFromCache(remote: *Remote, id: u64, ticket: *Ticket) bool {
+    if (ticket.kind != .read or ticket.pieces.len == 0 or ticket.pieces[0].len == 0) return false;
+    const object = CachedObject.of(remote.cached.get(ticket.path) orelse return false) orelse return false;
+    ticket.cache_read = .running;
+    remote.mutex.unlock();
+    const hit_count = object.read(ticket.buffer, ticket.offset, std.mem.bytesAsSlice(Request.Part, ticket.pieces[0])) catch 0;
+    remote.mutex.lock();
+    const is_cancelled = ticket.cache_read == .cancelled;
+    ticket.cache_read = .none;
+    if (hit_count == 0 and !is_cancelled) return false;
+    _ = remote.tickets.swapRemove(id);
+    ticket.done_bytes = if (is_cancelled) 0 else ticket.buffer.len;
+    remote.settle(ticket, if (is_cancelled) .CANCELED else .SUCCESS, .{ .hit_count = hit_count });
+    return true;
+}
+
+/// A path keeps its first description, as the host keeps to the version that it saw first.
+fn noteCached(remote: *Remote, path: []const u8, description: []const u8) Allocator.Error!void {
+    if (description.len == 0 or remote.cached.contains(path)) return;
+    try remote.cached.ensureUnusedCapacity(remote.gpa, 1);
+    const both = try std.mem.concat(remote.gpa, u8, &.{ path, description });
+    remote.cached.putAssumeCapacity(both[0..path.len], both[path.len..]);
 }
 
 fn textOf(gpa: Allocator, ticket: *const Ticket) Allocator.Error![]u8 {
@@ -211,4 +249,8 @@ fn settle(remote: *Remote, ticket: *Ticket, errno: Errno, cost: Request.Cost) vo
         },
     }
     origin.pool.deliver(origin.request);
+}
+
+test {
+    _ = @import("crc32.zig");
 }

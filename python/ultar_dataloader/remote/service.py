@@ -1,4 +1,7 @@
-"""The threads that answer the engine's tickets. They start as they are needed."""
+"""The threads that answer the engine's tickets. They start as they are needed.
+
+While a thread waits for a ticket, the engine uses it to read the members that the cache has.
+"""
 
 import errno
 import functools
@@ -9,6 +12,7 @@ import threading
 from ultar_dataloader._core import Answer, Kind, Remote, Ticket
 from ultar_dataloader.remote import faults
 from ultar_dataloader.remote.client import Errand
+from ultar_dataloader.remote.disk_cache import READER_COUNT_MAX
 from ultar_dataloader.remote.indexes import Indexes, is_index
 from ultar_dataloader.remote.objects import Objects
 
@@ -32,6 +36,7 @@ class Service:
         self._remote = remote
         self._thread_count_max = thread_count_max
         self._lock = threading.Lock()
+        self._idle_count_min = min(thread_count_max, READER_COUNT_MAX if objects.cache else 1)
         self._thread_count = self._idle_count = 1
         self._start_thread()
 
@@ -45,30 +50,32 @@ class Service:
             except EOFError:
                 return
             if ticket:
-                self._leave_one_idle()
+                self._leave_some_idle()
                 self._remote.answer(ticket, self._answer(ticket))
             with self._lock:
                 if ticket:
                     self._idle_count += 1
-                elif self._idle_count > 1:
+                elif self._idle_count > self._idle_count_min:
                     self._idle_count -= 1
                     self._thread_count -= 1
                     return
 
-    def _leave_one_idle(self) -> None:
+    def _leave_some_idle(self) -> None:
         with self._lock:
             self._idle_count -= 1
-            if self._idle_count or self._thread_count == self._thread_count_max:
+            room = self._thread_count_max - self._thread_count
+            if (count := min(room, self._idle_count_min - self._idle_count)) <= 0:
                 return
-            self._thread_count += 1
-            self._idle_count += 1
-        try:
-            self._start_thread()
-        except RuntimeError:
-            # Under a limit on threads, slow is better than failed.
-            with self._lock:
-                self._thread_count -= 1
-                self._idle_count -= 1
+            self._thread_count += count
+            self._idle_count += count
+        for _ in range(count):
+            try:
+                self._start_thread()
+            except RuntimeError:
+                # Under a limit on threads, slow is better than failed.
+                with self._lock:
+                    self._thread_count -= 1
+                    self._idle_count -= 1
 
     def _answer(self, ticket: Ticket) -> Answer:
         answer = Answer()
@@ -99,6 +106,8 @@ class Service:
                 raise faults.error_of(faults.ABSENT, url)
             version = (self.indexes.look_up if is_index(url) else objects.pin)(url, errand)
             answer.size, answer.stamp = version.size, objects.stamp(url, version)
+            if objects.cache and not is_index(url):
+                answer.data = objects.cache.describe(objects.cache_id(url, version))
         elif ticket.kind == Kind.LIST:
             answer.data = "".join(f"{name}\0" for name in self._list(url, errand)).encode()
         else:

@@ -19,7 +19,7 @@ from ultar_dataloader.remote.disk_cache.writing import Record, set_size, store
 _SUBFOLDER = "ultar-members"
 """The user's folder may hold other things, so nothing outside this one is touched."""
 
-_READER_COUNT_MAX = 16
+READER_COUNT_MAX = 16
 """Each has one file open. So many keep a solid-state disk busy."""
 
 _ATTEMPT_COUNT = 3
@@ -44,7 +44,7 @@ class DiskCache:
         self._size_bytes = min(size_bytes, _SIZE_BYTES_MAX)
         # A `threading.Semaphore` is written in Python, and a hundred threads jam on its own lock.
         self._reading_permits: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(_READER_COUNT_MAX):
+        for _ in range(READER_COUNT_MAX):
             self._reading_permits.put(None)
         self._waiting: deque[list[Record]] = deque()
         self._first_warning = threading.Lock()
@@ -58,6 +58,11 @@ class DiskCache:
                     "give a cache_dir= on a local disk that you can write to"
                 ) from None
             self._warn(error)
+
+    def describe(self, object_id: bytes) -> bytes:
+        """What the engine needs to find an object's members itself: see `CachedObject.zig`."""
+        assert len(object_id) == 16
+        return object_id + os.fsencode(self._folder)
 
     def get(
         self, object_id: bytes, ranges: Sequence[tuple[int, int]]
