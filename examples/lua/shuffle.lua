@@ -1,5 +1,5 @@
 -- Yields one epoch of a folder of shards, shuffled across all of them, in the same order as
--- Python's ds.stream(shuffle=True, seed=seed, uneven="keep").
+-- Python's dataset.stream(shuffle=True, seed=seed, uneven="keep").
 --
 -- config.folder  holds the shards, each with its index beside it
 -- config.seed    the same on every rank; 0 by default
