@@ -2,6 +2,7 @@
 
 import operator
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
@@ -10,6 +11,7 @@ from ultar_dataloader._origin import Origin
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._resolving import open_table
 from ultar_dataloader._table import Table
+from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.keyed.key_index import KeyIndex
 from ultar_dataloader.keyed.lookup import Key, Lookup, Shard
 from ultar_dataloader.remote.settings import CacheArguments
@@ -60,6 +62,9 @@ class Dataset:
         **remote: Unpack[CacheArguments],
     ) -> None:
         names = _field_names(fields)
+        if odd := [name for name in names or () if "," in name or ";" in name]:
+            message = f"{odd[0]!r} is taken as one field; give several as a list"
+            warnings.warn(message, UltarWarning, stacklevel=2)
         origin = Origin.of(paths, index_dir, Storage(**remote))
         number = None if version is None else whole("version", version, least=1)
         table = open_table(
@@ -252,6 +257,8 @@ class Dataset:
     def _row_number(self, given: SupportsIndex) -> int:
         if isinstance(given, bool):
             raise TypeError("rows are chosen by their numbers, not by a mask")
+        if isinstance(given, str):
+            raise TypeError(f"rows are chosen by their numbers; for a key, use get({given!r})")
         number, count = operator.index(given), self._table.row_count
         if not -count <= number < count:
             raise IndexError(f"there is no row {number} in a dataset of {count} rows")

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch.utils import data
 
 from ultar_dataloader._arguments import whole
 from ultar_dataloader._checkpoint import StateReader, new_state
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader._wording import listed
+from ultar_dataloader.errors import UltarError, UltarWarning
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.stream.options import Transform
 from ultar_dataloader.stream.stream import Stream
@@ -48,6 +50,8 @@ class StreamLoader(data.DataLoader[Any]):
             raise TypeError(
                 f"StreamLoader takes a stream, such as dataset.stream(), not {stream!r}"
             )
+        if options.get("shuffle"):
+            raise ValueError("the stream decides the order; use dataset.stream(shuffle=True)")
         if not options.get("in_order", True):
             raise ValueError("in_order=False would leave no position to resume from")
         own_size = stream._options.batch_size
@@ -68,7 +72,7 @@ class StreamLoader(data.DataLoader[Any]):
         self._iteration = object()
         self._start = _SharedState(self._stream.state_dict())
         if collate_fn is None and batch_size is not None and not stream._options.columns:
-            collate_fn = data.default_collate
+            collate_fn = _collate
         # The stream makes the batches, so that they end where epochs do.
         steps = _Steps(self._stream._variant(), self._start)
         super().__init__(steps, batch_size=None, collate_fn=collate_fn, **options)
@@ -263,6 +267,24 @@ class _Chain:
 
 def _chain(first: Transform | None, second: Transform | None) -> Transform | None:
     return _Chain(first, second) if first and second else first or second
+
+
+def _collate(batch: list[Any]) -> Any:
+    """torch's own, which takes the fields of the first sample and says nothing of any others."""
+    if all(isinstance(sample, dict) for sample in batch):
+        fields, remedy = batch[0].keys(), "give fields=, transform= or collate_fn="
+        others = [sample for sample in batch if sample.keys() != fields]
+        for sample in others:
+            if lacked := sorted(fields - sample.keys(), key=str):
+                error = KeyError(lacked[0])
+                which = f"the sample {sample['__key__']!r}" if "__key__" in sample else "a sample"
+                error.add_note(f"Unlike the first of its batch, {which} lacks it; {remedy}.")
+                raise error
+        # Without a key in it, the warning is shown once and not for every batch.
+        if lost := sorted({field for sample in others for field in sample} - fields, key=str):
+            message = f"a batch loses {listed(lost)}, which its first sample lacks; {remedy}"
+            warnings.warn(message, UltarWarning, stacklevel=1)
+    return data.default_collate(batch)
 
 
 def _worker() -> tuple[int, int]:

@@ -7,7 +7,7 @@ import operator
 import pytest
 
 import ultar_dataloader as ultar
-from support import REPOSITORY, write_numbered
+from support import REPOSITORY, write_numbered, write_tar
 
 torch = pytest.importorskip("torch")
 StatefulDataLoader = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
@@ -163,3 +163,18 @@ def test_an_error_in_a_worker_reaches_the_caller_and_is_not_counted(tmp_path):
 def test_a_loader_that_takes_over_the_dataset_is_refused(dataset):
     with pytest.raises(ultar.UltarError, match="prepare"):
         list(DataLoader(StreamLoader(dataset.stream(), 4).dataset))
+
+
+def test_a_field_that_only_some_samples_of_a_batch_have_is_named(tmp_path):
+    members = [("a.cls", b"1"), ("b.cls", b"2"), ("b.txt", b"3")]
+    dataset = ultar.Dataset(write_tar(tmp_path / "a.tar", members))
+    with pytest.warns(ultar.UltarWarning, match="loses 'txt'.*collate_fn="):
+        (batch,) = StreamLoader(dataset.stream(), 2)
+    assert list(batch["cls"]) == [b"1", b"2"]
+    with pytest.raises(KeyError, match=r"(?s)'txt'.*the sample 'a' lacks it"):
+        list(StreamLoader(dataset.select([1, 0]).stream(), 2, num_workers=1))
+
+
+def test_shuffle_is_referred_to_the_stream(dataset):
+    with pytest.raises(ValueError, match=r"stream\(shuffle=True\)"):
+        StreamLoader(dataset.stream(), 4, shuffle=True)

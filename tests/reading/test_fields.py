@@ -65,3 +65,10 @@ def test_a_member_cannot_replace_a_samples_own_items(tmp_path):
     shard = write_tar(tmp_path / "a.tar", [("a.x", b"1"), ("a.__url__", b"2"), ("a.__KEY__", b"3")])
     assert ultar.index(shard)[0]["skipped"] == {"reserved": 2}
     assert ultar.Dataset(shard)[0] == {"__key__": "a", "__url__": str(shard), "x": b"1"}
+
+
+@pytest.mark.parametrize("fields", ["jpg,cls", "jpg;png"])
+def test_several_fields_in_one_string_are_warned_of(tmp_path, fields):
+    with pytest.warns(ultar.UltarWarning, match="taken as one field") as caught:
+        ultar.Dataset(write_tar(tmp_path / "a.tar", MEMBERS), fields=fields)
+    assert caught[0].filename == __file__

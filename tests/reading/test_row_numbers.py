@@ -81,3 +81,8 @@ def test_shards_without_rows_make_an_empty_dataset(tmp_path):
     assert (len(dataset), list(dataset), dataset[:]) == (0, [], [])
     with pytest.raises(IndexError):
         dataset[0]
+
+
+def test_a_key_in_brackets_is_referred_to_get(dataset):
+    with pytest.raises(TypeError, match=r"use get\('000001'\)"):
+        dataset["000001"]

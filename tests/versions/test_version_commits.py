@@ -91,7 +91,9 @@ def test_a_version_whose_shard_has_changed_points_to_pull(data, change):
         shard.unlink()
     with pytest.raises(ultar.VersionError, match=r"0001\.tar.* since version 1.*pull"):
         ultar.Dataset(data, version=1)
-    assert "since version 1" in run("verify", data, "--version", 1, status=1)
+    report = run("verify", data, "--version", 1, status=1)
+    assert "since version 1" in report
+    assert "by their headers; 1 version problem\n" in report
 
 
 def test_a_copy_is_hashed_once(data, tmp_path, hashed):

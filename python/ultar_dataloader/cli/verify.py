@@ -70,9 +70,9 @@ def _run(arguments: argparse.Namespace) -> int:
             lines.append(f"older format, without checksums: {counted(older_count, 'shard')}")
         good = counted(survey.shard_count - len(survey.problems), "good shard")
         verdict = "ok" if is_sound else "failed"
-        lines.append(
-            f"{verdict}: {good} with {counted(row_count, 'row')}, {len(survey.problems):,} bad"
-        )
+        bad = f"{len(survey.problems):,} bad"
+        bad += f" by their headers; {counted(len(faults), 'version problem')}" if faults else ""
+        lines.append(f"{verdict}: {good} with {counted(row_count, 'row')}, {bad}")
         write("".join(f"{printable(line)}\n" for line in lines))
     return 0 if is_sound else 1
 
