@@ -40,9 +40,8 @@ def delegate(
 
 def _index(origin: Origin, options: dict[str, Any], _nonce: bytes) -> list[Delegated]:
     run = origin.run(origin.inputs, **options)
-    facts = run.shards.facts
     return [
-        Delegated(outcome, list(facts[3 * i : 3 * i + 3]), run.report(i))
+        Delegated(outcome, list(run.shards.facts_of(i)), run.report(i))
         for i, outcome in enumerate(run.outcomes)
     ]
 

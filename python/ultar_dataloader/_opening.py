@@ -88,7 +88,7 @@ class _Opening:
             if run.outcomes[i] in USABLE:
                 usable.paths.append(path)
                 usable.index_paths.append(run.shards.index_paths[i])
-                usable.facts.extend(run.shards.facts[3 * i : 3 * i + 3])
+                usable.facts.extend(run.shards.facts_of(i))
             else:
                 failures.append((run.outcomes[i], run.report(i)))
         return usable, failures

@@ -60,7 +60,7 @@ def refuse_or_skip(
     """Raise for the failures, given with their outcomes; or only warn of damaged shards."""
     fatal = [x for x in failures if not skip_damaged or _ERRORS[x[0]] is not DamagedShardError]
     if fatal:
-        error = _ERRORS[fatal[0][0]](_first_few([str(report["error"]) for _, report in fatal]))
+        error = _ERRORS[fatal[0][0]](_first_few([_cause(*failure) for failure in fatal]))
         if isinstance(error, DamagedShardError):
             error.add_note("To go on without such shards, pass skip_damaged=True.")
         elif fatal[0][0] == Outcome.UNWRITABLE:
@@ -71,6 +71,16 @@ def refuse_or_skip(
         warnings.warn(
             f"shards skipped: {len(failures)}\n{listed}", UltarWarning, stacklevel=stacklevel
         )
+
+
+def _cause(outcome: int, report: Report) -> str:
+    """A path that cannot be opened may be in one of webdataset's own spellings."""
+    cause, path = str(report["error"]), report["path"]
+    if outcome == Outcome.UNREADABLE and path.startswith("pipe:"):
+        return f"{cause}. A pipe has no random access: give the shard's own path or URL"
+    if outcome == Outcome.UNREADABLE and "::" in path:
+        return f"{cause}. '::' does not separate shards: give them as a list"
+    return cause
 
 
 def _first_few(lines: Sequence[str]) -> str:

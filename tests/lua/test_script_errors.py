@@ -138,3 +138,10 @@ def test_a_file_that_shrinks_after_it_was_opened_gives_no_short_bytes(tmp_path, 
     """
     with pytest.raises(ultar.DamagedShardError, match="raw: its size has changed"):
         list(loader_of(body, {"path": tmp_path / "raw"}, io=backend))
+
+
+def test_a_syntax_error_has_no_traceback():
+    with pytest.raises(ultar.ScriptError) as caught:
+        list(ultar.DataLoader("\nreturn {{"))
+    assert (caught.value.line, caught.value.traceback) == (2, "")
+    assert "\n" not in str(caught.value)

@@ -89,3 +89,11 @@ def test_paths_that_name_no_dataset_are_refused(folder, monkeypatch, paths, erro
     os.mkdir("empty")
     with pytest.raises(error, match=words):
         ultar.Dataset(paths)
+
+
+@pytest.mark.parametrize(
+    ("path", "remedy"), [("pipe:cat a.tar", "own path or URL"), ("a.tar::b.tar", "as a list")]
+)
+def test_webdatasets_own_spellings_are_refused_with_the_way_out(path, remedy):
+    with pytest.raises(ultar.DamagedShardError, match=remedy):
+        ultar.Dataset(path)

@@ -68,5 +68,6 @@ def test_importing_and_reading_load_no_heavy_package(tmp_path):
 
 def test_importing_leaves_out_what_only_some_calls_need():
     slow = {"argparse", "asyncio", "concurrent", "decimal", "filelock", "tempfile", "tqdm"}
+    slow |= {"hashlib", "logging", "shutil"}
     own = {f"ultar_dataloader.{x}" for x in ("cli", "export", "store", "tables", "versions")}
     assert (slow | own) & set(run_python("print(*sys.modules)").split()) == set()

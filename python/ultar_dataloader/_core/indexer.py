@@ -33,6 +33,9 @@ class Shards(NamedTuple):
     facts: "array[int]"
     """Three numbers a shard: its bytes, its rows, and their digest."""
 
+    def facts_of(self, shard_index: int) -> "array[int]":
+        return self.facts[3 * shard_index : 3 * shard_index + 3]
+
 
 class Delegated(NamedTuple):
     """What has become of a shard that was indexed elsewhere."""

@@ -182,7 +182,7 @@ def _find_cached(origin: Origin, run: IndexerRun) -> dict[bytes, tuple[bytes, "a
 
 
 def _entry(shards: Shards, shard_index: int) -> tuple[bytes, "array[int]"]:
-    return shards.index_paths[shard_index], shards.facts[3 * shard_index : 3 * shard_index + 3]
+    return shards.index_paths[shard_index], shards.facts_of(shard_index)
 
 
 def _spread(bucket_count: int) -> Iterable[int]:

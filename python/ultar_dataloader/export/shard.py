@@ -32,9 +32,7 @@ class Shard:
     def __init__(self, layer: Layer, lister: Lister, shard_index: int, *, name: str) -> None:
         self.name = name
         self.path = layer.shards.paths[shard_index]
-        self.shard_bytes, self.row_count, self.digest = layer.shards.facts[
-            3 * shard_index : 3 * shard_index + 3
-        ]
+        self.shard_bytes, self.row_count, self.digest = layer.shards.facts_of(shard_index)
         assert layer.origin
         self._files = Files(layer.origin.storage)
         self._lister = lister

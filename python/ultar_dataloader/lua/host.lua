@@ -41,6 +41,8 @@ return function(setup)
     end
     -- The frames from `run` down are ours.
     local traceback = debug.traceback("", 2):sub(2):gsub("\n\tultar%.host.*", "")
+    -- No frame is the script's if `run` itself has raised, as for a syntax error.
+    if traceback == "stack traceback:\n\t[C]: in function 'error'" then traceback = "" end
     return { message, line, traceback }
   end
 

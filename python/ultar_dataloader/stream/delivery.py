@@ -1,8 +1,6 @@
 """One pass over a stream: turns a feed's rows into samples or batches, and replaces bad ones."""
 
-import hashlib
 import itertools
-import logging
 from array import array
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -14,8 +12,6 @@ from ultar_dataloader.stream.columns import ColumnBuilder
 from ultar_dataloader.stream.feed import Feed
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
-
-_log = logging.getLogger("ultar_dataloader")
 
 _Result = TypeVar("_Result")
 
@@ -128,6 +124,8 @@ class Delivery:
 
     def _substitutes(self, row_number: int) -> Iterator[int]:
         """Other rows of the same source. They depend on the row and the seed alone."""
+        import hashlib  # Like logging, it is slow to import, and only failures need it.
+
         sources = self._ordering.sources
         source = next(x for x in sources if row_number < x.first_row + x.order.row_count)
         row_count, row_index = source.order.row_count, row_number - source.first_row
@@ -138,6 +136,8 @@ class Delivery:
 
     def _forgive(self, error: Exception, name: str) -> None:
         """Count and log the error, or raise it if the stream may not replace another row."""
+        import logging
+
         if not self._options.replaces or isinstance(error, MemoryError):
             error.add_note(f"The sample is {name}.")
             raise error
@@ -147,7 +147,8 @@ class Delivery:
                 f"{name}: {error}; mend the data, or raise max_errors"
             ) from error
         self.error_count += 1
-        _log.warning("replacing %s (%d so far): %r", name, self.error_count, error)
+        log = logging.getLogger("ultar_dataloader")
+        log.warning("replacing %s (%d so far): %r", name, self.error_count, error)
 
 
 class _Rejected(Exception):

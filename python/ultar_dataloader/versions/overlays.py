@@ -45,7 +45,7 @@ class Overlay:
             with open(path, "rb") as file, open(index_path, "rb") as index:
                 kept = [folder.keep(file, self._suffix), folder.keep(index, "index")]
             files.update(kept)
-            pieces.append(Piece(kept[0][0], kept[1][0], list(shards.facts[3 * i : 3 * i + 3])))
+            pieces.append(Piece(kept[0][0], kept[1][0], list(shards.facts_of(i))))
         return pieces, files
 
 

@@ -48,7 +48,7 @@ def available(folder: Folder, names: Iterable[str], *, io: str, build: bool) -> 
 
 def by_name(folder: Folder, shards: Shards, shard_indexes: Iterable[int]) -> Indexed:
     return {
-        folder.name(shards.paths[i]): (shards.index_paths[i], shards.facts[3 * i : 3 * i + 3])
+        folder.name(shards.paths[i]): (shards.index_paths[i], shards.facts_of(i))
         for i in shard_indexes
     }
 
