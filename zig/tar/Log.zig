@@ -1,4 +1,4 @@
-//! Everything that a scan has found, in archive order, at about 15 bytes a member.
+//! Everything that a scan has found, in archive order, at about 16 bytes a member.
 //!
 //! Entries are contiguous, so their offsets are implied, and a name is stored as its difference
 //! from the one before.
@@ -6,6 +6,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const header = @import("header.zig");
+const name = @import("name.zig");
 const scanner = @import("scanner.zig");
 const Tape = @import("Tape.zig");
 const Log = @This();
@@ -20,12 +21,23 @@ trailing_zero_bytes: u64 = 0,
 tape: Tape = .{},
 /// Its capacity is at least the longest name's length.
 last_name: std.ArrayList(u8) = .empty,
+/// The length of the key in `last_name`, or 0 if it has none.
+last_key_bytes: usize = 0,
+/// While the members with keys are adjacent and in their order, no key can come back.
+key_order: enum { none_yet, ascending, unknown } = .none_yet,
 
 pub const Entry = struct {
     member: scanner.Member,
     check: u32,
     /// What the caller took from a file's payload. It is carried through to the row.
     metadata: []const u8 = "",
+    /// Set by the log: the length of the key of a file or hard link, or 0 if it belongs to no row.
+    key_bytes: usize = 0,
+
+    pub inline fn parts(entry: *const Entry) ?name.Parts {
+        if (entry.key_bytes == 0) return null;
+        return .{ .key = entry.member.name[0..entry.key_bytes], .field = entry.member.name[entry.key_bytes + 1 ..] };
+    }
 };
 
 const Record = struct {
@@ -33,6 +45,7 @@ const Record = struct {
     shape: u64,
     size: u64,
     check: u32,
+    key_bytes: u64,
     shared_bytes: u64,
     name_rest: []const u8,
     /// A file's metadata or a link's target.
@@ -60,20 +73,35 @@ pub fn endsInMarker(log: *const Log) bool {
 pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     const member = entry.member;
     const shared_bytes = std.mem.findDiff(u8, log.last_name.items, member.name) orelse member.name.len;
+    const parts = if (member.kind == .file or member.kind == .hard_link) name.split(member.name) else null;
+    const key = if (parts) |known| known.key else "";
     if (log.last_name.capacity < member.name.len) try log.last_name.ensureTotalCapacity(gpa, member.name.len);
     _ = try log.tape.append(gpa, Record{
         .shape = member.header_bytes / header.block_bytes << 3 | @backingInt(member.kind),
         .size = member.size,
         .check = entry.check,
+        .key_bytes = key.len,
         .shared_bytes = shared_bytes,
         .name_rest = member.name[shared_bytes..],
         .extra = if (member.kind == .file) entry.metadata else member.link_target,
     });
+    if (key.len > 0) log.noteOrder(key, shared_bytes);
+    log.last_key_bytes = key.len;
     log.last_name.items.len = shared_bytes;
     log.last_name.appendSliceAssumeCapacity(member.name[shared_bytes..]);
     log.end_offset += member.extent();
     log.trailing_zero_bytes = if (member.kind == .zeros) log.trailing_zero_bytes + member.extent() else 0;
     log.hard_link_count += @intFromBool(member.kind == .hard_link);
+}
+
+fn noteOrder(log: *Log, key: []const u8, shared_bytes: usize) void {
+    const last = log.last_name.items[0..log.last_key_bytes];
+    const ascends = if (shared_bytes < @min(last.len, key.len)) last[shared_bytes] < key[shared_bytes] else last.len <= key.len;
+    log.key_order = switch (log.key_order) {
+        .none_yet => .ascending,
+        .ascending => if (last.len > 0 and ascends) .ascending else .unknown,
+        .unknown => .unknown,
+    };
 }
 
 /// Walks a log, which may grow meanwhile.
@@ -106,6 +134,6 @@ pub const Cursor = struct {
             .size = record.size,
         };
         cursor.offset += member.extent();
-        return .{ .member = member, .check = record.check, .metadata = if (kind == .file) record.extra else "" };
+        return .{ .member = member, .check = record.check, .metadata = if (kind == .file) record.extra else "", .key_bytes = record.key_bytes };
     }
 };

@@ -91,8 +91,9 @@ pub inline fn next(members: *Members) Allocator.Error!?Named {
         }
         if (members.log.hard_link_count > 0) try members.remember(found.name, member);
 
-        if (member) |present| switch (name.parse(found.name)) {
-            .sample => |parts| return .{ .parts = parts, .member = present },
+        if (member) |present| if (entry.parts()) |parts| return .{ .parts = parts, .member = present };
+        if (member != null) switch (name.parse(found.name)) {
+            .sample => unreachable,
             inline else => |_, reason| tally.skip(@field(Tally.Skip, @tagName(reason)), found.name),
         } else switch (found.kind) {
             .hard_link => tally.skip(.broken_link, found.name),

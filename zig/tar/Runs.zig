@@ -14,6 +14,8 @@ run: Row,
 repeats: bool = false,
 /// The first member of the next run, or null after the last run.
 ahead: ?Members.Named = null,
+/// Whether that has the key of `run`.
+will_repeat: bool = false,
 started: bool = false,
 
 pub fn init(gpa: Allocator, log: *const Log) Allocator.Error!Runs {
@@ -31,12 +33,15 @@ pub fn next(runs: *Runs) Row.Error!?*const Row {
     const run = &runs.run;
     if (!runs.started) try runs.advance();
     const first = &(runs.ahead orelse return null);
-    runs.repeats = runs.started and run.belongs(first.parts.key, runs.members.archive_index);
+    runs.repeats = runs.will_repeat;
     runs.started = true;
 
     try run.reset(gpa, first.parts.key, runs.members.archive_index);
+    try run.add(gpa, first.parts.field, &first.member);
+    try runs.advance();
     while (runs.ahead) |*named| : (try runs.advance()) {
-        if (!run.belongs(named.parts.key, runs.members.archive_index) or run.has(named.parts.field)) break;
+        runs.will_repeat = run.belongs(named.parts.key, runs.members.archive_index);
+        if (!runs.will_repeat or run.has(named.parts.field)) break;
         try run.add(gpa, named.parts.field, &named.member);
     }
     return run;

@@ -9,7 +9,6 @@ const Members = @import("Members.zig");
 const Row = @import("Row.zig");
 const Runs = @import("Runs.zig");
 const Tape = @import("Tape.zig");
-const name = @import("name.zig");
 const Scattered = @This();
 
 /// Sorted.
@@ -108,13 +107,13 @@ fn hash(archive_index: u64, key: []const u8) u64 {
     return std.hash.Wyhash.hash(archive_index, key);
 }
 
-/// This pass is made for every shard, so it looks at names alone. It may name a key whose runs
+/// This pass is made for many shards, so it looks at names alone. It may name a key whose runs
 /// turn out to be one, and leaves a key whose runs are all adjacent to `Runs.repeats`.
 fn repeatedHashes(gpa: Allocator, log: *const Log) Allocator.Error![]u64 {
     var hashes: std.ArrayList(u64) = .empty;
     defer hashes.deinit(gpa);
-    if (try walkKeys(gpa, log, null)) return &.{};
-    _ = try walkKeys(gpa, log, &hashes);
+    if (log.key_order != .unknown) return &.{};
+    try hashKeys(gpa, log, &hashes);
 
     const all = hashes.items;
     std.mem.sortUnstable(u64, all, {}, std.sort.asc(u64));
@@ -127,9 +126,8 @@ fn repeatedHashes(gpa: Allocator, log: *const Log) Allocator.Error![]u64 {
     return gpa.dupe(u64, all[0..count]);
 }
 
-/// Notes the hash of each stretch of one key. Without a list for them, it only says whether the
-/// keys ascend, in which case none repeats.
-fn walkKeys(gpa: Allocator, log: *const Log, hashes: ?*std.ArrayList(u64)) Allocator.Error!bool {
+/// Notes the hash of each stretch of one key.
+fn hashKeys(gpa: Allocator, log: *const Log, hashes: *std.ArrayList(u64)) Allocator.Error!void {
     var cursor: Log.Cursor = .init(log);
     defer cursor.deinit(gpa);
     var key: std.ArrayList(u8) = .empty;
@@ -143,12 +141,10 @@ fn walkKeys(gpa: Allocator, log: *const Log, hashes: ?*std.ArrayList(u64)) Alloc
             key.items.len = 0;
         }
         follows_zeros = kind == .zeros;
-        if (kind != .file and kind != .hard_link) continue;
-        const parts = name.split(entry.member.name) orelse continue;
+        const parts = entry.parts() orelse continue;
         if (std.mem.eql(u8, parts.key, key.items)) continue;
-        if (hashes) |list| try list.append(gpa, hash(archive_index, parts.key)) else if (std.mem.lessThan(u8, parts.key, key.items)) return false;
+        try hashes.append(gpa, hash(archive_index, parts.key));
         key.items.len = 0;
         try key.appendSlice(gpa, parts.key);
     }
-    return true;
 }

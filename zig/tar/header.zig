@@ -39,7 +39,7 @@ pub fn typeFlag(block: *const Block) u8 {
 /// Null if the field is not a number, or is negative.
 pub fn size(block: *const Block) ?u64 {
     const field = block[124..136];
-    if (std.mem.eql(u8, field[0..3], "000")) if (usualOctal(field[3..11], field[11])) |value| return value;
+    if (std.mem.readInt(u24, field[0..3], .big) == 0x30_3030) if (usualOctal(field[3..11], field[11])) |value| return value;
     if (field[0] & 0x80 == 0) return octal(field);
     if (std.mem.readInt(u32, field[0..4], .big) != 0x8000_0000) return null;
     return std.mem.readInt(u64, field[4..12], .big);
@@ -84,13 +84,7 @@ fn octal(field: []const u8) ?u64 {
 }
 
 fn byteSum(block: *const Block) u64 {
-    // A lane sums 32 bytes, so it cannot wrap.
-    const Lanes = @Vector(16, u16);
-    const words: *align(1) const [block_bytes / 32][16]u16 = @ptrCast(block);
-    var sums: Lanes = @splat(0);
-    inline for (words) |*group| {
-        const pairs: Lanes = group.*;
-        sums +%= (pairs & @as(Lanes, @splat(0xff))) +% (pairs >> @splat(8));
-    }
-    return @reduce(.Add, @as(@Vector(16, u32), sums));
+    // Only in this form does LLVM use the CPU's instruction for sums of bytes.
+    const bytes: @Vector(block_bytes, u8) = block.*;
+    return @reduce(.Add, @as(@Vector(block_bytes, u32), bytes));
 }

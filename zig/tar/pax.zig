@@ -31,6 +31,11 @@ pub fn parse(data: []const u8) error{Malformed}!Records {
 }
 
 fn apply(records: *Records, key: []const u8, value: []const u8) error{Malformed}!void {
+    // Most records are times, and are told by their first letter.
+    switch (if (key.len > 0) key[0] else 0) {
+        'p', 'l', 's', 'G' => {},
+        else => return,
+    }
     if (std.mem.eql(u8, key, "path")) {
         records.path = text(value);
     } else if (std.mem.eql(u8, key, "linkpath")) {

@@ -15,7 +15,7 @@ pub const Numbers = struct {
 
     pub fn encode(encoder: msgpack.Encoder, builder: Builder) Allocator.Error!void {
         const values = builder.items;
-        const base, const most = if (values.len == 0) .{ 0, 0 } else std.mem.minMax(u64, values);
+        const base, const most = if (values.len == 0) .{ 0, 0 } else boundsOf(values);
         const width: usize = if (most == base) 0 else std.math.ceilPowerOfTwoAssert(usize, (71 - @clz(most - base)) / 8);
         try encoder.array(3);
         try encoder.uint(values.len);
@@ -25,6 +25,15 @@ pub const Numbers = struct {
         inline for (.{ u8, u16, u32, u64 }) |T| if (width == @sizeOf(T)) for (values, 0..) |value, i| {
             std.mem.writeInt(T, data[i * @sizeOf(T) ..][0..@sizeOf(T)], @intCast(value - base), .little);
         };
+    }
+
+    /// Half of a block's columns are constant, which the baseline CPU sees sooner than it compares.
+    fn boundsOf(values: []const u64) struct { u64, u64 } {
+        var differences = values[0] ^ values[values.len - 1];
+        if (differences == 0) for (values) |value| {
+            differences |= value ^ values[0];
+        };
+        return if (differences == 0) .{ values[0], values[0] } else std.mem.minMax(u64, values);
     }
 
     pub fn decode(decoder: *msgpack.Decoder) msgpack.Error!Numbers {
