@@ -21,7 +21,11 @@ pub fn add(b: *std.Build, config: Config) *std.Build.Step {
     const flags = [_][]const u8{ "-DPy_LIMITED_API=0x030b0000", "-DNDEBUG", "-fvisibility=hidden" };
     // `rows.c` has the module's entry point, and calls cffi's under this name.
     module.addCSourceFile(.{ .file = glue.path(b, "glue.c"), .flags = &(flags ++ .{"-DPyInit__native=ultar_init_cffi"}) });
-    module.addCSourceFiles(.{ .files = &.{ "zig/capi/entries.c", "zig/capi/rows.c" }, .flags = &(flags ++ .{ "-Wall", "-Werror" }) });
+    module.addCSourceFiles(.{
+        .root = b.path("zig/capi"),
+        .files = &.{ "columns.c", "entries.c", "homes.c", "rows.c" },
+        .flags = &(flags ++ .{ "-Wall", "-Werror", "-fno-builtin-mempcpy" }),
+    });
     module.addIncludePath(b.path("zig/capi"));
     module.addSystemIncludePath(glue.path(b, "include"));
 

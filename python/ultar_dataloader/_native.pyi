@@ -23,14 +23,17 @@ class Rows:
     delivered: int
     """The count of rows over all batches."""
 
-    def __new__(cls, maker: type | Callable[[int], dict[str, Any]], /) -> Self:
+    def __new__(cls, maker: type | Callable[[int], dict[str, Any]], homes: dict[int, bytes], /) -> Self:
         """`maker` is the class of a script's rows, or gives the items that the samples of one
-        shard share, `__key__` among them."""
+        shard share, `__key__` among them. `homes` holds what `offer_homes` allocates."""
 
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...
     def load(self, address: int, /) -> None:
         """Start on the `ultar_batch` at the address. Zero lets go of the one before."""
+
+    def offer_homes(self, address: int, /) -> None:
+        """Give the `ultar_loader` at the address `bytes` to read its next large payloads into."""
 
     def gather(
         self,
@@ -42,6 +45,6 @@ class Rows:
     ) -> None:
         """Append rows until there are `capacity` keys.
 
-        A column is its bytes, with room to spare; the bytes in use and then each row's size, as
-        int64; and a byte for each row that has the field.
+        A column is its bytes, with room to spare; their offsets as int64, with 0 for the end of a
+        row that lacks the field, unless it is the last; and a byte for each row that has it.
         """

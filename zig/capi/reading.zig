@@ -76,6 +76,10 @@ export fn ultar_loader_push(handle: *Loader, rows: [*]const loader.Loader.Reques
     return .ok;
 }
 
+export fn ultar_loader_offer_homes(handle: *Loader, size_min: usize, allocate: @FieldType(loader.Loader.Host, "allocate"), context: ?*anyopaque) void {
+    handle.engine.offerHomes(.{ .size_min = size_min, .allocate = allocate, .context = context });
+}
+
 export fn ultar_loader_next(handle: *Loader, milliseconds: u32, out: *Batch) Status {
     handle.releaseCurrent();
     const batch = (handle.engine.next(.after(milliseconds)) catch |err| return .of(err)) orelse return .end;

@@ -2,38 +2,17 @@
  *
  * Each row is built only when it is asked for. Its memory is then warm, and comes back to the
  * allocator one row at a time; freeing a whole batch at once would make glibc trim its heap. */
-#include <Python.h>
-#include <string.h>
+#include "rows.h"
+
 #include <structmember.h>
 
 #include "entries.h"
-#include "ultar.h"
 
 _Static_assert(sizeof(ultar_row) == 32 && sizeof(ultar_entry) == 32, "see root.zig");
 _Static_assert(sizeof(ultar_order) == 32 && sizeof(ultar_source) == 56, "see root.zig");
 _Static_assert(sizeof(ultar_facts) == 24 && sizeof(ultar_stats) == 32 && sizeof(ultar_ticket) == 56, "see root.zig");
 
-enum { FIELD_SLOTS = 64, TEMPLATE_SLOTS = 256 };
-
-typedef struct {
-    PyObject_HEAD
-    ultar_batch batch;
-    Py_ssize_t index;     /* of the next row in the batch */
-    Py_ssize_t delivered; /* over all batches */
-    /* For samples, a function from a source's index to the items that all its rows share.
-     * For a script's rows, their class. */
-    PyObject *maker;
-    bool is_script;
-    PyObject *last_keys;
-    struct { PyObject *spelled, *name; } fields[FIELD_SLOTS];
-    struct { uint32_t source_index; PyObject *items; } templates[TEMPLATE_SLOTS];
-} Rows;
-
 static PyObject *key_name, *entries_type;
-
-static PyObject *decode(const char *text, size_t size) {
-    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)size, "surrogateescape");
-}
 
 static void replace(PyObject **slot, PyObject *value) {
     PyObject *former = *slot;
@@ -41,37 +20,34 @@ static void replace(PyObject **slot, PyObject *value) {
     Py_XDECREF(former);
 }
 
-static const char *payload(const Rows *self, const ultar_entry *entry) {
-    return entry->data ? entry->data : self->batch.text + entry->field_offset + entry->field_bytes;
+static Field *fill_field(Rows *self, Field *field, const char *text, size_t size) {
+    PyObject *name = decode(text, size);
+    if (name && !self->is_script) replace(&name, PyObject_CallMethod(name, "lower", NULL));
+    if (!name) return NULL;
+    replace(&field->name, name);
+    replace(&field->spelled, PyBytes_FromStringAndSize(text, (Py_ssize_t)size));
+    if (!field->spelled) return NULL;
+    field->text = PyBytes_AsString(field->spelled);
+    field->column.data = NULL;
+    return field;
 }
 
-static size_t entry_start(const Rows *self) {
-    return self->index == 0 ? 0 : self->batch.rows[self->index - 1].entry_end;
-}
-
-/* The next row, or null at the end of the batch and at a row that has failed. */
-static const ultar_row *upcoming(const Rows *self) {
-    if ((size_t)self->index >= self->batch.row_count) return NULL;
-    const ultar_row *row = &self->batch.rows[self->index];
-    return row->failure ? NULL : row;
+/* Fields are a few bytes long, so loops are quicker than calls. */
+Field *field_of(Rows *self, const ultar_entry *entry) {
+    const char *text = self->batch.text + entry->field_offset;
+    size_t size = entry->field_bytes, hash = 0, same = 0;
+#pragma clang loop unroll(disable) vectorize(disable)
+    for (size_t i = 0; i < size; i++) hash = hash * 31 + (unsigned char)text[i];
+    Field *field = &self->fields[hash % FIELD_SLOTS];
+    if (!field->spelled || (size_t)Py_SIZE(field->spelled) != size) return fill_field(self, field, text, size);
+    while (same < size && field->text[same] == text[same]) same++;
+    return same == size ? field : fill_field(self, field, text, size);
 }
 
 /* A borrowed reference, good until the next call. */
 static PyObject *field_name(Rows *self, const ultar_entry *entry) {
-    const char *text = self->batch.text + entry->field_offset;
-    size_t hash = 0;
-    for (size_t i = 0; i < entry->field_bytes; i++) hash = hash * 31 + (unsigned char)text[i];
-    __auto_type slot = &self->fields[hash % FIELD_SLOTS];
-    if (slot->spelled && (size_t)Py_SIZE(slot->spelled) == entry->field_bytes &&
-        memcmp(PyBytes_AsString(slot->spelled), text, entry->field_bytes) == 0)
-        return slot->name;
-
-    PyObject *name = decode(text, entry->field_bytes);
-    if (name && !self->is_script) replace(&name, PyObject_CallMethod(name, "lower", NULL));
-    if (!name) return NULL;
-    replace(&slot->name, name);
-    replace(&slot->spelled, PyBytes_FromStringAndSize(text, (Py_ssize_t)entry->field_bytes));
-    return slot->spelled ? name : NULL;
+    Field *field = field_of(self, entry);
+    return field ? field->name : NULL;
 }
 
 /* A borrowed reference, or null. */
@@ -89,15 +65,8 @@ static int make_template(Rows *self, uint32_t source_index) {
     return 0;
 }
 
-/* Takes over `value`, which may be null after an error. */
-static int put(PyObject *dict, PyObject *key, PyObject *value) {
-    int result = key && value ? PyDict_SetItem(dict, key, value) : -1;
-    Py_XDECREF(value);
-    return result;
-}
-
 /* The indexer tells fields apart by the case of ASCII letters only. */
-static void refuse_repeated_field(Rows *self, PyObject *key) {
+void refuse_repeated_field(Rows *self, PyObject *key) {
     PyObject *items = PyObject_CallFunction(self->maker, "I", self->batch.rows[self->index].source_index);
     PyObject *errors = items ? PyImport_ImportModule("ultar_dataloader.errors") : NULL;
     PyObject *type = errors ? PyObject_GetAttrString(errors, "DamagedShardError") : NULL;
@@ -117,7 +86,7 @@ static PyObject *make_sample(Rows *self, const ultar_row *row, PyObject *items) 
     for (size_t i = start; i < row->entry_end; i++) {
         const ultar_entry *entry = &self->batch.entries[i];
         PyObject *name = field_name(self, entry);
-        if (!name || put(sample, name, PyBytes_FromStringAndSize(entry->data, (Py_ssize_t)entry->size)) < 0) goto fail;
+        if (!name || put(sample, name, bytes_of(self, entry)) < 0) goto fail;
     }
     if ((size_t)(PyDict_Size(sample) - PyDict_Size(items)) == row->entry_end - start) return sample;
     refuse_repeated_field(self, PyDict_GetItem(sample, key_name));
@@ -150,7 +119,7 @@ static PyObject *make_loaded_row(Rows *self, const ultar_row *row) {
     PyObject *keys = keys_of(self, entries, count);
     PyObject *values = keys ? PyTuple_New(count) : NULL;
     for (Py_ssize_t i = 0; values && i < count; i++) {
-        PyObject *value = PyBytes_FromStringAndSize(payload(self, &entries[i]), (Py_ssize_t)entries[i].size);
+        PyObject *value = bytes_of(self, &entries[i]);
         if (value) PyTuple_SetItem(values, i, value); else Py_CLEAR(values);
     }
     PyObject *loaded = values ? entries_make((PyTypeObject *)self->maker, keys, values) : NULL;
@@ -159,7 +128,7 @@ static PyObject *make_loaded_row(Rows *self, const ultar_row *row) {
 }
 
 /* Another core has written the bytes, so they are asked for a row ahead. */
-static void prefetch_next(const Rows *self, const ultar_row *row) {
+void prefetch_next(const Rows *self, const ultar_row *row) {
     if ((size_t)self->index + 1 >= self->batch.row_count) return;
     for (size_t i = row[0].entry_end; i < row[1].entry_end && i < row[0].entry_end + 4; i++) {
         const ultar_entry *entry = &self->batch.entries[i];
@@ -183,78 +152,24 @@ static PyObject *rows_next(Rows *self) {
     return made;
 }
 
-/* A column under construction is (data, sizes, present). Item 0 of `sizes` is the bytes in use. */
-static int append_entry(Rows *self, PyObject *columns, const ultar_entry *entry, PyObject *keys, Py_ssize_t capacity) {
-    Py_ssize_t position = PyList_Size(keys) - 1;
-    PyObject *name = field_name(self, entry);
-    if (!name) return -1;
-    PyObject *column = PyDict_GetItem(columns, name);
-    if (!column) {
-        PyObject *type = (PyObject *)&PyByteArray_Type;
-        column = Py_BuildValue("NNN", PyObject_CallNoArgs(type), PyObject_CallFunction(type, "n", 8 * (capacity + 1)),
-                               PyObject_CallFunction(type, "n", capacity));
-        if (put(columns, name, column) < 0) return -1;
-    }
-    PyObject *data = PyTuple_GetItem(column, 0);
-    int64_t *sizes = (int64_t *)PyByteArray_AsString(PyTuple_GetItem(column, 1));
-    char *present = PyByteArray_AsString(PyTuple_GetItem(column, 2));
-    if (present[position]) return refuse_repeated_field(self, PyList_GetItem(keys, position)), -1;
-
-    Py_ssize_t end = sizes[0] + (Py_ssize_t)entry->size;
-    if (end > PyByteArray_Size(data)) {
-        /* Room for the rest of the batch at the rate so far, but one large member is no rate. */
-        double expected = 1.125 * (double)end / (double)(position + 1) * (double)capacity;
-        double most = 2.0 * (double)end + (1 << 24);
-        if (PyByteArray_Resize(data, (Py_ssize_t)(expected < most ? expected : most) + 1) < 0) return -1;
-    }
-    memcpy(PyByteArray_AsString(data) + sizes[0], payload(self, entry), entry->size);
-    sizes[0] = end;
-    sizes[position + 1] = (int64_t)entry->size;
-    present[position] = 1;
-    return 0;
-}
-
-static int gather_row(Rows *self, const ultar_row *row, PyObject *columns, PyObject *keys, PyObject *sources, Py_ssize_t capacity) {
-    PyObject *key = decode(self->batch.text + row->key_offset, row->key_bytes);
-    PyObject *source = PyLong_FromUnsignedLong(row->source_index);
-    int result = key && source && PyList_Append(keys, key) == 0 ? PyList_Append(sources, source) : -1;
-    Py_XDECREF(key);
-    Py_XDECREF(source);
-    for (size_t i = entry_start(self); result == 0 && i < row->entry_end; i++)
-        result = append_entry(self, columns, &self->batch.entries[i], keys, capacity);
-    return result;
-}
-
-static PyObject *rows_gather(Rows *self, PyObject *args) {
-    PyObject *columns, *keys, *sources;
-    Py_ssize_t capacity;
-    if (!PyArg_ParseTuple(args, "O!O!O!n", &PyDict_Type, &columns, &PyList_Type, &keys, &PyList_Type, &sources, &capacity))
-        return NULL;
-    int result = 0, was_enabled = PyGC_Disable();
-    for (const ultar_row *row; result == 0 && PyList_Size(keys) < capacity && (row = upcoming(self));) {
-        prefetch_next(self, row);
-        result = gather_row(self, row, columns, keys, sources, capacity);
-        if (result == 0) self->index++, self->delivered++;
-    }
-    if (was_enabled) PyGC_Enable();
-    return result == 0 ? Py_NewRef(Py_None) : NULL;
-}
-
 static PyObject *rows_load(Rows *self, PyObject *address) {
     const ultar_batch *batch = PyLong_AsVoidPtr(address);
     if (PyErr_Occurred()) return NULL;
     self->batch = batch ? *batch : (ultar_batch){0};
     self->index = 0;
+    load_homes(self);
     Py_RETURN_NONE;
 }
 
 static PyObject *rows_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    PyObject *maker;
-    if (!PyArg_ParseTuple(args, "O", &maker)) return NULL;
+    PyObject *maker, *homes;
+    if (!PyArg_ParseTuple(args, "OO!", &maker, &PyDict_Type, &homes)) return NULL;
     Rows *self = (Rows *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->maker = Py_NewRef(maker);
+    self->homes = Py_NewRef(homes);
     self->is_script = PyType_Check(maker) && PyType_IsSubtype((PyTypeObject *)maker, (PyTypeObject *)entries_type);
+    if (!(self->loaded_homes = PyDict_New())) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -267,13 +182,15 @@ static void rows_free(Rows *self) {
     for (int i = 0; i < TEMPLATE_SLOTS; i++) Py_XDECREF(self->templates[i].items);
     Py_XDECREF(self->last_keys);
     Py_XDECREF(self->maker);
+    Py_XDECREF(self->homes);
+    Py_XDECREF(self->loaded_homes);
     PyObject_Free(self);
     Py_DECREF(type);
 }
 
-/* _native.pyi documents these. */
 static PyMethodDef rows_methods[] = {
     {"load", (PyCFunction)rows_load, METH_O, NULL},
+    {"offer_homes", (PyCFunction)rows_offer_homes, METH_O, NULL},
     {"gather", (PyCFunction)rows_gather, METH_VARARGS, NULL},
     {NULL},
 };

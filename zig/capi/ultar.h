@@ -232,6 +232,10 @@ ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint6
  * several rows with one key as its parts, and takes each field from the first that has it. Bit 63
  * says that another part follows, and bit 62 that this one is not the sample's source. */
 ultar_status ultar_loader_push(ultar_loader *loader, const uint64_t *rows, size_t row_count, bool together);
+/* Lets payloads of `size_min` bytes or more be read straight into the caller's memory. For some
+ * that are yet to be read it calls `allocate`, which may give null, and must not call the loader.
+ * The result becomes the entry's `data`, and must stay until its batch is given or the loader stopped. */
+void ultar_loader_offer_homes(ultar_loader *loader, size_t size_min, char *(*allocate)(void *context, size_t size), void *context);
 /* The batch lives until the next call of this function or of `ultar_loader_stop`. ULTAR_END
  * follows a script's last; with a catalog, the caller counts the rows that it has pushed. */
 ultar_status ultar_loader_next(ultar_loader *loader, uint32_t milliseconds, ultar_batch *batch);

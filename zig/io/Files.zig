@@ -40,6 +40,7 @@ pub const Read = struct {
     offset: u64,
     buffer: []u8,
     wanted_bytes: usize,
+    vectors: []Request.Vector = &.{},
     parts: []const Request.Part = &.{},
     callback: *const fn (*Read) void,
 
@@ -152,6 +153,7 @@ fn start(slot: *Slot, read: *Read) void {
         .offset = read.offset,
         .buffer = read.buffer,
         .wanted_bytes = read.wanted_bytes,
+        .vectors = read.vectors,
         .parts = read.parts,
     } } };
     slot.files.loop.submit(&read.request, read.priority);

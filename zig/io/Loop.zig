@@ -189,7 +189,7 @@ fn needsAnotherAttempt(loop: *Loop, request: *Request) bool {
     const read = &request.operation.read;
     switch (request.errno) {
         .SUCCESS => {
-            read.done_bytes += read.step_bytes;
+            read.advance();
             return read.step_bytes > 0 and read.done_bytes < read.wanted_bytes;
         },
         .AGAIN, .INTR => return true,

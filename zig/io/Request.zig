@@ -73,6 +73,8 @@ pub const Stat = struct {
     }
 };
 
+pub const Vector = std.posix.iovec;
+
 /// Completes when `wanted_bytes` have arrived, at the end of the file, or on an error.
 pub const Read = struct {
     file: File,
@@ -83,12 +85,29 @@ pub const Read = struct {
     done_bytes: usize = 0,
     /// What the back end's latest attempt gave.
     step_bytes: usize = 0,
+    /// If there are any, the bytes go to them and not to `buffer`. None is empty, together they are
+    /// as long as it, and the read uses them up. For local files only.
+    vectors: []Vector = &.{},
     parts: []const Part = &.{},
     cost: Cost = .{},
 
-    /// Linux moves less than 2 GiB in one call.
+    /// Where the next bytes go. Linux moves less than 2 GiB in one call.
     pub fn rest(read: *const Read) []u8 {
-        return read.buffer[read.done_bytes..@min(read.buffer.len, read.done_bytes + (1 << 30))];
+        const all = if (read.vectors.len > 0) read.vectors[0].base[0..read.vectors[0].len] else read.buffer[read.done_bytes..];
+        return all[0..@min(all.len, 1 << 30)];
+    }
+
+    /// As many of the vectors as one call takes.
+    pub fn restVectors(read: *const Read) []const Vector {
+        return read.vectors[0..@min(read.vectors.len, std.os.linux.IOV_MAX)];
+    }
+
+    /// Moves past the bytes of the latest attempt.
+    pub fn advance(read: *Read) void {
+        read.done_bytes += read.step_bytes;
+        var left_bytes = read.step_bytes;
+        while (read.vectors.len > 0 and left_bytes >= read.vectors[0].len) : (read.vectors = read.vectors[1..]) left_bytes -= read.vectors[0].len;
+        if (read.vectors.len > 0) read.vectors[0] = .{ .base = read.vectors[0].base + left_bytes, .len = read.vectors[0].len - left_bytes };
     }
 };
 

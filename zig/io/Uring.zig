@@ -44,7 +44,8 @@ pub fn deinit(uring: *Uring) void {
 pub fn start(uring: *Uring, request: *Request) void {
     const read = &request.operation.read;
     const entry = uring.ring.get_sqe() catch unreachable;
-    entry.prep_read(read.file.handle, read.rest(), read.offset + read.done_bytes);
+    const offset = read.offset + read.done_bytes;
+    if (read.vectors.len > 0) entry.prep_readv(read.file.handle, read.restVectors(), offset) else entry.prep_read(read.file.handle, read.rest(), offset);
     entry.user_data = @intFromPtr(request);
 }
 

@@ -113,10 +113,15 @@ fn statAt(folder: i32, path: [*:0]const u8, flags: u32, stat: *Request.Stat) Err
 pub fn read(operation: *Request.Read, flags: u32) Errno {
     const rest = operation.rest();
     const offset: i64 = @intCast(operation.offset + operation.done_bytes);
-    const result = if (flags == 0)
-        linux.pread(operation.file.handle, rest.ptr, rest.len, offset)
+    const single = [_]Request.Vector{.{ .base = rest.ptr, .len = rest.len }};
+    const vectors = if (operation.vectors.len > 0) operation.restVectors() else &single;
+    const handle = operation.file.handle;
+    const result = if (flags != 0)
+        linux.preadv2(handle, vectors.ptr, vectors.len, offset, flags)
+    else if (vectors.len > 1)
+        linux.preadv(handle, vectors.ptr, vectors.len, offset)
     else
-        linux.preadv2(operation.file.handle, &.{.{ .base = rest.ptr, .len = rest.len }}, 1, offset, flags);
+        linux.pread(handle, rest.ptr, rest.len, offset);
     operation.step_bytes = if (linux.errno(result) == .SUCCESS) result else 0;
     return linux.errno(result);
 }
@@ -132,7 +137,7 @@ pub fn readStart(path: [*:0]const u8, buffer: []u8) ?[]u8 {
 
 /// As many attempts as it takes to fill the buffer or reach the end of the file.
 pub fn readAll(operation: *Request.Read) Errno {
-    while (operation.done_bytes < operation.buffer.len) : (operation.done_bytes += operation.step_bytes) switch (read(operation, 0)) {
+    while (operation.done_bytes < operation.buffer.len) : (operation.advance()) switch (read(operation, 0)) {
         .SUCCESS => if (operation.step_bytes == 0) break,
         .INTR => {},
         else => |errno| return errno,

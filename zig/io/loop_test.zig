@@ -59,6 +59,29 @@ const Storage = struct {
     fn ignoreRead(_: *io.Files.Read) void {}
 };
 
+test "a read with vectors fills each in turn, however many there are, and leaves the buffer alone" {
+    try Storage.forEach(struct {
+        fn body(storage: *Storage) !void {
+            var contents: [9000]u8 = undefined;
+            var prng: std.Random.DefaultPrng = .init(3);
+            prng.random().bytes(&contents);
+            var files: io.Files = .init(&storage.loop);
+            defer files.deinit();
+            var targets: [2000][4]u8 = @splat(@splat(0));
+            var vectors: [targets.len]io.Request.Vector = undefined;
+            for (&vectors, &targets) |*vector, *target| vector.* = .{ .base = target, .len = 3 };
+            var read = try storage.readOf(try storage.write(0, &contents), 7, 3 * targets.len);
+            @memset(read.buffer, 0);
+            read.vectors = &vectors;
+            files.submit(&read);
+            storage.run();
+            try testing.expectEqual(read.buffer.len, read.done_bytes);
+            for (targets, 0..) |target, i| try testing.expectEqual(contents[7 + 3 * i ..][0..3].* ++ .{0}, target);
+            try testing.expect(std.mem.allEqual(u8, read.buffer, 0));
+        }
+    }.body);
+}
+
 test "more reads than the depth, of more files than may be open, all give their bytes" {
     try Storage.forEach(struct {
         fn body(storage: *Storage) !void {

@@ -28,9 +28,14 @@ range_bytes: u64 = 0,
 remote: ?*io.Remote = null,
 gap_bytes: u64 = 0,
 
+// Set while it waits to be claimed:
+was_offered: bool = false,
+home_count: usize = 0,
+
 // Set by the fetcher:
 reads: std.ArrayList(Read) = .empty,
 parts: std.ArrayList(io.Request.Part) = .empty,
+vectors: std.ArrayList(io.Request.Vector) = .empty,
 buffer: []u8 = &.{},
 /// Its capacity holds the entries that were put together from pieces.
 assembled: std.ArrayList(u8) = .empty,
@@ -55,7 +60,7 @@ pub const Entry = extern struct {
     field_offset: usize,
     field_bytes: usize,
     /// Null where the bytes follow the field in `text`.
-    data: ?[*]const u8 = null,
+    data: ?[*]u8 = null,
     size: usize,
 };
 
@@ -67,9 +72,11 @@ pub const Need = struct {
     entry_index: ?u32,
     /// The next need that the same read serves.
     sibling: ?u32 = null,
+    /// Whether its entry's `data` is the host's memory, which the payload has to reach.
+    has_home: bool = false,
 };
 
-pub const Piece = struct { need_index: u32, entry_index: u32, raw_bytes: u32, stored: []const u8 = &.{} };
+pub const Piece = struct { need_index: u32, entry_index: u32, raw_bytes: u32, stored: []u8 = &.{} };
 
 pub const Read = struct {
     read: io.Files.Read,
@@ -84,7 +91,7 @@ pub fn deinit(batch: *Batch, gpa: Allocator) void {
     inline for (lists) |name| @field(batch, name).deinit(gpa);
 }
 
-const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads", "parts", "pieces", "assembled" };
+const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads", "parts", "vectors", "pieces", "assembled" };
 
 /// Keeps the lists' memory for the next use.
 pub fn clear(batch: *Batch, gpa: Allocator) void {
@@ -195,6 +202,10 @@ pub fn hasField(batch: *const Batch, field: []const u8) bool {
         if (std.ascii.eqlIgnoreCase(batch.text.items[entry.field_offset..][0..entry.field_bytes], field)) return true;
     }
     return false;
+}
+
+pub fn homeOf(batch: *const Batch, need: *const Need) ?[]u8 {
+    return if (need.has_home) batch.entries.items[need.entry_index.?].data.?[0..need.range.size] else null;
 }
 
 pub fn keyOf(batch: *const Batch, row_index: usize) []const u8 {

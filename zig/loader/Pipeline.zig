@@ -169,6 +169,12 @@ pub fn isCached(pipeline: *const Pipeline) bool {
     return @popCount(pipeline.waits) <= 2;
 }
 
+/// A direct read would become a request for each of its vectors. And many homes at once would be
+/// fresh pages, which cost more than a copy.
+pub fn suitsHomes(pipeline: *const Pipeline, batch: *const Batch) bool {
+    return pipeline.isCached() and (batch.bytes() <= cached_bytes_max or batch.rows.items.len == 1);
+}
+
 pub fn markReady(pipeline: *Pipeline, batch: *Batch) void {
     batch.is_ready = true;
     if (batch == pipeline.batches.head) pipeline.has_batch.signal();

@@ -22,6 +22,8 @@ pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
             try batch.fail(gpa, need.row_index, explain(gpa, need, read));
         } else if (range.check == .piece) {
             batch.pieces.items[need.entry_index.?].stored = read.buffer[start..][0..range.size];
+        } else if (batch.homeOf(need)) |home| {
+            if (read.vectors.len == 0) @memcpy(home, read.buffer[start + range.header_bytes ..][0..home.len]);
         } else if (need.entry_index) |entry_index| batch.entries.items[entry_index].data = read.buffer.ptr + start + range.header_bytes;
     }
 }

@@ -55,7 +55,14 @@ pub fn consume(case: *Case, catalog: *const Catalog, requests: []const Loader.Re
     try loader.push(requests, case.oneIn(3));
 
     const stops_early = case.oneIn(6);
+    const offers_homes = case.oneIn(2);
     while (true) {
+        // Homes are for cached data, and for batches that the fetcher has filled and not yet claimed.
+        if (offers_homes) for (0..case.below(4)) |_| {
+            loader.pipeline.waits = 0;
+            loader.offerHomes(.{ .size_min = 1 + case.below(600), .allocate = allocateHome, .context = case });
+            _ = fetcher.step(.now);
+        };
         // Giving up on a wait leaves the loader at any step of its work.
         const batch = loader.next(if (stops_early) .now else .never) catch |err| {
             if (err != error.Timeout) return err;
@@ -67,6 +74,12 @@ pub fn consume(case: *Case, catalog: *const Catalog, requests: []const Loader.Re
         if (stops) loader.stop();
         if (!judge.see(batch) or stops) return;
     }
+}
+
+fn allocateHome(context: ?*anyopaque, size: usize) callconv(.c) ?[*]u8 {
+    const case: *Case = @ptrCast(@alignCast(context));
+    if (size > 1 << 20 or case.oneIn(8)) return null;
+    return (case.arena.alloc(u8, size) catch return null).ptr;
 }
 
 const Judge = struct {

@@ -75,16 +75,21 @@ class Loader:
             ),
             problem,
         )
-        self._handle = own(made[0], _counting_free(totals), needs=(catalog, remote))
+        # The engine writes into these until it has stopped.
+        self._homes: dict[int, bytes] = {}
+        self._handle = own(made[0], _counting_free(totals), needs=(catalog, remote, self._homes))
+        self._address = int(ffi.cast("uintptr_t", made[0]))
         self._remote = remote
         self._process_id = os.getpid()
         # Another thread may close the loader while one waits in it.
         self._lock = threading.RLock()
         self._batch = ffi.new("ultar_batch *")
         self._batch_address = int(ffi.cast("uintptr_t", self._batch))
-        self.rows = Rows(maker)
+        self.rows = Rows(maker, self._homes)
         self.row_count = 0
         """Of the loaded batch."""
+        self.offers_homes = thread_count > 0
+        """Whether to read ahead into `bytes`, which is of no use if rows go into columns."""
 
     def __del__(self) -> None:
         # An iterator may outlive us, and must not outlive the batch.
@@ -107,6 +112,8 @@ class Loader:
         while status == lib.ULTAR_TIMEOUT:
             with self._lock:
                 self._unload()
+                if self.offers_homes:
+                    self.rows.offer_homes(self._address)
                 status = lib.ultar_loader_next(self._handle, WAIT_MS, self._batch)
                 if status == lib.ULTAR_OK:
                     self.row_count = self._batch.row_count
@@ -143,6 +150,7 @@ class Loader:
         with self._lock:
             self._unload()
             lib.ultar_loader_stop(self._handle)
+            self._homes.clear()
 
     def _unload(self) -> None:
         self.rows.load(0)

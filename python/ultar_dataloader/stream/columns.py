@@ -68,10 +68,12 @@ class ColumnBuilder:
         batch: dict[str, Any] = {"__key__": self._keys}
         for name in shared[self._shard_indexes[0]]:
             if name not in batch:
-                batch[name] = [shared[i][name] for i in self._shard_indexes]
-        for field, (data, sizes, present) in self._columns.items():
-            used_bytes, *row_sizes = memoryview(sizes).cast("q").tolist()
-            del data[used_bytes:]
-            offsets = array("q", list(itertools.accumulate(row_sizes, initial=0)))
+                values = {i: items[name] for i, items in shared.items()}
+                batch[name] = list(map(values.__getitem__, self._shard_indexes))
+        for field, (data, ends, present) in self._columns.items():
+            offsets = array("q", ends)
+            if 0 in present:
+                offsets = array("q", itertools.accumulate(offsets, max))
+            del data[offsets[-1] :]
             batch[field] = Column(data, offsets, present)
         return batch

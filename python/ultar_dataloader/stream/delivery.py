@@ -25,6 +25,7 @@ class Delivery:
         self._ordering = ordering
         self._feed = feed
         self.loader = self._feed.loader
+        self.loader.offers_homes = not options.columns
         self._rows = self.loader.rows
         # Such rows go from the engine to the user with no Python in between.
         self._is_plain = not (options.batch_size or options.transform or options.replaces)
