@@ -39,7 +39,8 @@ void ultar_text_free(ultar_text text);
 typedef struct ultar_remote ultar_remote;
 
 typedef enum {
-    ULTAR_TICKET_STAT = 0,   /* the answer has the size and the stamp */
+    ULTAR_TICKET_STAT = 0,   /* the answer has the size and the stamp; its data, if any, are the object's
+                              * 16-byte id in the member cache, and that cache's folder */
     ULTAR_TICKET_READ = 1,   /* the data are the wanted parts, as offsets and sizes in u64, if not all is */
     ULTAR_TICKET_PUT = 2,    /* the data are the content */
     ULTAR_TICKET_UPLOAD = 3, /* the data are the path of a local file with the content */
@@ -75,6 +76,7 @@ ultar_remote *ultar_remote_new(void);
 void ultar_remote_reset(ultar_remote *remote);
 /* How many unwanted bytes are worth fetching to save a request; 0 unless requests are limited. */
 void ultar_remote_set_cost(ultar_remote *remote, uint64_t bytes);
+/* While it waits, the thread serves the reads that the member cache can answer. */
 ultar_status ultar_remote_take(ultar_remote *remote, uint32_t milliseconds, ultar_ticket *ticket);
 /* False once a ticket has been cancelled. It then needs no answer. */
 bool ultar_remote_is_wanted(ultar_remote *remote, uint64_t id);

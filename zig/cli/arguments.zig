@@ -21,9 +21,9 @@ pub const usage =
     \\                         or from 1 to N
     \\Index
     \\  --out-dir DIR          write under DIR, mirroring the input's folders
-    \\  --force                index even shards whose index is current
+    \\  --force                also index shards whose index is current
     \\  --fmt FORMAT           msgpack (default), or the older rows or jsonl
-    \\  --group key|adjacent   key (default) joins the members of a key wherever they lie;
+    \\  --group key|adjacent   key (default) groups a key's members wherever they lie;
     \\                         adjacent gives WebDataset's rows
     \\  --meta-rule RULE       store values of JSON members as metadata, for example
     \\                         '.json:.label;.size[0]'; once for each field
@@ -35,8 +35,10 @@ pub const usage =
     \\Output
     \\  --json                 print one object a line for each shard
     \\  -q, --quiet            print only errors and warnings
-    \\  --version
-    \\  -h, --help
+    \\  --version              print the version
+    \\  -h, --help             print this text
+    \\
+    \\For URLs, use `ultar-dataloader index`.
     \\
     \\Exit status: 0 if every shard has a current index, 1 if some failed and the
     \\others are indexed, 2 for wrong usage.

@@ -72,7 +72,7 @@ pub fn endsInMarker(log: *const Log) bool {
 
 pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     const member = entry.member;
-    const shared_bytes = std.mem.findDiff(u8, log.last_name.items, member.name) orelse member.name.len;
+    const shared_bytes = sharedBytes(log.last_name.items, member.name);
     const parts = if (member.kind == .file or member.kind == .hard_link) name.split(member.name) else null;
     const key = if (parts) |known| known.key else "";
     if (log.last_name.capacity < member.name.len) try log.last_name.ensureTotalCapacity(gpa, member.name.len);
@@ -92,6 +92,17 @@ pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     log.end_offset += member.extent();
     log.trailing_zero_bytes = if (member.kind == .zeros) log.trailing_zero_bytes + member.extent() else 0;
     log.hard_link_count += @intFromBool(member.kind == .hard_link);
+}
+
+fn sharedBytes(a: []const u8, b: []const u8) usize {
+    const length = @min(a.len, b.len);
+    var at: usize = 0;
+    while (at + 8 <= length) : (at += 8) {
+        const differences = std.mem.readInt(u64, a[at..][0..8], .little) ^ std.mem.readInt(u64, b[at..][0..8], .little);
+        if (differences != 0) return at + @ctz(differences) / 8;
+    }
+    while (at < length and a[at] == b[at]) at += 1;
+    return at;
 }
 
 fn noteOrder(log: *Log, key: []const u8, shared_bytes: usize) void {

@@ -1,5 +1,6 @@
 """`ultar_catalog_*`, `ultar_loader_*` and the host's side of `ultar_script_*`."""
 
+import functools
 import os
 import sys
 import threading
@@ -80,6 +81,8 @@ class Loader:
         self._handle = own(made[0], _counting_free(totals), needs=(catalog, remote, self._homes))
         self._address = int(ffi.cast("uintptr_t", made[0]))
         self._remote = remote
+        if thread_count > 0:
+            _keep_freed_memory()
         self._process_id = os.getpid()
         # Another thread may close the loader while one waits in it.
         self._lock = threading.RLock()
@@ -155,6 +158,15 @@ class Loader:
     def _unload(self) -> None:
         self.rows.load(0)
         self.row_count = 0
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Have glibc keep a few batches' worth of freed memory, since fresh pages cost as much as a read.
+
+    It keeps twice the largest block that it has unmapped. This one is never touched.
+    """
+    bytes(8 << 20)
 
 
 def _stats_of(handle: Any) -> dict[str, int]:
