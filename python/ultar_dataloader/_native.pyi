@@ -23,7 +23,9 @@ class Rows:
     delivered: int
     """The count of rows over all batches."""
 
-    def __new__(cls, maker: type | Callable[[int], dict[str, Any]], homes: dict[int, bytes], /) -> Self:
+    def __new__(
+        cls, maker: type | Callable[[int], dict[str, Any]], homes: dict[int, bytes], /
+    ) -> Self:
         """`maker` is the class of a script's rows, or gives the items that the samples of one
         shard share, `__key__` among them. `homes` holds what `offer_homes` allocates."""
 

@@ -162,7 +162,7 @@ class Loader:
 
 @functools.cache
 def _keep_freed_memory() -> None:
-    """Have glibc keep a few batches' worth of freed memory, since fresh pages cost as much as a read.
+    """Have glibc keep some freed memory, since fresh pages cost as much as reading into them.
 
     It keeps twice the largest block that it has unmapped. This one is never touched.
     """
