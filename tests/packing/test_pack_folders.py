@@ -12,8 +12,9 @@ import tracemalloc
 
 import filelock
 import pytest
-from packing_support import as_files, pack, packed, pairs, shard_bytes, write_files
+from packing_support import as_files, command, pack, packed, pairs, shard_bytes, write_files
 
+import ultar_dataloader as ultar
 from ultar_dataloader.packing import files, headers, ledger
 
 UNUSUAL = {"é/" + "long" * 40 + ".txt": b"long", "\udcff.bin": b"raw", "empty.txt": b""}
@@ -212,3 +213,14 @@ def test_wrong_places_and_sizes_are_refused(src, out, tmp_path):
     assert "size" in pack(src, out, "--shard-size", "much", status=2).err
     with filelock.FileLock(out / ".ultar-pack.lock"):
         assert "another `pack`" in pack(src, out, status=1).err
+
+
+def test_a_dataset_is_packed_again_without_ultars_own_files(src, tmp_path):
+    first = tmp_path / "first"
+    pack(src, first)
+    ultar.index(first, keys=True)
+    assert pack(first, tmp_path / "second").err == ""
+    assert packed(tmp_path / "second") == pairs(range(40))
+
+    assert command("commit", first, "-m", "first").status == 0
+    assert "--version" in pack(first, tmp_path / "third").err

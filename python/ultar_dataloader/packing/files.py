@@ -2,16 +2,20 @@
 
 import contextlib
 import os
+import re
 import resource
 import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ultar_dataloader._markers import HISTORY
 from ultar_dataloader.packing import findings
 from ultar_dataloader.packing.findings import Findings
 
 PIECE_BYTES = 1 << 20
 _LITTER = {b"__MACOSX", b"Thumbs.db", b"desktop.ini", b"Desktop.ini", b"__pycache__"}
+_OURS = re.compile(rb"(?s)\.ultar([-.].*)?|ultar\.(manifest|keys(\.[0-9a-f]{16})?)|.*\.utix")
+"""What Ultar keeps beside shards is no sample, so nobody misses it."""
 
 
 class UnreadableError(Exception):
@@ -117,6 +121,10 @@ def walk(root: bytes, *, out: str, found: Findings, unreadable: list[bytes]) -> 
             found.add(findings.UNREADABLE, failure_label(folder, error))
             continue
         for name, path, is_link in listed:
+            if name == b".ultar" and os.path.isdir(os.path.join(folder, HISTORY)):
+                found.add(findings.VERSIONED, folder)
+            if _OURS.fullmatch(name):
+                continue
             if is_litter(name):
                 found.add(findings.HIDDEN, path)
                 continue

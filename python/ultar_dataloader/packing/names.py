@@ -1,12 +1,10 @@
 """Which names make a sample, by the rule that the indexer and WebDataset share."""
 
-_RESERVED_FIELDS = {b"__key__", b"__url__", b"__source__", b"__local_path__"}
+from ultar_dataloader._wording import text_of
+
+SET_BY_READERS = {"__key__", "__url__", "__source__", "__local_path__"}
 _NAME_BYTES_MAX = 16 * 1024 - 1
 """The indexer's limit, less the zero that ends a GNU long name."""
-
-
-def text_of(name: bytes) -> str:
-    return name.decode(errors="surrogateescape")
 
 
 def shown(name: bytes) -> str:
@@ -43,7 +41,7 @@ def fault_of(name: bytes, field: bytes) -> str | None:
             return "readers take the name for macOS's litter"
         if len(top) >= 4 and top[:2] == top[-2:] == b"__":
             return "WebDataset reserves top-level names like __name__"
-        if field.lower() in _RESERVED_FIELDS:
+        if text_of(field.lower()) in SET_BY_READERS:
             return "readers set that field themselves"
     if 0 in name:
         return "a name in a tar cannot hold a zero byte"

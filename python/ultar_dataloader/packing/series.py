@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ultar_dataloader._arguments import PathLike, byte_count
-from ultar_dataloader._atomic import NO_ROOM, _sync_folder
+from ultar_dataloader._atomic import NO_ROOM, sync_folder
 from ultar_dataloader._core import Shards
 from ultar_dataloader._opening import open_shards
 from ultar_dataloader._origin import Origin
@@ -117,7 +117,7 @@ class Series:
             self._file.flush()
             os.fsync(self._file.fileno())
             self.paths.append(self._publish(self._file.name))
-            _sync_folder(Path(self.folder))
+            sync_folder(Path(self.folder))
         except OSError as error:
             raise self._failure(error) from error
         finally:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from ultar_dataloader._arguments import PathLike
+from ultar_dataloader._wording import text_of
 from ultar_dataloader.errors import PackError, SampleError
 from ultar_dataloader.packing import names
 from ultar_dataloader.packing.series import Member, Series
 
-_SET_BY_READERS = {"__key__", "__url__", "__source__", "__local_path__"}
 _FIELDS_MAX = 262_144
 """The indexer's limit for a row."""
 
@@ -79,7 +79,7 @@ def members_of(sample: Mapping[str, Any]) -> tuple[bytes, list[Member]]:
     key = _name_bytes(sample, sample.get("__key__"), "its '__key__'")
     members: list[Member] = []
     for field, value in sample.items():
-        if field in _SET_BY_READERS:
+        if field in names.SET_BY_READERS:
             continue
         encoded = _name_bytes(sample, field, f"the field {field!r}")
         name = key + b"." + encoded
@@ -105,7 +105,7 @@ def _name_bytes(sample: Mapping[str, Any], text: object, what: str) -> bytes:
         raise _refusal(sample, f"{what} must be a str, not {type(text).__name__}")
     try:
         encoded = text.encode(errors="surrogateescape")
-        if names.text_of(encoded) == text:
+        if text_of(encoded) == text:
             return encoded
     except UnicodeEncodeError:
         pass
