@@ -63,7 +63,7 @@ def test_a_mostly_dead_pack_is_repacked(places, capsys):
     data, store = places
     before = files_in(store)
     run("gc", store, "--keep", 1, "--dry-run")
-    assert "would free version 1 and 9" in capsys.readouterr().out
+    assert "would free version 1 and 88" in capsys.readouterr().out
     run("gc", store, "--keep", 2)
     assert files_in(store) == before
     run("gc", store, "--keep", 1)

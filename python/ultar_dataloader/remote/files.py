@@ -100,6 +100,23 @@ class Files:
                 if file.read() != content:
                     raise
 
+    def read_range(self, path: bytes, offset: int, size: int) -> memoryview:
+        """Part of a file as it is now, in one request. It is short if the file is."""
+        if not is_url(path):
+            with open(path, "rb") as file:
+                # Both numbers may be another file's claim, and `read` allocates before it reads.
+                file_bytes = os.fstat(file.fileno()).st_size
+                file.seek(min(offset, file_bytes))
+                return memoryview(file.read(min(size, file_bytes)))
+        objects, url, errand = self._remote(path)
+        try:
+            return objects.fetch(url, (offset, size), errand, pinned=None)[0]
+        except OSError:
+            # Servers have many ways to refuse a range beyond the end.
+            if objects.look_up(url, errand).size < offset + size:
+                return memoryview(b"")
+            raise
+
     def objects_below(self, folder: bytes) -> "dict[str, Version]":
         """All objects below a URL, by relative name."""
         objects, url, errand = self._remote(os.path.join(folder, b""))

@@ -1,12 +1,12 @@
 """`Books`: the objects that hold recipes, many in each, so that small files cost no requests."""
 
-import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable
 
 import zstandard
 
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader.errors import DamagedStoreError
 from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.store.recipes import Recipe
@@ -107,7 +107,7 @@ class Books:
         head = json.dumps({f"{pack_id:016x}": size for pack_id, size in sorted(sizes.items())})
         lines = [head.encode(), *(key.encode() + b" " + text for key, text in texts.items())]
         data = seal("recipes", zstandard.compress(b"\n".join(lines)))
-        name = hashlib.sha256(data).hexdigest()[:32]
+        name = short_hash(data)
         self._store.write(f"recipes/{name}", data)
         self._adopt(name, sizes, texts)
         return len(data)
@@ -117,7 +117,7 @@ class Books:
 
     def _parse(self, name: str, data: bytes) -> tuple[_Sizes, dict[str, bytes]]:
         body = unseal("recipes", data, self._label(name))
-        if hashlib.sha256(data).hexdigest()[:32] != name:
+        if short_hash(data) != name:
             raise damaged(self._label(name), "it does not have the hash that is its name")
         try:
             # `decompress` would allocate whatever size the frame claims.

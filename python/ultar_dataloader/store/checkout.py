@@ -3,7 +3,9 @@
 import contextlib
 import os
 import stat
+from pathlib import Path
 
+from ultar_dataloader._atomic import sync_folder
 from ultar_dataloader.errors import StoreError
 from ultar_dataloader.versions.record import is_inside
 
@@ -84,7 +86,4 @@ class Checkout:
     def sync(self) -> None:
         """Make the renames survive a crash, where the file system can."""
         for folder in self._changed:
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            with contextlib.suppress(OSError):
-                os.fsync(descriptor)
-            os.close(descriptor)
+            sync_folder(Path(os.fsdecode(folder)))

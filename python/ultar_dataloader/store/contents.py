@@ -13,8 +13,6 @@ from ultar_dataloader.versions.record import are_counts, require
 FREED = ".freed"
 LOST = ".lost"
 
-_NAMED_MAX = 5
-
 
 class Contents(NamedTuple):
     books: list[str]
@@ -73,9 +71,3 @@ def choose(store: Store, history: History, number: int | None) -> tuple[Version,
 
 def write_note(store: Store, version: Version, suffix: str, text: str = "") -> None:
     store.write(name_of(version) + suffix, seal("note", text.encode()))
-
-
-def some(names: list[str]) -> str:
-    """A few names, for a message."""
-    more = len(names) - _NAMED_MAX
-    return ", ".join(map(repr, names[:_NAMED_MAX])) + (f" and {more:,} more" if more > 0 else "")

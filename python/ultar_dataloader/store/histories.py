@@ -2,13 +2,14 @@
 
 import os
 
+from ultar_dataloader._markers import HISTORY
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.versions.history import History
 
 
 def history_of(folder: bytes, files: Files) -> History:
-    return History(os.path.join(folder, b".ultar/versions"), files)
+    return History(os.path.join(folder, HISTORY), files)
 
 
 def check_shared(source: History, target: History) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ultar_dataloader._core import PIECE, Delegated, Outcome, Shards, place
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._reports import USABLE
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.storage import Storage
@@ -17,7 +18,6 @@ from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.store.recipes import Recipe
 from ultar_dataloader.versions.history import File
 
-_USABLE = (Outcome.INDEXED, Outcome.CURRENT)
 _LISTED_ROWS = 8192
 
 
@@ -35,7 +35,7 @@ def survey(path: bytes, file: File, storage: Storage, scratch: bytes) -> Survey 
     origin = Origin([path], None, storage)
     for run in (origin.run, origin.run_in_cache):
         found = run([path], mode="inspect", io="threads", keeps_manifests=True)
-        if found.outcomes[0] in _USABLE and tuple(found.shards.facts[1:]) == file.facts:
+        if found.outcomes[0] in USABLE and tuple(found.shards.facts[1:]) == file.facts:
             try:
                 if result := _read(found.shards, origin):
                     return result
@@ -52,7 +52,7 @@ def survey(path: bytes, file: File, storage: Storage, scratch: bytes) -> Survey 
     )
     if found.outcomes[0] in (Outcome.UNAVAILABLE, Outcome.UNWRITABLE):
         raise UltarError(found.report(0)["error"])
-    return _read(found.shards, origin) if found.outcomes[0] in _USABLE else None
+    return _read(found.shards, origin) if found.outcomes[0] in USABLE else None
 
 
 def _read(shards: Shards, origin: Origin) -> Survey | None:

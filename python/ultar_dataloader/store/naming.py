@@ -1,8 +1,8 @@
 """What a file of a version is called in a store."""
 
-import hashlib
 import os
 
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader.versions.history import File
 
 
@@ -14,7 +14,7 @@ def key_of(name: str, file: File) -> str:
     # An ETag tells the contents of one object apart, but not two objects.
     if not file.content.startswith("sha256:"):
         words.append(name)
-    return hashlib.sha256(os.fsencode(" ".join(words))).hexdigest()[:32]
+    return short_hash(os.fsencode(" ".join(words)))
 
 
 def index_name(key: str) -> str:

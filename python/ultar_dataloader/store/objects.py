@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, TypeVar
 
 from ultar_dataloader._atomic import NO_ROOM
-from ultar_dataloader._core import Answer
+from ultar_dataloader._markers import STORE_MARKER
 from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.remote.urls import WEB, Place, is_url
 from ultar_dataloader.store.sealing import damaged, seal, unseal
 from ultar_dataloader.versions.history import History
-
-MARKER = b"ultar.store"
 
 _REQUESTS_MAX = 8
 
@@ -47,8 +45,8 @@ class Store:
         """Raise unless it is a store that this release understands."""
         if not self._is_marked():
             raise StoreError(
-                f"{str(self)!r}: it is not a store, since it has no {MARKER.decode()}; check the "
-                "path, or make one with `ultar-dataloader push`"
+                f"{str(self)!r}: it is not a store, since it has no {STORE_MARKER.decode()}; check "
+                "the path, or make one with `ultar-dataloader push`"
             )
 
     def check_writable(self) -> None:
@@ -66,12 +64,12 @@ class Store:
         with self._failing("", "listed"):
             names = self.files.names(self.root) if self._is_listable("") else []
         # A store that has lost its marker gets it back.
-        own = {MARKER, b"contents", b"indexes", b"leases", b"packs", b"recipes", b"versions"}
+        own = {STORE_MARKER, b"contents", b"indexes", b"leases", b"packs", b"recipes", b"versions"}
         if any(x not in own and x != b"lost+found" and not x.startswith(b".") for x in names):
             raise StoreError(
                 f"{str(self)!r}: it holds other files and is not a store; give an empty folder"
             )
-        self.write(MARKER.decode(), seal("store", b""))
+        self.write(STORE_MARKER.decode(), seal("store", b""))
 
     def find(self, name: str) -> bytes | None:
         """An object's bytes, or None if there is none."""
@@ -92,7 +90,7 @@ class Store:
     def read_range(self, name: str, offset: int, size: int) -> memoryview:
         with self._failing(name, "read"):
             try:
-                data = self._read_range(name, offset, size)
+                data = self.files.read_range(self.path(name), offset, size)
             except FileNotFoundError:
                 raise self.missing(name) from None
         if len(data) < size:
@@ -103,10 +101,7 @@ class Store:
         """The objects in one of its folders, by their names within that."""
         with self._failing(folder, "listed"):
             if self.is_remote:
-                from ultar_dataloader.remote.client import Errand
-
-                objects = self.storage.service().objects
-                listed = objects.list(self.label(folder + "/"), Errand(Answer()))
+                listed = self.files.objects_below(self.path(folder))
                 return {name: version.size for name, version in listed.items()}
             sizes = {}
             for entry in os.scandir(self.label(folder)) if self._is_listable(folder) else ():
@@ -144,30 +139,12 @@ class Store:
         )
 
     def _is_marked(self) -> bool:
-        if (data := self.find(MARKER.decode())) is not None:
-            unseal("store", data, self.label(MARKER.decode()))
+        if (data := self.find(STORE_MARKER.decode())) is not None:
+            unseal("store", data, self.label(STORE_MARKER.decode()))
         return data is not None
 
     def _is_listable(self, folder: str) -> bool:
         return self.is_remote or os.path.lexists(self.path(folder))
-
-    def _read_range(self, name: str, offset: int, size: int) -> memoryview:
-        if not self.is_remote:
-            with open(self.path(name), "rb") as file:
-                # Both numbers may be another object's claim, and `read` allocates before it reads.
-                file_bytes = os.fstat(file.fileno()).st_size
-                file.seek(min(offset, file_bytes))
-                return memoryview(file.read(min(size, file_bytes)))
-        from ultar_dataloader.remote.client import Errand
-
-        objects, errand = self.storage.service().objects, Errand(Answer())
-        try:
-            return objects.fetch(self.label(name), (offset, size), errand, pinned=None)[0]
-        except OSError:
-            # Servers have many ways to refuse a range beyond the end.
-            if objects.look_up(self.label(name), errand).size < offset + size:
-                return memoryview(b"")
-            raise
 
     @contextlib.contextmanager
     def _failing(self, name: str, verb: str) -> Iterator[None]:

@@ -4,7 +4,6 @@ Files are put together under `.ultar/pulling`, and take their names only once al
 """
 
 import contextlib
-import hashlib
 import os
 import shutil
 from collections import defaultdict
@@ -14,20 +13,23 @@ from dataclasses import dataclass, field
 from ultar_dataloader._atomic import naming
 from ultar_dataloader._cache import locked
 from ultar_dataloader._core import Outcome
+from ultar_dataloader._hashing import short_hash
+from ultar_dataloader._markers import STORE_MARKER
 from ultar_dataloader._origin import Origin
+from ultar_dataloader._reports import refuse_or_skip
 from ultar_dataloader._scratch import scratch_folder
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import StoreError
-from ultar_dataloader.indexing import refuse_or_skip
 from ultar_dataloader.remote.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
 from ultar_dataloader.store.checkout import Checkout, Stamp
 from ultar_dataloader.store.cutting import whole
 from ultar_dataloader.store.holdings import Holdings
 from ultar_dataloader.store.naming import key_of
-from ultar_dataloader.store.objects import MARKER, Store
-from ultar_dataloader.store.restoring import Restoration, sha256_of
+from ultar_dataloader.store.objects import Store
+from ultar_dataloader.store.restoring import Restoration
 from ultar_dataloader.store.sealing import damaged
-from ultar_dataloader.versions.folder import Folder
+from ultar_dataloader.versions.folder import Folder, sha256_of
 from ultar_dataloader.versions.history import OVERLAYS, File
 
 _PULLING = ".ultar/pulling/"
@@ -57,7 +59,7 @@ def pull(
     if is_url(folder):
         raise StoreError(f"{os.fsdecode(folder)!r}: pull writes to a local folder; give one")
     store.check()
-    if os.path.exists(os.path.join(folder, MARKER)):
+    if os.path.exists(os.path.join(folder, STORE_MARKER)):
         raise StoreError(f"{os.fsdecode(folder)!r}: it is a store; pull into another folder")
     job = _Pull(store, Checkout(folder), number, force)
     with naming(os.fsdecode(folder)), locked(os.path.join(folder, b".ultar")):
@@ -127,7 +129,7 @@ class _Pull:
         if precious:
             raise StoreError(
                 f"{os.fsdecode(checkout.folder)!r}: the store lacks the present bytes of "
-                f"{contents.some(precious)}, which this pull would overwrite; commit and push "
+                f"{listed(precious)}, which this pull would overwrite; commit and push "
                 "them, move them away, or pass --force to lose them"
             )
 
@@ -142,7 +144,7 @@ class _Pull:
         if obstacles := [x for x in obstacles if x not in removed]:
             raise StoreError(
                 f"{os.fsdecode(checkout.path(name))!r}: there is no room for this file because of "
-                f"{contents.some(obstacles)}; move that away"
+                f"{listed(obstacles)}; move that away"
             )
 
     def _is_folder(self, name: str) -> bool:
@@ -151,14 +153,17 @@ class _Pull:
 
     def _hash(self, name: str) -> str | None:
         path = self._checkout.path(name)
-        return sha256_of(path) if self._stamps[name] and os.path.isfile(path) else None
+        if not (self._stamps[name] and os.path.isfile(path)):
+            return None
+        with open(path, "rb") as file:
+            return sha256_of(file)
 
     def _is_in_store(self, sha256: str | None) -> bool:
         return sha256 is not None and self._holdings.has(sha256)
 
     def _partial(self, name: str) -> bytes:
         label = os.fsencode(f"{key_of(name, self._files[name])} {name}")
-        return self._checkout.path(_PULLING + hashlib.sha256(label).hexdigest()[:32])
+        return self._checkout.path(_PULLING + short_hash(label))
 
     def _restore(self, others: list[str], advance: Callable[[int], object]) -> None:
         checkout, written = self._checkout, self._result.written

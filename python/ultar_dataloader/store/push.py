@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ultar_dataloader._scratch import scratch_folder
+from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError, VersionError
 from ultar_dataloader.remote.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
@@ -154,9 +155,9 @@ class _Push:
             if not any(self._send_file(key, other, file) for other in others):
                 gone.append(name)
         if gone:
-            cause = f"the folder no longer had its bytes of {contents.some(gone)}"
+            cause = f"the folder no longer had its bytes of {listed(gone)}"
             if version.files[gone[0]].content.startswith("etag:") and not self._source.is_remote:
-                cause = f"only ETags identify {contents.some(gone)}, and a local copy has none"
+                cause = f"only ETags identify {listed(gone)}, and a local copy has none"
             self._result.lost[version.number] = cause
         return not gone
 

@@ -13,10 +13,8 @@ from ultar_dataloader._origin import Origin
 from ultar_dataloader.store import contents
 from ultar_dataloader.store.contents import Contents
 from ultar_dataloader.store.naming import index_name, key_of
-from ultar_dataloader.store.objects import MARKER, Store
+from ultar_dataloader.store.objects import Store
 from ultar_dataloader.versions.history import OVERLAYS, Version
-
-__all__ = ["MARKER", "open_version"]
 
 
 def open_version(

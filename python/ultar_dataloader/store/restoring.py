@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO
 
 from ultar_dataloader.errors import DamagedStoreError
 from ultar_dataloader.store.cutting import LANES, Cutting
@@ -14,14 +15,13 @@ from ultar_dataloader.store.known import KnownChunks
 from ultar_dataloader.store.lanes import Descriptors, Lane, lanes_of
 from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.store.recipes import Recipe, Run
+from ultar_dataloader.versions.folder import sha256_of
 
 _WORKER_COUNT = 3
 """Each holds up to one pack in memory."""
 
-
-def sha256_of(path: bytes) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+_LARGE_BYTES = 4 << 20
+"""Such a file is worth a thread, so that the disk writes it while it is hashed."""
 
 
 class Restoration:
@@ -119,14 +119,24 @@ class Restoration:
     def _verify(self, files: list[tuple[bytes, str, str]]) -> None:
         for path, sha256, name in files:
             with open(path, "rb") as file:
-                found = hashlib.file_digest(file, "sha256").hexdigest()
-                os.fsync(file.fileno())
+                found = _synced_hash(file)
             if found != sha256:
                 os.unlink(path)
                 raise DamagedStoreError(
                     f"{str(self._packs.store)!r}: the chunks of {name!r} do not add up to its "
                     "hash; try again, and if it stays so, push the version to a new store"
                 )
+
+
+def _synced_hash(file: BinaryIO) -> str:
+    if os.fstat(file.fileno()).st_size < _LARGE_BYTES:
+        os.fsync(file.fileno())
+        return sha256_of(file)
+    with ThreadPoolExecutor(1) as thread:
+        syncing = thread.submit(os.fsync, file.fileno())
+        found = sha256_of(file)
+        syncing.result()
+    return found
 
 
 def _find(

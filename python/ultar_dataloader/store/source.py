@@ -4,7 +4,6 @@ import os
 import stat
 from typing import BinaryIO
 
-from ultar_dataloader._core import Answer
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.remote.urls import is_url
@@ -59,7 +58,5 @@ class Source:
         if not self.is_remote:
             found = os.stat(path)
             return found.st_size if stat.S_ISREG(found.st_mode) else -1, found.st_mtime_ns, None
-        from ultar_dataloader.remote.client import Errand
-
-        version = self._storage.service().objects.pin(os.fsdecode(path), Errand(Answer()))
+        version = self._files.pinned(path)
         return version.size, None, f"etag:{version.tag}"
