@@ -8,7 +8,6 @@ therefore loads the library once more from a copy of its file, and so gets a poo
 import importlib.machinery
 import importlib.util
 import os
-import shutil
 import sys
 import threading
 from typing import Any
@@ -24,6 +23,8 @@ _is_inherited = False
 
 def obstore() -> Any:
     global _module
+    if _module is not None:
+        return _module
     with _lock:
         if _module is None:
             try:
@@ -37,6 +38,8 @@ def obstore() -> Any:
 
 
 def _load_copy(path: str) -> Any:
+    import shutil
+
     # The descriptor stays open, so that a later copy cannot have the same path and be taken for it.
     descriptor = os.memfd_create("obstore")
     with open(path, "rb") as original, open(descriptor, "wb", closefd=False) as copy:

@@ -1,15 +1,11 @@
 """Spaces the requests to one host: by the user's limit, and by what the host's refusals teach."""
 
-import contextlib
-import fcntl
-import hashlib
-import os
-import struct
-import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+
+from ultar_dataloader.remote.shared_clock import SharedClock
 
 _PAUSE_SECONDS = 1.0
 """Before asking when to come back. It is the least that Retry-After can say."""
@@ -38,8 +34,10 @@ class Pace:
         closing: threading.Event,
         on_change: Callable[[], None],
     ) -> None:
+        self.rate = limit
+        """The lower of the limit and the learnt rate."""
         self._limit = limit
-        self._shared = _SharedClock(host)
+        self._shared = SharedClock(host)
         self._closing = closing
         self._on_change = on_change
         self._learnt: float | None = None
@@ -53,10 +51,6 @@ class Pace:
         self._open.set()
         self._turnstile = threading.Lock()
         self._inquiry = threading.Lock()
-
-    @property
-    def rate(self) -> float | None:
-        return min(filter(None, (self._limit, self._learnt)), default=None)
 
     def wait(self, is_wanted: Callable[[], bool]) -> None:
         """Wait until a request may be sent."""
@@ -130,45 +124,5 @@ class Pace:
 
     def _learn(self, rate: float) -> None:
         self._learnt = max(rate, _RATE_MIN) if rate < _RATE_MAX else None
+        self.rate = min(filter(None, (self._limit, self._learnt)), default=None)
         self._on_change()
-
-
-class _SharedClock:
-    """When the next request to a host is due, for all of this user's processes on the machine."""
-
-    def __init__(self, host: str) -> None:
-        name = hashlib.sha256(host.encode(errors="surrogateescape")).hexdigest()[:16]
-        self._name = f"ultar-{os.getuid()}-{name}.pace"
-        self._next_at = 0.0
-
-    def reserve(self, interval: float) -> float:
-        """Return the monotonic time of a turn."""
-        folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()
-        with contextlib.suppress(OSError):
-            flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-            descriptor = os.open(os.path.join(folder, self._name), flags, 0o600)
-            try:
-                if os.fstat(descriptor).st_uid == os.getuid():
-                    return self._reserve_in(descriptor, interval)
-            finally:
-                os.close(descriptor)
-        return self._advance(self._next_at, interval)
-
-    def _reserve_in(self, descriptor: int, interval: float) -> float:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        try:
-            (stored,) = struct.unpack("d", os.pread(descriptor, 8, 0).ljust(8, b"\0"))
-            # Each process reserves one turn at a time. Anything later is from before a reboot.
-            due = self._advance(
-                stored if stored < time.monotonic() + 1024 * interval else 0, interval
-            )
-            os.pwrite(descriptor, struct.pack("d", self._next_at), 0)
-            return due
-        finally:
-            # A forked child shares the lock, so closing alone would not free it.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-    def _advance(self, next_at: float, interval: float) -> float:
-        due = max(next_at, time.monotonic())
-        self._next_at = due + interval
-        return due

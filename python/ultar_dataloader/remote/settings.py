@@ -1,6 +1,5 @@
 """The arguments for remote data, and their checked form."""
 
-import hashlib
 import math
 import os
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from typing import Any, Self, TypedDict
 
 from ultar_dataloader._arguments import PathLike, byte_count, optional_folder, whole
 from ultar_dataloader._cache import cache_folder
+from ultar_dataloader._hashing import short_hash
 
 _CACHE_BYTES_DEFAULT = 10 * 10**9
 
@@ -91,7 +91,7 @@ class Settings:
         variables = {k: v for k, v in os.environ.items() if k.startswith(("AWS_", "AZURE_"))}
         named = (variables | self.config).items()
         parts = sorted(f"{k}={v}" for k, v in named if any(x in k.lower() for x in _PLACE_NAMES))
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16] if parts else ""
+        return short_hash(ascii(parts).encode())[:16] if parts else ""
 
 
 def _flattened(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,12 @@
-"""Makes obstore's store for a URL, with credentials from wherever users keep them."""
+"""Makes obstore's store for a URL, from the user's options and the URL's own secrets."""
 
 import base64
-import configparser
 import functools
-import os
 import re
 from typing import Any
 from urllib.parse import quote, unquote
 
+from ultar_dataloader.remote.aws_profiles import profile_options
 from ultar_dataloader.remote.library import obstore
 from ultar_dataloader.remote.settings import Settings
 from ultar_dataloader.remote.urls import FAMILIES, WEB, Place, Secret, Secrets
@@ -17,8 +16,6 @@ _CLIENT_DEFAULTS = {"connect_timeout": "10s", "read_timeout": "30s", "timeout": 
 
 _NO_RETRIES = {"max_retries": 0}
 """Its own would pass by the limit on requests, and could not be cancelled."""
-
-_AWS_SOURCES = ("access_key_id", "skip_signature", "credential_provider", "web_identity_token_file")
 
 
 class Stores:
@@ -61,7 +58,7 @@ class Stores:
                 client["default_headers"] = self._headers(secret)
                 return kinds.HTTPStore.from_url(_with_query(root, secret), **options)
             if family == "s3":
-                return kinds.S3Store(host, **options, **_aws_profile(config) | config)
+                return kinds.S3Store(host, **options, **profile_options(config) | config)
             if family == "gs":
                 return kinds.GCSStore(host, **options, **config)
             container, _, account = host.partition("@")
@@ -70,7 +67,7 @@ class Stores:
             return kinds.AzureStore(container, **options, **config)
         except (obstore().exceptions.BaseError, TypeError, ValueError) as error:
             cause = self.scrubbed(str(error))
-        raise ValueError(f"{root!r}: its store cannot be set up: {cause}; check storage_options=")
+        raise ValueError(f"{root!r}: its client cannot be set up: {cause}; check storage_options=")
 
     def scrubbed(self, text: str) -> str:
         """The first line of obstore's words, without URLs or the values of options."""
@@ -99,45 +96,3 @@ def _with_query(url: str, secret: Secret) -> str:
 def _duration(name: str, value: Any) -> Any:
     is_seconds = name.endswith("timeout") and isinstance(value, int | float)
     return f"{round(1000 * value)}ms" if is_seconds else value
-
-
-def _aws_profile(config: dict[str, Any]) -> dict[str, Any]:
-    """What ~/.aws has to add. obstore knows only variables, web identities and instance roles."""
-    name = config.pop("profile", None)
-    is_chosen, name = bool(name), name or os.environ.get("AWS_PROFILE") or "default"
-    profile: dict[str, str] = {}
-    for variable, path, section in (
-        ("AWS_CONFIG_FILE", "~/.aws/config", name if name == "default" else f"profile {name}"),
-        ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", name),
-    ):
-        parser = configparser.RawConfigParser(strict=False)
-        path = os.path.expanduser(os.environ.get(variable, path))
-        try:
-            parser.read(path, encoding="utf-8-sig")
-        except (configparser.Error, UnicodeError):
-            raise ValueError(f"{path!r} is not an INI file") from None
-        profile |= parser[section] if parser.has_section(section) else {}
-    if name != "default" and not profile:
-        raise ValueError(f"~/.aws has no profile {name!r}")
-
-    found: dict[str, Any] = {}
-    if "region" in profile and not {"AWS_REGION", "AWS_DEFAULT_REGION"} & os.environ.keys():
-        found["region"] = profile["region"]
-    if "endpoint_url" in profile and not any(x.startswith("AWS_ENDPOINT") for x in os.environ):
-        found["endpoint"] = profile["endpoint_url"]
-    has_variable = not is_chosen and any(f"AWS_{x.upper()}" in os.environ for x in _AWS_SOURCES)
-    if has_variable or config.keys() & _AWS_SOURCES:
-        return found
-    if {"role_arn", "credential_process", "sso_session", "sso_start_url"} & profile.keys():
-        return found | {"credential_provider": _boto3_provider(name)}
-    keys = ("access_key_id", "secret_access_key", "session_token")
-    return found | {key: profile[f"aws_{key}"] for key in keys if f"aws_{key}" in profile}
-
-
-def _boto3_provider(profile: str) -> Any:
-    try:
-        import boto3
-        from obstore.auth.boto3 import Boto3CredentialProvider
-    except ImportError:
-        raise ValueError(f"the profile {profile!r} needs boto3; install it") from None
-    return Boto3CredentialProvider(boto3.Session(profile_name=profile))

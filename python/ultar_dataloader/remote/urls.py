@@ -1,5 +1,6 @@
 """Takes the secrets out of URLs. What is left names an object in messages, samples and caches."""
 
+import functools
 import re
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -29,6 +30,9 @@ class Secret(NamedTuple):
         return "&".join(pair for pair in pairs if not _SIGNING.fullmatch(pair.partition("=")[0]))
 
 
+_NO_SECRET = Secret()
+
+
 class Place(NamedTuple):
     scheme: str
     host: str
@@ -36,6 +40,7 @@ class Place(NamedTuple):
     """Without its first slash, and not percent-encoded."""
 
     @classmethod
+    @functools.lru_cache(1024)
     def of(cls, url: str) -> "Place":
         scheme, _, rest = url.partition("://")
         host, _, path = rest.partition("/")
@@ -100,4 +105,4 @@ class Secrets:
             for end in range(len(url), 0, -1):
                 if secret := self._by_prefix.get(url[:end]):
                     return secret
-        return Secret()
+        return _NO_SECRET

@@ -1,7 +1,8 @@
 """Which content of an object is meant."""
 
-import hashlib
 from typing import Any, NamedTuple
+
+from ultar_dataloader._hashing import short_hash
 
 
 class Version(NamedTuple):
@@ -23,4 +24,4 @@ class Version(NamedTuple):
 
     def digest(self, *context: str) -> bytes:
         """16 bytes that differ for each version. Stored indexes and caches rely on them."""
-        return hashlib.sha256(ascii((self.size, self.tag, *context)).encode()).digest()[:16]
+        return bytes.fromhex(short_hash(ascii((self.size, self.tag, *context)).encode()))
