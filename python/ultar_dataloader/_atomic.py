@@ -123,6 +123,3 @@ def sync_folder(folder: Path) -> None:
             raise
     finally:
         os.close(descriptor)
-
-
-_sync_folder = sync_folder
