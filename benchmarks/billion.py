@@ -68,7 +68,7 @@ def case(workspace: Workspace) -> Case:
         "read/billion",
         "opening a billion rows and resuming",
         [Contender(ULTAR, measure)],
-        [at_most(1, "seconds to the first sample", figure(Metric.SECONDS)), peak_at_most(100)],
+        [at_most(1, "second to the first sample", figure(Metric.SECONDS)), peak_at_most(100)],
         note=f"Open {row_count:,} rows in {shard_count:,} shards, resume at 90%, take one sample.",
         release=lambda: shutil.rmtree(seeds.scratch / "links", ignore_errors=True),
     )

@@ -2,17 +2,24 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
 from .judging import Measured, rivals
 from .model import ULTAR, Case, Metric, Results, UnavailableError
+from .readers import BARE_LOOP
+from .storage import LINK
 from .wording import amount, factor, number, table
 
-PLOTTED = (
-    "index/text/warm",
-    "index/image/slow",
-    "read/text/warm/shuffled",
-    "read/image/slow/shuffled",
-)
+PLOTTED = {
+    "index/text/warm": "indexing 2.6 GB of text, cached",
+    "index/image/slow": "indexing 2.3 GB of images, on slow storage",
+    "read/text/warm/shuffled": "shuffled rows of 1.5 KB, cached",
+    "read/image/slow/shuffled": "shuffled images of 110 KB, on slow storage",
+}
+"""Their titles do without the words that only docs/performance.md explains."""
+
+
+_PLAIN_NAMES = {LINK: "the 10 Gbit link", BARE_LOOP.name: "a bare `pread` loop"}
 
 
 def _speed(case: Case, results: Results) -> str:
@@ -22,8 +29,10 @@ def _speed(case: Case, results: Results) -> str:
     for rival in [rival for rival in found if rival.contender.is_peer][:1]:
         parts.append(f"{factor(rival.lead)} times the speed of the best peer ({rival.tool})")
     for rival in [rival for rival in found if not rival.contender.is_peer][:1]:
-        parts.append(f"{factor(rival.lead)} times the speed of {rival.tool}")
-    return ", ".join(parts)
+        parts.append(
+            f"{factor(rival.lead)} times that of {_PLAIN_NAMES.get(rival.tool, rival.tool)}"
+        )
+    return "; ".join(parts)
 
 
 def _time_and_memory(case: Case, results: Results) -> str:
@@ -39,14 +48,19 @@ def _bytes_sent(case: Case, results: Results) -> str:
 
 
 _ROWS: dict[str, tuple[str, Callable[[Case, Results], str]]] = {
-    "index/text/warm": ("indexing 2.6 GB of small members, cached", _speed),
-    "index/image/slow": ("indexing 2.3 GB of images over a slow 10 Gbit link", _speed),
-    "read/text/warm/shuffled": ("shuffled small rows, cached", _speed),
-    "read/image/slow/shuffled": ("shuffled images over that link", _speed),
+    **{name: (work, _speed) for name, work in PLOTTED.items()},
     "keys/scale": ("a key index for 244 million rows", _time_and_memory),
     "remote/image/random-rows": ("1% of the images on a web server", _bytes_sent),
     "read/billion": ("opening a billion rows and resuming", _time_and_memory),
 }
+
+
+def plotted(measured: Measured) -> Measured:
+    return [
+        (replace(case, title=PLOTTED[case.name]), results)
+        for case, results in measured
+        if case.name in PLOTTED
+    ]
 
 
 def figures(measured: Measured) -> str:

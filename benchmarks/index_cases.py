@@ -27,6 +27,8 @@ from .workloads import IMAGE, LARGE_SHARD, MANY_SHARDS, NFS, STANDARD, TEXT, VID
 from .workspace import Shards, Workspace
 
 TARS = (GNU_TAR, GNU_TAR_TUNED)
+BEST_SLOW_TAR = {TEXT: GNU_TAR_TUNED, IMAGE: GNU_TAR_TUNED, VIDEO: GNU_TAR}
+"""The other setting takes 1.7 to 9 times as long on the simulated link."""
 PEAK_MEGABYTES = 10
 PEAK = peak_at_most(PEAK_MEGABYTES, scope="indexing")
 
@@ -57,7 +59,7 @@ def _faster(bound: float, name: str) -> Target:
 
 
 def _lead_over(results: Results, *others: Indexer) -> float:
-    fastest = min(results.figure(other.name, Metric.SECONDS) for other in others)
+    fastest = min(results.medians((other.name for other in others), Metric.SECONDS))
     return fastest / results.figure(ULTAR, Metric.SECONDS)
 
 
@@ -85,7 +87,7 @@ SLOW_TARGETS = {
 COLD_TARGET = at_most(
     1.25,
     "times the time of the faster of cat and GNU tar",
-    lambda results: 1 / _lead_over(results, CAT, *TARS),
+    lambda results: 1 / min(_lead_over(results, CAT), _lead_over(results, *TARS)),
     scope="indexing on a cold disk",
 )
 
@@ -151,8 +153,10 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
         slow = [
             _contender(ultar, shards, storage.slow),
             storage.link(shards, Metric.SECONDS),
-            *(_contender(tar, shards, storage.slow, once=True) for tar in TARS),
         ]
+        for tar in TARS:
+            contender = _contender(tar, shards, storage.slow, once=True)
+            slow.append(replace(contender, is_optional=tar is not BEST_SLOW_TAR[workload]))
         yield Case(
             f"index/{name}/slow", f"indexing `{name}`, slow", slow, [*SLOW_TARGETS[workload], PEAK]
         )

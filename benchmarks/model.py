@@ -1,7 +1,7 @@
 """The vocabulary of the suite: metrics, contenders, targets, cases and their results."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
@@ -80,6 +80,12 @@ class Results:
         if not values:
             raise UnavailableError(f"no {metric.replace('_', ' ')} for {name}")
         return max(values) if metric in JUDGED_AT_WORST else statistics.median(values)
+
+    def medians(self, names: Iterable[str], metric: Metric) -> list[float]:
+        """Of those that took part. One that failed might have been the best, so it is an error."""
+        names = list(names)
+        tried = [name for name in names if name in self.runs or name in self.failed]
+        return [self.figure(name, metric) for name in tried or names]
 
     def spread(self, name: str, metric: Metric) -> float | None:
         """The range of the runs, as a share of their median. One run has none."""

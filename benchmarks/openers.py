@@ -19,7 +19,8 @@ Shuffle = bool | Literal["blocks"]
 SHUFFLE_BUFFER_ROWS = 100
 """For peers that cannot permute a dataset. Filling a larger one would use up their time limit."""
 BATCH_ROWS = 1_000
-"""For readers that are consumed as batches."""
+DALI_BATCH_ROWS = 256
+"""It is no quicker with 64, and slower with 1,000."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Request:
     io: str | None = None
     world_size: int = 1
     worker_count: int = 0
+    dali_thread_count: int = 2
 
     @property
     def shards(self) -> list[Path]:
@@ -163,7 +165,9 @@ def itar(request: Request) -> Opened:
 def _dali_pipeline(request: Request, *, batch_size: int) -> Any:
     from nvidia.dali import Pipeline, fn
 
-    pipeline = Pipeline(batch_size=batch_size, num_threads=2, device_id=None, seed=0)
+    pipeline = Pipeline(
+        batch_size=batch_size, num_threads=request.dali_thread_count, device_id=None, seed=0
+    )
     with pipeline:
         outputs: Any = fn.readers.webdataset(
             paths=[str(shard) for shard in request.shards],
@@ -180,8 +184,8 @@ def _dali_pipeline(request: Request, *, batch_size: int) -> Any:
 
 
 def dali_batches(request: Request) -> Opened:
-    pipeline = _dali_pipeline(request, batch_size=BATCH_ROWS)
-    return request.as_tuples(pipeline.run() for _ in range(0, request.row_count, BATCH_ROWS))
+    pipeline = _dali_pipeline(request, batch_size=DALI_BATCH_ROWS)
+    return request.as_tuples(pipeline.run() for _ in range(0, request.row_count, DALI_BATCH_ROWS))
 
 
 def dali(request: Request) -> Opened:

@@ -60,7 +60,7 @@ def _filled(root: Path, page: Path, blocks: dict[str, str]) -> str:
 def rendered(record: Record, root: Path) -> dict[Path, str]:
     """The text that each generated file under `root` should have."""
     measured = _measured(record)
-    plotted = [pair for pair in measured if pair[0].name in headline.PLOTTED]
+    plotted = headline.plotted(measured)
     files = {PLOTS / "headline.svg": plots.svg(plotted, title="Ultar's speed beside other tools")}
     blocks = {
         "setup": tables.setup(record, measured),

@@ -8,9 +8,9 @@ from .model import ULTAR, Case, Metric, Results
 from .wording import amount
 
 MARGIN = 16
-PANEL_WIDTH = 440
-NAME_WIDTH = 112
-BAR_WIDTH_MAX = 170
+PANEL_WIDTH = 460
+NAME_WIDTH = 120
+BAR_WIDTH_MAX = 145
 """What is left of a panel holds the longest label."""
 LINE_HEIGHT = 22
 COLUMN_COUNT = 2
@@ -70,13 +70,14 @@ def _panel(case: Case, results: Results, *, x: int, y: int) -> Iterator[str]:
             yield f'<path class="range" d="M{low:.1f} {y - 8}v6v-3H{high:.1f}v3v-6"/>'
         shown = [m for m in (metric, Metric.PEAK_BYTES) if results.values(name, m)]
         label = ", ".join(amount(m, results.figure(name, m)) for m in shown)
-        yield _text(high + 6, y, label, emphasis)
+        yield _text(high + 6, y, label)
 
 
 def svg(measured: Measured, *, title: str) -> str:
     """Cases in which Ultar has nothing beside it get no panel."""
     panels = [(case, results) for case, results in measured if rivals(case, results)]
-    parts, y = [], MARGIN + 12
+    parts: list[str] = []
+    y = MARGIN + 12
     for start in range(0, len(panels), COLUMN_COUNT):
         row = panels[start : start + COLUMN_COUNT]
         for column, (case, results) in enumerate(row):

@@ -67,29 +67,36 @@ def time_rows(opened: Opened, *, seconds_max: float = math.inf) -> Answer:
     }
 
 
-def read_batches(*, opener: str, request: dict[str, Any]) -> Answer:
-    """Time an epoch that only counts each column's rows, then tally another off the clock."""
+def read_batches(*, opener: str, request: dict[str, Any], seconds_max: float) -> Answer:
+    """Time an epoch that only counts each column's rows, then tally as many off the clock."""
     batches, subscripts = OPENERS[opener](Request(**request))
     gc.freeze()
     start = time.perf_counter()
-    member_count = sum(len(batch[subscript]) for batch in batches for subscript in subscripts)
+    iterator, member_count = iter(batches), 0
+    for batch in iterator:
+        member_count += sum(len(batch[subscript]) for subscript in subscripts)
+        if time.perf_counter() - start > seconds_max:
+            break
     seconds = time.perf_counter() - start
     peak_bytes = _peak_bytes()
-    if member_count < request["row_count"] * len(subscripts):
-        raise SystemExit(f"the timed epoch ended after {member_count} members")
+    # DALI fills its last batch from the next epoch.
+    row_count = min(member_count // len(subscripts), request["row_count"])
 
-    def members(column: Any) -> Iterator[bytes]:
+    def members(column: Any) -> Any:
         if hasattr(column, "at"):  # DALI's
             return (column.at(i).tobytes() for i in range(len(column)))
-        return iter(column)
+        return column
 
     rows = chain.from_iterable(
         zip(*(members(batch[subscript]) for subscript in subscripts), strict=True)
         for batch in OPENERS[opener](Request(**request)).rows
     )
-    # DALI fills its last batch from the next epoch.
-    tally = _consume(islice(rows, request["row_count"]), range(len(subscripts)))
-    return {"tally": tally, "seconds": seconds, "peak_bytes": peak_bytes}
+    return {
+        "tally": _consume(islice(rows, row_count), range(len(subscripts))),
+        "seconds": seconds,
+        "timed_out": seconds > seconds_max,
+        "peak_bytes": peak_bytes,
+    }
 
 
 def epoch_memory(*, opener: str, request: dict[str, Any]) -> Answer:

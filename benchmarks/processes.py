@@ -47,6 +47,8 @@ def run(command: Command, *, keep_output: bool = True) -> str:
     done = subprocess.run(
         command,
         cwd=REPOSITORY,
+        # An editable install would be compiled at every import, and the peers' wheels never are.
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE if keep_output else subprocess.DEVNULL,
         stderr=subprocess.PIPE,

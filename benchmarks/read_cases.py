@@ -51,9 +51,10 @@ def _contender(epoch: Epoch, reader: Reader, seconds_max: float = math.inf) -> C
 
 
 def _peers(epoch: Epoch, *readers: Reader) -> list[Contender]:
-    # They take far longer to open than to measure, so only the quickest two are repeated.
+    # They take far longer to open than to measure, so only the headline's rivals are repeated.
+    repeated = (ITAR, DALI) if epoch.shuffle and epoch.on is not storage.cold else ()
     return [
-        replace(_contender(epoch, r, LIMIT_SECONDS), is_peer=True, runs_once=r not in (ITAR, DALI))
+        replace(_contender(epoch, r, LIMIT_SECONDS), is_peer=True, runs_once=r not in repeated)
         for r in readers
     ]
 
@@ -90,6 +91,9 @@ def _warm_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
     for workload in (TEXT, IMAGE):
         prefix, title = f"read/{workload.name}/warm", f"reading `{workload.name}`, warm"
         in_order = Epoch(shards=workspace.shards(workload), on=storage.warm, shuffle=False, io=io)
+        if workload is TEXT:
+            # With two, a small row takes a fifth more CPU time.
+            in_order = replace(in_order, dali_thread_count=1)
         shuffled = replace(in_order, shuffle=True)
         yield Case(
             f"{prefix}/in-order",
@@ -115,14 +119,28 @@ def _warm_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
 
 def _columns(workspace: Workspace, io: str | None) -> Case:
     epoch = Epoch(shards=workspace.shards(TEXT), on=storage.warm, shuffle=False, io=io)
+    # With rows this small, its second thread may cost more than it gives.
+    dalis = [
+        Contender(
+            f"{DALI.name}, num_threads={count}",
+            partial(
+                replace(epoch, dali_thread_count=count).batch_rate, DALI_BATCHES, LIMIT_SECONDS
+            ),
+            is_peer=True,
+            tool=DALI.name,
+        )
+        for count in (1, 2)
+    ]
+
+    def lead(results: Results) -> float:
+        best = max(results.medians((each.name for each in dalis), Metric.ROWS_PER_SECOND))
+        return results.figure(ULTAR, Metric.ROWS_PER_SECOND) / best
+
     return Case(
         "read/text/warm/columns",
         "reading `text`, warm, `columns=True`",
-        [
-            Contender(ULTAR, partial(epoch.batch_rate, COLUMNS)),
-            Contender(DALI.name, partial(epoch.batch_rate, DALI_BATCHES), is_peer=True),
-        ],
-        [_rate(10, DALI.name)],
+        [Contender(ULTAR, partial(epoch.batch_rate, COLUMNS)), *dalis],
+        [at_least(10, "times the rate of DALI's batches", lead)],
         note="In order, and both consumed as batches.",
     )
 
@@ -194,7 +212,7 @@ def _slow_text_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
             fio.random_reads(
                 text.shards, text.on, row_bytes=lambda: fio.PAGE_BYTES, seconds_max=LIMIT_SECONDS
             ),
-            _contender(text, BARE_LOOP, LIMIT_SECONDS),
+            replace(_contender(text, BARE_LOOP, LIMIT_SECONDS), runs_once=True),
         ],
         [_rate(0.6, FIO)],
     )

@@ -89,12 +89,14 @@ class Epoch:
     io: str | None
     world_size: int = 1
     worker_count: int = 0
+    dali_thread_count: int = 2
 
     def rate(self, reader: Reader, seconds_max: float = math.inf) -> Figures:
         return self._measure(reader, partial(run_probe, "read", seconds_max=seconds_max), _rate)
 
-    def batch_rate(self, reader: Reader) -> Figures:
-        return self._measure(reader, partial(run_probe, "read_batches"), _rate)
+    def batch_rate(self, reader: Reader, seconds_max: float = math.inf) -> Figures:
+        probe = partial(run_probe, "read_batches", seconds_max=seconds_max)
+        return self._measure(reader, probe, _rate)
 
     def memory(self, reader: Reader) -> Figures:
         return self._measure(
@@ -131,6 +133,7 @@ class Epoch:
                 io=self.io,
                 world_size=self.world_size,
                 worker_count=self.worker_count,
+                dali_thread_count=self.dali_thread_count,
             )
             answer = probe(opener=reader.opener.__name__, request=asdict(request))
             answer["tally"] = Tally(*answer["tally"])

@@ -72,7 +72,7 @@ def _cases(remote: Remote) -> Iterator[Case]:
     yield Case(
         "remote/image/limited",
         "a remote epoch under a rate limit",
-        [_ultar(remote.limited_blocks)],
+        [_ultar(remote.limited_blocks, runs_once=True)],
         [
             at_most(1, "request of any kind per 50 rows", _per_rows(Metric.REQUESTS, 50)),
             at_most(0, "requests refused", figure(Metric.REFUSED_REQUESTS)),

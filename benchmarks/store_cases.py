@@ -15,6 +15,7 @@ from .model import (
     Contender,
     Figures,
     Metric,
+    Results,
     UnavailableError,
     at_least,
     at_most,
@@ -23,7 +24,7 @@ from .model import (
     ratio,
 )
 from .readers import STREAM, Epoch, Reader
-from .store_inputs import REPLACED_COUNT, Files, Inputs, bytes_in, read_through
+from .store_inputs import REPLACED_COUNT, SAMPLE_SHARE, Files, Inputs, bytes_in, read_through
 from .store_server import serving
 from .store_tools import Dvc, Restic, Tool, Ultar, in_sequence
 from .workloads import IMAGE, TEXT
@@ -55,7 +56,9 @@ class _Work:
         tool = kind(self._inputs.new_folder())
         self._inputs.image.link_into(tool.data)
         figures = _first_push(tool)
-        tool.verify(self._inputs.image.digests)
+        # It takes as long as the push, and a repeated push is the same work.
+        if former is None:
+            tool.verify(self._inputs.image.digests)
         self._with_image[kind] = tool
         return figures
 
@@ -97,32 +100,33 @@ class _Work:
             tool.verify(digests)
             return figures
 
-    def small_files(self, kind: type[Tool]) -> Figures:
+    def small_files(self, kind: type[Tool], *, is_sample: bool = False) -> Figures:
         with self._home() as home:
             tool = kind(home)
-            steps = [self._push_small_files(tool), tool.pull()]
-            tool.check_pulled(self._inputs.small_files.digests)
-            return in_sequence(*steps)
+            files = self._inputs.small_files_sample if is_sample else self._inputs.small_files
+            figures = in_sequence(_push_small_files(tool, files), tool.pull())
+            tool.check_pulled(files.digests)
+        return figures | {Metric.ROWS_PER_SECOND: len(files.digests) / figures[Metric.SECONDS]}
 
     def requests(self, kind: type[Tool]) -> Figures:
         with self._home() as home, serving(home) as server:
             tool = kind(home, server=server)
             before = server.request_count()
-            self._push_small_files(tool)
+            _push_small_files(tool, self._inputs.small_files)
             between = server.request_count()
             tool.pull()
             after = server.request_count()
             tool.check_pulled(self._inputs.small_files.digests)
         return {Metric.PUSH_REQUESTS: between - before, Metric.PULL_REQUESTS: after - between}
 
-    def _push_small_files(self, tool: Tool) -> Figures:
-        files = self._inputs.small_files
-        if isinstance(tool, Ultar):
-            read_through(files.folder)
-            return in_sequence(tool.pack(files.folder), tool.push())
-        files.link_into(tool.data)
+
+def _push_small_files(tool: Tool, files: Files) -> Figures:
+    if isinstance(tool, Ultar):
         read_through(files.folder)
-        return tool.push()
+        return in_sequence(tool.pack(files.folder), tool.push())
+    files.link_into(tool.data)
+    read_through(files.folder)
+    return tool.push()
 
 
 def _first_push(tool: Tool) -> Figures:
@@ -210,12 +214,25 @@ def _image_cases(inputs: Inputs) -> Iterator[Case]:
 def _small_file_cases(inputs: Inputs) -> Iterator[Case]:
     work, count = _Work(inputs), inputs.small_file_count
     what = f"{count:,} files of 10 KB, recorded, pushed and pulled; Ultar packs them first"
+    sample = Contender(
+        f"{Dvc.name}, {SAMPLE_SHARE:.0%} of the files",
+        partial(work.small_files, Dvc, is_sample=True),
+        is_peer=True,
+        runs_once=True,
+        tool=Dvc.name,
+    )
+
+    def lead(results: Results) -> float:
+        best = max(results.medians([Dvc.name, sample.name], Metric.ROWS_PER_SECOND))
+        return results.figure(ULTAR, Metric.ROWS_PER_SECOND) / best
+
     yield Case(
         "store/small-files/time",
         f"pushing and pulling {count:,} small files",
-        _contenders(work.small_files, optional=[Restic]),
-        [at_least(20, "times as fast as DVC", ratio(Metric.SECONDS, of=Dvc.name, to=ULTAR))],
-        note=f"{what}. The remote is a folder: against moto, DVC's time would be the server's.",
+        [*_contenders(work.small_files, runs_once=True, optional=(Dvc, Restic)), sample],
+        [at_least(20, "times as fast as DVC", lead)],
+        note=f"{what}. The remote is a folder.",
+        compared_by=Metric.ROWS_PER_SECOND,
     )
     targets = [
         at_most(100, "requests of the push", figure(Metric.PUSH_REQUESTS)),

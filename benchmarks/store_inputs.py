@@ -19,6 +19,8 @@ from .workspace import Workspace
 CSV_BYTES = 2 * 10**9
 SMALL_FILE_COUNT = 100_000
 SMALL_FILE_BYTES = 10_000
+SAMPLE_SHARE = 0.2
+"""Of the small files, for a peer that would take minutes over all of them."""
 REPLACED_COUNT = 10
 
 _CSV_NAME = "table.csv"
@@ -176,15 +178,22 @@ class Inputs:
 
     @cached_property
     def small_files(self) -> Files:
+        return self._small_files(self.small_file_count)
+
+    @cached_property
+    def small_files_sample(self) -> Files:
+        return self._small_files(math.ceil(self.small_file_count * SAMPLE_SHARE))
+
+    def _small_files(self, count: int) -> Files:
         def write(folder: Path) -> None:
             rng = random.Random("small files")
-            for number in range(self.small_file_count):
+            for number in range(count):
                 path = folder / f"{number // 1000:03d}" / f"{number:06d}.bin"
                 if number % 1000 == 0:
                     path.parent.mkdir()
                 path.write_bytes(rng.randbytes(SMALL_FILE_BYTES))
 
-        return self._written("the small files", write)
+        return self._written(f"{count:,} small files", write)
 
 
 def _rewrite(

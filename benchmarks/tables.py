@@ -27,18 +27,21 @@ def setup(record: Record, measured: Measured) -> str:
         f"```sh\n{usual.command}\n```",
         f"- Machine: {usual.machine}.\n- Versions: {usual.versions}.",
     ]
+    usual_versions = usual.versions.split(", ")
     for other, names in others:
+        versions = [each for each in other.versions.split(", ") if each not in usual_versions]
         differences = [
             text
             for text, differs in (
                 (f"by `{other.command}`", other.command != usual.command),
                 (f"on {other.machine}", other.machine != usual.machine),
-                (f"with {other.versions}", other.versions != usual.versions),
+                (f"with {', '.join(versions)}", bool(versions)),
             )
             if differs
         ]
         listed = ", ".join(f"`{name}`" for name in names)
-        parts[-1] += f"\n- Measured {' '.join(differences)}: {listed}."
+        if differences:
+            parts[-1] += f"\n- Measured {' '.join(differences)}: {listed}."
     for case, results in measured:
         for words, absent in (("Failed", results.failed), ("Not available", results.left_out)):
             if absent:

@@ -70,6 +70,16 @@ def test_targets_are_met_missed_or_not_measured(stored, tmp_path):
     assert text.startswith("1 of ")
 
 
+def test_a_target_is_not_met_because_a_peers_better_setting_failed(stored, tmp_path):
+    results = stored.results["index/text/warm"]
+    del results.runs["GNU tar -b 2048"]
+    assert "3 times as fast as GNU tar at its best | 8 | met |" in block(
+        stored, tmp_path, "targets"
+    )
+    results.failed["GNU tar -b 2048"] = "a crash"
+    assert "3 times as fast as GNU tar at its best |  | not" in block(stored, tmp_path, "targets")
+
+
 def test_a_narrow_miss_is_not_rounded_to_its_bound(tmp_path):
     stored = record_of({"index/text/warm": {"ultar": timed(1.5004), "cat": timed(1)}})
     assert "| 1.5004 | **missed** |" in block(stored, tmp_path, "targets")
@@ -99,16 +109,17 @@ def test_losses_in_speed_and_memory_are_listed(stored, tmp_path):
 
 def test_the_headline_names_the_best_peer_even_when_it_wins(stored, tmp_path):
     text = block(stored, tmp_path, "headline", pages.README)
-    assert "1 s, 0.8 times the speed of the best peer (wds2idx), 0.5 times the speed of cat" in text
+    assert "1 s; 0.8 times the speed of the best peer (wds2idx); 0.5 times that of cat" in text
 
 
 def test_other_machines_and_failures_are_named(stored, tmp_path):
+    other = replace(SETUP, machine="a loom", versions="tar 1, fio 2")
     stored.put("index/text/cold", Results(failed={"cat": "/a/path"}), SETUP)
-    stored.put("import", Results(left_out={"numpy": "absent"}), replace(SETUP, machine="a loom"))
+    stored.put("import", Results(left_out={"numpy": "absent"}), other)
     assert block(stored, tmp_path, "setup").splitlines()[-5:] == [
         "- Machine: an abacus.",
         "- Versions: tar 1.",
-        "- Measured on a loom: `import`.",
+        "- Measured on a loom with fio 2: `import`.",
         "- Failed in `index/text/cold`: cat.",
         "- Not available in `import`: numpy.",
     ]
