@@ -5,7 +5,6 @@ const testing = std.testing;
 const gpa = testing.allocator;
 const io = @import("io");
 const tar = @import("tar");
-const utix = @import("utix");
 const Context = @import("Context.zig");
 const Options = @import("Options.zig");
 const Shard = @import("discovery.zig").Shard;

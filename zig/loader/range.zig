@@ -1,6 +1,5 @@
 //! A stretch of a file that a row needs, and how to tell that it is still what the index saw.
 
-const std = @import("std");
 const tar = @import("tar");
 const utix = @import("utix");
 const Source = @import("catalog").Source;

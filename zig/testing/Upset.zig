@@ -1,6 +1,5 @@
 //! Something that happens to a run from outside, at a step that the seed chooses.
 
-const std = @import("std");
 const io = @import("io");
 const Case = @import("Case.zig");
 const Shard = @import("Shard.zig");

@@ -1,6 +1,5 @@
 //! Drives the real indexer over a case's storage.
 
-const std = @import("std");
 const indexer = @import("indexer");
 const io = @import("io");
 const utix = @import("utix");

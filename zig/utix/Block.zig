@@ -2,7 +2,6 @@
 //!
 //! `decode` validates all of it, so that the accessors cannot fail.
 
-const std = @import("std");
 const column = @import("column.zig");
 const msgpack = @import("msgpack.zig");
 const row = @import("row.zig");
