@@ -14,7 +14,8 @@ const Status = enum(u8) { success = 0, failure = 1, usage = 2 };
 var caught_signal: std.atomic.Value(u32) = .init(0);
 
 pub fn main(init: std.process.Init.Minimal) u8 {
-    const gpa = std.heap.c_allocator;
+    // malloc is this with a header, which would double every block whose size is a power of two.
+    const gpa = std.heap.smp_allocator;
     var arena: std.heap.ArenaAllocator = .init(gpa);
     defer arena.deinit();
     const status = execute(gpa, arena.allocator(), init.args) catch complain(.failure, "out of memory");
