@@ -185,6 +185,21 @@ def test_bytes_that_changed_behind_the_same_mtime_are_not_published(data, store,
     assert not list(store.glob("versions/*"))
 
 
+def test_a_name_that_is_too_long_here_stops_only_its_own_version(data, store, tmp_path, capsys):
+    deep = tmp_path.joinpath(*["p" * 200] * 3)
+    deep.mkdir(parents=True)
+    long = data.joinpath(*["n" * 200] * 18, "t.csv")
+    long.parent.mkdir(parents=True)
+    long.write_bytes(b"one")
+    publish(data, store)
+    assert "too long for this file system" in refused(capsys, "pull", store, deep / "out")
+
+    shutil.rmtree(data / ("n" * 200))
+    run("commit", data, "-m", "second")
+    run("push", data.rename(deep / "data"), tmp_path / "other")
+    assert "version 1 is not in the store" in capsys.readouterr().err
+
+
 def test_a_lost_version_is_named_blocks_nothing_and_can_follow(data, store, tmp_path, capsys):
     (data / "t.csv").write_bytes(b"one")
     run("commit", data, "-m", "first")

@@ -1,6 +1,7 @@
 """`Checkout`: the local folder that a pull changes. No name may lead out of it."""
 
 import contextlib
+import errno
 import os
 import stat
 from pathlib import Path
@@ -44,6 +45,13 @@ class Checkout:
             found = os.lstat(self.path(name))
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            raise StoreError(
+                f"{os.fsdecode(self.path(name))!r}: the name is too long for this file system; "
+                "pull into a folder with a shorter path, or on another file system"
+            ) from None
         return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns
 
     def names(self) -> list[str]:

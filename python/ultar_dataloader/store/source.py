@@ -1,5 +1,6 @@
 """`Source`: the folder that is pushed, and what is known of its files without reading them."""
 
+import errno
 import os
 import stat
 from typing import BinaryIO
@@ -39,8 +40,12 @@ class Source:
     def may_hold(self, name: str, file: File) -> bool:
         try:
             size, mtime_ns, etag = self._look_at(name)
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+        except OSError as error:
+            # The version may have been made on a file system that takes longer names.
+            is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+            if is_absent or error.errno == errno.ENAMETOOLONG:
+                return False
+            raise
         if size != file.size:
             return False
         if not file.content.startswith("sha256:"):
