@@ -129,7 +129,7 @@ class _Files:
         return shutil.copytree(self._original, self._scratch / "copy")
 
 
-def _reseal(path, chance, mutate):
+def reseal(path, chance, mutate):
     head, body = path.read_bytes().split(b"\n", 1)
     body = mutate(body, chance)
     path.write_bytes(b"%b %b\n%b" % (head.rpartition(b" ")[0], _sha256(body).encode(), body))
@@ -137,11 +137,11 @@ def _reseal(path, chance, mutate):
 
 def rewrite_book(path, change):
     """A book is named by its hash, and the contents refer to it by that name."""
-    _reseal(path, None, lambda body, _: change(body))
+    reseal(path, None, lambda body, _: change(body))
     name = _sha256(path.read_bytes())[:32]
     path.rename(path.with_name(name))
     for each in path.parent.parent.glob("contents/*"):
-        _reseal(each, None, lambda text, _: text.replace(path.name.encode(), name.encode()))
+        reseal(each, None, lambda text, _: text.replace(path.name.encode(), name.encode()))
 
 
 def _sha256(data):
@@ -162,14 +162,12 @@ class Versions(_Files):
             path = chance.choice(records + own)
             path.write_bytes(mutated_bytes(path.read_bytes(), chance))
         elif path in edits:
-            _reseal(path, chance, mutated_json)
+            reseal(path, chance, mutated_json)
         else:
             number = int(path.name)
             for later in records[number:]:
                 later.unlink()
-            _reseal(
-                path, chance, lambda text, _: self._mutated(text, records[: number - 1], chance)
-            )
+            reseal(path, chance, lambda text, _: self._mutated(text, records[: number - 1], chance))
         actions = [
             lambda: list(ultar.Dataset(data, version=number)),
             lambda: ultar.Dataset(data).get_many(x["__key__"] for x in ultar.Dataset(data)),
@@ -224,7 +222,7 @@ class Packs(_Files):
         elif kind == "recipes":
             self._mutate_book(path, chance)
         else:
-            _reseal(path, chance, mutated_bytes if path.suffix else mutated_json)
+            reseal(path, chance, mutated_bytes if path.suffix else mutated_json)
 
         is_read = accepts(lambda: list(ultar.Dataset(store)))
         is_pulled = accepts(lambda: command("pull", store, self._scratch / "out"))

@@ -1,12 +1,13 @@
 """A short run of each target of `fuzz.py`."""
 
+import json
 import re
 import sys
 from pathlib import Path
 
 import pytest
 from fault_support import output_of
-from fuzz_targets import command, rewrite_book, write_history
+from fuzz_targets import command, reseal, rewrite_book, write_history
 from zstandard import compress, decompress
 
 import ultar_dataloader as ultar
@@ -34,3 +35,16 @@ def test_a_book_with_sound_checksums_and_unsound_content_is_damage(tmp_path, old
         rewrite_book(book, lambda body: compress(decompress(body).replace(old, new)))
     with pytest.raises(ultar.DamagedStoreError, match="recipes"):
         command("pull", store, tmp_path / "out")
+
+
+def test_an_edit_whose_keys_are_no_list_is_damage(tmp_path):
+    def with_keys_as_object(text, _):
+        body = json.loads(text)
+        return json.dumps(body | {"keys": dict.fromkeys(body["keys"])}).encode()
+
+    data = write_history(tmp_path)
+    for path in data.glob(".ultar/overlays/*"):
+        if path.read_bytes().startswith(b"ultar-edit"):
+            reseal(path, None, with_keys_as_object)
+    with pytest.raises(ultar.VersionError, match="does not fit version"):
+        ultar.Dataset(data)

@@ -54,7 +54,8 @@ def _read(version: Version, name: str, fetch: Fetch) -> Edit:
         pieces = [Piece(*piece) for piece in body["pieces"]]
         places = {shard: (ours, rows) for shard, (ours, rows) in body["places"].items()}
         edit = Edit(body["kind"], body["keys"], places, pieces, bool(body["is_confined"]))
-        require(edit.kind in ("delete", "overlay") and set(map(type, edit.keys)) <= {str})
+        require(edit.kind in ("delete", "overlay"))
+        require(type(edit.keys) is list and set(map(type, edit.keys)) <= {str})
         require(all(is_own(x) and x in version.files for x in edit.file_names))
         require(all(len(piece.facts) == 3 and are_counts(piece.facts) for piece in pieces))
         require(edit.kind == "delete" or sum(x.facts[1] for x in pieces) == len(edit.keys))
