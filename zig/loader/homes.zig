@@ -1,6 +1,6 @@
 //! Reads large payloads straight into the memory in which the host will keep them.
 //!
-//! Reading cached data is copying, so this halves its cost. The host gives the memory while a batch
+//! Reading cached data is copying, and this saves a copy. The host gives the memory while a batch
 //! waits to be claimed. A batch that is claimed first does without, so nobody waits for the host.
 
 const std = @import("std");

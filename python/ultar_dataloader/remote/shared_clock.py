@@ -2,18 +2,19 @@
 
 import contextlib
 import fcntl
-import hashlib
 import os
 import struct
 import tempfile
 import time
+
+from ultar_dataloader._hashing import short_hash
 
 
 class SharedClock:
     """When the next request to a host is due, for all of this user's processes on the machine."""
 
     def __init__(self, host: str) -> None:
-        name = hashlib.sha256(host.encode(errors="surrogateescape")).hexdigest()[:16]
+        name = short_hash(host.encode(errors="surrogateescape"))[:16]
         self._name = f"ultar-{os.getuid()}-{name}.pace"
         self._next_at = 0.0
 
