@@ -62,7 +62,6 @@ pub fn unreadable(gpa: std.mem.Allocator, kind: Kind, read: *const io.Files.Read
     if (read.errno == .NOMEM) return out_of_memory;
     if (read.storage.problem(path, read.errno)) |problem| return ofRemote(gpa, kind, path, read.errno, problem);
     if (read.errno == .STALE) return init(gpa, .stale_index, path, "it was replaced while it was being read; open it again", .{});
-    if (read.errno == .MFILE) return init(gpa, kind, path, "cannot be opened: {s}; raise ulimit -n", .{cause});
     if (read.stat == null) return init(gpa, kind, path, "cannot be opened: {s}; check the path and its permissions", .{cause});
     return init(gpa, kind, path, "cannot be read at byte {d}: {s}; check the storage and try again", .{ read.offset + read.done_bytes, cause });
 }

@@ -121,7 +121,10 @@ fn stop(run: *Run) void {
     run.board.progress.cancelled.store(true, .monotonic);
     for (run.workers.items) |*worker| worker.context.loop.wake();
     while (run.threads.pop()) |thread| thread.join();
-    for (run.workers.items) |*worker| worker.deinit();
+    for (run.workers.items) |*worker| {
+        io.descriptors.release(Worker.descriptors_per_job * worker.job_count_max);
+        worker.deinit();
+    }
     run.workers.items.len = 0;
     if (!run.is_under_way or run.options.keeps_manifests) return;
     run.sweep() catch {};
@@ -151,10 +154,13 @@ fn addWorker(run: *Run, rules: utix.Rules) StartError!void {
         run.problem = reason;
         return error.Unavailable;
     };
+    const fitting_count = io.descriptors.spareCount() / (Worker.descriptors_per_job * (run.board.worker_count - run.workers.items.len));
+    const job_count_max = @max(1, @min(fitting_count, run.options.queue_depth, run.board.shards.len));
+    _ = io.descriptors.makeRoom(Worker.descriptors_per_job * job_count_max, io.descriptors.countMax());
+    io.descriptors.hold(Worker.descriptors_per_job * job_count_max);
     run.workers.appendAssumeCapacity(.{
         .board = &run.board,
-        // A job has its shard and its index open.
-        .job_count_max = std.math.clamp(io.Files.openCountMax() / (2 * run.board.worker_count), 1, run.options.queue_depth),
+        .job_count_max = job_count_max,
         .context = .{
             .gpa = run.gpa,
             .options = &run.options,

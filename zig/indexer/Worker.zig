@@ -18,6 +18,9 @@ board: *Board,
 jobs: std.ArrayList(*Job) = .empty,
 job_count_max: usize,
 
+/// A job has its shard and its index open.
+pub const descriptors_per_job = 2;
+
 /// The shards of a run. Workers claim them in order, and post their reports.
 pub const Board = struct {
     shards: []const *Shard,

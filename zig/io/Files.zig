@@ -1,36 +1,32 @@
-//! Reads by path. Files are opened on demand and kept open, within a limit that all users in the
-//! process share, so any number of loaders fits under `ulimit -n`.
+//! Reads by path. Files are opened on demand and kept open, within the process's budget of
+//! descriptors, so any number of loaders fits under `ulimit -n`.
 
 const std = @import("std");
 const Loop = @import("Loop.zig");
 const Queue = @import("queue.zig").Queue;
 const Request = @import("Request.zig");
 const Storage = @import("Storage.zig");
+const descriptors = @import("descriptors.zig");
+const memory = @import("memory.zig");
 const Files = @This();
 
 loop: *Loop,
 caching: Request.Caching = .keep,
-/// The limit on `process_open_count`.
+/// The limit on all the descriptors that the process holds for Ultar.
 open_count_max: usize,
 /// A limit of its own, for a user that gains little from keeping files open.
 own_count_max: usize = std.math.maxInt(usize),
 /// By the address of the path.
 slots: std.array_hash_map.Auto([*:0]const u8, *Slot) = .empty,
-/// Open files without a read, the least recently used first.
+/// The slots without a read, the least recently used first. Others may have closed their files.
 idle: std.DoublyLinkedList = .{},
+/// How many slots have a read.
+busy_count: usize = 0,
 /// Reads that wait for room to open their file.
 waiting: Queue(Read) = .{},
 
-var process_open_count: std.atomic.Value(usize) = .init(0);
-
-/// Whatever the others hold, each user may open this many, so that none starves.
-const own_count_min = 2;
-
-/// Half of the process's descriptors are left to the program around us.
-pub fn openCountMax() usize {
-    const limit = std.posix.getrlimit(.NOFILE) catch return 128;
-    return @min(limit.cur / 2, 4096) -| 8;
-}
+/// NFS gives ESTALE for a file that another machine has replaced, and it may do so again.
+pub const reopen_count_max = 3;
 
 pub const Read = struct {
     /// Its address names the file, so it must not change or be freed before `Files.deinit`.
@@ -39,7 +35,10 @@ pub const Read = struct {
     priority: Loop.Priority = .normal,
     offset: u64,
     buffer: []u8,
+    /// Whether `buffer` lies in memory from `memory.map`. Any other may need a copy.
+    is_mapped: bool = false,
     wanted_bytes: usize,
+    /// Emptied if the file cannot be read into them. The bytes are then in `buffer`.
     vectors: []Request.Vector = &.{},
     parts: []const Request.Part = &.{},
     callback: *const fn (*Read) void,
@@ -53,6 +52,7 @@ pub const Read = struct {
 
     request: Request = undefined,
     slot: *Slot = undefined,
+    reopen_count: u8 = 0,
     next: ?*Read = null,
 };
 
@@ -60,28 +60,31 @@ const Slot = struct {
     files: *Files,
     opening: Request,
     file: ?Request.File = null,
-    /// Reads that wait for the file to open.
+    /// Reads that wait for the file to open or, while it is retiring, to be opened again.
     waiting: Queue(Read) = .{},
+    /// Of those that have started.
     read_count: usize = 0,
     /// Close it after its last read: the file is done with, or its handle may have gone bad.
     retiring: bool = false,
+    /// Set while it is in `Files.idle`.
+    idle: ?descriptors.Idle = null,
     node: std.DoublyLinkedList.Node = .{},
 };
 
 pub fn init(loop: *Loop) Files {
-    return .{ .loop = loop, .open_count_max = openCountMax() };
+    return .{ .loop = loop, .open_count_max = descriptors.countMax() };
 }
 
 /// The loop must have been drained.
 pub fn deinit(files: *Files) void {
-    while (files.evict()) {}
+    while (files.oldestIdle()) |slot| files.evict(slot);
     std.debug.assert(files.slots.count() == 0);
     files.slots.deinit(files.loop.gpa);
 }
 
 /// The callback may run before this returns, if memory is short.
 pub fn submit(files: *Files, read: *Read) void {
-    if (files.slots.get(read.path)) |slot| return files.attach(slot, read);
+    if (files.find(read.path)) |slot| return attach(slot, read);
     files.waiting.push(read);
     files.admitWaiting();
 }
@@ -89,21 +92,46 @@ pub fn submit(files: *Files, read: *Read) void {
 /// Closes a file once its reads are complete. A later read opens it again.
 pub fn retire(files: *Files, path: [*:0]const u8) void {
     const slot = files.slots.get(path) orelse return;
-    slot.retiring = true;
-    if (slot.read_count > 0) return;
+    if (slot.idle == null) slot.retiring = true else files.evict(slot);
+}
+
+/// The path's slot, which is then busy, unless it has none or its file has been closed.
+fn find(files: *Files, path: [*:0]const u8) ?*Slot {
+    const slot = files.slots.get(path) orelse return null;
+    return if (slot.idle == null or files.wake(slot)) slot else null;
+}
+
+/// Makes an idle slot busy, or destroys it if its file has been closed.
+fn wake(files: *Files, slot: *Slot) bool {
+    const is_open = descriptors.reclaim(&slot.idle.?);
     files.idle.remove(&slot.node);
-    files.remove(slot);
+    slot.idle = null;
+    if (is_open) files.busy_count += 1 else files.destroy(slot);
+    return is_open;
 }
 
+fn rest(files: *Files, slot: *Slot) void {
+    files.busy_count -= 1;
+    files.idle.append(&slot.node);
+    slot.idle = .{ .file = slot.file.?, .simulator = files.loop.simulator };
+    descriptors.offer(&slot.idle.?);
+}
+
+fn oldestIdle(files: *const Files) ?*Slot {
+    return @fieldParentPtr("node", files.idle.first orelse return null);
+}
+
+fn evict(files: *Files, slot: *Slot) void {
+    if (files.wake(slot)) files.close(slot);
+}
+
+/// Whatever the others hold, each user may have one file open, so that none starves.
 fn makeRoom(files: *Files) bool {
-    if (files.slots.count() < own_count_min) return true;
-    const has_room = files.slots.count() < files.own_count_max and process_open_count.load(.monotonic) < files.open_count_max;
-    return has_room or files.evict();
-}
-
-fn evict(files: *Files) bool {
-    files.remove(@fieldParentPtr("node", files.idle.popFirst() orelse return false));
-    return true;
+    while (files.oldestIdle()) |slot| {
+        if (files.slots.count() < files.own_count_max and !slot.idle.?.is_closed.load(.monotonic)) break;
+        files.evict(slot);
+    }
+    return (files.slots.count() < files.own_count_max and descriptors.makeRoom(1, files.open_count_max)) or files.busy_count == 0;
 }
 
 fn open(files: *Files, read: *const Read) error{OutOfMemory}!*Slot {
@@ -116,80 +144,119 @@ fn open(files: *Files, read: *const Read) error{OutOfMemory}!*Slot {
         .callback = onOpened,
     } };
     files.slots.putAssumeCapacityNoClobber(read.path, slot);
-    _ = process_open_count.fetchAdd(1, .monotonic);
+    files.busy_count += 1;
+    descriptors.hold(1);
     files.loop.submit(&slot.opening, .urgent);
     return slot;
 }
 
-fn remove(files: *Files, slot: *Slot) void {
+/// The slot is busy, and has no read in flight. Those that wait for it get another.
+fn close(files: *Files, slot: *Slot) void {
+    while (slot.waiting.pop()) |read| files.waiting.push(read);
     if (slot.file) |file| files.loop.close(file);
+    descriptors.release(1);
+    files.busy_count -= 1;
+    files.destroy(slot);
+}
+
+fn destroy(files: *Files, slot: *Slot) void {
     _ = files.slots.swapRemove(slot.opening.operation.open.path);
     files.loop.gpa.destroy(slot);
-    _ = process_open_count.fetchSub(1, .monotonic);
 }
 
 fn onOpened(request: *Request) void {
     const slot: *Slot = @fieldParentPtr("opening", request);
     const files = slot.files;
     const errno = request.errno;
+    const is_local = request.remote == null;
     var waiting = slot.waiting.take();
     if (errno == .SUCCESS) {
         slot.file = request.operation.open.file;
+        // The extra count keeps the slot until all have started.
+        slot.read_count += 1;
         while (waiting.pop()) |read| start(slot, read);
-        return;
+        return files.leave(slot);
     }
-    files.remove(slot);
+    files.close(slot);
     // The program around us has taken more than its half: make do with what we have.
-    const can_wait = (errno == .MFILE or errno == .NFILE) and files.slots.count() >= own_count_min;
-    if (can_wait) files.open_count_max = @min(files.open_count_max, process_open_count.load(.monotonic)) * 3 / 4;
-    while (waiting.pop()) |read| if (can_wait) files.waiting.push(read) else fail(read, errno);
+    const can_wait = descriptors.areExhausted(errno) and (descriptors.closeOldest() or files.busy_count > 0);
+    if (can_wait) files.open_count_max = @min(files.open_count_max, descriptors.heldCount()) * 3 / 4;
+    while (waiting.pop()) |read| {
+        if (can_wait or (is_local and reopens(read, errno))) files.waiting.push(read) else fail(read, errno);
+    }
     files.admitWaiting();
 }
 
+fn attach(slot: *Slot, read: *Read) void {
+    if (slot.file == null or slot.retiring) slot.waiting.push(read) else start(slot, read);
+}
+
 fn start(slot: *Slot, read: *Read) void {
+    const file = slot.file.?;
+    if (file.pins_pages) read.vectors = &.{};
+    slot.read_count += 1;
     read.slot = slot;
     read.request = .{ .callback = onRead, .operation = .{ .read = .{
-        .file = slot.file.?,
+        .file = file,
         .offset = read.offset,
         .buffer = read.buffer,
         .wanted_bytes = read.wanted_bytes,
         .vectors = read.vectors,
         .parts = read.parts,
     } } };
+    if (file.pins_pages and !read.is_mapped and read.buffer.len > 0) {
+        read.request.operation.read.buffer = memory.map(read.buffer.len) catch {
+            read.request.errno = .NOMEM;
+            return onRead(&read.request);
+        };
+    }
     slot.files.loop.submit(&read.request, read.priority);
 }
 
 fn onRead(request: *Request) void {
     const read: *Read = @fieldParentPtr("request", request);
+    const operation = &request.operation.read;
     const slot = read.slot;
-    const files = slot.files;
-    read.errno = request.errno;
-    read.done_bytes = request.operation.read.done_bytes;
-    read.stat = slot.file.?.stat;
-    read.cost = if (slot.file.?.remote != null) request.operation.read.cost else .{ .request_count = 1, .fetched_bytes = read.done_bytes };
-    slot.retiring = slot.retiring or request.errno != .SUCCESS;
-    slot.read_count -= 1;
-    if (slot.read_count == 0) {
-        if (slot.retiring) files.remove(slot) else files.idle.append(&slot.node);
-        files.admitWaiting();
+    const is_local = operation.file.remote == null;
+    if (operation.buffer.ptr != read.buffer.ptr) {
+        @memcpy(read.buffer[0..operation.done_bytes], operation.buffer[0..operation.done_bytes]);
+        memory.unmap(operation.buffer);
     }
+    slot.retiring = slot.retiring or request.errno != .SUCCESS;
+    // A read starts again as a whole, which it cannot once it has used up vectors.
+    if (is_local and (read.vectors.len == 0 or operation.done_bytes == 0) and reopens(read, request.errno)) {
+        slot.waiting.push(read);
+        return slot.files.leave(slot);
+    }
+    read.errno = request.errno;
+    read.done_bytes = operation.done_bytes;
+    read.stat = operation.file.stat;
+    read.cost = if (is_local) .{ .request_count = 1, .fetched_bytes = read.done_bytes } else operation.cost;
+    slot.files.leave(slot);
     read.callback(read);
+}
+
+/// Whoever reads checks what arrives, as after any other reopening.
+fn reopens(read: *Read, errno: Request.Errno) bool {
+    if (errno != .STALE or read.reopen_count == reopen_count_max) return false;
+    read.reopen_count += 1;
+    return true;
+}
+
+fn leave(files: *Files, slot: *Slot) void {
+    slot.read_count -= 1;
+    if (slot.read_count > 0) return;
+    if (slot.retiring) files.close(slot) else files.rest(slot);
+    files.admitWaiting();
 }
 
 fn admitWaiting(files: *Files) void {
     while (files.waiting.head) |read| {
-        const known = files.slots.get(read.path);
+        const known = files.find(read.path);
         if (known == null and !files.makeRoom()) return;
         _ = files.waiting.pop();
-        if (known orelse files.open(read)) |slot| files.attach(slot, read) else |_| fail(read, .NOMEM);
+        if (known orelse files.open(read)) |slot| attach(slot, read) else |_| fail(read, .NOMEM);
     }
-}
-
-fn attach(files: *Files, slot: *Slot, read: *Read) void {
-    slot.read_count += 1;
-    if (slot.file == null) return slot.waiting.push(read);
-    if (slot.read_count == 1) files.idle.remove(&slot.node);
-    start(slot, read);
 }
 
 fn fail(read: *Read, errno: Request.Errno) void {

@@ -16,6 +16,7 @@ const Request = @import("Request.zig");
 const Simulator = @import("Simulator.zig");
 const Uring = @import("Uring.zig");
 const blocking = @import("blocking.zig");
+const descriptors = @import("descriptors.zig");
 const sync = @import("sync.zig");
 const Loop = @This();
 
@@ -52,27 +53,39 @@ pub const InitError = error{ OutOfMemory, Unavailable };
 /// must not move.
 pub fn init(gpa: std.mem.Allocator, options: Options, reason: *[]const u8) InitError!Loop {
     std.debug.assert(options.depth >= 1 and options.depth <= depth_max);
-    const bell = linux.eventfd(0, linux.EFD.CLOEXEC | linux.EFD.NONBLOCK);
-    reason.* = "too many files are open; raise ulimit -n";
-    if (linux.errno(bell) != .SUCCESS) return error.Unavailable;
+    _ = descriptors.makeRoom(2, descriptors.countMax());
+    reason.* = descriptors.exhaustion;
+    const bell = while (true) {
+        const result = linux.eventfd(0, linux.EFD.CLOEXEC | linux.EFD.NONBLOCK);
+        if (linux.errno(result) == .SUCCESS) break result;
+        if (!descriptors.closeOldest()) return error.Unavailable;
+    };
     errdefer _ = linux.close(@intCast(bell));
     var threads: std.ArrayList(std.Thread) = try .initCapacity(gpa, options.depth);
     errdefer threads.deinit(gpa);
-    return .{
+    const loop: Loop = .{
         .gpa = gpa,
         .depth = options.depth,
         .simulator = options.simulator,
         .pool = .{ .bell = @intCast(bell), .threads = threads },
         .uring = if (options.simulator != null) null else switch (options.backend) {
-            .auto => Uring.init(options.depth, reason) catch null,
+            // A ring takes a descriptor, and where those are short, files need them more.
+            .auto => if (2 * descriptors.spareCount() < descriptors.countMax()) null else Uring.init(options.depth, reason) catch null,
             .uring => try Uring.init(options.depth, reason),
             .threads => null,
         },
     };
+    descriptors.hold(loop.descriptorCount());
+    return loop;
+}
+
+fn descriptorCount(loop: *const Loop) usize {
+    return if (loop.uring == null) 1 else 2;
 }
 
 pub fn deinit(loop: *Loop) void {
     std.debug.assert(loop.pending_count == 0);
+    descriptors.release(loop.descriptorCount());
     if (loop.uring) |*uring| uring.deinit();
     loop.pool.deinit(loop.gpa);
     loop.remotes.deinit(loop.gpa);
@@ -91,8 +104,7 @@ pub fn submit(loop: *Loop, request: *Request, priority: Priority) void {
 }
 
 pub fn close(loop: *Loop, file: Request.File) void {
-    if (file.remote != null) return;
-    if (loop.simulator) |simulator| simulator.close(file) else blocking.close(file);
+    descriptors.close(file, loop.simulator);
 }
 
 /// Ends a `poll` that is waiting, or else the next one. May be called from any thread.

@@ -4,6 +4,7 @@ const std = @import("std");
 const linux = std.os.linux;
 const Request = @import("Request.zig");
 const blocking = @import("blocking.zig");
+const mounts = @import("mounts.zig");
 const paths = @import("paths.zig");
 const temporaries = @import("temporaries.zig");
 const Output = @This();
@@ -18,13 +19,14 @@ const Errno = Request.Errno;
 const here = linux.AT.FDCWD;
 const origin_attribute = "user.ultar.origin";
 
-/// `folder` is empty or ends in a slash, and is made if need be.
+/// `folder` is empty or ends in a slash, and is made if need be. ENOSYS says that it cannot rename.
 pub fn create(output: *Output, folder: []const u8) Errno {
     while (true) {
         const path = temporaries.newPath(&output.temporary, folder) orelse return .NAMETOOLONG;
         const nameless = openNameless(path, folder.len);
         var handle: i32 = nameless orelse -1;
         if (nameless == null) {
+            if (!mounts.canRename(folder)) return .NOSYS;
             const errno = openWithFolders(path, .{ .ACCMODE = .RDWR, .CREAT = true, .EXCL = true, .CLOEXEC = true }, &handle);
             if (errno != .SUCCESS) return errno;
         }

@@ -37,6 +37,9 @@ pub const File = struct {
     handle: i32,
     stat: Stat,
     direct: bool = false,
+    /// Whether the kernel may hold on to the very pages that it reads into. Those must then be from
+    /// `memory.map`, which says why.
+    pins_pages: bool = false,
     /// Whether a read can be told to give up rather than wait for storage.
     can_try: bool = false,
     /// Set for a URL, which has no handle. The path is the one that was opened.

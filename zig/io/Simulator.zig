@@ -28,7 +28,7 @@ fault_count: u64 = 0,
 /// Every write moves it on by a second.
 clock_ns: u64 = 0,
 
-const Contents = struct { bytes: []u8, mtime_ns: u64, open_count: usize = 0 };
+const Contents = struct { bytes: []u8, mtime_ns: u64, open_count: usize = 0, is_stale: bool = false };
 
 /// Something that happens between two operations, once `step_count` more have been performed.
 pub const Event = struct { step_count: usize, callback: *const fn (*Event) void };
@@ -65,6 +65,12 @@ pub fn put(simulator: *Simulator, path: []const u8, pieces: []const []const u8) 
 /// Open handles go on reading the file. With a `put` after it, this is a rename over the path.
 pub fn remove(simulator: *Simulator, path: []const u8) void {
     if (simulator.names.getPtr(path)) |index| index.* = null;
+}
+
+/// As another client of NFS would do it: open handles give ESTALE.
+pub fn removeElsewhere(simulator: *Simulator, path: []const u8) void {
+    simulator.files.items[simulator.find(path) orelse return].is_stale = true;
+    simulator.remove(path);
 }
 
 pub fn get(simulator: *const Simulator, path: []const u8) ?[]u8 {
@@ -121,6 +127,7 @@ fn perform(simulator: *Simulator, operation: *Request.Operation) Request.Errno {
         .open => |*open| {
             const index = simulator.find(std.mem.span(open.path)) orelse return .NOENT;
             open.file = .{ .handle = @intCast(index), .stat = simulator.statOf(index), .direct = open.caching == .bypass_if_cold };
+            open.file.pins_pages = open.caching != .keep;
             simulator.files.items[index].open_count += 1;
             simulator.open_count += 1;
             simulator.open_count_peak = @max(simulator.open_count_peak, simulator.open_count);
@@ -147,7 +154,9 @@ fn performRead(simulator: *Simulator, read: *Request.Read) Request.Errno {
     const random = simulator.prng.random();
     simulator.read_count += @intFromBool(read.done_bytes == 0 and read.step_bytes == 0);
     if (read.file.direct) std.debug.assert((read.offset | read.buffer.len | @intFromPtr(read.buffer.ptr)) % 4096 == 0);
+    std.debug.assert(!read.file.pins_pages or read.vectors.len == 0);
     read.step_bytes = 0;
+    if (simulator.files.items[@intCast(read.file.handle)].is_stale) return .STALE;
     if (simulator.deal(simulator.failure_rate, &.{ .IO, .STALE })) |errno| return errno;
 
     const contents = &simulator.files.items[@intCast(read.file.handle)];

@@ -6,6 +6,7 @@ const Output = @import("Output.zig");
 const Remote = @import("Remote.zig");
 const Request = @import("Request.zig");
 const blocking = @import("blocking.zig");
+const descriptors = @import("descriptors.zig");
 const paths = @import("paths.zig");
 const temporaries = @import("temporaries.zig");
 const Storage = @This();
@@ -15,8 +16,8 @@ remote: ?*Remote = null,
 
 const Errno = Request.Errno;
 
-/// Whether a remote's failure says anything of the object. Expired credentials or a server that is
-/// down do not, so no shard may be skipped for them.
+/// Whether a failure that has a `problem` says anything of the file. Expired credentials, a server
+/// that is down or a lack of descriptors do not, so no shard may be skipped for them.
 pub fn concernsObject(errno: Errno) bool {
     return errno == .NOENT or errno == .STALE;
 }
@@ -25,9 +26,10 @@ pub fn remoteFor(storage: Storage, path: []const u8) ?*Remote {
     return if (storage.remote != null and paths.isUrl(path)) storage.remote else null;
 }
 
-/// The cause and the way out, if an operation on a URL has failed.
+/// The cause and the way out, if an operation has failed on a URL or for want of a descriptor.
 pub fn problem(storage: Storage, path: []const u8, errno: Errno) ?[]const u8 {
-    return (storage.remoteFor(path) orelse return null).problem(errno);
+    if (storage.remoteFor(path)) |remote| return remote.problem(errno);
+    return if (descriptors.areExhausted(errno)) descriptors.exhaustion else null;
 }
 
 /// As `blocking.statFile`. A store has no folders.

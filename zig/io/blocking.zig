@@ -1,9 +1,11 @@
 //! Each operation as plain system calls, for the thread pool and for callers without a loop.
 
 const std = @import("std");
+const builtin = @import("builtin");
 const linux = std.os.linux;
 const Output = @import("Output.zig");
 const Request = @import("Request.zig");
+const mounts = @import("mounts.zig");
 
 const Errno = Request.Errno;
 const here = linux.AT.FDCWD;
@@ -40,8 +42,11 @@ pub fn open(path: [*:0]const u8, caching: Request.Caching, file: *Request.File) 
         return errno;
     }
 
-    file.direct = caching != .keep and file.stat.bytes >= direct_bytes_min and (caching == .bypass_if_cold or isRemote(file.*)) and
+    const kind = mounts.kindOf(file.*);
+    file.direct = caching != .keep and file.stat.bytes >= direct_bytes_min and (caching == .bypass_if_cold or kind != .other) and
         !isCached(file.*) and setDirect(file.*, true);
+    // A FUSE server may have any file read directly, and does not say so.
+    file.pins_pages = file.direct or kind == .fuse;
     if (file.direct) return .SUCCESS;
     _ = setDirect(file.*, false);
     // Callers read ahead for themselves, knowing what they will need; the kernel would guess.
@@ -65,30 +70,30 @@ pub fn setDirect(file: Request.File, direct: bool) bool {
     return linux.errno(linux.fcntl(file.handle, linux.F.SETFL, flags)) == .SUCCESS;
 }
 
-fn isRemote(file: Request.File) bool {
-    // `struct statfs` starts with the type, on every 64-bit architecture that we build for.
-    var statfs: [32]u64 = undefined;
-    if (linux.errno(linux.syscall2(.fstatfs, @intCast(file.handle), @intFromPtr(&statfs))) != .SUCCESS) return false;
-    const nfs = 0x6969;
-    const fuse = 0x65735546;
-    return statfs[0] == nfs or statfs[0] == fuse;
-}
-
-/// Samples the page cache. The mapping is never touched, so it cannot fault. Where the kernel
-/// will not tell, as for another user's read-only file, the answer is yes.
+/// Samples the page cache. The mapping is never touched, so it cannot fault.
 fn isCached(file: Request.File) bool {
-    const address = linux.mmap(null, file.stat.bytes, .{ .READ = true }, .{ .TYPE = .PRIVATE }, file.handle, 0);
+    const page_bytes = std.heap.pageSize();
+    // A cached huge page may reach past the end, but not this far.
+    const end = std.mem.alignForward(u64, file.stat.bytes, page_bytes) + (1 << 30);
+    const address = linux.mmap(null, end + page_bytes, .{ .READ = true }, .{ .TYPE = .PRIVATE }, file.handle, 0);
     if (linux.errno(address) != .SUCCESS) return true;
-    defer _ = linux.munmap(@ptrFromInt(address), file.stat.bytes);
+    defer _ = linux.munmap(@ptrFromInt(address), end + page_bytes);
+    // Of a file that we neither own nor may write to, Linux calls every page cached, even one past
+    // the end. The caller would rather leave the cache alone, so the doubt goes its way.
+    if (isResident(address + end)) return false;
     const sample_count = 8;
     var cached_count: usize = 0;
     for (0..sample_count) |i| {
-        const offset = std.mem.alignBackward(u64, file.stat.bytes / (2 * sample_count) * (2 * i + 1), std.heap.pageSize());
-        var state: [1]u8 = .{1};
-        _ = linux.mincore(@ptrFromInt(address + offset), 1, &state);
-        cached_count += state[0] & 1;
+        const offset = std.mem.alignBackward(u64, file.stat.bytes / (2 * sample_count) * (2 * i + 1), page_bytes);
+        cached_count += @intFromBool(isResident(address + offset));
     }
     return 2 * cached_count >= sample_count;
+}
+
+fn isResident(address: usize) bool {
+    var state: [1]u8 = .{1};
+    _ = linux.mincore(@ptrFromInt(address), 1, &state);
+    return state[0] & 1 != 0;
 }
 
 /// Follows links. Gives EISDIR for a folder, and ESPIPE for anything else but a regular file.
@@ -96,17 +101,37 @@ pub fn statFile(path: [*:0]const u8, stat: *Request.Stat) Errno {
     return statAt(here, path, 0, stat);
 }
 
+/// The kernel's `struct stat`. Unlike `statx`, no kernel or sandbox lacks its call.
+const KernelStat = extern struct {
+    device: u64,
+    inode: u64,
+    /// x86-64 has a 64-bit count of links before the mode.
+    words: [8]u32,
+    bytes: u64,
+    _blocks_and_atime: [4]u64,
+    mtime_seconds: u64,
+    mtime_ns: u64,
+    _rest: [5]u64,
+
+    const mode_index = switch (builtin.cpu.arch) {
+        .x86_64 => 2,
+        .aarch64 => 0,
+        else => @compileError("struct stat is not known for this architecture"),
+    };
+};
+
 fn statAt(folder: i32, path: [*:0]const u8, flags: u32, stat: *Request.Stat) Errno {
-    var found: linux.Statx = undefined;
-    const errno = linux.errno(linux.statx(folder, path, flags, .{ .TYPE = true, .SIZE = true, .MTIME = true, .INO = true }, &found));
+    var found: KernelStat = undefined;
+    const errno = linux.errno(linux.syscall4(.newfstatat, @bitCast(@as(isize, folder)), @intFromPtr(path), @intFromPtr(&found), flags));
     if (errno != .SUCCESS) return errno;
     stat.* = .{
-        .bytes = found.size,
-        .mtime_ns = @as(u64, @bitCast(found.mtime.sec)) *% std.time.ns_per_s +% found.mtime.nsec,
-        .inode = found.ino,
-        .device = @as(u64, found.dev_major) << 32 | found.dev_minor,
+        .bytes = found.bytes,
+        .mtime_ns = found.mtime_seconds *% std.time.ns_per_s +% found.mtime_ns,
+        .inode = found.inode,
+        .device = found.device,
     };
-    return if (linux.S.ISREG(found.mode)) .SUCCESS else if (linux.S.ISDIR(found.mode)) .ISDIR else .SPIPE;
+    const mode = found.words[KernelStat.mode_index];
+    return if (linux.S.ISREG(mode)) .SUCCESS else if (linux.S.ISDIR(mode)) .ISDIR else .SPIPE;
 }
 
 /// One attempt, which sets `step_bytes`.

@@ -141,3 +141,67 @@ test "draining cancels what has not started and leaves nothing in flight" {
         }
     }.body);
 }
+
+test "a reader takes the room of another's idle files, which then opens them again" {
+    try Storage.forEach(struct {
+        fn body(storage: *Storage) !void {
+            const count_max = io.descriptors.heldCount() + 4;
+            var readers: [2]io.Files = @splat(.{ .loop = &storage.loop, .open_count_max = count_max });
+            defer for (&readers) |*files| files.deinit();
+            var paths: [4][:0]const u8 = undefined;
+            for (&paths, 0..) |*path, i| path.* = try storage.write(i, "ab");
+            for (0..3) |turn| {
+                const files = &readers[turn % 2];
+                for (paths) |path| {
+                    var read = try storage.readOf(path, 0, 2);
+                    files.submit(&read);
+                    storage.run();
+                    try testing.expectEqualStrings("ab", read.buffer[0..read.done_bytes]);
+                }
+                try testing.expectEqual(count_max, io.descriptors.heldCount());
+                for (files.slots.values()) |slot| try testing.expect(!slot.idle.?.is_closed.load(.monotonic));
+            }
+        }
+    }.body);
+}
+
+test "a file that another machine has replaced is opened again" {
+    try Storage.forEach(struct {
+        fn body(storage: *Storage) !void {
+            if (storage.loop.simulator == null) return;
+            var files: io.Files = .init(&storage.loop);
+            defer files.deinit();
+            const path = try storage.path(0);
+            for ([_][]const u8{ "old", "new" }) |bytes| {
+                storage.simulator.removeElsewhere(path);
+                try storage.simulator.put(path, &.{bytes});
+                var reads: [9]io.Files.Read = undefined;
+                for (&reads) |*read| {
+                    read.* = try storage.readOf(path, 0, 3);
+                    files.submit(read);
+                }
+                storage.run();
+                for (reads) |read| try testing.expectEqualStrings(bytes, read.buffer[0..read.done_bytes]);
+            }
+        }
+    }.body);
+}
+
+test "a read that pins pages is kept away from the caller's heap" {
+    try Storage.forEach(struct {
+        fn body(storage: *Storage) !void {
+            if (storage.loop.simulator == null) return;
+            var files: io.Files = .init(&storage.loop);
+            defer files.deinit();
+            files.caching = .bypass_if_cold_and_remote;
+            var read = try storage.readOf(try storage.write(0, "abc"), 0, 3);
+            var target: [3]u8 = undefined;
+            var vectors = [_]io.Request.Vector{.{ .base = &target, .len = target.len }};
+            read.vectors = &vectors;
+            files.submit(&read);
+            while (storage.loop.pending_count > 0) : (_ = storage.loop.poll(.now)) try testing.expect(!storage.simulator.isUsing(read.buffer));
+            try testing.expectEqual(0, read.vectors.len);
+            try testing.expectEqualStrings("abc", read.buffer);
+        }
+    }.body);
+}

@@ -1,4 +1,8 @@
 //! Buffers for reads: whole pages, which cost nothing until a read touches them.
+//!
+//! A forked child does not get them. NFS and FUSE hold the pages of a direct read by reference. If
+//! a fork made those copy-on-write, our next write to one would move us to a copy, and the data
+//! would arrive in the page left behind. So no direct read may land in any other memory.
 
 const std = @import("std");
 
@@ -13,6 +17,8 @@ const is_supplied = @hasDecl(root, "mapPages");
 pub fn map(bytes: usize) error{OutOfMemory}![]u8 {
     if (is_supplied) return root.mapPages(bytes);
     const start = std.heap.PageAllocator.map(bytes, .fromByteUnits(page_bytes)) orelse return error.OutOfMemory;
+    errdefer unmap(start[0..bytes]);
+    if (std.os.linux.errno(std.os.linux.madvise(start, bytes, std.os.linux.MADV.DONTFORK)) == .AGAIN) return error.OutOfMemory;
     return start[0..bytes];
 }
 
@@ -31,4 +37,18 @@ pub fn pageFloor(offset: u64) u64 {
 
 pub fn pageCeil(offset: u64) u64 {
     return std.mem.alignForward(u64, offset, page_bytes);
+}
+
+test "a forked child has no share in a buffer" {
+    const linux = std.os.linux;
+    const buffer = try map(page_bytes);
+    defer unmap(buffer);
+    buffer[0] = 1;
+    var state: [1]u8 = undefined;
+    try std.testing.expectEqual(.SUCCESS, linux.errno(linux.mincore(buffer.ptr, 1, &state)));
+    const child = std.c.fork();
+    if (child == 0) linux.exit_group(@intFromBool(linux.errno(linux.mincore(buffer.ptr, 1, &state)) != .NOMEM));
+    var status: c_int = undefined;
+    try std.testing.expectEqual(child, std.c.waitpid(child, &status, 0));
+    try std.testing.expectEqual(0, status);
 }

@@ -129,6 +129,7 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
             .storage = extent.source.storage,
             .offset = extent.start,
             .buffer = rest[0..bytes],
+            .is_mapped = true,
             .wanted_bytes = bytes,
             .vectors = homes.vectorsOf(batch, extent.first_need, extent.start, rest[0..bytes]),
             .parts = if (extent.source.remote != null) listParts(batch, extent) else &.{},

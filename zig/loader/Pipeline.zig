@@ -169,8 +169,8 @@ pub fn isCached(pipeline: *const Pipeline) bool {
     return @popCount(pipeline.waits) <= 2;
 }
 
-/// A direct read would become a request for each of its vectors. And many homes at once would be
-/// fresh pages, which cost more than a copy.
+/// A direct read cannot use them. And many homes at once would be fresh pages, which cost more
+/// than a copy.
 pub fn suitsHomes(pipeline: *const Pipeline, batch: *const Batch) bool {
     return pipeline.isCached() and (batch.bytes() <= cached_bytes_max or batch.rows.items.len == 1);
 }

@@ -47,7 +47,13 @@ pub fn consume(case: *Case, catalog: *const Catalog, requests: []const Loader.Re
     const budget_bytes = @as(u64, 1) << @intCast(case.below(24));
     var loader: Loader = undefined;
     var reason: []const u8 = "";
-    try loader.init(case.heap.allocator(), .{ .catalog = catalog, .budget_bytes = budget_bytes, .thread_count = 0, .loop = case.loopOptions() }, &reason);
+    try loader.init(case.heap.allocator(), .{
+        .catalog = catalog,
+        .budget_bytes = budget_bytes,
+        .thread_count = 0,
+        .caching = if (case.oneIn(3)) .bypass_if_cold_and_remote else .keep,
+        .loop = case.loopOptions(),
+    }, &reason);
     defer loader.stop();
     const fetcher = &loader.fetchers.items[0];
     if (case.oneIn(3)) fetcher.resolver.?.cache.bytes_max = 0;

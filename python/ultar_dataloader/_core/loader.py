@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import threading
+import weakref
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -17,6 +18,8 @@ from ultar_dataloader._native import Rows, ffi, lib
 JOINED = 1 << 62
 CONTINUES = 1 << 63
 """The flags of a row number, as `ultar_loader_push` describes them."""
+
+_loaders: "weakref.WeakSet[Loader]" = weakref.WeakSet()
 
 
 class CatalogPart(NamedTuple):
@@ -93,6 +96,7 @@ class Loader:
         """Of the loaded batch."""
         self.offers_homes = thread_count > 0
         """Whether to read ahead into `bytes`, which is of no use if rows go into columns."""
+        _loaders.add(self)
 
     def __del__(self) -> None:
         # An iterator may outlive us, and must not outlive the batch.
@@ -158,6 +162,15 @@ class Loader:
     def _unload(self) -> None:
         self.rows.load(0)
         self.row_count = 0
+
+
+def _unload_inherited() -> None:
+    """A forked child does not get the memory that batches were read into."""
+    for loader in _loaders:
+        loader.close()
+
+
+os.register_at_fork(after_in_child=_unload_inherited)
 
 
 @functools.cache
