@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from ultar_dataloader._cache import locked
 from ultar_dataloader._temporaries import held, sweep_now_and_then
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
@@ -55,25 +57,39 @@ def _create_named(target: Path, content: bytes) -> None:
     with held(target.parent) as file:
         file.write(content)
         _sync(file)
-        try:
-            os.link(file.name, target)
-        except FileExistsError:
-            # NFS may send the request again, and then finds the link that it has made.
-            if not target.samefile(file.name):
-                raise
+        publish_new(file.name, target)
+
+
+def publish_new(temporary: str, target: Path) -> None:
+    """Give a finished file its name, or raise `FileExistsError` if another file has that."""
+    try:
+        # Unlike a rename, this cannot replace the file of another writer.
+        os.link(temporary, target)
+    except FileExistsError:
+        # NFS may send the request again, and then finds the link that it has made.
+        if not (target.exists() and target.samefile(temporary)):
+            raise
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        # FAT, SMB and gcsfuse have no hard links, so there the writers take turns.
+        with locked(bytes(target.parent)):
+            if os.path.lexists(target):
+                raise FileExistsError(errno.EEXIST, "File exists", str(target)) from None
+            os.rename(temporary, target)
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Give a file that creates or replaces the one at `path`, unless the block raises.
 
-    A symlink is written through and stays a link. An existing file keeps its mode and, where we
-    may set it, its owner; a new one gets its mode from the umask. If the process is killed, the
-    next one that writes in the folder removes the temporary file.
+    A symlink is replaced, as it may lead from a `cp -rs` copy into the original. An existing file
+    keeps its mode and, where we may set it, its owner; a new one gets its mode from the umask. If
+    the process is killed, the next one that writes in the folder removes the temporary file.
     """
-    target = Path(os.path.realpath(path))
+    target = Path(path).absolute()
     try:
-        previous = target.stat()
+        previous = None if target.is_symlink() else target.stat()
     except FileNotFoundError:
         previous = None
 

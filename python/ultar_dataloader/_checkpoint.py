@@ -1,5 +1,6 @@
 """Reads a state that the user has stored. Whatever it holds is input."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,22 @@ _REMEDY = "Resume with the same data and arguments, or start afresh"
 
 def new_state(kind: str, terms: Mapping[str, Any], **progress: Any) -> dict[str, Any]:
     return {"format": f"ultar-{kind}", "version": VERSION, **terms, **progress}
+
+
+def differing(other: Mapping[str, Any], terms: Mapping[str, Any]) -> list[str]:
+    """The names of the terms that `other` contradicts."""
+    return [
+        name
+        for name, value in terms.items()
+        if (_contradict if name == "payloads" else operator.ne)(_plain(other.get(name)), value)
+    ]
+
+
+def _contradict(first: Any, second: Any) -> bool:
+    """Indexes of version 1, and states made on them, know nothing of payloads: they have None."""
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return any(map(_contradict, first, second))
+    return first is not None and second is not None and first != second
 
 
 class StateReader:
@@ -36,9 +53,8 @@ class StateReader:
         if self.number("version", least=1) > VERSION:
             raise CheckpointError(f"the state is of version {state['version']}; upgrade Ultar")
         differences = [
-            f"{name} is {state.get(name)!r} in the state and {value!r} here"
-            for name, value in terms.items()
-            if _plain(state.get(name)) != value
+            f"{name} is {state.get(name)!r} in the state and {terms[name]!r} here"
+            for name in differing(state, terms)
         ]
         if differences:
             raise CheckpointError(

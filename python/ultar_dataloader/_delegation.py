@@ -40,10 +40,7 @@ def delegate(
 
 def _index(origin: Origin, options: dict[str, Any], _nonce: bytes) -> list[Delegated]:
     run = origin.run(origin.inputs, **options)
-    return [
-        Delegated(outcome, list(run.shards.facts_of(i)), run.report(i))
-        for i, outcome in enumerate(run.outcomes)
-    ]
+    return list(map(run.as_delegated, range(len(run.outcomes))))
 
 
 def _anchored(path: bytes) -> bytes:

@@ -29,6 +29,9 @@ class Layer:
     version: int | None = None
     """The version whose shards these are. Whoever opens one sets it."""
 
+    table_digest: int | None = None
+    """For the copy of a table: a hash of its cells that does not depend on their order."""
+
     def __init__(
         self,
         shards: Shards,
@@ -61,10 +64,18 @@ class Layer:
 
     @functools.cached_property
     def identity(self) -> str:
-        """A hash of the rows in their order, whatever the shards' names and places."""
+        """A hash of the rows' headers in their order, whatever the shards' names and places."""
         pairs = zip(self.shards.facts[1::3], self.shards.facts[2::3], strict=True)
         numbers = array("Q", [number for pair in pairs if pair[0] for number in pair])
         return short_hash(numbers)
+
+    @functools.cached_property
+    def payload_identity(self) -> str | None:
+        """The same for the starts of their payloads; None if any index is too old to have them."""
+        digests = array(
+            "Q", itertools.compress(self.shards.payload_digests, self.shards.facts[1::3])
+        )
+        return short_hash(digests) if digests and all(digests) else None
 
     @functools.cached_property
     def catalog(self) -> Catalog:
@@ -104,7 +115,7 @@ class Layer:
         shards = self.shards
         if self._anchor:
             paths, index_paths = (list(map(self.anchored, column)) for column in shards[:2])
-            shards = Shards(paths, index_paths, shards.facts)
+            shards = shards._replace(paths=paths, index_paths=index_paths)
         fields = self.fields and {form for name in self.fields for form in _spellings(name)}
         packs = self.packs and os.path.join(self.anchored(self.packs), b"")
         return CatalogPart(shards, fields, packs, self.serve())

@@ -1,12 +1,12 @@
 """Finds a dataset's shards and their indexes, and builds the indexes that are missing."""
 
 import os
-from array import array
+from itertools import compress
 
 from ultar_dataloader._cache import locked
 from ultar_dataloader._core import IndexerRun, Outcome, Shards
 from ultar_dataloader._origin import Origin
-from ultar_dataloader._reports import USABLE, Report, refuse_or_skip, warn_of
+from ultar_dataloader._reports import USABLE, Report, refuse_or_skip, warn_of, warn_of_cut
 from ultar_dataloader.remote.urls import is_url
 
 _CALLER = 5
@@ -21,9 +21,12 @@ def open_shards(
     if build:
         opening.build_in_place()
         opening.build_in_cache()
-    warn_of(opening.built_reports, stacklevel=_CALLER)
+    warn_of(opening.built_reports, opening.warnings, stacklevel=_CALLER)
     shards, failures = opening.finish()
-    refuse_or_skip(failures, skip_damaged=skip_damaged, stacklevel=_CALLER)
+    refuse_or_skip(
+        failures, skip_damaged=skip_damaged, has_others=bool(shards.paths), stacklevel=_CALLER
+    )
+    warn_of_cut(opening.cut_paths(), stacklevel=_CALLER)
     return shards
 
 
@@ -33,6 +36,7 @@ def open_available(origin: Origin, paths: set[bytes], *, io: str, build: bool) -
     if build:
         opening.build_in_place()
         opening.build_in_cache()
+    warn_of_cut([path for path in opening.cut_paths() if path in paths], stacklevel=_CALLER)
     return opening.finish()[0]
 
 
@@ -50,6 +54,10 @@ class _Opening:
         self._survey = self._inspect()
         self._built: dict[bytes, tuple[IndexerRun, int]] = {}
         self.built_reports: list[Report] = []
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._survey.warnings
 
     def build_in_place(self) -> None:
         missing = self._unbuilt(writable=True)
@@ -79,19 +87,23 @@ class _Opening:
         survey = self._survey
         if not survey.outcomes.translate(None, USABLE):
             return survey.shards, []
-        usable = Shards([], [], array("Q"))
-        failures = []
+        usable, failures = [], []
         for position, path in enumerate(survey.shards.paths):
             run, i = survey, position
             if survey.outcomes[position] not in USABLE:
                 run, i = self._built.get(path, (run, i))
             if run.outcomes[i] in USABLE:
-                usable.paths.append(path)
-                usable.index_paths.append(run.shards.index_paths[i])
-                usable.facts.extend(run.shards.facts_of(i))
+                usable.append(run.shards.at(i))
             else:
                 failures.append((run.outcomes[i], run.report(i)))
-        return usable, failures
+        return Shards.of(usable), failures
+
+    def cut_paths(self) -> list[bytes]:
+        """The shards that look like unfinished copies, less those that a report has just named."""
+        reported = {os.fsencode(report["path"]) for report in self.built_reports}
+        runs = dict.fromkeys([self._survey, *(run for run, _ in self._built.values())])
+        cut = (path for run in runs for path in compress(run.shards.paths, run.may_be_cut))
+        return [path for path in dict.fromkeys(cut) if path not in reported]
 
     def _inspect(self) -> IndexerRun:
         return self._origin.run(mode="inspect", io=self._io, ignores_manifest=self._seeks_damage)
@@ -113,9 +125,15 @@ class _Opening:
             if folder not in folders:
                 folders[folder] = self._index_dir is not None or _is_writable(folder)
             # Some file systems say that they are writable until they are written to.
-            if writable == (folders[folder] and not run) and (writable or self._index_dir is None):
+            fits = folders[folder] and not run and not self._was_cached(path)
+            if writable == fits and (writable or self._index_dir is None):
                 unbuilt[path] = index_path
         return unbuilt
+
+    def _was_cached(self, path: bytes) -> bool:
+        """Whether an earlier opening has had to put the shard's index into the cache."""
+        cached = self._origin.storage.index_cache + os.path.abspath(path) + b".utix"
+        return self._index_dir is None and os.path.exists(cached)
 
     def _note(self, run: IndexerRun) -> None:
         for i, path in enumerate(run.shards.paths):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ultar_dataloader._arguments import PathLike, Paths, optional_folder, path_list
 from ultar_dataloader._core import IndexerRun
+from ultar_dataloader._naming import expand, local_path
 from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.remote.urls import is_url
 
@@ -28,8 +29,8 @@ class Origin:
         name: str = "index_dir",
     ) -> Self:
         folder = optional_folder(name, index_dir)
-        inputs = [storage.admit(path) for path in path_list(paths)]
-        return cls(inputs, folder and storage.admit(folder), storage)
+        inputs = [storage.admit(path) for given in path_list(paths) for path in expand(given)]
+        return cls(inputs, folder and storage.admit(local_path(folder)), storage)
 
     def run(self, shards: list[bytes] | None = None, **options: Any) -> IndexerRun:
         """Run the indexer on the inputs, or on those shards alone."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ultar_dataloader._core import CONTINUES, JOINED, Catalog, Loader
+from ultar_dataloader._spares import note_new_reader
 from ultar_dataloader._table import Table
 
 BUDGET_BYTES_DEFAULT = 256 * 2**20
@@ -32,6 +33,8 @@ class Rack:
         self._is_plain = all(table.is_plain for table in self.tables)
         self._catalog: Catalog | None = None
         self._idle: list[Loader] = []
+        self._kept: weakref.WeakSet[Loader] = weakref.WeakSet()
+        """Those that become idle when they are given back."""
         self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
         self._totals = Counter(dict.fromkeys(STATS, 0))
         self.is_remote = any(x.origin and x.origin.storage.has_urls for x in self._layers)
@@ -111,12 +114,18 @@ class Rack:
                 pass
         except IndexError:
             budget_bytes = BUDGET_BYTES_DEFAULT if self.is_remote else _TAKE_BUDGET_BYTES
-            return self.new_loader(budget_bytes=budget_bytes, thread_count=0)
+            note_new_reader(self._release_loaders)
+            loader = self.new_loader(budget_bytes=budget_bytes, thread_count=0)
+            self._kept.add(loader)
         return loader
 
     def give_back(self, loader: Loader) -> None:
         """All rows that were pushed must have been loaded."""
-        self._idle.append(loader)
+        if loader in self._kept:
+            self._idle.append(loader)
+
+    def _release_loaders(self) -> None:
+        self._kept, self._idle = weakref.WeakSet(), []
 
 
 class _Describer:

@@ -1,11 +1,12 @@
 """What has become of each shard in a run of the indexer, and the warnings and errors for that."""
 
+import os
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
 from ultar_dataloader._core import Outcome
-from ultar_dataloader._wording import abridged
+from ultar_dataloader._wording import abridged, counted, listed
 from ultar_dataloader.errors import (
     DamagedIndexError,
     DamagedShardError,
@@ -47,15 +48,30 @@ class Report(TypedDict):
     error: str | None
 
 
-def warn_of(reports: Iterable[Report], *, stacklevel: int) -> None:
-    """Pass the reports' warnings on, as one."""
-    lines = [f"{report['path']!r}: {text}" for report in reports for text in report["warnings"]]
-    if lines:
+def warn_of(reports: Iterable[Report], others: Iterable[str], *, stacklevel: int) -> None:
+    """Pass the reports' warnings on, as one, after the others."""
+    own = [f"{report['path']!r}: {text}" for report in reports for text in report["warnings"]]
+    if lines := [*others, *own]:
         warnings.warn(_first_few(lines), UltarWarning, stacklevel=stacklevel)
 
 
+def warn_of_cut(paths: Sequence[bytes], *, stacklevel: int) -> None:
+    if paths:
+        warnings.warn(
+            f"{counted(len(paths), 'shard')} may be cut short, with no end marker or with "
+            f"megabytes of zeros: {listed(map(os.fsdecode, paths), most=_LINES_MAX)}; fetch each "
+            "again, or accept it as it is with `ultar-index --force --salvage`",
+            UltarWarning,
+            stacklevel=stacklevel,
+        )
+
+
 def refuse_or_skip(
-    failures: Sequence[tuple[int, Report]], *, skip_damaged: bool, stacklevel: int
+    failures: Sequence[tuple[int, Report]],
+    *,
+    skip_damaged: bool,
+    has_others: bool = True,
+    stacklevel: int,
 ) -> None:
     """Raise for the failures, given with their outcomes; or only warn of damaged shards."""
     fatal = [x for x in failures if not skip_damaged or _ERRORS[x[0]] is not DamagedShardError]
@@ -67,10 +83,11 @@ def refuse_or_skip(
             error.add_note("--out-dir is out_dir= for `index`, and index_dir= for a `Dataset`.")
         raise error
     if failures:
-        listed = _first_few([str(report["error"]) for _, report in failures])
-        warnings.warn(
-            f"shards skipped: {len(failures)}\n{listed}", UltarWarning, stacklevel=stacklevel
-        )
+        causes = _first_few([_cause(*failure) for failure in failures])
+        if not has_others:
+            raise DamagedShardError(f"every shard is damaged, so none is left to read:\n{causes}")
+        message = f"shards skipped: {len(failures)}\n{causes}"
+        warnings.warn(message, UltarWarning, stacklevel=stacklevel)
 
 
 def _cause(outcome: int, report: Report) -> str:

@@ -1,7 +1,7 @@
 """The rows of a dataset by number: all that streams and mixes need to know of one."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ultar_dataloader._hashing import short_hash
@@ -56,14 +56,24 @@ class Table:
     @functools.cached_property
     def identity(self) -> str:
         """A hash of the rows in their order. Checkpoints rely on it."""
-        if self.is_plain:
-            return self.base.identity
-        buffers: list[bytes | memoryview] = [f"{self.base_index} {self.row_count}".encode()]
-        for layer, rows in self.parts:
-            buffers.append(f"{layer.identity} {int(rows is not None)}".encode())
-            if rows is not None:
-                buffers.append(rows.data)
-        return short_hash(*buffers)
+        has_tables = any(part.layer.table_digest is not None for part in self.parts)
+        return self._hash(_by_content) if has_tables else self.layout_identity
+
+    @functools.cached_property
+    def layout_identity(self) -> str:
+        """The same, but it also differs if a joined table has its rows in another order.
+
+        States that have no `payloads` name their dataset by it.
+        """
+        return self.base.identity if self.is_plain else self._hash(_by_layout)
+
+    @property
+    def payload_identities(self) -> list[str | None]:
+        return [part.layer.payload_identity for part in self.parts]
+
+    def _hash(self, describe: Callable[[Part], list[bytes | memoryview]]) -> str:
+        parts = (buffer for part in self.parts for buffer in describe(part))
+        return short_hash(f"{self.base_index} {self.row_count}".encode(), *parts)
 
     def subset(self, numbers: Numbers) -> "Table":
         return Table([part.subset(numbers) for part in self.parts], self.base_index)
@@ -73,3 +83,15 @@ class Table:
             return self
         parts = [Part(layer.narrowed(fields), rows) for layer, rows in self.parts]
         return Table(parts, self.base_index)
+
+
+def _by_layout(part: Part) -> list[bytes | memoryview]:
+    name = f"{part.layer.identity} {int(part.rows is not None)}".encode()
+    return [name] if part.rows is None else [name, part.rows.data]
+
+
+def _by_content(part: Part) -> list[bytes | memoryview]:
+    """Which of a table's rows is joined to a sample follows from the key."""
+    if part.layer.table_digest is None or part.rows is None:
+        return _by_layout(part)
+    return [f"table {part.layer.table_digest}".encode(), (part.rows >= 0).tobytes()]

@@ -3,15 +3,17 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
 from ultar_dataloader._arguments import Backend, PathLike, Paths, whole
+from ultar_dataloader._hashing import short_hash
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._resolving import open_table
 from ultar_dataloader._table import Table
 from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.keyed.fields import warn_of_unknown
 from ultar_dataloader.keyed.key_index import KeyIndex
 from ultar_dataloader.keyed.lookup import Key, Lookup, Shard
 from ultar_dataloader.remote.settings import CacheArguments
@@ -32,7 +34,8 @@ class Dataset:
     in lower case. A dataset can be used by many threads, be pickled, and survives a fork.
 
     Args:
-        paths: A shard, a folder, a pattern or a list of those, as paths or URLs.
+        paths: A shard, a folder, a pattern or a list of those, as paths or URLs. Or a text file
+            that lists shards, one a line.
         version: One of a folder or a store. Without it, the shards are read as they stand, with
             the latest deletions and overlays; a store is read at its latest version.
         fields: The only fields to read. One that a row lacks is absent from its sample.
@@ -70,6 +73,8 @@ class Dataset:
         table = open_table(
             origin, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
         )
+        if names and not odd:
+            warn_of_unknown(table, names)
         self._adopt(table, KeyIndex(table.base))
 
     @property
@@ -84,8 +89,10 @@ class Dataset:
 
     @property
     def identity(self) -> str:
-        """A hash of all rows' names, sizes and headers. Moving the shards does not change it."""
-        return self._table.identity
+        """A hash of all rows' headers and the starts of their payloads, wherever they lie."""
+        payloads = [each.encode() for each in self._table.payload_identities if each]
+        rows = self._table.identity
+        return short_hash(rows.encode(), *payloads) if payloads else rows
 
     def __len__(self) -> int:
         return self._table.row_count
@@ -101,6 +108,14 @@ class Dataset:
         if isinstance(which, slice):
             return self.take(range(len(self))[which])
         return self._rack.take([self._row_number(which)])[0]
+
+    def __contains__(self, item: object) -> bool:
+        """Whether a row has this key; for a dict, whether it is one of the samples."""
+        if isinstance(item, str | bytes):
+            return self._lookup.has(item)
+        if isinstance(item, Mapping):
+            return any(sample == item for sample in self)
+        raise TypeError(f"a key is text, such as '000123', not {item!r}")
 
     def take(self, row_numbers: Iterable[SupportsIndex]) -> list[Sample]:
         """Return those rows, in that order. They are read together, and neighbours in one read."""
@@ -224,9 +239,11 @@ class Dataset:
             shuffle: `False`, `True` for a permutation of all rows, or `"blocks"` to keep runs of
                 neighbours together for slow storage.
             seed: With the epoch, it fixes the order. All ranks need the same.
-            rank, world_size: By default torch.distributed's, or else RANK and WORLD_SIZE.
+            rank, world_size: By default torch.distributed's, or else RANK and WORLD_SIZE, as they
+                are when iteration starts.
             group: The data-parallel process group, if that is not all processes.
             epochs: How many; `None` never ends. The default is 1.
+            epoch_rows: Epochs of this many rows over all ranks, which go on through the data.
             start, limit: Skip that many global positions, and stop after that many more.
             uneven: If the rows do not divide by the ranks: `"pad"` (the default) repeats a few,
                 `"drop"` leaves a few out, and `"keep"` gives each exactly once.

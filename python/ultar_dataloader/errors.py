@@ -54,6 +54,10 @@ class CheckpointError(UltarError, ValueError):
     """A state is malformed, or belongs to another dataset, order or script."""
 
 
+class RankError(UltarError, ValueError):
+    """Ranks disagree on the data or its order, or a framework would split their rows again."""
+
+
 class VersionError(UltarError):
     """A version does not exist, cannot be made, is damaged, or has shards that have changed."""
 
@@ -74,7 +78,7 @@ class DamagedStoreError(StoreError):
     """An object in a store is missing or fails its checks."""
 
 
-class ScriptError(UltarError):
+class ScriptError(UltarError, RuntimeError):
     """A Lua script has failed. `line` is None if no line of it is at fault."""
 
     def __init__(

@@ -21,9 +21,10 @@ def index(
     out_dir: "PathLike | None" = None,
     force: bool = False,
     fmt: Literal["msgpack", "rows", "jsonl"] = "msgpack",
-    group: Literal["key", "adjacent"] = "key",
-    meta_rule: str | Sequence[str] = (),
-    salvage: bool = False,
+    group: Literal["key", "adjacent"] | None = None,
+    meta_rule: str | Sequence[str] | None = None,
+    salvage: bool | None = None,
+    checksums: bool | None = None,
     keys: bool = False,
     part: tuple[int, int] | str | None = None,
     io: Backend = "auto",
@@ -38,6 +39,9 @@ def index(
     those of `ultar-index`, and for URLs those of `Dataset`. An `executor` spreads the shards over
     its workers, and the manifest and the key index are then built here.
 
+    An index keeps the `group`, `meta_rule`, `salvage` and `checksums` that it was made with, unless
+    they are given. So `meta_rule=()` drops the metadata, and `checksums=False` the checksums.
+
     If shards fail, the others are still indexed, and then the first failure is
     raised; with `skip_damaged` it is a warning, and its report says `failed`.
     """
@@ -48,14 +52,15 @@ def index(
         fmt=fmt,
         group=group,
         meta_rules=[meta_rule] if isinstance(meta_rule, str) else meta_rule,
-        salvage=bool(salvage),
+        salvage=salvage,
+        checksums=checksums,
         keys=bool(keys),
         part=None if part is None else parse_part(part),
         io=io,
         queue_depth=whole("queue_depth", queue_depth, most=2**32 - 1),
     )
     reports: list[Report] = [run.report(i) for i in range(len(run.outcomes))]
-    warn_of(reports, stacklevel=3)
+    warn_of(reports, run.warnings, stacklevel=3)
     failures = [pair for pair in zip(run.outcomes, reports, strict=True) if pair[1]["error"]]
     refuse_or_skip(failures, skip_damaged=skip_damaged, stacklevel=3)
     if run.keys_failure:

@@ -3,6 +3,7 @@
 const std = @import("std");
 const indexer = @import("indexer");
 const io = @import("io");
+const tar = @import("tar");
 const utix = @import("utix");
 const types = @import("types.zig");
 
@@ -24,7 +25,9 @@ const Options = extern struct {
     part_number: u32,
     part_count: u32,
     has_part: bool,
-    salvage: bool,
+    has_meta_rules: bool,
+    salvage: i8,
+    checksums: i8,
     ignores_manifest: bool,
     keys: bool,
     is_literal: bool,
@@ -78,6 +81,13 @@ export fn ultar_indexer_wait(handle: *Indexer, milliseconds: u32, shards: *types
     return .ok;
 }
 
+export fn ultar_indexer_warnings(handle: *Indexer, warnings: *Text) Status {
+    var list: std.ArrayList(u8) = .empty;
+    for (handle.run.found.warnings.items) |text| list.print(handle.run.arena.allocator(), "{s}\x00", .{text}) catch |err| return .of(err);
+    warnings.* = .of(list.items);
+    return .ok;
+}
+
 export fn ultar_indexer_keys_failure(handle: *const Indexer, problem: *Text) Status {
     const failure = (if (handle.run.keying) |*keying| keying.failure else null) orelse return .ok;
     problem.* = .of(failure.message);
@@ -102,15 +112,16 @@ export fn ultar_indexer_free(handle: *Indexer) void {
 fn convert(arena: std.mem.Allocator, given: *const Options, problem: *Text) error{ OutOfMemory, Invalid }!indexer.Options {
     var options: indexer.Options = .{
         .inputs = try split(arena, given.inputs),
-        .meta_rules = try split(arena, given.meta_rules),
+        .meta_rules = if (given.has_meta_rules) try split(arena, given.meta_rules) else null,
         .out_dir = if (given.out_dir.size == 0) null else try arena.dupe(u8, given.out_dir.slice()),
         .base = if (given.base.size == 0) null else try arena.dupe(u8, given.base.slice()),
         .mode = try types.choose(indexer.Options.Mode, "mode", given.mode, problem),
         .format = try types.choose(utix.Format, "fmt", given.fmt, problem),
-        .grouping = try types.choose(@FieldType(indexer.Options, "grouping"), "group", given.group, problem),
+        .grouping = if (given.group.size == 0) null else try types.choose(tar.rows.Grouping, "group", given.group, problem),
         .backend = try types.choose(io.Loop.Backend, "io", given.io, problem),
         .queue_depth = given.queue_depth,
-        .salvage = given.salvage,
+        .salvage = if (given.salvage < 0) null else given.salvage > 0,
+        .checksums = if (given.checksums < 0) null else given.checksums > 0,
         .ignores_manifest = given.ignores_manifest,
         .keys = given.keys,
         .is_literal = given.is_literal,

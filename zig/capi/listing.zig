@@ -107,7 +107,7 @@ export fn ultar_cells_encode(row_count: usize, columns: [*]const utix.cells.Colu
     var header: utix.Header = undefined;
     const bytes = utix.cells.encode(gpa, row_count, columns[0], columns[1..column_count], cells[0..cells_bytes], &header) catch return .out_of_memory;
     index.* = .of(bytes);
-    facts.* = .{ .bytes = header.shard_bytes, .row_count = header.row_count, .digest = header.digest };
+    facts.* = .of(&header);
     return .ok;
 }
 

@@ -102,6 +102,7 @@ typedef enum {
     ULTAR_OUTCOME_UNAVAILABLE = 9
 } ultar_outcome;
 
+/* An index keeps those of its options that are not given. */
 typedef struct {
     ultar_text inputs;     /* a list */
     ultar_text meta_rules; /* a list */
@@ -109,14 +110,16 @@ typedef struct {
     ultar_text base;       /* the folder that out_dir mirrors; empty to derive it */
     ultar_text mode;       /* update, refresh, force, inspect or delegate */
     ultar_text fmt;
-    ultar_text group;
+    ultar_text group; /* empty if not given */
     ultar_text io;
     ultar_remote *remote; /* null if no path is a URL */
     uint32_t queue_depth;
     uint32_t part_number;
     uint32_t part_count;
     bool has_part;
-    bool salvage;
+    bool has_meta_rules;
+    int8_t salvage; /* -1 if not given */
+    int8_t checksums;
     bool ignores_manifest; /* when inspecting */
     bool keys;
     bool is_literal; /* no input is a folder or a pattern */
@@ -127,6 +130,8 @@ typedef struct {
     uint64_t bytes;
     uint64_t row_count;
     uint64_t digest;
+    uint64_t payload_digest; /* 0 if it is not known */
+    uint64_t may_be_cut;
 } ultar_facts;
 
 typedef struct {
@@ -149,6 +154,8 @@ ultar_status ultar_indexer_post(ultar_indexer *indexer, size_t pending_index, ui
 size_t ultar_indexer_progress(const ultar_indexer *indexer, size_t *shard_count);
 /* Call until it gives something other than ULTAR_TIMEOUT. */
 ultar_status ultar_indexer_wait(ultar_indexer *indexer, uint32_t milliseconds, ultar_shards *shards);
+/* A list of sentences about the inputs, as against any one shard. */
+ultar_status ultar_indexer_warnings(ultar_indexer *indexer, ultar_text *warnings);
 /* After the wait: why a key index could not be brought up to date, if so. */
 ultar_status ultar_indexer_keys_failure(const ultar_indexer *indexer, ultar_text *problem);
 /* The JSON report of one of those shards. It lives until the next call. */

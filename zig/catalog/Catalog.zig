@@ -49,7 +49,7 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
             .remote = shards.storage.remoteFor(path),
             .index_path = try takeName(&index_paths),
             .bytes = facts.bytes,
-            .rows = .{ .count = facts.row_count, .digest = facts.digest },
+            .rows = .{ .count = facts.row_count, .digest = facts.digest, .payload_digest = facts.payload_digest },
             .fields = if (shards.fields == null) null else fields.items,
         });
     }

@@ -3,6 +3,9 @@
 //!
 //! A block needs its entry in the directory, and that needs the index's root: its header and
 //! the start of the directory. Each of the three is a page here, which waits for its parent.
+//!
+//! An index may be built again while it is in use, and its blocks then move. So a page that fails
+//! its check tries again with fresh parents. The new root must be of the same rows.
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
@@ -28,16 +31,17 @@ converting: io.Queue(Page) = .{},
 
 const Entry = utix.Header.Entry;
 const entries_per_page = 240;
-const root_bytes = utix.Header.entryOffset(entries_per_page);
+const root_bytes = utix.Header.entryOffset(&.{}, entries_per_page);
+const retry_count_max = 2;
 
 const Key = struct {
     source: *const Source,
-    kind: enum(u8) { root, directory, block, summary },
+    kind: enum(u8) { root, directory, block, summary, outdated },
     number: u64 = 0,
 
     const Context = struct {
         pub fn hash(_: Context, key: Key) u32 {
-            return @truncate(std.hash.int(@as(u64, @intFromPtr(key.source)) ^ key.number << 34 ^ @backingInt(key.kind)));
+            return @truncate(std.hash.int(@as(u64, @intFromPtr(key.source)) ^ std.math.rotl(u64, key.number, 34) ^ @backingInt(key.kind)));
         }
         pub fn eql(_: Context, a: Key, b: Key, _: usize) bool {
             return std.meta.eql(a, b);
@@ -51,6 +55,7 @@ pub const Page = struct {
     pin_count: u32 = 1,
     was_used: bool = true,
     is_legacy: bool = false,
+    retry_count: u8 = 0,
     /// Of a block that is ready.
     block: utix.Block = undefined,
     /// Of any page that is ready.
@@ -186,7 +191,7 @@ fn passTurn(page: *Page) void {
 
 fn checkRoot(page: *Page) !void {
     const source = page.key.source;
-    if (source.rows) |rows| if (rows.count != page.header.row_count or rows.digest != page.header.digest) return failAsReplaced(page);
+    if (!source.accepts(&page.header)) return failAsReplaced(page);
     const is_checked = page.cache.checks_shards == .all or (page.cache.checks_shards == .local and source.remote == null);
     if (!is_checked or source.packs_folder != null or page.header.end_marker_offset == 0) return complete(page);
     read(page, source.path.?, page.header.end_marker_offset, &page.marker, onMarkerRead);
@@ -219,20 +224,20 @@ fn onRoot(page: *Page) !void {
     }
     if (page.key.kind == .directory) {
         const count: u64 = @min(entries_per_page, page.header.blockCount() - number * entries_per_page);
-        return readIndex(page, utix.Header.entryOffset(number * entries_per_page), count * @sizeOf(Entry), onDirectoryRead);
+        return readIndex(page, page.header.entryOffset(number * entries_per_page), count * @sizeOf(Entry), onDirectoryRead);
     }
-    if (number < entries_per_page) return readBlock(page, root.bytes[utix.Header.directory_offset..]);
+    if (number < entries_per_page) return readBlock(page, root.bytes[root.header.directoryOffset()..]);
     try waitFor(page, .{ .source = page.key.source, .kind = .directory, .number = number / entries_per_page }, onDirectory);
 }
 
 fn onSummaryRead(page: *Page) !void {
     if (utix.Header.hash(page.bytes[0..page.read.done_bytes]) == page.header.summary_check) return complete(page);
-    failAsDamaged(page, "its summary, at byte {d}, fails its checksum", .{page.header.summary_offset});
+    if (!try retry(page)) failAsDamaged(page, "its summary, at byte {d}, fails its checksum", .{page.header.summary_offset});
 }
 
 fn onDirectoryRead(page: *Page) !void {
-    if (page.read.done_bytes < page.bytes.len) return failAsDamaged(page, "it is cut short", .{});
-    complete(page);
+    if (page.read.done_bytes == page.bytes.len) return complete(page);
+    if (!try retry(page)) failAsDamaged(page, "it is cut short", .{});
 }
 
 fn onDirectory(page: *Page) !void {
@@ -241,16 +246,44 @@ fn onDirectory(page: *Page) !void {
 
 fn readBlock(page: *Page, entries: []const u8) !void {
     const encoded = entries[page.key.number % entries_per_page * @sizeOf(Entry) ..][0..@sizeOf(Entry)];
-    page.entry = page.header.decodeEntry(encoded) catch return failAsDamaged(page, "its directory is damaged at block {d}", .{page.key.number});
+    page.entry = page.header.decodeEntry(encoded) catch {
+        return if (!try retry(page)) failAsDamaged(page, "its directory is damaged at block {d}", .{page.key.number});
+    };
     try readIndex(page, page.entry.offset, page.entry.bytes, onBlockRead);
 }
 
 fn onBlockRead(page: *Page) !void {
     page.block = page.header.decodeBlock(page.entry, page.key.number, page.bytes[0..page.read.done_bytes]) catch {
+        if (try retry(page)) return;
         if (page.read.stat.?.bytes != page.header.index_bytes) return failAsReplaced(page);
         return failAsDamaged(page, "block {d}, at byte {d}, fails its checksum", .{ page.key.number, page.entry.offset });
     };
     complete(page);
+}
+
+/// Returns whether the page is being loaded again, from a root that is read anew.
+fn retry(page: *Page) Allocator.Error!bool {
+    if (page.retry_count == retry_count_max) return false;
+    page.retry_count += 1;
+    const cache = page.cache;
+    if (page.key.kind == .root) {
+        passTurn(page);
+        try readRoot(page);
+        return true;
+    }
+    if (cache.pages.get(.{ .source = page.key.source, .kind = .root })) |root| {
+        if (root.state == .ready and !root.is_legacy and std.meta.eql(root.header, page.header)) cache.outdate(root);
+    }
+    if (page.parent.?.key.kind == .directory) cache.outdate(page.parent.?);
+    try awaitRoot(page);
+    return true;
+}
+
+/// Nobody finds the page any more, and it is evicted like any other once it has no pins.
+fn outdate(cache: *IndexCache, page: *Page) void {
+    std.debug.assert(cache.pages.swapRemove(page.key));
+    page.key = .{ .source = page.key.source, .kind = .outdated, .number = @intFromPtr(page) };
+    cache.pages.putAssumeCapacityNoClobber(page.key, page);
 }
 
 fn waitFor(page: *Page, key: Key, step: Step) !void {
@@ -281,7 +314,9 @@ fn read(page: *Page, path: [:0]const u8, offset: u64, buffer: []u8, step: Step) 
 fn onRead(finished: *io.Files.Read) void {
     const page: *Page = @fieldParentPtr("read", finished);
     if (finished.errno == .SUCCESS) return run(page, page.step);
-    fail(page, .unreadable(page.cache.gpa, if (finished.path == indexPath(page).ptr) .damaged_index else .damaged_shard, finished));
+    if (finished.path != indexPath(page).ptr) return fail(page, .unreadable(page.cache.gpa, .damaged_shard, finished));
+    if (finished.errno == .STALE and retry(page) catch return fail(page, .out_of_memory)) return;
+    fail(page, .unreadable(page.cache.gpa, .damaged_index, finished));
 }
 
 fn run(page: *Page, step: Step) void {

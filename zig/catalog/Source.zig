@@ -4,6 +4,7 @@
 
 const std = @import("std");
 const io = @import("io");
+const utix = @import("utix");
 const Source = @This();
 
 /// Null for an index that a script has opened by itself.
@@ -16,9 +17,16 @@ remote: ?*io.Remote = null,
 packs_folder: ?[]const u8 = null,
 bytes: u64 = 0,
 /// What its index said when it was first opened. The index must go on saying so.
-rows: ?struct { count: u64, digest: u64 } = null,
+rows: ?struct { count: u64, digest: u64, payload_digest: u64 = 0 } = null,
 /// The only fields to read, if not all.
 fields: ?[]const []const u8 = null,
+
+/// Whether an index is of the rows that are expected. An older one says nothing of their payloads.
+pub fn accepts(source: *const Source, header: *const utix.Header) bool {
+    const rows = source.rows orelse return true;
+    return rows.count == header.row_count and rows.digest == header.digest and
+        (rows.payload_digest == header.payload_digest or @min(rows.payload_digest, header.payload_digest) == 0);
+}
 
 pub fn wants(source: *const Source, field: []const u8) bool {
     for (source.fields orelse return true) |wanted| if (std.ascii.eqlIgnoreCase(wanted, field)) return true;

@@ -62,6 +62,11 @@ pub fn report(console: *Console, shard: *const indexer.Shard) !void {
     try console.endLine(stderr);
 }
 
+pub fn warn(console: *Console, message: []const u8) !void {
+    try console.line.writer.print("warning: {f}", .{tar.printable(message)});
+    try console.endLine(stderr);
+}
+
 pub fn complain(console: *Console, message: []const u8) !void {
     try console.line.writer.print("error: {f}", .{tar.printable(message)});
     try console.endLine(stderr);

@@ -28,6 +28,10 @@ pub const usage =
     \\  --meta-rule RULE       store values of JSON members as metadata, for example
     \\                         '.json:.label;.size[0]'; once for each field
     \\  --salvage              index the whole rows before the damage in a damaged shard
+    \\  --checksums            read every payload and store its checksum, which reads
+    \\                         then verify
+    \\  --reset                forget the four options above; without it, an index keeps
+    \\                         those that it was made with, unless they are given
     \\  --keys                 also build or update the key index, for lookups by key
     \\Reading
     \\  --io BACKEND           auto (default), uring or threads
@@ -65,6 +69,8 @@ const Flag = enum {
     group,
     @"meta-rule",
     salvage,
+    checksums,
+    reset,
     keys,
     io,
     @"queue-depth",
@@ -84,6 +90,7 @@ pub fn parse(arena: Allocator, words: []const [:0]const u8, problem: *[]const u8
     var inputs: std.ArrayList([]const u8) = .empty;
     var meta_rules: std.ArrayList([]const u8) = .empty;
     var has_list = false;
+    var resets = false;
     while (try parser.nextFlag(&inputs)) |flag| switch (flag) {
         .help => return .help,
         .version => return .version,
@@ -96,9 +103,11 @@ pub fn parse(arena: Allocator, words: []const [:0]const u8, problem: *[]const u8
         .@"out-dir" => options.out_dir = try parser.value(),
         .force => options.mode = .force,
         .fmt => options.format = try parser.choice(@TypeOf(options.format)),
-        .group => options.grouping = try parser.choice(@TypeOf(options.grouping)),
+        .group => options.grouping = try parser.choice(tar.rows.Grouping),
         .@"meta-rule" => try meta_rules.append(arena, try parser.value()),
         .salvage => options.salvage = true,
+        .checksums => options.checksums = true,
+        .reset => resets = true,
         .keys => options.keys = true,
         .io => options.backend = try parser.choice(io.Loop.Backend),
         .@"queue-depth" => options.queue_depth = try parser.depth(),
@@ -107,7 +116,12 @@ pub fn parse(arena: Allocator, words: []const [:0]const u8, problem: *[]const u8
     };
     if (inputs.items.len == 0) return parser.refuse("{s}", .{if (has_list) "the list of files is empty" else "no shard, folder or pattern is given"});
     options.inputs = inputs.items;
-    options.meta_rules = meta_rules.items;
+    if (resets or meta_rules.items.len > 0) options.meta_rules = meta_rules.items;
+    if (resets) {
+        options.grouping = options.grouping orelse .key;
+        options.salvage = options.salvage orelse false;
+        options.checksums = options.checksums orelse false;
+    }
     return .{ .index = command };
 }
 

@@ -46,6 +46,7 @@ fn index(gpa: std.mem.Allocator, command: arguments.Command.Index) !Status {
     defer run.deinit();
     run.start() catch |err| return complain(if (err == error.Invalid) .usage else .failure, run.problem);
     handleSignals();
+    for (run.found.warnings.items) |message| try console.warn(message);
 
     while (caught_signal.load(.monotonic) == 0) {
         try console.drawBar(&run);

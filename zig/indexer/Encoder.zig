@@ -4,13 +4,14 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const tar = @import("tar");
 const utix = @import("utix");
-const Context = @import("Context.zig");
+const Shape = @import("Shape.zig");
 const Summary = @import("Summary.zig");
 const damage = @import("damage.zig");
 const metadata = @import("metadata.zig");
 const Encoder = @This();
 
-context: *const Context,
+gpa: Allocator,
+shape: *const Shape,
 extractor: *metadata.Extractor,
 writer: utix.Writer,
 arena: std.heap.ArenaAllocator,
@@ -18,8 +19,13 @@ members: std.ArrayList(utix.Member) = .empty,
 values: [][]const u8 = &.{},
 rule_was_used: []bool = &.{},
 invalid_json: tar.Tally.Count = .{},
+collapsed: tar.Tally.Count = .{},
+payload_digest: u64 = 0,
 /// After `JsonTooDeep` or `JsonTooLarge`, where the member starts.
 excess_offset: u64 = 0,
+
+/// A sample seldom has this many fields and not one without a dot, such as `json` or `cls`.
+const collapsed_count_min = 16;
 
 pub const Error = Allocator.Error || error{
     TooManyMembers,
@@ -30,15 +36,16 @@ pub const Error = Allocator.Error || error{
     ScanAgain,
 };
 
-/// Both belong to the caller.
-pub const Product = struct { pieces: []const []const u8, summary: []const u8 };
+/// The slices belong to the caller.
+pub const Product = struct { pieces: []const []const u8, summary: []const u8, facts: utix.Manifest.Facts };
 
-pub fn init(context: *const Context, extractor: *metadata.Extractor) Encoder {
+pub fn init(gpa: Allocator, shape: *const Shape, extractor: *metadata.Extractor) Encoder {
     return .{
-        .context = context,
+        .gpa = gpa,
+        .shape = shape,
         .extractor = extractor,
-        .writer = .{ .gpa = context.gpa, .format = context.options.format, .queries = context.rules.queries },
-        .arena = .init(context.gpa),
+        .writer = .{ .gpa = gpa, .format = shape.format, .queries = shape.rules.queries },
+        .arena = .init(gpa),
     };
 }
 
@@ -49,33 +56,41 @@ pub fn deinit(encoder: *Encoder) void {
 
 /// Uses up `log`. `facts` holds what the header says about the shard.
 pub fn encode(encoder: *Encoder, log: *tar.Log, ending: damage.Ending, facts: utix.Header) Error!Product {
-    const context = encoder.context;
+    const gpa = encoder.gpa;
+    const shape = encoder.shape;
     const arena = encoder.arena.allocator();
-    encoder.values = try arena.alloc([]const u8, context.rules.queries.len);
-    encoder.rule_was_used = try arena.alloc(bool, context.rules.rules.len);
+    encoder.values = try arena.alloc([]const u8, shape.rules.queries.len);
+    encoder.rule_was_used = try arena.alloc(bool, shape.rules.rules.len);
     @memset(encoder.rule_was_used, false);
 
     const link_target_count = encoder.extractor.link_targets.count();
-    const tally = try tar.rows.form(context.gpa, log, .{
-        .grouping = context.options.grouping,
+    const tally = try tar.rows.form(gpa, log, .{
+        .grouping = shape.grouping,
         .cut = if (ending == .damaged) .{ .name = ending.damaged.name, .certain = ending.damaged.cause == .cut_payload } else null,
     }, encoder);
     if (encoder.extractor.link_targets.count() > link_target_count) return error.ScanAgain;
 
     var unmatched_fields: std.ArrayList([]const u8) = .empty;
-    for (context.rules.rules, encoder.rule_was_used) |rule, was_used| if (!was_used) try unmatched_fields.append(arena, rule.field);
-    const summary = try Summary.encode(context.gpa, context.options, &.{
+    for (shape.rules.rules, encoder.rule_was_used) |rule, was_used| if (!was_used) try unmatched_fields.append(arena, rule.field);
+    const findings: Summary.Findings = .{
         .tally = tally,
         .row_count = encoder.writer.row_count,
         .shard_bytes = facts.shard_bytes,
         .ending = ending,
         .invalid_json = encoder.invalid_json,
+        .collapsed = encoder.collapsed,
         .unmatched_fields = unmatched_fields.items,
-    });
-    errdefer context.gpa.free(summary);
+    };
+    const summary = try Summary.encode(gpa, shape, &findings);
+    errdefer gpa.free(summary);
     var header = facts;
     if (log.trailing_zero_bytes > 0) header.end_marker_offset = tally.end_offset;
-    return .{ .pieces = try encoder.writer.finish(header, summary), .summary = summary };
+    header.payload_digest = @max(1, encoder.payload_digest);
+    header.may_be_cut = @intFromBool(findings.mayBeCut() and !shape.salvage);
+    const pieces = try encoder.writer.finish(header, summary);
+    header.row_count = encoder.writer.row_count;
+    header.digest = encoder.writer.digest;
+    return .{ .pieces = pieces, .summary = summary, .facts = .of(&header) };
 }
 
 /// Called by `tar.rows.form`.
@@ -83,21 +98,29 @@ pub fn add(encoder: *Encoder, row: *const tar.rows.Row) Error!void {
     try encoder.members.resize(encoder.arena.allocator(), row.members.items.len);
     @memset(encoder.values, utix.msgpack.nil);
     for (row.fields.items, row.members.items, encoder.members.items) |field, *found, *member| {
-        member.* = .{ .field = field, .headers = convert(found.headers), .size = found.size };
+        member.* = .{ .field = field, .headers = convert(found.headers), .size = found.size, .checksum = found.checksum };
+        encoder.payload_digest = std.hash.Wyhash.hash(encoder.payload_digest, std.mem.asBytes(&found.start_check));
         if (found.link) |link| {
             member.link = convert(link.headers);
             member.target = link.target;
         }
-        if (encoder.context.rules.find(field)) |rule| try encoder.addValues(row, found, rule);
+        if (encoder.shape.rules.find(field)) |rule| try encoder.addValues(row, found, rule);
     }
+    if (isCollapsed(row.fields.items)) encoder.collapsed.add(row.key.items);
     try encoder.writer.add(row.key.items, encoder.members.items, encoder.values);
 }
 
+fn isCollapsed(fields: []const []const u8) bool {
+    if (fields.len < collapsed_count_min) return false;
+    for (fields) |field| if (std.mem.findScalar(u8, field, '.') == null) return false;
+    return true;
+}
+
 fn addValues(encoder: *Encoder, row: *const tar.rows.Row, member: *const tar.rows.Member, rule: *const utix.Rules.Rule) Error!void {
-    encoder.rule_was_used[rule - encoder.context.rules.rules.ptr] = true;
+    encoder.rule_was_used[rule - encoder.shape.rules.rules.ptr] = true;
     encoder.excess_offset = member.headers.offset;
     switch (metadata.spread(member.metadata, rule, encoder.values) orelse {
-        return encoder.extractor.link_targets.put(encoder.context.gpa, member.headers.offset, {});
+        return encoder.extractor.link_targets.put(encoder.gpa, member.headers.offset, {});
     }) {
         .valid => {},
         .invalid => encoder.invalid_json.add(row.key.items),

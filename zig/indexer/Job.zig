@@ -21,9 +21,12 @@ state: State = .preparing,
 request: io.Request = undefined,
 /// What to do when `request` completes.
 step: Step = undefined,
-seen: existing.Shard = .{ .stat = .{ .bytes = 0, .mtime_ns = 0 } },
+seen: existing.Shard,
+/// Holds the options that it has recalled.
+arena: std.heap.ArenaAllocator,
 /// Whether the index that is there has been found wanting.
 has_judged: bool = false,
+reopen_count: u8 = 0,
 file: ?io.File = null,
 index_file: ?io.File = null,
 /// The start of the shard, and then the start or the whole of its index.
@@ -53,6 +56,8 @@ pub fn start(job: *Job, context: *Context, shard: *Shard) void {
     job.* = .{
         .context = context,
         .shard = shard,
+        .seen = .{ .stat = .{ .bytes = 0, .mtime_ns = 0 }, .shape = .init(context.options, context.rules) },
+        .arena = .init(context.gpa),
         .report = .{ .backend = context.loop.backend() },
         .extractor = .{ .rules = context.rules },
     };
@@ -69,6 +74,7 @@ pub fn proceed(job: *Job) void {
 pub fn deinit(job: *Job) void {
     job.release();
     job.extractor.deinit(job.context.gpa);
+    job.arena.deinit();
     if (job.origin) |path| job.context.gpa.free(path);
     job.report.clearText(job.context.gpa);
 }
@@ -89,12 +95,14 @@ fn onShardOpened(job: *Job) !void {
     job.seen.stat = job.file.?.stat;
     job.report.facts.bytes = job.seen.stat.bytes;
     // A remote shard whose index is current costs no request.
-    if (job.file.?.remote != null and job.mayKeepIndex()) return job.openIndex();
+    if (job.file.?.remote != null and job.needsIndex()) return job.openIndex();
     try job.readHead();
 }
 
-fn mayKeepIndex(job: *const Job) bool {
-    return !job.has_judged and (job.context.options.mode == .update or job.context.options.mode == .refresh);
+/// To keep it, or to recall its options.
+fn needsIndex(job: *const Job) bool {
+    const options = job.context.options;
+    return !job.has_judged and (options.mode == .update or options.mode == .refresh or options.recalls());
 }
 
 fn openIndex(job: *Job) void {
@@ -113,7 +121,7 @@ fn onHeadRead(job: *Job) !void {
     if (job.seen.stat.bytes < head.len) return job.failAsChanged();
 
     job.seen.first_header_check = tar.scanner.firstCheck(head);
-    if (job.mayKeepIndex()) job.openIndex() else job.askToScan();
+    if (job.needsIndex()) job.openIndex() else job.askToScan();
 }
 
 fn onIndexOpened(job: *Job) !void {
@@ -129,7 +137,13 @@ fn readWholeIndex(job: *Job) !void {
 
 fn onIndexUnreadable(job: *Job) void {
     const errno = job.request.errno;
-    if (job.context.options.mode != .inspect) return job.askToScan();
+    if (errno == .STALE and job.reopen_count < io.Files.reopen_count_max) {
+        job.reopen_count += 1;
+        job.state = .preparing;
+        job.releaseIndex();
+        return job.openIndex();
+    }
+    if (job.context.options.mode != .inspect and !io.descriptors.areExhausted(errno)) return job.askToScan();
     // A store that may not be listed refuses what it lacks.
     if (errno == .NOENT or errno == .NOTDIR or (errno == .ACCES and job.request.remote != null)) {
         return job.fail(.missing_index, "it has no index at {f}; run `ultar-index` on it", .{tar.printable(job.shard.index_path)});
@@ -140,7 +154,10 @@ fn onIndexUnreadable(job: *Job) void {
 
 fn onIndexRead(job: *Job) !void {
     if (job.request.errno != .SUCCESS) return job.onIndexUnreadable();
-    const verdict = try existing.judge(job.context, job.seen, job.index_file.?.stat, job.bytesRead());
+    const stat = job.index_file.?.stat;
+    const has_recalled = try existing.recall(job.context, job.arena.allocator(), &job.seen, stat, job.bytesRead());
+    if (has_recalled and job.context.options.mode == .force) return job.askToScan();
+    const verdict = if (has_recalled) try existing.judge(job.context, job.seen, stat, job.bytesRead()) else .incomplete;
     if (verdict == .incomplete and job.state == .preparing) {
         job.state = .wants_to_verify;
         return;
@@ -185,7 +202,8 @@ fn startScan(job: *Job) !void {
     job.context.dropSpare();
     job.scan = @as(Scan, undefined);
     errdefer job.scan = null;
-    try job.scan.?.init(job.context, job.file.?, &job.extractor);
+    job.extractor.rules = job.seen.shape.rules;
+    try job.scan.?.init(job.context, job.file.?, &job.extractor, job.seen.shape.checksums);
     job.state = .scanning;
 }
 
@@ -207,20 +225,19 @@ fn onRechecked(job: *Job) !void {
         .ending => |ending| ending,
     };
     // Inspecting asks only whether the shard has gained rows.
-    if (ending == .damaged and !job.context.options.salvage and job.context.options.mode != .inspect) return job.fail(
+    if (ending == .damaged and !job.seen.shape.salvage and job.context.options.mode != .inspect) return job.fail(
         .damaged_shard,
         "{f}; fetch or write the shard again, or index the whole rows before the damage with --salvage",
         .{ending.damaged},
     );
 
-    var encoder: Encoder = .init(job.context, &job.extractor);
+    var encoder: Encoder = .init(job.context.gpa, &job.seen.shape, &job.extractor);
     defer encoder.deinit();
-    const product = encoder.encode(&scan.head.log, ending, existing.headerFor(job.context, job.seen)) catch |err| {
+    const product = encoder.encode(&scan.head.log, ending, existing.headerFor(job.seen)) catch |err| {
         return job.onEncodingFailed(err, encoder.excess_offset);
     };
     job.report.text = product.summary;
-    job.report.facts.row_count = encoder.writer.row_count;
-    job.report.facts.digest = encoder.writer.digest;
+    job.report.facts = product.facts;
     job.release();
     try job.store(.{ .path = job.shard.index_path, .pieces = product.pieces, .owner = job.context.gpa });
 }
@@ -234,7 +251,7 @@ fn store(job: *Job, index: io.Request.Publish) !void {
         return job.fail(.stale_index, "it has rows, but had none when it was indexed; run `ultar-index` on it again", .{});
     }
     if (job.context.options.format != .msgpack) {
-        publish.stamp_ns = existing.stampFor(job.context, job.seen, publish.pieces.len == 0);
+        publish.stamp_ns = existing.stampFor(job.seen, publish.pieces.len == 0);
         const whole = try std.mem.concat(job.context.gpa, u8, publish.pieces);
         defer job.context.gpa.free(whole);
         var place: u64 = 0;
@@ -272,6 +289,8 @@ fn onEncodingFailed(job: *Job, err: Encoder.Error, offset: u64) !void {
 fn onPublished(job: *Job) !void {
     if (job.request.errno == .SUCCESS) return job.finish(.indexed);
     if (job.failAsRemote(.unwritable, job.shard.index_path, job.request.errno)) return;
+    if (job.request.errno == .NOSYS) return job.failIndex(.unwritable, "cannot be written, as this file system cannot rename a file; " ++
+        "choose another folder with --out-dir or, for a mounted bucket, give its URL to `ultar-dataloader index`", .{});
     job.failIndex(.unwritable, "cannot be written: {s}; make room or grant access, or choose another folder with --out-dir", .{
         io.describe(job.request.errno),
     });

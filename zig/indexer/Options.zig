@@ -21,9 +21,11 @@ ignores_manifest: bool = false,
 /// Whether to leave the manifests as they are.
 keeps_manifests: bool = false,
 format: utix.Format = .msgpack,
-grouping: tar.rows.Grouping = .key,
-meta_rules: []const []const u8 = &.{},
-salvage: bool = false,
+// Each of these four that is null stays as it was in the index that a shard has.
+grouping: ?tar.rows.Grouping = null,
+meta_rules: ?[]const []const u8 = null,
+salvage: ?bool = null,
+checksums: ?bool = null,
 /// Whether to bring the key indexes up to date afterwards.
 keys: bool = false,
 backend: io.Loop.Backend = .auto,
@@ -57,14 +59,8 @@ pub const Part = struct {
     }
 };
 
-/// Covers what shapes an index, so that a change to any of it leads to a new scan.
-pub fn fingerprint(options: *const Options, rules: utix.Rules) u64 {
-    var hasher: std.hash.Wyhash = .init(0);
-    hasher.update(&.{ @backingInt(options.format), @backingInt(options.grouping), @intFromBool(options.salvage) });
-    for (rules.rules) |rule| {
-        hasher.update(rule.field);
-        for (rule.queries) |query| for ([_][]const u8{ "\x00", query }) |piece| hasher.update(piece);
-        hasher.update("\x00\x00");
-    }
-    return hasher.final();
+/// Whether an index that is there has a say in the next. The older formats record no options.
+pub fn recalls(options: *const Options) bool {
+    const is_open = options.grouping == null or options.meta_rules == null or options.salvage == null or options.checksums == null;
+    return is_open and options.format == .msgpack and options.mode != .inspect;
 }

@@ -8,6 +8,8 @@ const Profile = @This();
 /// About what the storage transfers in the time that one request costs: by default, a network file
 /// system or an SSD. Below this stride it is quicker to read everything.
 request_cost_bytes: u64 = 40 * 1024,
+/// The scan wants every byte, whatever the members are like.
+reads_all: bool = false,
 hop_count: u64 = 0,
 /// The usual distance from one hop to the next.
 stride_bytes: u64 = 0,
@@ -39,11 +41,11 @@ pub fn observe(profile: *Profile, needed_bytes: u64, extent: u64) void {
 
 /// Until then, the profile is no ground for starting further reads.
 pub fn isSettled(profile: *const Profile) bool {
-    return profile.hop_count >= 3;
+    return profile.reads_all or profile.hop_count >= 3;
 }
 
 pub fn isDense(profile: *const Profile) bool {
-    return profile.isSettled() and profile.near_stride_bytes < profile.request_cost_bytes;
+    return profile.reads_all or (profile.isSettled() and profile.near_stride_bytes < profile.request_cost_bytes);
 }
 
 pub fn hopBytes(profile: *const Profile) u64 {

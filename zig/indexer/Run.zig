@@ -59,9 +59,13 @@ pub fn start(run: *Run) StartError!void {
         run.problem = "a key index covers all shards, so it cannot be built in parts; ask for keys in a run of its own, once the parts have ended";
         return error.Invalid;
     }
-    const rules = try utix.Rules.parse(arena, run.options.meta_rules, &run.problem);
+    if (run.options.checksums == true and run.options.format != .msgpack) {
+        run.problem = "the older formats have no room for checksums; leave the format at msgpack";
+        return error.Invalid;
+    }
+    const rules = try utix.Rules.parse(arena, run.options.meta_rules orelse &.{}, &run.problem);
     run.found = try discovery.discover(run.gpa, arena, &run.options, &run.problem);
-    if (run.options.mode == .inspect and !run.options.ignores_manifest) try manifests.apply(run.gpa, &run.options, run.found);
+    if (run.options.mode == .inspect and !run.options.ignores_manifest) try manifests.apply(run.gpa, arena, &run.options, &run.found);
 
     var pending: std.ArrayList(*discovery.Shard) = try .initCapacity(arena, run.found.shards.len);
     for (run.found.shards, 0..) |*shard, i| {

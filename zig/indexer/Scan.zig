@@ -17,6 +17,8 @@ const Scan = @This();
 context: *Context,
 file: io.File,
 extractor: *metadata.Extractor,
+/// Whether it reads every payload for its checksum. It then has one segment.
+takes_checksums: bool,
 /// Set when there is a result and no read is left in flight.
 is_settled: bool = false,
 /// The true chain. Its log is the scan's product.
@@ -40,11 +42,12 @@ const segment_count_max = 1024;
 const record_bytes = 20 * tar.block_bytes;
 
 /// The scan must not move afterwards. Its first read starts at the next `feed`.
-pub fn init(scan: *Scan, context: *Context, file: io.File, extractor: *metadata.Extractor) !void {
-    scan.* = .{ .context = context, .file = file, .extractor = extractor, .head = undefined };
+pub fn init(scan: *Scan, context: *Context, file: io.File, extractor: *metadata.Extractor, takes_checksums: bool) !void {
+    scan.* = .{ .context = context, .file = file, .extractor = extractor, .takes_checksums = takes_checksums, .head = undefined };
     scan.head = try scan.createSegment(0, file.stat.bytes);
     const cost_bytes = &scan.head.profile.request_cost_bytes;
     if (file.remote) |remote| cost_bytes.* = @max(cost_bytes.*, remote.request_cost_bytes.load(.monotonic));
+    scan.head.profile.reads_all = takes_checksums;
 }
 
 /// The largest read.
@@ -109,7 +112,7 @@ pub fn widen(scan: *Scan) Appetite {
 }
 
 pub fn heldBytes(scan: *const Scan) usize {
-    return scan.head.log.tape.heldBytes();
+    return scan.head.log.tape.heldBytes() + scan.head.log.checksums.items.len * @sizeOf(u32);
 }
 
 /// Ends the scan, unless it has ended already. It settles at the next `feed` or read.
@@ -193,14 +196,14 @@ fn canSplit(scan: *const Scan, segment: *const Segment) bool {
     const tuning = scan.context.tuning;
     const profile = &segment.profile;
     if (segment.state != .reading or scan.segment_count == segment_count_max or !profile.isSettled()) return false;
-    if (profile.isDense() and !tuning.splits_dense) return false;
+    if (scan.takes_checksums or (profile.isDense() and !tuning.splits_dense)) return false;
     // Searching through a huge member takes as long as many round trips.
     const strides_min = @max(tuning.segment_strides_min, profile.stride_bytes / (512 * 1024));
     return unread(segment) / 2 >= @max(strides_min *| profile.stride_bytes, 2 * io.memory.page_bytes);
 }
 
 fn unread(segment: *const Segment) u64 {
-    return segment.limit -| segment.windows.end(segment.position());
+    return segment.limit -| segment.windows.end(segment.readOffset());
 }
 
 fn createSegment(scan: *Scan, offset: u64, limit: u64) error{OutOfMemory}!*Segment {

@@ -24,6 +24,8 @@ log: tar.Log,
 cursor: tar.Log.Cursor,
 windows: Windows = .{},
 profile: Profile = .{},
+/// The rest of the payload that was logged last, while its checksum is being taken.
+unsummed: struct { offset: u64 = 0, bytes: u64 = 0 } = .{},
 /// How much further it may look for a header.
 search_bytes_left: u64 = 0,
 state: enum {
@@ -44,6 +46,11 @@ pub fn position(segment: *const Segment) u64 {
     return segment.log.end_offset;
 }
 
+/// The first byte that it still needs.
+pub fn readOffset(segment: *const Segment) u64 {
+    return if (segment.unsummed.bytes > 0) segment.unsummed.offset else segment.position();
+}
+
 pub fn deinit(segment: *Segment) void {
     const gpa = segment.scan.context.gpa;
     segment.windows.deinit(segment.scan);
@@ -58,8 +65,8 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
     const gpa = scan.context.gpa;
     const file_bytes = scan.file.stat.bytes;
     const is_true = segment == scan.head;
-    while (segment.position() < segment.limit) {
-        const offset = segment.position();
+    while (segment.readOffset() < segment.limit) {
+        const offset = segment.readOffset();
         const bytes = switch (try segment.windows.view(scan, offset)) {
             .bytes => |bytes| bytes,
             .errno => |errno| return .{ .errno = errno },
@@ -69,6 +76,10 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
                 return .waiting;
             },
         };
+        if (segment.unsummed.bytes > 0) {
+            segment.sum(bytes);
+            continue;
+        }
 
         var needed_bytes: u64 = undefined;
         switch (tar.scanner.scan(bytes, &scan.name_buffer)) {
@@ -99,15 +110,22 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
 
                 const rule = scan.extractor.ruleFor(member, offset);
                 const is_read = member.kind == .zeros or (rule != null and member.size <= utix.Rules.json_bytes_max);
-                needed_bytes = member.header_bytes + if (is_read) member.size else 0;
+                const start_bytes: u64 = if (member.kind == .file) @min(member.size, tar.block_bytes) else 0;
+                needed_bytes = member.header_bytes + if (is_read) member.size else start_bytes;
                 if (needed_bytes <= bytes.len) {
                     tar.scanner.prefetch(bytes, member);
                     const payload = if (is_read) bytes[member.header_bytes..needed_bytes] else null;
                     try segment.log.append(gpa, .{
                         .member = member.*,
                         .check = tar.scanner.check(bytes[0..member.header_bytes]),
+                        .start_check = tar.scanner.check(bytes[member.header_bytes..][0..start_bytes]),
                         .metadata = if (rule) |present| try scan.extractor.extract(gpa, present, payload) else "",
                     });
+                    if (scan.takes_checksums and member.kind == .file) {
+                        try segment.log.checksums.append(gpa, 0);
+                        segment.unsummed = .{ .offset = offset + member.header_bytes, .bytes = member.size };
+                        segment.sum(bytes[member.header_bytes..]);
+                    }
                     segment.profile.observe(needed_bytes, member.extent());
                     segment.windows.endMember();
                     continue;
@@ -125,6 +143,15 @@ pub fn advance(segment: *Segment) error{OutOfMemory}!Stop {
     return .at_limit;
 }
 
+/// `bytes` start where `unsummed` does.
+fn sum(segment: *Segment, bytes: []const u8) void {
+    const own = bytes[0..@min(bytes.len, segment.unsummed.bytes)];
+    const checksum = segment.log.checksums.lastPtr().?;
+    checksum.* = io.crc32.of(own, checksum.*);
+    segment.unsummed.offset += own.len;
+    segment.unsummed.bytes -= own.len;
+}
+
 /// Starts the read that follows those it has. False if there is no memory for it now.
 pub fn readOn(segment: *Segment) bool {
     const window_bytes = segment.scan.windowBytes();
@@ -140,7 +167,7 @@ pub fn readOn(segment: *Segment) bool {
 /// Whether to read further windows before the first is parsed.
 pub fn wantsReadAhead(segment: *const Segment) bool {
     return segment.state == .reading and segment.profile.isDense() and !segment.isSearching() and
-        segment.windows.end(segment.position()) < segment.limit;
+        segment.windows.end(segment.readOffset()) < segment.limit;
 }
 
 fn isSearching(segment: *const Segment) bool {

@@ -5,7 +5,7 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const tar = @import("tar");
 const utix = @import("utix");
-const Options = @import("Options.zig");
+const Shape = @import("Shape.zig");
 const damage = @import("damage.zig");
 const Summary = @This();
 
@@ -26,8 +26,19 @@ pub const Findings = struct {
     shard_bytes: u64,
     ending: damage.Ending,
     invalid_json: tar.Tally.Count,
+    /// Rows of many members whose fields all have a dot, such as `utt.1.wav` to `utt.40.wav`.
+    collapsed: tar.Tally.Count,
     /// Fields that a meta rule names and no row has.
     unmatched_fields: []const []const u8,
+
+    /// Whether the shard looks like a copy that has stopped early, though all its headers are sound.
+    pub fn mayBeCut(findings: *const Findings) bool {
+        return findings.lacksEndMarker() or findings.tally.zeros.bytes > zeros_bytes_max;
+    }
+
+    fn lacksEndMarker(findings: *const Findings) bool {
+        return findings.ending == .clean and findings.tally.end_offset == findings.shard_bytes;
+    }
 };
 
 pub fn decode(bytes: []const u8) utix.msgpack.Error!Summary {
@@ -65,7 +76,7 @@ pub const Sentences = struct {
 };
 
 /// The caller owns the result.
-pub fn encode(gpa: Allocator, options: *const Options, findings: *const Findings) Allocator.Error![]u8 {
+pub fn encode(gpa: Allocator, shape: *const Shape, findings: *const Findings) Allocator.Error![]u8 {
     var arena: std.heap.ArenaAllocator = .init(gpa);
     defer arena.deinit();
     var notes: Notes = .{ .arena = arena.allocator() };
@@ -74,11 +85,10 @@ pub fn encode(gpa: Allocator, options: *const Options, findings: *const Findings
 
     var bytes: std.ArrayList(u8) = .empty;
     const encoder: utix.msgpack.Encoder = .{ .gpa = arena.allocator(), .out = &bytes };
-    try encoder.map(6);
-    for ([_][]const u8{ "group", @tagName(options.grouping), "salvage" }) |text| try encoder.text(text);
-    try encoder.boolean(options.salvage);
-    const lists = [_][]const []const u8{ options.meta_rules, notes.warnings.items, notes.notices.items };
-    for ([_][]const u8{ "meta_rules", "warnings", "notices" }, lists) |name, list| {
+    try encoder.map(Shape.key_count + 3);
+    try shape.encode(encoder);
+    const lists = [_][]const []const u8{ notes.warnings.items, notes.notices.items };
+    for ([_][]const u8{ "warnings", "notices" }, lists) |name, list| {
         try encoder.text(name);
         try encoder.array(list.len);
         for (list) |text| try encoder.text(text);
@@ -115,7 +125,7 @@ const Notes = struct {
     fn describeEnding(notes: *Notes, findings: *const Findings) Allocator.Error!void {
         const tally = &findings.tally;
         switch (findings.ending) {
-            .clean => if (tally.end_offset == findings.shard_bytes) try notes.add(.warnings,
+            .clean => if (findings.lacksEndMarker()) try notes.add(.warnings,
                 \\there is no end marker at byte {d}, so the shard may have been cut between two members; compare it with its source
             , .{tally.end_offset}),
             .trailing => |offset| try notes.add(.warnings,
@@ -138,6 +148,8 @@ const Notes = struct {
         const tally = &findings.tally;
         try notes.addCount(.notices, &tally.merged, "rows merged from members that lie apart", "; --group adjacent gives WebDataset's rows");
         try notes.addCount(.warnings, &tally.repeated, "keys with a field that repeats", "; each run of their members is a row of its own");
+        try notes.addCount(.warnings, &findings.collapsed, "rows of many members that may each be a sample", "; the key_rule is that a key " ++
+            "ends at the first dot of a name, and `ultar-dataloader pack --dots-in-keys` renames such members");
         try notes.addCount(.warnings, &findings.invalid_json, "members with invalid JSON", "; their metadata is null");
         var skipped_count: u64 = 0;
         for (std.enums.values(tar.Tally.Skip), &tally.skipped.values) |reason, *count| {

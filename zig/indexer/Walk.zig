@@ -3,6 +3,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
+const tar = @import("tar");
 const utix = @import("utix");
 const Walk = @This();
 
@@ -14,6 +15,14 @@ shards: std.ArrayList([:0]const u8) = .empty,
 /// The shards, by relative name, for which an index was seen.
 indexed: Names = .empty,
 failures: std.ArrayList(struct { path: []const u8, errno: io.Errno }) = .empty,
+/// The first few shards that are links.
+links: std.ArrayList([:0]const u8) = .empty,
+/// The first part of each tar that `split` has cut up.
+first_parts: std.ArrayList(struct { path: []const u8, whole: []const u8 }) = .empty,
+warnings: std.ArrayList([]const u8) = .empty,
+
+/// Following one takes a round trip, and in some folders every shard is a link.
+const link_count_max = 256;
 
 pub const Names = std.StringHashMapUnmanaged(void);
 
@@ -32,8 +41,13 @@ pub fn run(gpa: Allocator, arena: Allocator, storage: io.Storage, root: []const 
     var walk: Walk = .{ .gpa = gpa, .arena = arena, .root_bytes = root.len };
     if (storage.remoteFor(root) != null) try walk.visitRemote(storage, root, index_folder) else try walk.visit(try arena.dupeSentinel(u8, root, 0), null);
     io.paths.sort([:0]const u8, walk.shards.items);
+    try walk.warnOfParts();
     try walk.dropUnpacked();
     return walk;
+}
+
+pub fn describeNewer(arena: Allocator, manifest_path: []const u8) Allocator.Error![]const u8 {
+    return arena.print("{f}: this manifest is of a newer format, and is ignored; upgrade Ultar", .{tar.printable(manifest_path)});
 }
 
 pub fn isShardName(name: []const u8) bool {
@@ -62,7 +76,10 @@ fn visitRemote(walk: *Walk, storage: io.Storage, root: []const u8, index_folder:
         const found = storage.statFile(path, &stat);
         if (found != .SUCCESS and found != .NOENT) errno = found;
         if (found != .SUCCESS) continue;
-        const manifest = utix.Manifest.decode(storage.readStart(path, try arena.alloc(u8, stat.bytes)) orelse continue) catch continue;
+        const manifest = utix.Manifest.decode(storage.readStart(path, try arena.alloc(u8, stat.bytes)) orelse continue) catch |err| {
+            if (err == error.Newer) try walk.warnings.append(arena, try describeNewer(arena, path));
+            continue;
+        };
         for (0..manifest.shards.name.ends.count) |i| {
             const name = manifest.shards.name.get(i);
             try names.appendSlice(arena, &.{ name, try std.mem.concat(arena, u8, &.{ name, utix.suffix }) });
@@ -88,7 +105,37 @@ fn addFile(walk: *Walk, folder: []const u8, name: []const u8) Allocator.Error!vo
         try walk.shards.append(walk.arena, try std.mem.concatWithSentinel(walk.arena, u8, &.{ folder, name }, 0));
     } else if (std.mem.cutSuffix(u8, name, utix.suffix)) |stem| {
         try walk.indexed.put(walk.arena, try std.mem.concat(walk.arena, u8, &.{ folder[walk.root_bytes..], stem }), {});
+    } else if (wholeOf(name)) |whole| {
+        const path = try std.mem.concat(walk.arena, u8, &.{ folder, name });
+        try walk.first_parts.append(walk.arena, .{ .path = path, .whole = path[0 .. folder.len + whole.len] });
     }
+}
+
+/// The shard's name, if this is the first of its parts: `a.tar.00`, `a.tar.001`, `a.tar.partaa`,
+/// `a.tar.gz_aa` and the like. A lone `.1` is what wget calls a second download.
+fn wholeOf(name: []const u8) ?[]const u8 {
+    const numbered = std.mem.trimEnd(u8, std.mem.cutSuffix(u8, name, "1") orelse name, "0");
+    const counted = if (numbered.len < name.len) numbered else std.mem.trimEnd(u8, name, "a");
+    const bare = std.mem.trimEnd(u8, counted, "._-");
+    const unlabelled = std.mem.cutSuffix(u8, bare, "part");
+    const whole = std.mem.trimEnd(u8, unlabelled orelse bare, "._-");
+    const counter = name[counted.len..];
+    const is_first = counter.len > 1 or std.mem.eql(u8, counter, "0") or (counter.len == 1 and unlabelled != null);
+    return if (is_first and isShardName(whole)) whole else null;
+}
+
+fn warnOfParts(walk: *Walk) Allocator.Error!void {
+    if (walk.first_parts.items.len == 0) return;
+    var stems: Names = .empty;
+    for (walk.shards.items) |path| try stems.put(walk.arena, stemOf(path), {});
+    for (walk.first_parts.items) |part| if (!stems.contains(stemOf(part.whole))) try walk.warnings.append(walk.arena, try walk.arena.print(
+        "{f}: this is the first part of a split tar, whose samples are left out; join its parts with `cat` into {f}",
+        .{ tar.printable(part.path), tar.printable(part.whole) },
+    ));
+}
+
+fn stemOf(shard_name: []const u8) []const u8 {
+    return compressedStem(shard_name) orelse shard_name[0 .. shard_name.len - ".tar".len];
 }
 
 /// Returns the folders within, so that only one is open at a time.
@@ -109,7 +156,11 @@ fn list(walk: *Walk, folder: [:0]const u8) Allocator.Error![]const [:0]const u8 
         };
         if (is_folder) {
             try children.append(arena, try std.mem.concatWithSentinel(arena, u8, &.{ folder, entry.name, "/" }, 0));
-        } else try walk.addFile(folder, entry.name);
+            continue;
+        }
+        try walk.addFile(folder, entry.name);
+        const is_link = entry.kind == .link and isShardName(entry.name);
+        if (is_link and walk.links.items.len < link_count_max) try walk.links.append(arena, walk.shards.last().?);
     }
     if (listing.errno != .SUCCESS) try walk.failures.append(arena, .{ .path = folder, .errno = listing.errno });
     return children.items;
@@ -128,7 +179,7 @@ fn dropUnpacked(walk: *Walk) Allocator.Error!void {
     for (shards) |path| {
         if (compressedStem(path) != null) break;
     } else return;
-    for (shards) |path| if (compressedStem(path) == null) try plain.put(walk.arena, path[0 .. path.len - ".tar".len], {});
+    for (shards) |path| if (compressedStem(path) == null) try plain.put(walk.arena, stemOf(path), {});
     walk.shards.items.len = 0;
     for (shards) |path| {
         const is_unpacked = if (compressedStem(path)) |stem| plain.contains(stem) else false;
@@ -139,4 +190,14 @@ fn dropUnpacked(walk: *Walk) Allocator.Error!void {
 fn compressedStem(name: []const u8) ?[]const u8 {
     for (compressed_suffixes) |suffix| if (std.ascii.endsWithIgnoreCase(name, suffix)) return name[0 .. name.len - suffix.len];
     return null;
+}
+
+test "only the first part of a split tar is taken for one" {
+    for ([_][]const u8{ ".00", ".0", ".001", ".aa", "aa", "_aa", ".partaa", ".part-aa", ".part1", ".part_01", "-part-000" }) |suffix| {
+        var buffer: [32]u8 = undefined;
+        try std.testing.expectEqualStrings("a.tar", wholeOf(try std.mem.print(&buffer, "a.tar{s}", .{suffix})).?);
+    }
+    for ([_][]const u8{ "a.tar.1", "a.tar.ab", "a.tar.10", "a.tar.11", "a.tar.sha1", "a.tar.meta", "a.tar.part", "a.00", "a" }) |name| {
+        try std.testing.expectEqual(null, wholeOf(name));
+    }
 }

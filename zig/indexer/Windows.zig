@@ -85,7 +85,7 @@ pub fn end(windows: *const Windows, offset: u64) u64 {
 pub fn extend(windows: *Windows, segment: *Segment, wanted_bytes: u64) bool {
     const scan = segment.scan;
     const context = scan.context;
-    const first = windows.end(segment.position());
+    const first = windows.end(segment.readOffset());
     const missing_bytes = @max(wanted_bytes, windows.required_bytes - windows.carry.items.len, 1);
     const offset = io.memory.pageFloor(first);
     const stop = @min(first + missing_bytes, offset + scan.windowBytes());

@@ -10,6 +10,8 @@ const Options = @import("Options.zig");
 const Report = @import("Report.zig");
 const Walk = @import("Walk.zig");
 const pattern = @import("pattern.zig");
+const ranges = @import("ranges.zig");
+const twins = @import("twins.zig");
 
 pub const Shard = struct {
     /// Spelled as the user did.
@@ -37,6 +39,8 @@ pub const Found = struct {
     /// The absolute folder that `out_dir` mirrors.
     base: []const u8 = "/",
     working_folder: []const u8 = "/",
+    /// Sentences about the inputs, as against any one shard.
+    warnings: std.ArrayList([]const u8) = .empty,
 };
 
 pub const Error = Allocator.Error || error{Invalid};
@@ -49,12 +53,14 @@ pub fn discover(gpa: Allocator, arena: Allocator, options: *const Options, probl
     errdefer for (finder.shards.items) |*shard| shard.report.clearText(gpa);
     for (options.inputs) |input| try finder.addInput(input);
     if (finder.shards.items.len == 0 and options.inputs.len > 0) return finder.refuse(options.inputs[0], "is not a shard but its index; give the shard");
+    if (!options.is_literal) try twins.find(arena, finder.shards.items, finder.links.items, &finder.warnings);
     const working_folder = try std.mem.concat(arena, u8, &.{ "/", try io.paths.anchored(arena, "") });
     return .{
         .base = try finder.placeIndexes(options, working_folder),
         .shards = try arena.dupe(Shard, finder.shards.items),
         .folders = finder.folders.items,
         .working_folder = working_folder,
+        .warnings = finder.warnings,
     };
 }
 
@@ -65,6 +71,8 @@ const Finder = struct {
     problem: *[]const u8,
     shards: std.ArrayList(Shard) = .empty,
     folders: std.ArrayList(Folder) = .empty,
+    links: std.ArrayList([:0]const u8) = .empty,
+    warnings: std.ArrayList([]const u8) = .empty,
 
     fn addInput(finder: *Finder, input: []const u8) Error!void {
         if (input.len == 0 or std.mem.findScalar(u8, input, 0) != null) return finder.refuse(input, "is not a path");
@@ -74,10 +82,17 @@ const Finder = struct {
             const scheme = input[0 .. std.mem.find(u8, input, "://").? + "://".len];
             return finder.refuse(scheme, "starts a URL; those of s3, gs, az and http(s) are for `ultar-dataloader index` and for Python");
         }
+        const braced = try ranges.toBraces(finder.arena, input);
+        const is_plain = std.mem.findScalar(u8, braced, '{') == null;
+        const unclear = ranges.findUnclear(input[if (finder.isRemote(input)) @min(input.len, io.paths.topBytes(input)) else 0..]);
         // A name that exists means itself, whatever characters it has.
-        if (std.mem.findScalar(u8, input, '{') == null or try finder.exists(input)) return finder.addMatches(input);
+        if ((is_plain and unclear == null) or try finder.exists(input)) return finder.addMatches(input);
+        if (unclear) |range| return finder.refuse(input, try finder.arena.print(
+            "has brackets, which match a single character; for the shards from {0s} to {1s}, write {{{0s}..{1s}}}",
+            range,
+        ));
         var paths: std.ArrayList([]const u8) = .empty;
-        pattern.expandBraces(finder.arena, input, &paths) catch |err| return switch (err) {
+        pattern.expandBraces(finder.arena, braced, &paths) catch |err| return switch (err) {
             error.OutOfMemory => error.OutOfMemory,
             error.TooMany => finder.refuse(input, std.fmt.comptimePrint(
                 "expands to more than the limit of {d} paths or {d} MiB; give the folder instead",
@@ -94,7 +109,9 @@ const Finder = struct {
         const matches = if (top_bytes > 0)
             try finder.matchObjects(path, top_bytes) orelse return
         else
-            try pattern.expandWildcards(finder.arena, try finder.terminated(path));
+            pattern.expandWildcards(finder.arena, try finder.terminated(path)) catch |err| {
+                return if (err == error.Unlisted) finder.addUnlisted(path, pattern.unlisted_errno) else error.OutOfMemory;
+            };
         io.paths.sort([]const u8, matches);
         const count_before = finder.shards.items.len;
         for (matches) |match| try finder.addPath(match);
@@ -153,6 +170,8 @@ const Finder = struct {
         try finder.shards.ensureUnusedCapacity(finder.gpa, walk.shards.items.len);
         for (walk.shards.items) |shard_path| finder.shards.appendAssumeCapacity(.{ .path = shard_path });
         try finder.folders.append(finder.arena, .{ .path = root, .start = start, .end = finder.shards.items.len, .indexed = walk.indexed });
+        try finder.links.appendSlice(finder.arena, walk.links.items);
+        try finder.warnings.appendSlice(finder.arena, walk.warnings.items);
         for (walk.failures.items) |failure| try finder.addUnlisted(failure.path, failure.errno);
         if (finder.shards.items.len == start) try finder.addFailure(path, "the folder holds no .tar file; check the path", .{});
     }

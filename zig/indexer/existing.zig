@@ -5,12 +5,14 @@ const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
 const Context = @import("Context.zig");
+const Shape = @import("Shape.zig");
 
 /// What an index is compared with.
 pub const Shard = struct {
     stat: io.Stat,
     /// Null until the shard's start has been read. An ETag vouches for that too.
     first_header_check: ?u32 = null,
+    shape: Shape,
 };
 
 pub const Verdict = union(enum) {
@@ -26,18 +28,34 @@ pub const Verdict = union(enum) {
     newer,
 };
 
+/// Gives `shard.shape` the options of its index that the run leaves open. `bytes` are the start or
+/// the whole of that index; false means that the start is not enough.
+pub fn recall(context: *const Context, arena: std.mem.Allocator, shard: *Shard, index: io.Stat, bytes: []const u8) error{OutOfMemory}!bool {
+    if (!context.options.recalls()) return true;
+    const header = utix.Header.decode(bytes, index.bytes) catch return true;
+    if (header.options == shard.shape.fingerprint()) return true;
+    if (bytes.len < index.bytes) return false;
+    const summary = bytes[header.summary_offset..];
+    if (utix.Header.hash(summary) != header.summary_check) return true;
+    shard.shape.recall(arena, context.options, summary) catch |err| if (err == error.OutOfMemory) return error.OutOfMemory;
+    // To accept one loss is not to accept the next.
+    if (header.shard_bytes != shard.stat.bytes) shard.shape.salvage = context.options.salvage orelse false;
+    return true;
+}
+
 /// `bytes` are the start or the whole of an index. When inspecting, the question is whether a
-/// reader could use it; otherwise, whether a new scan would write the same.
+/// reader could use it; otherwise, whether a new scan would find the same. An index of an earlier
+/// version is as current as any.
 pub fn judge(context: *const Context, shard: Shard, index: io.Stat, bytes: []const u8) error{OutOfMemory}!Verdict {
     if (!utix.Header.hasMagic(bytes)) return judgeLegacy(context, shard, index, bytes);
     const header = utix.Header.decode(bytes, index.bytes) catch |err| return if (err == error.Newer) .newer else .{ .damaged = 0 };
     if (header.shard_bytes != shard.stat.bytes) return .{ .stale = header.shard_bytes };
-    const facts: utix.Manifest.Facts = .{ .bytes = header.shard_bytes, .row_count = header.row_count, .digest = header.digest };
+    const facts: utix.Manifest.Facts = .of(&header);
     if (context.options.mode == .inspect) {
         return if (facts.row_count == 0 and header.shard_mtime_ns != shard.stat.mtime_ns) .rowless else .{ .current = .{ .facts = facts } };
     }
 
-    const expected = headerFor(context, shard);
+    const expected = headerFor(shard);
     const is_same = header.shard_mtime_ns == expected.shard_mtime_ns and
         (header.first_header_check == expected.first_header_check or shard.first_header_check == null) and
         (header.options == expected.options or context.options.mode == .refresh);
@@ -57,24 +75,26 @@ pub fn otherOwner(index: io.File, shard: Shard, buffer: []u8) ?[:0]const u8 {
 }
 
 /// The fields of a header that come from the shard and the options.
-pub fn headerFor(context: *const Context, shard: Shard) utix.Header {
+pub fn headerFor(shard: Shard) utix.Header {
     return .{
         .shard_bytes = shard.stat.bytes,
         .shard_mtime_ns = shard.stat.mtime_ns,
         .first_header_check = shard.first_header_check orelse 0,
-        .options = context.options.fingerprint(context.rules),
+        .options = shard.shape.fingerprint(),
     };
 }
 
 /// The older formats have no header, so a hash of what it would say goes into the nanoseconds of
 /// the file's mtime. Where a file system or a copy loses them, the shard is scanned again.
-pub fn stampFor(context: *const Context, shard: Shard, is_empty: bool) u32 {
+pub fn stampFor(shard: Shard, is_empty: bool) u32 {
     if (is_empty) return utix.legacy.empty_stamp_ns;
-    return @intCast(utix.Header.hash(std.mem.asBytes(&headerFor(context, shard))) % std.time.ns_per_s);
+    const header = headerFor(shard);
+    const numbers = [11]u64{ 0, 0, 0, header.shard_bytes, header.shard_mtime_ns, header.first_header_check, header.options, 0, 0, 0, 0 };
+    return @intCast(utix.Header.hash(std.mem.asBytes(&numbers)) % std.time.ns_per_s);
 }
 
 fn judgeLegacy(context: *const Context, shard: Shard, index: io.Stat, bytes: []const u8) error{OutOfMemory}!Verdict {
-    if (context.options.mode != .inspect and index.mtime_ns % std.time.ns_per_s != stampFor(context, shard, false)) {
+    if (context.options.mode != .inspect and index.mtime_ns % std.time.ns_per_s != stampFor(shard, false)) {
         return .{ .stale = shard.stat.bytes };
     }
     if (!utix.legacy.mayStartWith(bytes)) return .{ .damaged = 0 };

@@ -15,12 +15,17 @@ pub fn pathOf(arena: Allocator, index_folder: []const u8) Allocator.Error![:0]co
 }
 
 /// Reports each shard that its folder's manifest lists, and whose index exists, as current.
-pub fn apply(gpa: Allocator, options: *const Options, found: discovery.Found) Allocator.Error!void {
+/// Warnings live in `run_arena`.
+pub fn apply(gpa: Allocator, run_arena: Allocator, options: *const Options, found: *discovery.Found) Allocator.Error!void {
     for (found.folders) |folder| {
         var arena: std.heap.ArenaAllocator = .init(gpa);
         defer arena.deinit();
         if (folder.start == folder.end) continue;
-        const manifest = try load(arena.allocator(), options.storage, try pathOf(arena.allocator(), folder.index_path)) orelse continue;
+        const path = try pathOf(arena.allocator(), folder.index_path);
+        const manifest = utix.Manifest.decode(try options.storage.readFile(arena.allocator(), path) orelse continue) catch |err| {
+            if (err == error.Newer) try found.warnings.append(run_arena, try Walk.describeNewer(run_arena, path));
+            continue;
+        };
         const indexed = if (options.out_dir == null) folder.indexed else (try Walk.run(gpa, arena.allocator(), options.storage, folder.index_path, null)).indexed;
         for (found.shards[folder.start..folder.end]) |*shard| {
             const name = shard.path[folder.path.len..];
@@ -31,7 +36,8 @@ pub fn apply(gpa: Allocator, options: *const Options, found: discovery.Found) Al
     }
 }
 
-/// Writes the manifest of each folder input, unless it says the same already.
+/// Writes the manifest of each folder input, unless it says the same already. Opening a dataset
+/// leaves a newer release's manifest to that release's readers.
 pub fn write(gpa: Allocator, options: *const Options, found: discovery.Found) Allocator.Error!void {
     const storage = options.storage;
     for (found.folders) |folder| {
@@ -52,7 +58,9 @@ pub fn write(gpa: Allocator, options: *const Options, found: discovery.Found) Al
         }
         const bytes = try builder.encode(gpa);
         defer gpa.free(bytes);
-        if (std.mem.eql(u8, bytes, try storage.readFile(arena.allocator(), path) orelse "")) continue;
+        if (utix.Manifest.decode(try storage.readFile(arena.allocator(), path) orelse "")) |present| {
+            if (present.saysTheSameAs(&(utix.Manifest.decode(bytes) catch unreachable))) continue;
+        } else |err| if (err == error.Newer and options.mode == .inspect) continue;
         storage.sweep(folder.index_path);
         _ = storage.publish(path, bytes);
     }

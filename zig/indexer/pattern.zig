@@ -152,7 +152,7 @@ pub fn hasWildcard(path: []const u8) bool {
 
 /// The head of `glob_t` is the same in glibc and musl.
 const Glob = extern struct { count: usize = 0, paths: [*]const [*:0]const u8 = undefined, rest: [16]usize = @splat(0) };
-extern "c" fn glob(pattern: [*:0]const u8, flags: c_int, on_error: ?*const anyopaque, result: *Glob) c_int;
+extern "c" fn glob(pattern: [*:0]const u8, flags: c_int, on_error: *const fn ([*:0]const u8, c_int) callconv(.c) c_int, result: *Glob) c_int;
 extern "c" fn globfree(result: *Glob) void;
 
 extern "c" fn fnmatch(pattern: [*:0]const u8, path: [*:0]const u8, flags: c_int) c_int;
@@ -164,14 +164,29 @@ pub fn matches(pattern: [:0]const u8, path: [:0]const u8) bool {
     return fnmatch(pattern, path, keeps_slashes | keeps_leading_dots) == 0;
 }
 
+/// Set with `error.Unlisted`. `glob` gives its callback no context.
+pub threadlocal var unlisted_errno: std.os.linux.E = .SUCCESS;
+
+/// As in a shell, what is no folder or is not ours to list has no matches. Any other failure
+/// would leave shards out in silence.
+fn stopsAt(_: [*:0]const u8, errno: c_int) callconv(.c) c_int {
+    unlisted_errno = @fromBackingInt(@intCast(errno));
+    return switch (unlisted_errno) {
+        .NOENT, .NOTDIR, .ACCES, .LOOP, .NAMETOOLONG => 0,
+        else => 1,
+    };
+}
+
 /// The paths that match, in no particular order.
-pub fn expandWildcards(arena: Allocator, pattern: [:0]const u8) Allocator.Error![][]const u8 {
+pub fn expandWildcards(arena: Allocator, pattern: [:0]const u8) (Allocator.Error || error{Unlisted})![][]const u8 {
     const no_sort = 1 << 2;
     const no_space = 1;
+    const aborted = 2;
     var result: Glob = .{};
-    const status = glob(pattern, no_sort, null, &result);
+    const status = glob(pattern, no_sort, stopsAt, &result);
     defer globfree(&result);
     if (status == no_space) return error.OutOfMemory;
+    if (status == aborted) return error.Unlisted;
     const paths = try arena.alloc([]const u8, result.count);
     for (paths, 0..) |*path, i| path.* = try arena.dupe(u8, std.mem.span(result.paths[i]));
     return paths;

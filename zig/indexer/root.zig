@@ -14,7 +14,9 @@ pub const Shard = @import("discovery.zig").Shard;
 test {
     @import("std").testing.refAllDecls(@This());
     _ = @import("Pages.zig");
+    _ = @import("Walk.zig");
     _ = @import("corpus_test.zig");
     _ = @import("pattern.zig");
+    _ = @import("ranges.zig");
     _ = @import("worker_test.zig");
 }

@@ -25,7 +25,7 @@ fn index(simulator: *io.Simulator, setup: Setup) !Shard {
     var worker: Worker = .{ .board = &board, .job_count_max = 1, .context = .{
         .gpa = gpa,
         .options = &setup.options,
-        .rules = try .parse(arena.allocator(), setup.options.meta_rules, &problem),
+        .rules = try .parse(arena.allocator(), setup.options.meta_rules orelse &.{}, &problem),
         .tuning = setup.tuning,
         .progress = &board.progress,
         .loop = try .init(gpa, .{ .depth = setup.options.queue_depth, .simulator = simulator }, &problem),
@@ -82,6 +82,7 @@ test "the index is the same for every depth, window size and segmentation" {
 
         var setup: Setup = .{};
         setup.options.queue_depth = 1;
+        setup.options.checksums = seed % 4 == 1;
         var plain = try index(&simulator, setup);
         defer plain.report.clearText(gpa);
         try testing.expectEqual(.indexed, plain.report.outcome);

@@ -117,7 +117,9 @@ pub fn bytes(batch: *const Batch) u64 {
 /// Adds a member of an index, with its checks, to the row that `finishRow` will complete.
 pub fn addIndexed(batch: *Batch, gpa: Allocator, field: []const u8, source: *const Source, member: *const utix.Member, is_legacy: bool) !void {
     if (member.link) |link| try batch.addGuard(gpa, bounded(.ofMember(source, link, 0, is_legacy)));
-    try batch.addRange(gpa, field, bounded(.ofMember(source, member.headers, member.size, is_legacy)));
+    var range: Range = .ofMember(source, member.headers, member.size, is_legacy);
+    range.checksum = member.checksum;
+    try batch.addRange(gpa, field, bounded(range));
 }
 
 /// No memory is set aside for what the file cannot hold. One byte past its end fails the row.

@@ -91,7 +91,7 @@ pub fn open(indexes: *ScriptIndexes, path: []const u8, stat: io.Stat) Error!*Ind
     const root = try indexes.reader.load(try indexes.reader.cache.acquireRoot(&index.source));
     index.header = root.header;
     index.is_legacy = root.is_legacy;
-    index.source.rows = .{ .count = root.header.row_count, .digest = root.header.digest };
+    index.source.rows = .{ .count = root.header.row_count, .digest = root.header.digest, .payload_digest = root.header.payload_digest };
 
     try indexes.all.append(arena, index);
     try indexes.by_path.put(arena, kept, index);

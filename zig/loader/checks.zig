@@ -3,6 +3,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
+const tar = @import("tar");
 const Batch = @import("Batch.zig");
 const Failure = @import("catalog").Failure;
 
@@ -22,10 +23,28 @@ pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
             try batch.fail(gpa, need.row_index, explain(gpa, need, read));
         } else if (range.check == .piece) {
             batch.pieces.items[need.entry_index.?].stored = read.buffer[start..][0..range.size];
-        } else if (batch.homeOf(need)) |home| {
-            if (read.vectors.len == 0) @memcpy(home, read.buffer[start + range.header_bytes ..][0..home.len]);
-        } else if (need.entry_index) |entry_index| batch.entries.items[entry_index].data = read.buffer.ptr + start + range.header_bytes;
+        } else if (need.entry_index) |entry_index| {
+            const in_buffer = read.buffer[start + range.header_bytes ..][0..range.size];
+            const payload = batch.homeOf(need) orelse in_buffer;
+            if (need.has_home and read.vectors.len == 0) @memcpy(payload, in_buffer);
+            batch.entries.items[entry_index].data = payload.ptr;
+            if (!range.matchesChecksum(payload)) try batch.fail(gpa, need.row_index, mismatch(gpa, batch, need, read.buffer[start..][0..range.header_bytes]));
+        }
     }
+}
+
+fn mismatch(gpa: Allocator, batch: *const Batch, need: *const Batch.Need, headers: []const u8) Failure {
+    const range = &need.range;
+    const entry = batch.entries.items[need.entry_index.?];
+    var parts: tar.name.Parts = .{ .key = batch.keyOf(need.row_index), .field = batch.text.items[entry.field_offset..][0..entry.field_bytes] };
+    // A script's rows have no keys, and it names their entries as it likes.
+    var name_buffer: tar.header.NameBuffer = undefined;
+    const scanned = tar.scanner.scan(headers, &name_buffer);
+    if (parts.key.len == 0 and scanned == .member) parts = tar.name.split(scanned.member.name) orelse parts;
+    return .init(gpa, .damaged_shard, range.source.path.?, "the field '{f}' of the key '{f}', at byte {d}, fails its checksum; restore " ++
+        "the shard from a copy or, if it was changed on purpose, run `ultar-index --force` on it", .{
+        tar.printable(parts.field), tar.printable(parts.key), range.offset + range.header_bytes,
+    });
 }
 
 fn explain(gpa: Allocator, need: *const Batch.Need, read: *const io.Files.Read) Failure {

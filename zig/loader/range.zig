@@ -1,5 +1,6 @@
 //! A stretch of a file that a row needs, and how to tell that it is still what the index saw.
 
+const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
 const Source = @import("catalog").Source;
@@ -12,6 +13,8 @@ pub const Range = struct {
     check_value: u32 = 0,
     size: u64,
     check: Check = .none,
+    /// The CRC-32 of its payload, if the index has one.
+    checksum: ?u32 = null,
 
     pub const Check = enum(u8) {
         none,
@@ -57,6 +60,11 @@ pub const Range = struct {
             .payload, .piece => utix.cells.check(bytes) == range.check_value,
             .end_marker => tar.header.isZero(headers[0..tar.block_bytes]),
         };
+    }
+
+    pub fn matchesChecksum(range: *const Range, payload: []const u8) bool {
+        const expected = range.checksum orelse return true;
+        return io.crc32.of(payload, 0) == expected;
     }
 
     /// Where the member's headers start is not known, so each block is tried, from the last.

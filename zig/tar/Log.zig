@@ -1,4 +1,4 @@
-//! Everything that a scan has found, in archive order, at about 16 bytes a member.
+//! Everything that a scan has found, in archive order, at about 20 bytes a member.
 //!
 //! Entries are contiguous, so their offsets are implied, and a name is stored as its difference
 //! from the one before.
@@ -19,6 +19,8 @@ hard_link_count: u64 = 0,
 /// The length of the zero blocks with which the log ends.
 trailing_zero_bytes: u64 = 0,
 tape: Tape = .{},
+/// Of each file's whole payload, in their order, if the caller has read those.
+checksums: std.ArrayList(u32) = .empty,
 /// Its capacity is at least the longest name's length.
 last_name: std.ArrayList(u8) = .empty,
 /// The length of the key in `last_name`, or 0 if it has none.
@@ -29,6 +31,10 @@ key_order: enum { none_yet, ascending, unknown } = .none_yet,
 pub const Entry = struct {
     member: scanner.Member,
     check: u32,
+    /// The same for the first block of a file's payload.
+    start_check: u32 = 0,
+    /// Set by the log, from `checksums`.
+    checksum: ?u32 = null,
     /// What the caller took from a file's payload. It is carried through to the row.
     metadata: []const u8 = "",
     /// Set by the log: the length of the key of a file or hard link, or 0 if it belongs to no row.
@@ -45,6 +51,7 @@ const Record = struct {
     shape: u64,
     size: u64,
     check: u32,
+    start_check: u32,
     key_bytes: u64,
     shared_bytes: u64,
     name_rest: []const u8,
@@ -58,6 +65,7 @@ pub fn init(start_offset: u64) Log {
 
 pub fn deinit(log: *Log, gpa: Allocator) void {
     log.tape.deinit(gpa);
+    log.checksums.deinit(gpa);
     log.last_name.deinit(gpa);
 }
 
@@ -80,6 +88,7 @@ pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
         .shape = member.header_bytes / header.block_bytes << 3 | @backingInt(member.kind),
         .size = member.size,
         .check = entry.check,
+        .start_check = entry.start_check,
         .key_bytes = key.len,
         .shared_bytes = shared_bytes,
         .name_rest = member.name[shared_bytes..],
@@ -120,6 +129,7 @@ pub const Cursor = struct {
     /// Where the entry that `next` will give starts in the shard.
     offset: u64,
     position: Tape.Position = 0,
+    file_count: usize = 0,
     name: std.ArrayList(u8) = .empty,
 
     pub fn init(log: *const Log) Cursor {
@@ -145,6 +155,14 @@ pub const Cursor = struct {
             .size = record.size,
         };
         cursor.offset += member.extent();
-        return .{ .member = member, .check = record.check, .metadata = if (kind == .file) record.extra else "", .key_bytes = record.key_bytes };
+        defer cursor.file_count += @intFromBool(kind == .file);
+        return .{
+            .member = member,
+            .check = record.check,
+            .start_check = record.start_check,
+            .checksum = if (cursor.file_count < log.checksums.items.len) log.checksums.items[cursor.file_count] else null,
+            .metadata = if (kind == .file) record.extra else "",
+            .key_bytes = record.key_bytes,
+        };
     }
 };

@@ -43,7 +43,7 @@ pub fn run(case: *Case, shards: []const Shard, setup: Setup) ![]indexer.Report {
 fn work(case: *Case, board: *indexer.Worker.Board, options: *const indexer.Options) !void {
     const gpa = case.heap.allocator();
     var problem: []const u8 = "";
-    const rules: utix.Rules = try .parse(case.arena, options.meta_rules, &problem);
+    const rules: utix.Rules = try .parse(case.arena, options.meta_rules orelse &.{}, &problem);
     var worker: indexer.Worker = worker: {
         var loop: io.Loop = try .init(gpa, case.loopOptions(), &problem);
         errdefer loop.deinit();
@@ -63,7 +63,7 @@ fn work(case: *Case, board: *indexer.Worker.Board, options: *const indexer.Optio
 
 /// The index of a sound shard.
 pub fn indexOf(case: *Case, shard: Shard, format: utix.Format) ![]u8 {
-    const report = (try run(case, &.{shard}, .{ .options = .{ .mode = .force, .format = format, .meta_rules = Shard.meta_rules } }))[0];
+    const report = (try run(case, &.{shard}, .{ .options = .{ .mode = .force, .format = format, .meta_rules = Shard.meta_rules, .checksums = format == .msgpack and case.oneIn(2) } }))[0];
     Case.expect(report.outcome == .indexed, "a sound shard is refused: {s}", .{report.text});
     return case.storage.get(shard.index_path).?;
 }

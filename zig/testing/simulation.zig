@@ -44,6 +44,7 @@ fn index(case: *Case, shards: []Shard) ![]indexer.Report {
         .grouping = if (case.oneIn(4)) .adjacent else .key,
         .meta_rules = if (case.oneIn(3)) Shard.meta_rules else &.{},
     };
+    options.checksums = options.format == .msgpack and case.oneIn(2);
     // Only where an index is there already can judging it meet a fault.
     const was_indexed = case.oneIn(8);
     if (was_indexed) _ = try indexing.run(case, shards, .{ .options = options });
@@ -68,6 +69,11 @@ fn index(case: *Case, shards: []Shard) ![]indexer.Report {
     }
 
     options.mode = if (case.oneIn(3)) .force else .update;
+    // An index remembers its options.
+    const are_all_indexed = for (published) |bytes| {
+        if (bytes == null) break false;
+    } else true;
+    if (are_all_indexed and options.format == .msgpack and case.oneIn(2)) options = .{ .mode = options.mode };
     const second = try indexing.run(case, shards, .{ .options = options });
     for (shards, second, published) |shard, report, earlier| {
         expect(report.outcome.isSuccess(), "indexing fails without a fault: {s}", .{report.text});

@@ -9,6 +9,8 @@ const Block = @This();
 
 rows: Rows,
 metadata: Metadata,
+/// One item a member, or none. They stand apart from `rows`, so that they leave the digest alone.
+checksums: column.Numbers,
 
 /// Part of the format. A shuffled read of a huge dataset fetches one block for one row, and at
 /// this size that is a page or two.
@@ -49,10 +51,12 @@ pub const Metadata = struct {
 /// The block points into `bytes`.
 pub fn decode(bytes: []const u8, row_count: usize) msgpack.Error!Block {
     var decoder: msgpack.Decoder = .{ .rest = bytes };
-    if (try decoder.expect(.array) != 2) return error.Damaged;
+    const part_count = try decoder.expect(.array);
+    if (part_count != 2 and part_count != 3) return error.Damaged;
     const block: Block = .{
         .rows = try column.decodeTable(Rows, &decoder),
         .metadata = try column.decodeTable(Metadata, &decoder),
+        .checksums = if (part_count == 3) try .decode(&decoder) else .zeros(0),
     };
     const rows = &block.rows;
     const member_count = rows.field.count;
@@ -60,7 +64,7 @@ pub fn decode(bytes: []const u8, row_count: usize) msgpack.Error!Block {
         if (@field(rows, name).count != member_count) return error.Damaged;
     }
     const start_max = row.offset_max / row.tar_block_bytes;
-    const is_sound = decoder.rest.len == 0 and
+    const is_sound = decoder.rest.len == 0 and (part_count == 2 or block.checksums.count == member_count) and
         // Columns of width 0 cost no bytes, so their counts need a bound of their own.
         @max(member_count, rows.field_name.ends.count, block.metadata.value.ends.count) <= bytes.len + row_count and
         rows.key_prefix.ends.count == 1 and
@@ -95,6 +99,7 @@ pub fn member(block: *const Block, index: usize) row.Member {
         .field = rows.field_name.get(rows.field.get(index)),
         .headers = headers(rows.header_start.get(index), rows.header_length.get(index), rows.header_check.get(index)),
         .size = rows.size.get(index),
+        .checksum = if (block.checksums.count == 0) null else @truncate(block.checksums.get(index)),
         .link = if (link_length == 0) null else headers(rows.link_start.get(index), link_length, rows.link_check.get(index)),
     };
 }
@@ -111,6 +116,7 @@ pub fn prefetchMembers(block: *const Block, row_index: usize) void {
     const rows = &block.rows;
     const first, _ = block.memberSpan(row_index);
     inline for (.{ "field", "header_start", "header_length", "header_check", "size" }) |name| @field(rows, name).prefetch(first);
+    block.checksums.prefetch(first);
     @prefetch(rows.key_suffix.get(row_index).ptr, .{});
 }
 

@@ -7,9 +7,11 @@ const msgpack = @import("msgpack.zig");
 const row = @import("row.zig");
 const Header = @This();
 
+/// That of the file which it was decoded from. Encoding gives the latest.
+version: u64 = version_latest,
 row_count: u64 = 0,
 member_count: u64 = 0,
-/// A hash of the rows without their metadata: the shard's part in a dataset's identity.
+/// A hash of the rows' keys, places and headers. It is the same in every version.
 digest: u64 = 0,
 shard_bytes: u64 = 0,
 /// The indexer scans again if one of these three differs. Readers do not insist on them.
@@ -22,22 +24,35 @@ end_marker_offset: u64 = 0,
 summary_offset: u64 = 0,
 summary_check: u64 = 0,
 index_bytes: u64 = 0,
+// Since version 2:
+/// Tells apart shards whose headers are equal. It is 0 if it is not known.
+payload_digest: u64 = 0,
+/// 1 if the shard looks like an unfinished copy, and was not indexed with `--salvage`.
+may_be_cut: u64 = 0,
 
-pub const version = 1;
+pub const version_latest = 2;
 
-/// Follows the map's first byte, in every version.
+/// Follows the map's head, in every version.
 const magic = "\xa6format\xa4utix\xa7version";
-const field_names = @typeInfo(Header).@"struct".field_names;
+const field_names = @typeInfo(Header).@"struct".field_names[1..];
+const field_count_of_version_1 = field_names.len - 2;
 const uint64_bytes = 9;
 
-pub const encoded_bytes = bytes: {
-    var sum = 1 + magic.len + 1 + "\xa5check".len + uint64_bytes;
-    for (field_names) |name| sum += 1 + name.len + uint64_bytes;
-    break :bytes sum;
-};
+fn bytesWith(comptime field_count: usize) usize {
+    const map_head_bytes: usize = if (field_count + 3 < 16) 1 else 3;
+    var sum = map_head_bytes + magic.len + 1 + "\xa5check".len + uint64_bytes;
+    for (field_names[0..field_count]) |name| sum += 1 + name.len + uint64_bytes;
+    return sum;
+}
+
+pub fn encodedBytes(header: *const Header) u64 {
+    return if (header.version == 1) comptime bytesWith(field_count_of_version_1) else comptime bytesWith(field_names.len);
+}
 
 /// The directory is a msgpack bin 32, whose entries start after its five-byte head.
-pub const directory_offset = encoded_bytes + 5;
+pub fn directoryOffset(header: *const Header) u64 {
+    return header.encodedBytes() + 5;
+}
 
 pub const DecodeError = error{ Damaged, Newer };
 
@@ -50,29 +65,29 @@ pub fn encode(header: Header, encoder: msgpack.Encoder) Allocator.Error!void {
     const start = encoder.out.items.len;
     try encoder.map(field_names.len + 3);
     try encoder.raw(magic);
-    try encoder.uint(version);
+    try encoder.uint(version_latest);
     inline for (field_names) |name| {
         try encoder.text(name);
         try encoder.uint64(@field(header, name));
     }
     try encoder.text("check");
     try encoder.uint64(hash(encoder.out.items[start..]));
-    std.debug.assert(encoder.out.items.len - start == encoded_bytes);
+    std.debug.assert(encoder.out.items.len - start == comptime bytesWith(field_names.len));
 }
 
 /// `bytes` are the start of a file of `file_bytes`.
 pub fn decode(bytes: []const u8, file_bytes: u64) DecodeError!Header {
     var decoder: msgpack.Decoder = .{ .rest = bytes };
-    try expectVersion(&decoder, "utix", version);
-    var header: Header = undefined;
-    inline for (field_names) |name| {
+    var header: Header = .{ .version = try readVersion(&decoder, "utix", version_latest) };
+    inline for (field_names, 0..) |name, i| if (header.version > 1 or i < field_count_of_version_1) {
         try decoder.expectKey(name);
         @field(header, name) = try decoder.expect(.uint);
-    }
+    };
+    if (header.version == 1) header.may_be_cut = @intFromBool(header.end_marker_offset == 0);
     try decoder.expectKey("check");
     const checked = bytes[0 .. bytes.len - decoder.rest.len];
     const is_sound = try decoder.expect(.uint) == hash(checked) and
-        checked.len + uint64_bytes == encoded_bytes and
+        checked.len + uint64_bytes == header.encodedBytes() and
         header.index_bytes == file_bytes and header.summary_offset <= file_bytes and
         header.shard_bytes <= row.offset_max and header.end_marker_offset <= header.shard_bytes and
         header.row_count <= row.offset_max and header.blocksOffset() <= header.summary_offset;
@@ -80,13 +95,13 @@ pub fn decode(bytes: []const u8, file_bytes: u64) DecodeError!Header {
 }
 
 /// Reads the `format` and `version` with which every file of ours opens.
-pub fn expectVersion(decoder: *msgpack.Decoder, format: []const u8, known_version: u64) DecodeError!void {
+pub fn readVersion(decoder: *msgpack.Decoder, format: []const u8, latest: u64) DecodeError!u64 {
     _ = try decoder.expect(.map);
     try decoder.expectKey("format");
     try decoder.expectKey(format);
     try decoder.expectKey("version");
     const found = try decoder.expect(.uint);
-    if (found != known_version) return if (found > known_version) error.Newer else error.Damaged;
+    return if (found > latest) error.Newer else if (found == 0) error.Damaged else found;
 }
 
 pub fn hash(bytes: []const u8) u64 {
@@ -98,12 +113,12 @@ pub fn blockCount(header: *const Header) u64 {
 }
 
 pub fn blocksOffset(header: *const Header) u64 {
-    return entryOffset(header.blockCount());
+    return header.entryOffset(header.blockCount());
 }
 
 /// Where the directory's entry for a block is in the file.
-pub fn entryOffset(block_index: u64) u64 {
-    return directory_offset + block_index * @sizeOf(Entry);
+pub fn entryOffset(header: *const Header, block_index: u64) u64 {
+    return header.directoryOffset() + block_index * @sizeOf(Entry);
 }
 
 /// Where a block is. The directory needs no checksum: a wrong entry fails its block's.

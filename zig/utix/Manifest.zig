@@ -4,6 +4,7 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const Header = @import("Header.zig");
 const column = @import("column.zig");
+const msgpack = @import("msgpack.zig");
 const row = @import("row.zig");
 const sheet = @import("sheet.zig");
 const Manifest = @This();
@@ -11,7 +12,7 @@ const Manifest = @This();
 shards: Shards,
 
 pub const file_name = "ultar.manifest";
-const kind: sheet.Kind = .{ .format = "utix-manifest", .version = 1 };
+const kind: sheet.Kind = .{ .format = "utix-manifest", .version = 2 };
 
 const Shards = struct {
     /// Relative to the folder, in ascending order.
@@ -19,10 +20,32 @@ const Shards = struct {
     bytes: column.Numbers,
     row_count: column.Numbers,
     digest: column.Numbers,
+    payload_digest: column.Numbers,
+    may_be_cut: column.Numbers,
 };
 
-/// What identifies one shard's rows. `ultar_facts` in ultar.h.
-pub const Facts = extern struct { bytes: u64, row_count: u64, digest: u64 };
+const ShardsOfVersion1 = struct { name: column.Texts, bytes: column.Numbers, row_count: column.Numbers, digest: column.Numbers };
+
+/// What a reader must know of a shard before it opens its index, as in `Header`. `ultar_facts` in ultar.h.
+pub const Facts = extern struct {
+    bytes: u64,
+    row_count: u64,
+    digest: u64,
+    payload_digest: u64 = 0,
+    may_be_cut: u64 = 0,
+
+    pub fn of(header: *const Header) Facts {
+        return .{
+            .bytes = header.shard_bytes,
+            .row_count = header.row_count,
+            .digest = header.digest,
+            .payload_digest = header.payload_digest,
+            .may_be_cut = header.may_be_cut,
+        };
+    }
+};
+
+const fact_names = @typeInfo(Facts).@"struct".field_names;
 
 pub const Builder = struct {
     columns: column.Builders(Shards) = .{},
@@ -34,9 +57,7 @@ pub const Builder = struct {
     /// Names must come in ascending order.
     pub fn add(builder: *Builder, gpa: Allocator, name: []const u8, facts: Facts) Allocator.Error!void {
         try builder.columns.name.append(gpa, name);
-        inline for (@typeInfo(Facts).@"struct".field_names) |field| {
-            try @field(builder.columns, field).append(gpa, @field(facts, field));
-        }
+        inline for (fact_names) |field| try @field(builder.columns, field).append(gpa, @field(facts, field));
     }
 
     /// The caller owns the result.
@@ -47,12 +68,15 @@ pub const Builder = struct {
 
 /// The manifest points into `bytes`.
 pub fn decode(bytes: []const u8) Header.DecodeError!Manifest {
-    const shards = try sheet.decode(Shards, kind, bytes);
+    var start: msgpack.Decoder = .{ .rest = bytes };
+    const shards: Shards = if (try Header.readVersion(&start, kind.format, kind.version) > 1) try sheet.decode(Shards, kind, bytes) else shards: {
+        const old = try sheet.decode(ShardsOfVersion1, .{ .format = kind.format, .version = 1 }, bytes);
+        const unknown: column.Numbers = .zeros(old.name.ends.count);
+        break :shards .{ .name = old.name, .bytes = old.bytes, .row_count = old.row_count, .digest = old.digest, .payload_digest = unknown, .may_be_cut = unknown };
+    };
     const count = shards.name.ends.count;
-    const is_sound = count <= bytes.len and
-        shards.bytes.count == count and shards.row_count.count == count and shards.digest.count == count and
-        shards.row_count.isAtMost(row.offset_max);
-    return if (is_sound) .{ .shards = shards } else error.Damaged;
+    inline for (fact_names) |name| if (@field(shards, name).count != count) return error.Damaged;
+    return if (count <= bytes.len and shards.row_count.isAtMost(row.offset_max)) .{ .shards = shards } else error.Damaged;
 }
 
 pub fn find(manifest: *const Manifest, name: []const u8) ?Facts {
@@ -64,8 +88,23 @@ pub fn find(manifest: *const Manifest, name: []const u8) ?Facts {
         switch (std.mem.order(u8, name, shards.name.get(i))) {
             .lt => high = i,
             .gt => low = i + 1,
-            .eq => return .{ .bytes = shards.bytes.get(i), .row_count = shards.row_count.get(i), .digest = shards.digest.get(i) },
+            .eq => {
+                var facts: Facts = undefined;
+                inline for (fact_names) |field| @field(facts, field) = @field(shards, field).get(i);
+                return facts;
+            },
         }
     }
     return null;
+}
+
+/// Whatever their versions.
+pub fn saysTheSameAs(manifest: *const Manifest, other: *const Manifest) bool {
+    const names = &other.shards.name;
+    if (manifest.shards.name.ends.count != names.ends.count) return false;
+    for (0..names.ends.count) |i| {
+        if (!std.mem.eql(u8, manifest.shards.name.get(i), names.get(i))) return false;
+        inline for (fact_names) |field| if (@field(manifest.shards, field).get(i) != @field(other.shards, field).get(i)) return false;
+    }
+    return true;
 }

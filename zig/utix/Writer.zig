@@ -24,6 +24,7 @@ scratch: std.ArrayList(u8) = .empty,
 // The block being filled:
 rows: column.Builders(Block.Rows) = .{},
 metadata: column.Builders(Block.Metadata) = .{},
+checksums: column.Numbers.Builder = .empty,
 keys: column.Texts.Builder = .empty,
 /// Row by row; the block has them query by query.
 values: column.Texts.Builder = .empty,
@@ -37,14 +38,14 @@ pub const Error = Allocator.Error || error{BlockTooLarge};
 pub fn deinit(writer: *Writer) void {
     const gpa = writer.gpa;
     for (writer.pieces.items) |piece| gpa.free(piece);
-    inline for (.{ "pieces", "directory", "scratch", "keys", "values", "field_indexes" }) |name| {
+    inline for (.{ "pieces", "directory", "scratch", "checksums", "keys", "values", "field_indexes" }) |name| {
         @field(writer, name).deinit(gpa);
     }
     column.deinitBuilders(gpa, &writer.rows);
     column.deinitBuilders(gpa, &writer.metadata);
 }
 
-/// `values` holds one msgpack value for each query.
+/// `values` holds one msgpack value for each query. Either all members have a checksum, or none.
 pub fn add(writer: *Writer, key: []const u8, members: []const row.Member, values: []const []const u8) Error!void {
     std.debug.assert(values.len == writer.queries.len);
     const gpa = writer.gpa;
@@ -75,6 +76,7 @@ pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const
     if (writer.format != .msgpack) return writer.pieces.toOwnedSlice(gpa);
 
     var header = facts;
+    header.version = Header.version_latest;
     header.row_count = writer.row_count;
     header.member_count = writer.member_count;
     header.digest = writer.digest;
@@ -100,6 +102,7 @@ pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const
 
 fn addMember(writer: *Writer, member: *const row.Member, position: usize) Allocator.Error!void {
     const link = member.link orelse row.Headers{ .offset = 0, .bytes = 0, .check = 0 };
+    if (member.checksum) |checksum| try writer.checksums.append(writer.gpa, checksum);
     // A row mostly has the fields of the block's first, in the same order.
     const names = &writer.rows.field_name;
     const is_usual = position < names.ends.items.len and std.mem.eql(u8, names.get(position), member.field);
@@ -156,10 +159,13 @@ fn encodeBlock(writer: *Writer) Error!void {
 
     const encoder: msgpack.Encoder = .{ .gpa = gpa, .out = &writer.scratch };
     const start = writer.scratch.items.len;
-    try encoder.array(2);
+    const has_checksums = writer.checksums.items.len > 0;
+    std.debug.assert(!has_checksums or writer.checksums.items.len == writer.rows.field.items.len);
+    try encoder.array(if (has_checksums) 3 else 2);
     try column.encodeTable(Block.Rows, encoder, &writer.rows);
     writer.digest = std.hash.Wyhash.hash(writer.digest, writer.scratch.items[start + 1 ..]);
     try column.encodeTable(Block.Metadata, encoder, &writer.metadata);
+    if (has_checksums) try column.Numbers.encode(encoder, writer.checksums);
     const block = writer.scratch.items[start..];
     if (block.len > Block.bytes_max) return error.BlockTooLarge;
     try writer.directory.append(gpa, .{
@@ -170,6 +176,7 @@ fn encodeBlock(writer: *Writer) Error!void {
 
     column.clearBuilders(&writer.rows);
     column.clearBuilders(&writer.metadata);
+    writer.checksums.clearRetainingCapacity();
     writer.keys.clearRetainingCapacity();
     writer.values.clearRetainingCapacity();
     writer.field_indexes.clearRetainingCapacity();

@@ -13,6 +13,11 @@ pub const Numbers = struct {
 
     pub const Builder = std.ArrayList(u64);
 
+    /// Stands in for a column that a file lacks.
+    pub fn zeros(count: u32) Numbers {
+        return .{ .base = 0, .data = "", .count = count, .width = 0 };
+    }
+
     pub fn encode(encoder: msgpack.Encoder, builder: Builder) Allocator.Error!void {
         const values = builder.items;
         const base, const most = if (values.len == 0) .{ 0, 0 } else boundsOf(values);

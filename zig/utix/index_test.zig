@@ -9,9 +9,10 @@ const row_count = 2 * utix.Block.row_count_max + 3;
 
 fn membersOf(row_index: u64) [2]utix.Member {
     const offset = row_index << 33;
+    const checksum: u32 = @truncate(row_index *% 0x85ebca6b);
     return .{
-        .{ .field = "jpg", .headers = .{ .offset = offset, .bytes = 1536, .check = @truncate(row_index *% 0x9e3779b9) }, .size = row_index << 24 },
-        .{ .field = if (row_index % 3 == 0) "a.b" else "\xff", .headers = .{ .offset = offset + 4096, .bytes = 512, .check = 7 }, .size = 0 },
+        .{ .field = "jpg", .headers = .{ .offset = offset, .bytes = 1536, .check = @truncate(row_index *% 0x9e3779b9) }, .size = row_index << 24, .checksum = checksum },
+        .{ .field = if (row_index % 3 == 0) "a.b" else "\xff", .headers = .{ .offset = offset + 4096, .bytes = 512, .check = 7 }, .size = 0, .checksum = 0 },
     };
 }
 

@@ -19,6 +19,8 @@ pub const Member = struct {
     /// The payload follows these. For a hard link they are its target's.
     headers: Headers,
     size: u64,
+    /// The CRC-32 of the whole payload, if the index has checksums.
+    checksum: ?u32 = null,
     /// A hard link's own headers.
     link: ?Headers = null,
     /// The name in `headers`, if that is not the member's own. Only the older formats store it.

@@ -26,7 +26,7 @@ pub fn encode(comptime Table: type, gpa: Allocator, kind: Kind, builders: *const
 /// The columns point into `bytes`. Their counts are the caller's to compare.
 pub fn decode(comptime Table: type, kind: Kind, bytes: []const u8) Header.DecodeError!Table {
     var decoder: msgpack.Decoder = .{ .rest = bytes };
-    try Header.expectVersion(&decoder, kind.format, kind.version);
+    if (try Header.readVersion(&decoder, kind.format, kind.version) != kind.version) return error.Damaged;
     try decoder.expectKey("shards");
     const table = try column.decodeTable(Table, &decoder);
     try decoder.expectKey("check");

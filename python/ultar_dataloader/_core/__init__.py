@@ -4,7 +4,7 @@ from ultar_dataloader import _native
 from ultar_dataloader._core.calls import ERRORS
 from ultar_dataloader._core.chunks import PIECE, chunk_check, cut, place
 from ultar_dataloader._core.finder import Finder
-from ultar_dataloader._core.indexer import Delegated, IndexerRun, Outcome, Shards
+from ultar_dataloader._core.indexer import Delegated, IndexerRun, Outcome, Shard, Shards
 from ultar_dataloader._core.lister import Lister, Listing, encode_cells
 from ultar_dataloader._core.loader import (
     CONTINUES,
@@ -42,6 +42,7 @@ __all__ = [
     "Outcome",
     "Remote",
     "Rows",
+    "Shard",
     "Shards",
     "Source",
     "Ticket",

@@ -25,6 +25,20 @@ class Outcome(enum.IntEnum):
     UNAVAILABLE = lib.ULTAR_OUTCOME_UNAVAILABLE
 
 
+FACT_COUNT = ffi.sizeof("ultar_facts") // 8
+
+
+class Shard(NamedTuple):
+    """Where a shard and its index are, and what that index says of it."""
+
+    path: bytes
+    index_path: bytes
+    size: int
+    row_count: int
+    digest: int
+    payload_digest: int = 0
+
+
 class Shards(NamedTuple):
     """Shards as columns, which stay small and quick to pickle for 100,000 of them."""
 
@@ -32,9 +46,34 @@ class Shards(NamedTuple):
     index_paths: list[bytes]
     facts: "array[int]"
     """Three numbers a shard: its bytes, its rows, and their digest."""
+    payload_digests: Sequence[int] = ()
+    """One for each shard, which is 0 if it is not known; or none at all."""
+
+    @classmethod
+    def of(cls, shards: Iterable[Shard]) -> "Shards":
+        every = list(shards)
+        return cls(
+            [shard.path for shard in every],
+            [shard.index_path for shard in every],
+            array("Q", [fact for shard in every for fact in shard[2:5]]),
+            array("Q", [shard.payload_digest for shard in every]),
+        )
 
     def facts_of(self, shard_index: int) -> "array[int]":
         return self.facts[3 * shard_index : 3 * shard_index + 3]
+
+    def at(self, i: int) -> Shard:
+        numbers = [*self.facts_of(i), *self.payload_digests[i : i + 1]]
+        return Shard(self.paths[i], self.index_paths[i], *numbers)
+
+    def native_facts(self) -> "array[int]":
+        """As an array of `ultar_facts`."""
+        native = array("Q", bytes(8 * FACT_COUNT * len(self.paths)))
+        for i in range(3):
+            native[i::FACT_COUNT] = self.facts[i::3]
+        if self.payload_digests:
+            native[3::FACT_COUNT] = array("Q", self.payload_digests)
+        return native
 
 
 class Delegated(NamedTuple):
@@ -42,6 +81,7 @@ class Delegated(NamedTuple):
 
     outcome: int
     facts: list[int]
+    """The first few of `ultar_facts`, or all."""
     report: Any
 
 
@@ -49,7 +89,8 @@ class IndexerRun:
     """A finished run of the indexer. `base` is the folder that its `out_dir` mirrors.
 
     `delegate` is given the shards and the base, and has them indexed in the run's place. `on_wait`
-    is told now and then how many shards are finished, and of how many; it may raise.
+    is told now and then how many shards are finished, and of how many; it may raise. Of `group`,
+    `meta_rules`, `salvage` and `checksums`, an index keeps each that is None.
     """
 
     def __init__(
@@ -61,9 +102,10 @@ class IndexerRun:
         out_dir: bytes | None = None,
         base: bytes = b"",
         fmt: str = "msgpack",
-        group: str = "key",
-        meta_rules: Sequence[str] = (),
-        salvage: bool = False,
+        group: str | None = None,
+        meta_rules: Sequence[str] | None = None,
+        salvage: bool | None = None,
+        checksums: bool | None = None,
         ignores_manifest: bool = False,
         keys: bool = False,
         part: tuple[int, int] | None = None,
@@ -77,18 +119,20 @@ class IndexerRun:
         texts = Texts()
         options = {
             "inputs": texts.of_list(inputs),
-            "meta_rules": texts.of_list(map(encode, meta_rules)),
+            "meta_rules": texts.of_list(map(encode, meta_rules or ())),
+            "has_meta_rules": meta_rules is not None,
             "out_dir": texts.of(out_dir or b""),
             "base": texts.of(base),
             "mode": texts.of(b"delegate" if delegate else mode.encode()),
             "fmt": texts.of(encode(fmt)),
-            "group": texts.of(encode(group)),
+            "group": texts.of(encode(group or "")),
             "io": texts.of(encode(io)),
             "queue_depth": queue_depth,
             "has_part": part is not None,
             "part_number": part[0] if part else 0,
             "part_count": part[1] if part else 0,
-            "salvage": salvage,
+            "salvage": -1 if salvage is None else bool(salvage),
+            "checksums": -1 if checksums is None else bool(checksums),
             "ignores_manifest": ignores_manifest,
             "keys": keys,
             "is_literal": is_literal,
@@ -116,8 +160,12 @@ class IndexerRun:
             raise
 
         self.shards = _shards_of(found)
+        self.may_be_cut = _native_facts(found)[4::FACT_COUNT]
         self.outcomes = bytes(ffi.buffer(found.outcomes, found.count))
         self.base = bytes_of(found.base)
+        check(lib.ultar_indexer_warnings(self._handle, problem))
+        self.warnings = bytes_of(problem).decode(errors="replace").split("\0")[:-1]
+        """About the inputs, as against any one shard."""
         status = lib.ultar_indexer_keys_failure(self._handle, problem)
         self.keys_failure = None if status == lib.ULTAR_OK else error_of(status, problem)
 
@@ -128,6 +176,10 @@ class IndexerRun:
         check(lib.ultar_indexer_report(self._handle, shard_index, text))
         return json.loads(bytes_of(text))
 
+    def as_delegated(self, i: int) -> Delegated:
+        facts = [*self.shards.at(i)[2:], self.may_be_cut[i]]
+        return Delegated(self.outcomes[i], facts, self.report(i))
+
     def _delegate(self, delegate: Callable[[Shards, bytes], Iterable[Delegated]]) -> None:
         found = ffi.new("ultar_shards *")
         check(lib.ultar_indexer_pending(self._handle, found))
@@ -137,8 +189,13 @@ class IndexerRun:
             self._reports[pending.paths[i]] = report
 
 
+def _native_facts(found: Any) -> "array[int]":
+    return array("Q", ffi.buffer(found.facts, 8 * FACT_COUNT * found.count)[:])
+
+
 def _shards_of(found: Any) -> Shards:
-    facts = array("Q")
-    facts.frombytes(ffi.buffer(found.facts, found.count * ffi.sizeof("ultar_facts")))
+    native, facts = _native_facts(found), array("Q", bytes(24 * found.count))
+    for i in range(3):
+        facts[i::3] = native[i::FACT_COUNT]
     paths, index_paths = (bytes_of(x).split(b"\0")[:-1] for x in (found.paths, found.index_paths))
-    return Shards(paths, index_paths, facts)
+    return Shards(paths, index_paths, facts, native[3::FACT_COUNT])

@@ -108,7 +108,7 @@ def _copy(column: Any) -> Any:
 
 
 def encode_cells(keys: Any, columns: dict[str, Any]) -> tuple[bytearray, bytes, list[int]]:
-    """Turn `Column`s into bare members. Return those, their index, and its three facts."""
+    """Turn `Column`s into bare members. Return those, their index, and its four facts."""
     kept = [
         (
             ffi.from_buffer(encode(name)),
@@ -123,4 +123,8 @@ def encode_cells(keys: Any, columns: dict[str, Any]) -> tuple[bytearray, bytes, 
     index, facts = ffi.new("ultar_text *"), ffi.new("ultar_facts *")
     given = (ffi.new("ultar_column[]", kept), len(kept), ffi.from_buffer(cells), len(cells))
     check(lib.ultar_cells_encode(len(keys), *given, index, facts))
-    return cells, take_text(index), [facts.bytes, facts.row_count, facts.digest]
+    return (
+        cells,
+        take_text(index),
+        [facts.bytes, facts.row_count, facts.digest, facts.payload_digest],
+    )

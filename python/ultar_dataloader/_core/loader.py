@@ -41,7 +41,7 @@ class Catalog:
                 "count": len(shards.paths),
                 "paths": texts.of_list(shards.paths),
                 "index_paths": texts.of_list(shards.index_paths),
-                "facts": (facts := ffi.from_buffer("ultar_facts[]", shards.facts)),
+                "facts": (facts := ffi.from_buffer("ultar_facts[]", shards.native_facts())),
             }
             names = ffi.NULL
             if fields is not None:

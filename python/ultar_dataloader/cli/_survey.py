@@ -1,12 +1,11 @@
 """Finds the state of each shard's index and of the key index, and changes nothing on disk."""
 
 import os
-from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from ultar_dataloader._core import Finder, IndexerRun, Listing, Outcome, Shards
+from ultar_dataloader._core import Finder, IndexerRun, Listing, Outcome, Shard, Shards
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._markers import is_store
 from ultar_dataloader._origin import Origin
@@ -75,14 +74,15 @@ class Survey:
         only = None if version is None else _shard_paths(origin, version)
         self.shard_count = len(run.outcomes if only is None else only)
         self.problems: list[Problem] = []
-        self._sound: dict[bytes, tuple[bytes, array[int]]] = {}
+        self.warnings = run.warnings
+        self._sound: dict[bytes, Shard] = {}
 
         cached = {} if origin.index_dir else _find_cached(origin, run)
         for i, path in enumerate(run.shards.paths):
             if only is not None and path not in only:
                 continue
             if run.outcomes[i] == Outcome.CURRENT:
-                self._sound[path] = _entry(run.shards, i)
+                self._sound[path] = run.shards.at(i)
             elif path in cached:
                 self._sound[path] = cached[path]
             else:
@@ -90,10 +90,7 @@ class Survey:
 
     def sound(self) -> Layer:
         """The shards with which nothing has been found wrong so far."""
-        entries = self._sound.values()
-        facts = array("Q", [number for _, own in entries for number in own])
-        shards = Shards(list(self._sound), [index_path for index_path, _ in entries], facts)
-        return Layer(shards, fields=None, io="auto", origin=self.origin)
+        return Layer(Shards.of(self._sound.values()), fields=None, io="auto", origin=self.origin)
 
     def reject(self, path: bytes, error: Exception) -> None:
         del self._sound[path]
@@ -125,7 +122,7 @@ class Survey:
         run = self.origin.run(**_INSPECTING)
         for i, path in enumerate(run.shards.paths):
             is_listed = run.outcomes[i] == Outcome.CURRENT and path in self._sound
-            if is_listed and _entry(run.shards, i) != self._sound[path]:
+            if is_listed and not _agrees(run.shards.at(i), self._sound[path]):
                 cause = "ultar.manifest is older than its index; run `ultar-index` on the folder"
                 self.reject(path, StaleIndexError(f"{os.fsdecode(path)!r}: {cause}"))
 
@@ -167,7 +164,7 @@ def _shard_paths(origin: Origin, version: int) -> set[bytes]:
     return set(map(folder.path, folder.history.version(version).shard_names))
 
 
-def _find_cached(origin: Origin, run: IndexerRun) -> dict[bytes, tuple[bytes, "array[int]"]]:
+def _find_cached(origin: Origin, run: IndexerRun) -> dict[bytes, Shard]:
     """The indexes that a `Dataset` has built in the user's cache, for a read-only folder."""
     outcomes = zip(run.shards.paths, run.outcomes, strict=True)
     missing = [path for path, outcome in outcomes if outcome == Outcome.MISSING_INDEX]
@@ -175,14 +172,15 @@ def _find_cached(origin: Origin, run: IndexerRun) -> dict[bytes, tuple[bytes, "a
         return {}
     cached = origin.run_in_cache(missing, **_INSPECTING)
     return {
-        path: _entry(cached.shards, i)
+        path: cached.shards.at(i)
         for i, path in enumerate(cached.shards.paths)
         if cached.outcomes[i] == Outcome.CURRENT
     }
 
 
-def _entry(shards: Shards, shard_index: int) -> tuple[bytes, "array[int]"]:
-    return shards.index_paths[shard_index], shards.facts_of(shard_index)
+def _agrees(listed: Shard, found: Shard) -> bool:
+    """A manifest of version 1 has no digests of payloads."""
+    return listed in (found, found._replace(payload_digest=0))
 
 
 def _spread(bucket_count: int) -> Iterable[int]:

@@ -9,7 +9,7 @@ import sysconfig
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ultar_dataloader._origin import Origin
 from ultar_dataloader._progress import progress
@@ -23,6 +23,7 @@ from ultar_dataloader.indexing import parse_part, run_indexer
 from ultar_dataloader.remote.storage import Storage
 
 _BINARY = "ultar-index"
+_DEFAULT_SHAPE = {"group": "key", "meta_rules": (), "salvage": False, "checksums": False}
 
 
 def run(words: Sequence[str]) -> int:
@@ -52,13 +53,15 @@ def _build_parser() -> argparse.ArgumentParser:
     parser.add_argument("paths", metavar="PATH", nargs="*")
     for flags in (["-f", "--file"], ["--files-from"]):
         parser.add_argument(*flags, metavar="FILE", action="append", default=[])
-    parser.add_argument("--meta-rule", metavar="RULE", action="append", default=[])
-    for flags in (["--force"], ["--salvage"], ["--keys"], ["--json"], ["-q", "--quiet"]):
+    parser.add_argument("--meta-rule", metavar="RULE", action="append", dest="meta_rules")
+    for flag in ("--salvage", "--checksums"):
+        parser.add_argument(flag, action="store_true", default=None)
+    for flags in (["--force"], ["--reset"], ["--keys"], ["--json"], ["-q", "--quiet"]):
         parser.add_argument(*flags, action="store_true")
     parser.add_argument("--out-dir", metavar="DIR")
     parser.add_argument("--part", metavar="I/N", type=parse_part)
     parser.add_argument("--fmt", choices=["msgpack", "rows", "jsonl"], default="msgpack")
-    parser.add_argument("--group", choices=["key", "adjacent"], default="key")
+    parser.add_argument("--group", choices=["key", "adjacent"])
     parser.add_argument("--io", choices=["auto", "uring", "threads"], default="auto")
     parser.add_argument("--queue-depth", metavar="N", type=int, default=64)
     add_remote_arguments(parser)
@@ -83,10 +86,12 @@ def _index(arguments: argparse.Namespace) -> int:
             Origin.of(paths, arguments.out_dir, storage, name="--out-dir"),
             on_wait=show,
             mode="force" if arguments.force else "update",
-            meta_rules=arguments.meta_rule,
+            **_shape(arguments),
             queue_depth=min(max(arguments.queue_depth, 0), 2**31),
-            **{x: getattr(arguments, x) for x in ("fmt", "group", "salvage", "keys", "part", "io")},
+            **{x: getattr(arguments, x) for x in ("fmt", "keys", "part", "io")},
         )
+    for warning in indexed.warnings:
+        warn(warning)
     counts: Counter[str] = Counter()
     for i in range(len(indexed.outcomes)):
         report: Report = indexed.report(i)
@@ -98,6 +103,12 @@ def _index(arguments: argparse.Namespace) -> int:
         shards = ", ".join(f"{counts[x]} {x}" for x in ("indexed", "current", "failed"))
         write(f"{shards}: {counts['rows']} rows in {time.monotonic() - started:.2f} s\n")
     return 1 if counts["failed"] or indexed.keys_failure else 0
+
+
+def _shape(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options that an index keeps unless they are given."""
+    given = {name: getattr(arguments, name) for name in _DEFAULT_SHAPE}
+    return {x: given[x] or _DEFAULT_SHAPE[x] for x in given} if arguments.reset else given
 
 
 def _print(report: Report, *, as_json: bool) -> None:

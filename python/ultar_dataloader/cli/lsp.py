@@ -80,7 +80,7 @@ def _find_stubs() -> Path:
 def _configure(path: Path, *, stubs: Path) -> str:
     """Give the file at `path` our settings, and say what that took."""
     if not os.path.lexists(path):
-        write_atomically(path, _encode(_luarc.new_file(stubs)))
+        write_atomically(os.path.realpath(path), _encode(_luarc.new_file(stubs)))
         return "created"
     if not path.is_file():
         raise UnsafeEditError("it is neither a file nor a link to one")
@@ -98,7 +98,7 @@ def _configure(path: Path, *, stubs: Path) -> str:
         raise UnsafeEditError("it is read-only")
     if status.st_nlink > 1:
         raise UnsafeEditError("it has other hard links, which would keep the old content")
-    write_atomically(path, _encode(after))
+    write_atomically(os.path.realpath(path), _encode(after))
     return "updated"
 
 

@@ -12,7 +12,7 @@ from ultar_dataloader._markers import versioned_folders
 from ultar_dataloader._progress import progress
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
-from ultar_dataloader._wording import counted, printable
+from ultar_dataloader._wording import abridged, counted, printable
 from ultar_dataloader.cli._command import Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, origin_of
 from ultar_dataloader.cli._messages import with_plain_messages, write
@@ -29,9 +29,9 @@ def register(commands: Commands) -> None:
         "verify",
         help="check shards, indexes and the key index",
         description="Read every row and compare its headers with the index, and check all of "
-        "each index and of the key index. Nothing is changed. Payloads have no checksum in a tar, "
-        "so changed bytes inside one are found only with --version, which compares every "
-        "file with its recorded hash.",
+        "each index and of the key index. Nothing is changed. Changed bytes inside a payload are "
+        "found if the shard was indexed with --checksums; and with --version, which compares "
+        "every file with its recorded hash.",
     )
     add_data_arguments(parser)
     add_version_argument(parser)
@@ -43,7 +43,7 @@ def register(commands: Commands) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     survey = Survey(origin_of(arguments), arguments.version)
     try:
-        older_count = sum(shard.summary is None for shard in survey.read_indexes())
+        summaries = {shard.path: shard.summary for shard in survey.read_indexes()}
         survey.check_manifest()
         _read_rows(survey)
         keys = survey.key_index(_read_buckets)
@@ -55,23 +55,32 @@ def _run(arguments: argparse.Namespace) -> int:
     faults = _version_faults(survey, arguments.version)
     is_sound = not survey.problems and not faults and keys["state"] not in ("outdated", "damaged")
     row_count = survey.sound().row_count
+    known = {path: summary for path, summary in summaries.items() if summary is not None}
+    remarks = [f"{path!r}: {x}" for path in known for x in known[path].get("warnings", ())]
+    remarks = survey.warnings + remarks
+    checked_count = sum(bool(summary.get("checksums")) for summary in known.values())
     if arguments.json:
         report: dict[str, object] = {
             "ok": is_sound,
             "shards": survey.shard_count,
             "rows": row_count,
+            "shards_with_checksums": checked_count,
+            "warnings": remarks,
         }
         report |= {"version_problems": faults} if faults else {}
         write(json.dumps(report | {"problems": survey.problems, "key_index": keys}) + "\n")
     else:
         lines = [f"key index {keys['state']}" + (f": {keys['error']}" if keys["error"] else "")]
-        lines = faults + lines
-        if older_count:
+        lines = [*abridged([f"warning: {x}" for x in remarks]), *faults, *lines]
+        if unchecked_count := len(known) - checked_count:
+            shards = counted(unchecked_count, "shard")
+            lines.append(f"payloads not checked in {shards}; `ultar-index --checksums` adds that")
+        if older_count := len(summaries) - len(known):
             lines.append(f"older format, without checksums: {counted(older_count, 'shard')}")
         good = counted(survey.shard_count - len(survey.problems), "good shard")
         verdict = "ok" if is_sound else "failed"
         bad = f"{len(survey.problems):,} bad"
-        bad += f" by their headers; {counted(len(faults), 'version problem')}" if faults else ""
+        bad += f" by their indexes; {counted(len(faults), 'version problem')}" if faults else ""
         lines.append(f"{verdict}: {good} with {counted(row_count, 'row')}, {bad}")
         write("".join(f"{printable(line)}\n" for line in lines))
     return 0 if is_sound else 1

@@ -44,10 +44,9 @@ def _index_touched_shards(layer: Layer) -> bool:
     assert origin
     lister = layer.lister()
     lister.check_shards(range(len(layer.shards.paths)))
-    by_options: dict[tuple[str, bool, tuple[str, ...]], list[bytes]] = {}
+    paths = []
     for shard_index, (path, index_path) in enumerate(zip(*layer.shards[:2], strict=True)):
-        summary = lister.summary(shard_index)
-        if summary is None:
+        if lister.summary(shard_index) is None:
             raise ExportError(
                 f"{printable(index_path)}: an index in an older format does not say where each "
                 "header starts, or what was skipped; run `ultar-index` without --fmt, or keep it "
@@ -55,25 +54,15 @@ def _index_touched_shards(layer: Layer) -> bool:
             )
         # An index in the user's cache has been compared with its shard on opening.
         if origin.index_dir is not None or index_path == path + b".utix":
-            options = summary["group"], summary["salvage"], tuple(summary["meta_rules"])
-            by_options.setdefault(options, []).append(path)
+            paths.append(path)
+    if not paths:
+        return False
 
     base = origin.run(mode="inspect", io=layer.io).base if origin.index_dir else b""
-    has_indexed = False
-    for (group, salvage, meta_rules), paths in by_options.items():
-        run = origin.run(
-            paths,
-            mode="update",
-            base=base,
-            group=group,
-            salvage=salvage,
-            meta_rules=meta_rules,
-            io=layer.io,
-        )
-        failures = [(x, run.report(i)) for i, x in enumerate(run.outcomes) if x not in USABLE]
-        refuse_or_skip(failures, skip_damaged=False, stacklevel=1)
-        has_indexed |= Outcome.INDEXED in run.outcomes
-    return has_indexed
+    run = origin.run(paths, mode="update", base=base, io=layer.io)
+    failures = [(x, run.report(i)) for i, x in enumerate(run.outcomes) if x not in USABLE]
+    refuse_or_skip(failures, skip_damaged=False, stacklevel=1)
+    return Outcome.INDEXED in run.outcomes
 
 
 def _folder_of(layer: Layer) -> str:

@@ -20,7 +20,7 @@ from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.storage import Storage
 from ultar_dataloader.remote.urls import is_url
 
-_VERSION = 1
+_VERSION = 2
 """Of the copies, and of the way that values become bytes."""
 
 _FOLDER_SUFFIXES = (b"parquet", b"arrow", b"feather", b"csv", b"tsv", b"jsonl")
@@ -33,6 +33,8 @@ class Options(NamedTuple):
     fields: tuple[str, ...] | None
     encoding: str | None
     separator: str | None
+    skips_blanks: bool = False
+    """Whether a blank cell of a CSV file is an absent field, and not an empty one."""
 
 
 class _Copy(NamedTuple):
@@ -74,9 +76,11 @@ def layer_of_files(origin: Origin, options: Options, *, io: Backend) -> Layer | 
 def _layer_of(copies: dict[str, list[_Copy]], io: Backend) -> Layer:
     labelled = [(label, copy) for label, pieces in copies.items() for copy in pieces]
     cells = [os.fsencode(copy.path) for _, copy in labelled]
-    facts = array("Q", [fact for _, copy in labelled for fact in copy.facts])
+    facts = array("Q", [fact for _, copy in labelled for fact in copy.facts[:3]])
     shards = Shards(cells, [path + b".utix" for path in cells], facts)
-    return Layer(shards, fields=None, io=io, labels=[label for label, _ in labelled])
+    layer = Layer(shards, fields=None, io=io, labels=[label for label, _ in labelled])
+    layer.table_digest = sum(copy.facts[3] for _, copy in labelled) % 2**64
+    return layer
 
 
 def _table_paths(given: bytes, storage: Storage) -> list[bytes]:
@@ -138,6 +142,7 @@ def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
         label=label,
         encoding=options.encoding,
         separator=options.separator,
+        skips_blanks=options.skips_blanks,
     ):
         seen.update(piece.fields)
         columns = dict(zip(piece.fields, piece.columns, strict=True))

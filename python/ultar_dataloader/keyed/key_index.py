@@ -1,5 +1,6 @@
 """Opens the key indexes that cover a layer's shards, or says how to build one."""
 
+import errno
 import os
 import weakref
 from array import array
@@ -10,7 +11,13 @@ from typing import Any, TypeAlias
 from ultar_dataloader._core import Finder
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import absolute_folder, upwards
-from ultar_dataloader.errors import DamagedIndexError, MissingKeyIndexError, StaleIndexError
+from ultar_dataloader._spares import note_new_reader
+from ultar_dataloader.errors import (
+    DamagedIndexError,
+    MissingKeyIndexError,
+    StaleIndexError,
+    UltarError,
+)
 from ultar_dataloader.keyed.advice import index_command
 from ultar_dataloader.remote.files import Files
 from ultar_dataloader.remote.storage import Storage
@@ -39,10 +46,15 @@ class KeyIndex:
         return KeyIndex, (self.layer,)
 
     def open(self) -> Finder:
-        finder = self.finder or _cover(self.layer)
-        _opened.add(self)
-        self.finder = finder
+        if not (finder := self.finder):
+            note_new_reader(self.close)
+            self.finder = finder = _cover(self.layer)
+            _opened.add(self)
         return finder
+
+    def close(self) -> None:
+        """A lookup that is under way keeps its finder until it ends."""
+        self.finder = None
 
     def find(self, keys: Sequence[bytes], shard_index: int | None) -> Matches:
         places, rows = array("Q"), array("Q")
@@ -63,7 +75,7 @@ class KeyIndex:
             return self.open().find(keys, shard_index)
         except (DamagedIndexError, StaleIndexError):
             # An update may have merged a segment into another, or mended it.
-            self.finder = None
+            self.close()
         return self.open().find(keys, shard_index)
 
 
@@ -113,21 +125,21 @@ def _folders(layer: Layer, storage: Storage) -> Iterator[bytes]:
 
 def _read_list(storage: Storage, path: bytes) -> bytes | None:
     try:
-        with Files(storage).open(path) as file:
-            return file.read()
+        return Files(storage).read(path)
     except OSError as error:
         # A bucket that may not be listed refuses what it lacks.
         is_refused = isinstance(error, PermissionError) and is_url(path)
         if is_refused or isinstance(error, FileNotFoundError | NotADirectoryError):
             return None
-        raise DamagedIndexError(
-            f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}"
-        ) from None
+        problem = f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}"
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise UltarError(f"{problem}; close some, or raise ulimit -n") from None
+        raise DamagedIndexError(problem) from None
 
 
 def _forget_finders() -> None:
     for key_index in _opened:
-        key_index.finder = None
+        key_index.close()
 
 
 os.register_at_fork(after_in_child=_forget_finders)

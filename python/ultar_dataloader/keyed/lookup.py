@@ -11,7 +11,7 @@ from ultar_dataloader._arguments import PathLike
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._table import Numbers, Table
 from ultar_dataloader._wording import listed
-from ultar_dataloader.errors import AmbiguousKeyError
+from ultar_dataloader.errors import AmbiguousKeyError, MissingKeyIndexError
 from ultar_dataloader.keyed.key_index import KeyIndex, Matches
 
 Key: TypeAlias = str | bytes
@@ -48,6 +48,20 @@ class Lookup:
         if places != array("Q", range(len(wanted))):
             raise self._explain(wanted, places, numbers, shard_index)
         return numbers
+
+    def has(self, key: Key) -> bool:
+        """Without a key index that covers the shards, it goes through their own indexes."""
+        encoded = _encode(key)
+        try:
+            if self.find([encoded], None)[0]:
+                return True
+            self.key_index.confirm_absence()
+            return False
+        except MissingKeyIndexError:
+            from ultar_dataloader.keyed.columns import Distinct  # It imports numpy.
+
+            rows = Distinct(self._table.parts[self._table.base_index])
+            return any(encoded in listing.keys for listing in rows.listings(keys=True))
 
     def find(self, keys: list[bytes], shard_index: int | None) -> Matches:
         """As `KeyIndex.find`, with the table's row numbers."""

@@ -35,7 +35,7 @@ class Match(NamedTuple):
 
 
 def cached_match(left: Table, right: Table, compute: Callable[[Table, Table], Match]) -> Match:
-    sides = [(x.identity, [part.layer.fields for part in x.parts]) for x in (left, right)]
+    sides = [(x.layout_identity, [part.layer.fields for part in x.parts]) for x in (left, right)]
     name = short_hash(ascii((_VERSION, sides)).encode())
     folder = Path(os.fsdecode(cache_folder(b"joins")), name)
     if found := _load(folder):

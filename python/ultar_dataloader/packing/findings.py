@@ -29,6 +29,10 @@ SUPERSEDED = Cause("twice in one tar, where the last counts")
 TWIN = Cause("found twice with the same bytes, and packed once")
 UNENDED = Cause("without an end marker, so perhaps cut between two members")
 NOT_UNPACKED = Cause("packed as a file, because such archives are not read; unpack it first")
+RECORDS = Cause(
+    "packed whole, as one sample; there is no --records yet to make a sample of each record, so "
+    "write those with ShardWriter"
+)
 NESTED = Cause("in a folder below that of its class")
 UNREADABLE = Cause("not packed, nor the rest of its sample: it cannot be read; run again", True)
 OUTSIDE = Cause("not packed: the name has '..'; unpack the archive and rename it", True)

@@ -4,6 +4,7 @@ What is packed is never taken from it, but from the indexes, which a killed run 
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ultar_dataloader._atomic import write_atomically
+from ultar_dataloader._cache import file_lock
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing.files import File
@@ -26,17 +28,15 @@ _SETTLED_NS = 2 * 10**9
 @contextlib.contextmanager
 def exclusive(folder: str) -> Iterator[None]:
     """Keep other runs out, which would pack the same files, and clear up after killed ones."""
-    import filelock  # It takes longer to import than all of this package.
-
     with contextlib.ExitStack() as held:
         try:
-            lock = filelock.FileLock(os.path.join(folder, ".ultar-pack.lock"), timeout=0)
-            held.enter_context(lock)
-        except filelock.Timeout:
+            held.enter_context(file_lock(os.path.join(folder, ".ultar-pack.lock"), timeout=0))
+        except TimeoutError:
             raise PackError(f"another `pack` is writing into {folder!r}; wait for it") from None
-        except NotImplementedError:
+        except OSError as error:
             # Lustre may be mounted without locks. A temporary file may then be a living run's.
-            pass
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
+                raise
         else:
             for name in os.listdir(folder):
                 if name.startswith(TEMPORARY_TAG) and name.endswith(".tmp"):

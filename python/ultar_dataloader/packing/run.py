@@ -89,7 +89,7 @@ def pack_version(
     if _is_within(out, source):
         raise PackError(f"{out!r} would become part of {source!r}; choose a folder outside it")
     with _opened(out, shard_size) as (series, shards, ledger):
-        settings = {"version": version, "identity": dataset.identity}
+        settings = {"version": version, "identity": dataset._table.identity}
         done_count = _row_count(shards)
         if shards and (ledger.settings != settings or not _is_unbroken(shards)):
             raise PackError(

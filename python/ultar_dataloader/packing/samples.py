@@ -1,6 +1,7 @@
 """Finds the files of a source, and gathers them by key."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ultar_dataloader.packing.findings import Cause, Findings
 Samples = dict[bytes, dict[bytes, File]]
 """Files by key, and then by field as it is spelled."""
 
+_RECORDS = re.compile(rb"(?i)(^|\.)(jsonl|ndjson|parquet|arrow|json(?=\.\w+$))(\.(gz|zst))?$")
 _FOREIGN_ARCHIVES = {b"7z", b"rar", b"tar.lz4", b"tar.lz", b"tar.lzma", b"tar.Z"}
 
 
@@ -58,6 +60,10 @@ def gather(
     # Packing the rest of a sample now would shut its missing member out for good.
     spoiled = {parts[0] for name in unreadable if (parts := names.split(_respelled(name, naming)))}
     for key, fields in samples.items():
+        # Beside a recording or a video, such a file is one sample's annotation.
+        if all(_RECORDS.search(field) for field in fields):
+            for file in fields.values():
+                found.add(findings.RECORDS, file.label)
         if len(fields) > 1 and len(set(map(names.folded, fields))) < len(fields):
             spoiled.add(key)
             for file in fields.values():

@@ -1,7 +1,6 @@
 """`Series`: numbered shards in a folder, each of which appears whole and is indexed at once."""
 
 import contextlib
-import errno
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ultar_dataloader._arguments import PathLike, byte_count
-from ultar_dataloader._atomic import NO_ROOM, sync_folder
+from ultar_dataloader._atomic import NO_ROOM, publish_new, sync_folder
 from ultar_dataloader._core import Shards
 from ultar_dataloader._opening import open_shards
 from ultar_dataloader._origin import Origin
@@ -37,6 +36,10 @@ def local_folder(folder: PathLike) -> str:
 
 def shards_in(folder: str) -> Shards | None:
     """Open the folder's shards, if it has any. That builds missing indexes, and the manifest."""
+    # A writer may have been killed between a shard and its index.
+    names = set(os.listdir(folder))
+    if bare := [x for x in names if _SHARD_NAME.fullmatch(x) and f"{x}.utix" not in names]:
+        index([os.path.join(folder, name) for name in bare], checksums=True)
     for _, folders, files in os.walk(folder):
         if any(name.endswith(".tar") and name[0] != "." for name in files):
             return open_shards(Origin.of(folder, None, Storage()), io="auto")
@@ -123,25 +126,15 @@ class Series:
         finally:
             self.discard()
         # An index that a removed shard of this name left behind must not be trusted.
-        index(self.paths[-1], force=True)
+        index(self.paths[-1], force=True, group="key", meta_rule=(), salvage=False, checksums=True)
 
     def _publish(self, temporary: str) -> str:
         while True:
             path = os.path.join(self.folder, f"shard-{self._number:06d}.tar")
             self._number += 1
-            try:
-                # Unlike a rename, this cannot replace the shard of another writer.
-                os.link(temporary, path)
-            except FileExistsError:
-                continue
-            except OSError as error:
-                # FAT, SMB and many FUSE mounts have no hard links.
-                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-                    raise
-                if os.path.lexists(path):
-                    continue
-                os.rename(temporary, path)
-            return path
+            with contextlib.suppress(FileExistsError):
+                publish_new(temporary, Path(path))
+                return path
 
     def _failure(self, error: OSError) -> PackError:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror

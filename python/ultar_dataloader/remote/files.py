@@ -1,6 +1,7 @@
 """Whole files, for Python's own use, whether a path is local or a URL. Failures are `OSError`s."""
 
 import contextlib
+import errno
 import io
 import os
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from ultar_dataloader.remote.client import Errand
     from ultar_dataloader.remote.objects import Objects
     from ultar_dataloader.remote.versions import Version
+
+_REOPEN_COUNT_MAX = 3
 
 
 class Files:
@@ -59,6 +62,20 @@ class Files:
             objects.download(url, copy, errand)
             copy.seek(0)
             yield copy
+
+    def read(self, path: bytes) -> bytes:
+        """All of a small file. On NFS, another machine may replace it while it is being read."""
+        for _ in range(_REOPEN_COUNT_MAX):
+            try:
+                return self._read(path)
+            except OSError as error:
+                if error.errno != errno.ESTALE:
+                    raise
+        return self._read(path)
+
+    def _read(self, path: bytes) -> bytes:
+        with self.open(path) as file:
+            return file.read()
 
     def open_in_place(self, path: bytes) -> BinaryIO:
         """Return a shard or an index, to read parts of."""

@@ -27,6 +27,7 @@ class Survey(NamedTuple):
     content: bytes
     facts: tuple[int, int]
     meta_rules: tuple[str, ...]
+    has_checksums: bool
     edges: "array[int]"
 
 
@@ -35,7 +36,7 @@ def survey(path: bytes, file: File, storage: Storage, scratch: bytes) -> Survey 
     origin = Origin([path], None, storage)
     for run in (origin.run, origin.run_in_cache):
         found = run([path], mode="inspect", io="threads", keeps_manifests=True)
-        if found.outcomes[0] in USABLE and tuple(found.shards.facts[1:]) == file.facts:
+        if found.outcomes[0] in USABLE and file.fits(found.shards.at(0)):
             try:
                 if result := _read(found.shards, origin):
                     return result
@@ -75,7 +76,8 @@ def _read(shards: Shards, origin: Origin) -> Survey | None:
         edges = array("Q", itertools.chain.from_iterable(spans))
     with Files(origin.storage).open(shards.index_paths[0]) as file:
         index = file.read()
-    return Survey(index, (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"]), edges)
+    facts, rules = (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"])
+    return Survey(index, facts, rules, bool(summary.get("checksums")), edges)
 
 
 def placed(index: bytes, recipe: Recipe, packs: Packs) -> bytes:

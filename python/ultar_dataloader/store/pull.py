@@ -218,16 +218,17 @@ class _Pull:
         found = origin.run(paths, mode="inspect", io="auto", keeps_manifests=True)
         groups = defaultdict(list)
         for i, name in enumerate(names):
-            file, rows = self._files[name], tuple(found.shards.facts[3 * i + 1 : 3 * i + 3])
-            if found.outcomes[i] != Outcome.CURRENT or rows != file.facts:
+            file = self._files[name]
+            if found.outcomes[i] != Outcome.CURRENT or not file.fits(found.shards.at(i)):
                 recipe = self._holdings.recipe(name, file)
                 # The digest of an index in an older format is that format's own.
                 fmt = "msgpack" if recipe.facts == file.facts else "rows"
-                groups[fmt, file.group, file.salvage, recipe.meta_rules].append(paths[i])
-        for (fmt, group, salvage, rules), own in groups.items():
+                checksums = recipe.has_checksums and fmt == "msgpack"
+                groups[fmt, file.group, file.salvage, recipe.meta_rules, checksums].append(paths[i])
+        for (fmt, group, salvage, rules, checksums), own in groups.items():
             options = {"fmt": fmt, "group": group, "salvage": salvage, "meta_rules": rules}
             try:
-                run = origin.run(own, mode="update", io="auto", **options)
+                run = origin.run(own, mode="update", io="auto", checksums=checksums, **options)
             except ValueError as error:
                 # Only the indexer can judge the rules that a recipe holds.
                 raise damaged(self._store.label("recipes"), str(error)) from None

@@ -181,6 +181,7 @@ class _Push:
         recipe = Recipe(file.size, cutting.sha256, edges, lanes)
         if found:
             recipe.facts, recipe.meta_rules = found.facts, found.meta_rules
+            recipe.has_checksums = found.has_checksums
             (self._scratch / f"{key}.utix").write_bytes(found.content)
             self._made_shards.append(key)
         self._made[key] = recipe.encode()

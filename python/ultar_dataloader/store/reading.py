@@ -2,12 +2,11 @@
 
 import functools
 import os
-from array import array
 from collections.abc import Callable
 
 from ultar_dataloader._arguments import Backend
 from ultar_dataloader._cache import cache_folder
-from ultar_dataloader._core import Shards
+from ultar_dataloader._core import Shard, Shards
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._origin import Origin
 from ultar_dataloader.store import contents
@@ -27,14 +26,15 @@ def open_version(
     store = Store(origin.inputs[0], origin.storage)
     store.check()
     version, found = contents.choose(store, store.history(), number)
-    shards = Shards([], [], array("Q"))
+    shards = []
     for name in version.shard_names:
         file = version.files[name]
         key = key_of(name, file)
-        shards.paths.append(store.path(name))
-        shards.index_paths.append(store.path(index_name(key)))
-        shards.facts.extend([file.size, *found.facts.get(key, file.facts or ())])
-    layer = Layer(shards, fields=fields, io=io, origin=origin, packs=store.path("packs/"))
+        numbers = [file.size, *found.facts.get(key, file.facts or ()), file.payload_digest]
+        shards.append(Shard(store.path(name), store.path(index_name(key)), *numbers))
+    layer = Layer(
+        Shards.of(shards), fields=fields, io=io, origin=origin, packs=store.path("packs/")
+    )
     return version, layer, functools.partial(_overlay, store, version, found)
 
 

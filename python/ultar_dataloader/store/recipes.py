@@ -70,6 +70,7 @@ class Recipe:
     facts: tuple[int, int] | None = None
     """Those of a shard's placed index."""
     meta_rules: tuple[str, ...] = ()
+    has_checksums: bool = False
 
     @property
     def pack_ids(self) -> set[int]:
@@ -86,6 +87,7 @@ class Recipe:
             ],
         }
         shard: dict[str, Any] = {"facts": self.facts, "meta_rules": self.meta_rules}
+        shard |= {"checksums": True} if self.has_checksums else {}
         return json.dumps(body | (shard if self.facts else {}), separators=(",", ":")).encode()
 
     @classmethod
@@ -107,6 +109,7 @@ class Recipe:
                 row_count, digest = array("Q", body["facts"])
                 recipe.facts = row_count, digest
                 recipe.meta_rules = tuple(map(str, body["meta_rules"]))
+                recipe.has_checksums = bool(body.get("checksums"))
         except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
             raise damaged(label, "a recipe is malformed") from None
         return recipe

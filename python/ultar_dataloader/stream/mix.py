@@ -1,6 +1,7 @@
 """`mix`: one stream that blends several datasets."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Unpack
 
@@ -8,8 +9,11 @@ from ultar_dataloader._arguments import POSITION_MAX
 from ultar_dataloader._checkpoint import StateReader, damaged
 from ultar_dataloader._rack import Rack
 from ultar_dataloader._table import Table
+from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import MixArguments
+from ultar_dataloader.stream.ranks import Authority
+from ultar_dataloader.stream.schedule import Cursor
 from ultar_dataloader.stream.stream import Stream
 
 _PERIOD_MAX = 2**30
@@ -54,25 +58,32 @@ def mix(
 
 
 class Mix(Stream):
-    """What `mix` returns. With `limit`, `set_epoch` moves on by that many positions an epoch."""
+    """What `mix` returns. An epoch has `epoch_rows` or else `limit` positions.
+
+    With neither, the mix is endless, and `set_epoch` goes on from where it stands.
+    """
 
     _KIND = "mix"
 
+    _epoch_start = 0
+    """Where the epoch of an endless mix has begun, as far as is known."""
+
     def __init__(self, rack: Rack, weights: tuple[int, ...], arguments: MixArguments) -> None:
         if "epochs" in arguments:
-            raise TypeError("a mix has no epochs, as each dataset has its own; give it limit")
+            raise TypeError("a mix has no epochs, as each dataset has its own; give it epoch_rows")
         self._weights = weights
         # A process group cannot be pickled, and has served once the rank is known.
         self._arguments: Any = {k: v for k, v in arguments.items() if k != "group"}
         given: Any = {"shuffle": True, **arguments}
         super().__init__(rack, given, weights)
-        self._arguments |= {"rank": self.rank, "world_size": self.world_size}
+        if self._options.authority == Authority.ARGUMENTS:
+            self._arguments |= {"rank": self.rank, "world_size": self.world_size}
 
     def stream(self, **arguments: Unpack[MixArguments]) -> "Mix":
         """Return the same blend from its start, with these arguments changed."""
         kept = dict(self._arguments)
         if arguments.keys() & {"rank", "world_size", "group"}:
-            del kept["rank"], kept["world_size"]
+            kept |= {"rank": None, "world_size": None}
         merged: Any = kept | arguments
         return Mix(self._rack, self._weights, merged)
 
@@ -108,9 +119,27 @@ class Mix(Stream):
             ordering = ordering.moved(position, places=places, weights=list(self._weights))
         super()._restore(state)
         self._ordering = ordering
+        self._epoch_start = position if self._epoch and self._schedule.end is None else 0
+
+    def _move_to_epoch(self, epoch: int) -> None:
+        if self._schedule.end is None:
+            position = self._current_cursor().position
+            if epoch and position == self._schedule.begin:
+                message = (
+                    f"an endless mix cannot tell where epoch {epoch} begins, and starts with its "
+                    "first rows; give it epoch_rows, or load a state"
+                )
+                warnings.warn(message, UltarWarning, stacklevel=3)
+            self._epoch_start = position if epoch > self._epoch else 0
+        self._enter_epoch(epoch)
+
+    def _rewind(self) -> None:
+        self._seek(Cursor(max(self._schedule.begin, self._ordering.origin, self._epoch_start)))
 
     def _extent(self, epoch: int) -> tuple[int, int | None, int | None]:
-        return epoch * (self._options.limit or 0) + self._options.start, None, None
+        rows = self._options.epoch_rows
+        begin = epoch * (rows or self._options.limit or 0) + self._options.start
+        return begin, rows and begin + rows, None
 
     def _check_blocks(self, reader_count: int) -> None:
         if self._ordering.has_runs and reader_count > 1:

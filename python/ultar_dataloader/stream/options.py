@@ -34,6 +34,7 @@ class MixArguments(TypedDict, total=False):
     run_rows: int | None
     budget_bytes: int | None
     page_cache: bool | None
+    epoch_rows: int | None
 
 
 class StreamArguments(MixArguments, total=False):
@@ -60,6 +61,13 @@ class Options:
     run_rows: int | None
     budget_bytes: int | None
     page_cache: bool | None
+    # The defaults serve pickles that are older than these fields.
+    epoch_rows: int | None = None
+    authority: ranks.Authority = ranks.Authority.ARGUMENTS
+
+    @property
+    def place(self) -> ranks.Place:
+        return ranks.Place(self.rank, self.world_size, self.authority)
 
     @classmethod
     def parse(cls, given: StreamArguments) -> Self:
@@ -70,7 +78,7 @@ class Options:
             value = given.get(name, default)
             return None if value is None else whole(name, value, **bounds)
 
-        rank, world_size = ranks.resolve(
+        rank, world_size, authority = ranks.resolve(
             rank=given.get("rank"), world_size=given.get("world_size"), group=given.get("group")
         )
         on_error = choice("on_error", given.get("on_error", "raise"), ("raise", "replace"))
@@ -79,7 +87,9 @@ class Options:
             seed=seed_of(given.get("seed", 0)),
             rank=rank,
             world_size=world_size,
+            authority=authority,
             epochs=optional("epochs", 1),
+            epoch_rows=optional("epoch_rows", least=1),
             start=whole("start", given.get("start", 0)),
             limit=optional("limit"),
             uneven=choice("uneven", given.get("uneven", "pad"), _UNEVENS),

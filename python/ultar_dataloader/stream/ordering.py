@@ -56,10 +56,12 @@ class Ordering:
         terms: dict[str, Any] = {
             "rows": [table.row_count for table in rack.tables],
             "dataset": [table.identity for table in rack.tables],
+            "payloads": [table.payload_identities for table in rack.tables],
         }
         if options.shuffle == "blocks":
             terms["lanes"] = [order.lane_count for order in orders]
             terms["run_rows"] = [order.run_rows for order in orders]
         if rack.labels is None:
             terms = {name: values[0] for name, values in terms.items()}
-        return {"shuffle": options.shuffle, "seed": options.seed} | terms
+        order = {"shuffle": options.shuffle, "seed": options.seed}
+        return order | terms | {"epoch_rows": options.epoch_rows}

@@ -1,55 +1,144 @@
-"""Which rank of how many this process is."""
+"""Which rank of how many this process is, and whether anything else splits the rows too."""
 
+import enum
 import os
 import sys
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
 from ultar_dataloader._arguments import whole
+from ultar_dataloader.errors import RankError, UltarWarning
+from ultar_dataloader.stream import callers
 
 _WORLD_SIZE_MAX = 2**31
 
+_LAUNCHERS = {
+    "SLURM_PROCID": "SLURM_NTASKS",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_RANK": "MV2_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "JSM_NAMESPACE_RANK": "JSM_NAMESPACE_SIZE",
+    "FLUX_TASK_RANK": "FLUX_JOB_SIZE",
+    "HOROVOD_RANK": "HOROVOD_SIZE",
+}
+"""Their ranks are not taken: the tasks may be separate jobs, and a batch script has them too."""
 
-def resolve(*, rank: int | None, world_size: int | None, group: Any) -> tuple[int, int]:
-    """Return the rank and the world size, taking what is not given from the surroundings."""
+
+class Authority(enum.IntEnum):
+    """What has told a process its rank. A later one overrules an earlier one."""
+
+    DEFAULT = 0
+    ENVIRONMENT = 1
+    PROCESS_GROUP = 2
+    ARGUMENTS = 3
+
+    def __str__(self) -> str:
+        return ("the default", "the environment", "torch.distributed", "the arguments")[self]
+
+
+class Place(NamedTuple):
+    rank: int
+    world_size: int
+    authority: Authority
+
+
+def resolve(*, rank: int | None, world_size: int | None, group: Any) -> Place:
+    """Take what is not given from the surroundings."""
     if group is not None and (rank is not None or world_size is not None):
         raise ValueError("give either group, or rank and world_size")
+    authority = Authority.ARGUMENTS
     if world_size == 1 and rank is None:
         rank = 0
     if rank is None or world_size is None:
-        found_rank, found_size, origin = _detect(group)
-        if world_size not in (None, found_size):
+        found = _detect(group)
+        if world_size not in (None, found.world_size):
             raise ValueError(
-                f"world_size is {world_size} but {origin} says {found_size}; give rank as well"
+                f"world_size is {world_size} but {found.authority} says {found.world_size}; "
+                "give rank as well"
             )
-        rank, world_size = found_rank if rank is None else rank, found_size
-        _log_rank(rank, world_size, origin)
+        if rank is None and world_size is None and group is None:
+            authority = found.authority
+        rank, world_size = found.rank if rank is None else rank, found.world_size
+        _log(Place(rank, world_size, found.authority))
     world_size = whole("world_size", world_size, least=1, most=_WORLD_SIZE_MAX)
-    return whole("rank", rank, most=world_size - 1), world_size
+    return Place(whole("rank", rank, most=world_size - 1), world_size, authority)
 
 
-def _log_rank(rank: int, world_size: int, origin: str) -> None:
+def current(place: Place) -> Place:
+    """The place as it is now: a process group may have started since the stream was made."""
+    if place.authority == Authority.ARGUMENTS:
+        return place
+    found = _detect(None)
+    if found == place or found.authority < place.authority:
+        return place
+    return resolve(rank=None, world_size=None, group=None)
+
+
+def distributed() -> Any:
+    """`torch.distributed` if it has a process group, and else None."""
+    # A process that has not imported torch cannot have set up its groups.
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def check_split(place: Place, *, is_shared: bool) -> None:
+    """At the start of a pass: tell the user if rows would come several times, or not at all."""
+    refuse_second_split(place.world_size)
+    if place.authority == Authority.DEFAULT:
+        for rank, size in _LAUNCHERS.items():
+            if rank in os.environ and os.environ.get(size, "1") != "1":
+                _warn(
+                    f"{size} is {os.environ[size]}, but each task reads all rows; give "
+                    f'rank=int(os.environ["{rank}"]) and world_size=int(os.environ["{size}"]), '
+                    "or world_size=1 if that is meant"
+                )
+                break
+    data = sys.modules.get("torch.utils.data")
+    worker = data and not is_shared and data.get_worker_info()
+    if worker and worker.num_workers > 1 and place.authority != Authority.ARGUMENTS:
+        _warn(
+            f"each of a loader's {worker.num_workers} workers reads the same rows of a stream; "
+            "give it to StreamLoader or IterableStream, which split it"
+        )
+
+
+def refuse_second_split(world_size: int) -> None:
+    splitters = (
+        "accelerate.data_loader:DataLoaderDispatcher.",
+        "accelerate.data_loader:IterableDatasetShard.",
+    )
+    if world_size > 1 and callers.find(*splitters) and _detect(None).world_size > 1:
+        raise RankError(
+            "Accelerate would split this rank's rows a second time, and most would never be seen; "
+            "prepare() a StreamLoader, or let Accelerate split a stream with world_size=1"
+        )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UltarWarning, stacklevel=1)
+
+
+def _log(place: Place) -> None:
     import logging  # It would add a tenth to the import of the package.
 
     log = logging.getLogger("ultar_dataloader")
-    log.info("streaming as rank %s of %s, according to %s", rank, world_size, origin)
+    log.info("streaming as rank %s of %s, according to %s", *place)
 
 
-def _detect(group: Any) -> tuple[int, int, str]:
-    # A process that has not imported torch cannot have set up its groups.
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        if distributed.get_rank(group) < 0:
+def _detect(group: Any) -> Place:
+    if module := distributed():
+        if module.get_rank(group) < 0:
             raise ValueError("this process is not a member of the given group")
-        return distributed.get_rank(group), distributed.get_world_size(group), "torch.distributed"
+        return Place(module.get_rank(group), module.get_world_size(group), Authority.PROCESS_GROUP)
     if group is not None:
         raise ValueError("group needs torch.distributed; call init_process_group first")
 
     rank, world_size = (os.environ.get(name, "").strip() for name in ("RANK", "WORLD_SIZE"))
     if not rank and world_size in ("", "1"):
-        return 0, 1, "the default"
+        return Place(0, 1, Authority.DEFAULT)
     if not (rank.isdecimal() and world_size.isdecimal()):
         raise ValueError(
             f"RANK is {rank!r} and WORLD_SIZE is {world_size!r}; "
             "set both to numbers, or give rank and world_size"
         )
-    return int(rank), int(world_size), "the environment"
+    return Place(int(rank), int(world_size), Authority.ENVIRONMENT)

@@ -4,7 +4,7 @@ It is arithmetic only. A step is one row or one batch on every rank. Positions c
 the epochs, and rank r of W takes every Wth from r.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,14 +74,16 @@ class Schedule:
 
     def step_count(self, position: int) -> int:
         """The steps from `position` to the end, which must exist."""
-        assert self.end is not None
-        stop = self._stop_of(position)
-        count = self._steps_in(stop - position)
-        if stop < self.end:
-            assert self.epoch_rows
-            epoch_count, rest = divmod(self.end - stop, self.epoch_rows)
-            count += epoch_count * self._steps_in(self.epoch_rows) + self._steps_in(rest)
-        return count
+        return self._sum_over_segments(position, self._steps_in)
+
+    def row_count(self, position: int) -> int:
+        """The rows in those steps."""
+        return self._sum_over_segments(position, self._rows_in)
+
+    def pads(self) -> bool:
+        """Whether a whole pass, which must have an end, repeats rows to even the ranks out."""
+        odd_count = self._sum_over_segments(self.begin, lambda length: length % self.world_size)
+        return self.uneven == "pad" and not self.drop_last and odd_count > 0
 
     def is_barren(self) -> bool:
         """Whether a whole epoch is too short for one step."""
@@ -150,6 +152,16 @@ class Schedule:
         if self._has_one_segment or not self.epoch_rows:
             return end
         return min(end, position - position % self.epoch_rows + self.epoch_rows)
+
+    def _sum_over_segments(self, position: int, count_in: Callable[[int], int]) -> int:
+        assert self.end is not None
+        stop = self._stop_of(position)
+        count = count_in(stop - position)
+        if stop < self.end:
+            assert self.epoch_rows
+            epoch_count, rest = divmod(self.end - stop, self.epoch_rows)
+            count += epoch_count * count_in(self.epoch_rows) + count_in(rest)
+        return count
 
     def _rows_in(self, length: int) -> int:
         extra = {"pad": self.world_size - 1, "drop": 0, "keep": self.world_size - 1 - self.rank}

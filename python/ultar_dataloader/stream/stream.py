@@ -1,16 +1,18 @@
 """`Stream`: one rank's rows in a fixed order, and the state that resumes them."""
 
-import copy
 import dataclasses
 import itertools
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from ultar_dataloader._arguments import POSITION_MAX, whole
 from ultar_dataloader._checkpoint import StateReader, damaged, new_state, remedy_for
 from ultar_dataloader._rack import STATS, Rack
-from ultar_dataloader.stream import blocks, engine
+from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.stream import blocks, engine, ranks
+from ultar_dataloader.stream.agreement import Agreement
 from ultar_dataloader.stream.delivery import Delivery
 from ultar_dataloader.stream.feed import Feed
 from ultar_dataloader.stream.options import Options, StreamArguments
@@ -28,6 +30,11 @@ class Stream:
 
     _KIND = "stream"
 
+    _epoch: int
+    # Older pickles lack these.
+    _agreement: Agreement | None = None
+    _resumed_world_size: int | None = None
+
     def __init__(
         self, rack: Rack, arguments: StreamArguments, weights: tuple[int, ...] = (1,)
     ) -> None:
@@ -38,16 +45,23 @@ class Stream:
         self._totals = Counter(dict.fromkeys([*STATS, "errors"], 0))
         self._worker = Worker()
         self._has_ended = False
+        self._agreement = Agreement(arguments.get("group"))
         self._enter_epoch(0)
         self._check_blocks(self.world_size)
+        if self._options.uneven == "keep" and self._options.replaces:
+            message = (
+                'uneven="keep" gives each row once, but on_error="replace" gives another row twice '
+                "for each bad one; in an evaluation, let the error be raised"
+            )
+            warnings.warn(message, UltarWarning, stacklevel=3)
 
     @property
     def rank(self) -> int:
-        return self._options.rank
+        return self._settle().rank
 
     @property
     def world_size(self) -> int:
-        return self._options.world_size
+        return self._settle().world_size
 
     @property
     def epoch(self) -> int:
@@ -56,12 +70,20 @@ class Stream:
 
     def __len__(self) -> int:
         """This rank's samples or batches in a whole pass, wherever the stream stands."""
+        self._settle()
         if self._schedule.end is None:
             raise TypeError("a stream without an end has no length; give it epochs or limit")
         return self._schedule.step_count(self._schedule.begin)
 
     def __bool__(self) -> bool:
         return True
+
+    def __getitem__(self, index: object) -> NoReturn:
+        # torch's own loader takes anything with a length for a map-style dataset.
+        raise ValueError(
+            "a stream has no rows by number, as its dataset has; in place of torch's DataLoader, "
+            "use ultar_dataloader.torch.StreamLoader(stream, batch_size)"
+        )
 
     def __iter__(self) -> Iterator[Any]:
         if self._has_ended:
@@ -77,7 +99,7 @@ class Stream:
     def set_epoch(self, epoch: int) -> None:
         """Start at that epoch. If the stream is in it already, as after a resume, it stays put."""
         if whole("epoch", epoch) != self._epoch:
-            self._enter_epoch(int(epoch))
+            self._move_to_epoch(int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after what has been delivered, as small JSON.
@@ -85,11 +107,10 @@ class Stream:
         If all ranks have made the same number of steps, their states are equal, and resume on any
         world size. Otherwise each rank's own state resumes that rank, on the same world size.
         """
-        cursor = self._schedule.after(self._cursor, self._step_count, self._worker)
-        if self._has_ended and self._schedule.end is not None:
-            cursor = Cursor(max(cursor.position, self._schedule.end))
-        terms = self._ordering.terms(self._rack, self._options)
+        cursor = self._current_cursor()
+        terms = {name: value for name, value in self._terms().items() if value is not None}
         state = new_state(self._KIND, terms, epoch=self._epoch, position=cursor.position)
+        state["world_size"] = self.world_size
         if versions := self._versions():
             state["dataset_version"] = versions
         if cursor.rounds:
@@ -98,9 +119,15 @@ class Stream:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state at once. Raises `CheckpointError` if it is of another order."""
-        terms = self._ordering.terms(self._rack, self._options)
+        terms = self._terms()
+        if isinstance(state, Mapping) and "payloads" not in state:
+            names = [table.layout_identity for table in self._rack.tables]
+            terms["dataset"] = names[0] if self._rack.labels is None else names
         remedy = remedy_for(state, terms["dataset"], self._versions())
-        self._restore(StateReader(state, self._KIND, terms, remedy=remedy))
+        reader = StateReader(state, self._KIND, terms, remedy=remedy)
+        world_size = reader.number("world_size") if "world_size" in state else None
+        self._restore(reader)
+        self._resumed_world_size = world_size
 
     def stats(self) -> dict[str, int]:
         """Count for this stream what `Dataset.stats` counts, and the replaced `errors`."""
@@ -131,6 +158,42 @@ class Stream:
         """The steps since `_cursor`."""
         return self._past_steps + (self._delivery.step_count if self._delivery else 0)
 
+    def _current_cursor(self) -> Cursor:
+        cursor = self._schedule.after(self._cursor, self._step_count, self._worker)
+        if self._has_ended and self._schedule.end is not None:
+            return Cursor(max(cursor.position, self._schedule.end))
+        return cursor
+
+    def _terms(self) -> dict[str, Any]:
+        return self._ordering.terms(self._rack, self._options)
+
+    def _settle(self) -> ranks.Place:
+        """Take the rank anew if it was not given, and go on from the same global position."""
+        place = ranks.current(self._options.place)
+        if place != self._options.place:
+            cursor, has_ended = self._current_cursor(), self._has_ended
+            self._options = dataclasses.replace(self._options, **place._asdict())
+            self._schedule = self._schedule_for(self._epoch)
+            self._seek(cursor)
+            self._has_ended = has_ended
+            self._check_blocks(place.world_size)
+        return place
+
+    def _check_ranks(self, *, is_shared: bool) -> None:
+        """Before a pass: make sure that the ranks together give each row once."""
+        place = self._settle()
+        ranks.check_split(place, is_shared=is_shared)
+        if self._agreement and self._agreement.is_due(place):
+            # On the same world size, each rank may go on from a position of its own.
+            is_resized = self._resumed_world_size not in (None, place.world_size)
+            terms = self._terms() | {
+                "the number of shards": sum(len(x.base.shards.paths) for x in self._rack.tables),
+                "weights": [source.weight for source in self._ordering.sources],
+                "start": self._options.start,
+                "the position from another world size": is_resized and self._cursor.position,
+            }
+            self._agreement.compare(place, terms)
+
     def _versions(self) -> int | list[int | None] | None:
         """They are no term of a state: another version with the same rows resumes it too."""
         versions = [table.base.version for table in self._rack.tables]
@@ -145,7 +208,10 @@ class Stream:
             if self._delivery and self._delivery.loader.is_inherited:
                 self.close()
             if not self._delivery:
+                self._check_ranks(is_shared=self._worker.of > 1)
                 self._delivery = self._start()
+            if self._agreement:
+                self._agreement.recheck()
             steps = self._delivery.next_steps()
         except BaseException:
             # The step that has failed is not counted, so it is the first of the next attempt.
@@ -165,6 +231,17 @@ class Stream:
     def _end(self) -> None:
         self.close()
         self._has_ended = True
+
+    def _move_to_epoch(self, epoch: int) -> None:
+        position, previous = self._current_cursor().position, self._epoch
+        self._enter_epoch(epoch)
+        if epoch > previous and position > self._schedule.begin and self._options.epochs != 1:
+            message = (
+                f"set_epoch({epoch}) repeats rows, as one loop over a stream with "
+                f"epochs={self._options.epochs} has gone into that epoch already; "
+                "leave out either epochs or the loop with set_epoch"
+            )
+            warnings.warn(message, UltarWarning, stacklevel=3)
 
     def _enter_epoch(self, epoch: int) -> None:
         self._schedule = self._schedule_for(epoch)
@@ -198,6 +275,9 @@ class Stream:
     def _extent(self, epoch: int) -> tuple[int, int | None, int | None]:
         """The first position, the end before any limit, and the rows of an epoch."""
         rows, epochs = self._rack.tables[0].row_count, self._options.epochs
+        if self._options.epoch_rows and not rows:
+            raise ValueError("epoch_rows needs a dataset that has rows")
+        rows = self._options.epoch_rows or rows
         end = None if epochs is None else (epoch + epochs) * rows
         return epoch * rows + self._options.start, end, rows
 
@@ -231,30 +311,3 @@ class Stream:
                 reader_count=reader_count,
                 budget_bytes=engine.budget_bytes(self._rack, self._options, self._ordering),
             )
-
-    # The rest serves `ultar_dataloader.torch`.
-
-    def _check_workers(self, worker_count: int) -> None:
-        if worker_count > 1:
-            self._check_blocks(self.world_size * worker_count)
-
-    def _variant(self, **changes: Any) -> Self:
-        """A copy that starts where this one would, with other options for delivering rows."""
-        other = copy.copy(self)
-        other._options = dataclasses.replace(self._options, **changes)
-        other._worker = Worker()
-        other.load_state_dict(self.state_dict())
-        if self._has_ended:
-            other._rewind()
-        return other
-
-    def _share(self, *, number: int, of: int, past_steps: int = 0) -> None:
-        """From here on give only one worker's steps, less the first few."""
-        cursor = self._schedule.after(self._cursor, self._step_count, self._worker)
-        deals_rows = self._rack.labels is None and self._ordering.has_runs
-        self._worker = Worker(number, of, deals_rows)
-        self._seek(cursor, past_steps=past_steps)
-
-    def _count_shared_step(self) -> None:
-        """Follow the steps of all workers, in place of iterating, so that `state_dict` holds."""
-        self._past_steps += 1

@@ -5,12 +5,19 @@ import importlib.util
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import TableError
-from ultar_dataloader.tables.pieces import PIECE_CHARS_MAX, ROW_COUNT_MAX, Piece, column_of_texts
+from ultar_dataloader.stream.columns import Column
+from ultar_dataloader.tables.pieces import (
+    PIECE_CHARS_MAX,
+    ROW_COUNT_MAX,
+    Piece,
+    column_of_texts,
+    column_of_values,
+)
 from ultar_dataloader.tables.request import Request, field_name, shown
 
 _SEPARATORS = ",;\t|"
@@ -24,11 +31,15 @@ _HEAD_LINE_COUNT = 100
 _BLANK_LINE = re.compile(r'[\s,;|"]*')
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t|]*\s*', re.IGNORECASE)
 
+_TSV_CELL = r'(?: *+"(?:[^"]++|"")*+"|[^"\t]*+)'
+_QUOTED_TSV_LINE = re.compile(rf"{_TSV_CELL}(?:\t{_TSV_CELL})*+\s*")
+
 
 def read_delimited(
-    chunks: Iterator[str], request: Request, *, separator: str | None, separator_usual: str
+    chunks: Iterable[str], request: Request, *, separator: str | None, separator_usual: str
 ) -> Iterator[Piece]:
     """Yield the pieces. `separator_usual` serves where the header has only one name."""
+    is_unquoted = separator in (None, "\t") and _is_unquoted_tsv(_Lines(chunks))
     text = _Lines(chunks)
     lines = iter(text)
     skipped_count = 0
@@ -48,6 +59,7 @@ def read_delimited(
         itertools.chain(head, lines),
         delimiter=separator,
         skipinitialspace=_is_spaced(first, separator),
+        quoting=_csv().QUOTE_NONE if is_unquoted and separator == "\t" else _csv().QUOTE_MINIMAL,
         strict=True,
     )
     # A row is named by the line on which it starts: the one after those that were read before it.
@@ -78,6 +90,24 @@ def read_delimited(
         yield header.piece(cells)
 
 
+def _is_unquoted_tsv(lines: Iterable[str]) -> bool:
+    """Tell a TSV whose quotes are plain text from one that a spreadsheet has quoted.
+
+    The former has a quote where no spreadsheet puts one, and a whole row on every line.
+    """
+    filled = (line for line in lines if not line.isspace())
+    header = next(filled, "")
+    if "\t" not in header or header.startswith('"'):
+        return False
+    tab_count, has_stray = 0, False
+    for line in filled:
+        tab_count = tab_count or max(line.count("\t"), header.rstrip().count("\t"))
+        if line.count("\t") != tab_count:
+            return False
+        has_stray = has_stray or ('"' in line and not _QUOTED_TSV_LINE.fullmatch(line))
+    return has_stray
+
+
 @functools.cache
 def _csv() -> Any:
     """Return an instance of the parser's module whose limit on cells is ours alone.
@@ -95,7 +125,7 @@ def _csv() -> Any:
 class _Lines:
     """Splits text at LF, CRLF and CR only, where `str.splitlines` would also at U+2028."""
 
-    def __init__(self, chunks: Iterator[str]) -> None:
+    def __init__(self, chunks: Iterable[str]) -> None:
         self._chunks = chunks
         self.char_count = 0
 
@@ -167,8 +197,9 @@ class _Header:
         return True
 
     def piece(self, cells: list[str]) -> Piece:
-        indexes = [self.key_index, *self._field_indexes.values()]
-        keys, *columns = (column_of_texts(cells[i :: self.width]) for i in indexes)
+        column_of = _column_without_blanks if self._request.skips_blanks else column_of_texts
+        columns = [column_of(cells[i :: self.width]) for i in self._field_indexes.values()]
+        keys = column_of_texts(cells[self.key_index :: self.width])
         return Piece(list(self._field_indexes), keys, columns)
 
     def _ragged(self, cause: str, line: int) -> TableError:
@@ -177,6 +208,10 @@ class _Header:
             f"cells that hold {self._separator!r} or a line break",
             at=f"line {line}",
         )
+
+
+def _column_without_blanks(cells: Sequence[str]) -> Column:
+    return column_of_values([cell.encode() if cell.strip() else None for cell in cells])
 
 
 def _choose_separator(head: list[str], candidates: str, request: Request, *, line: int) -> str:

@@ -9,7 +9,7 @@ from ultar_dataloader.tables.formats import SUFFIXES, format_of, impostor, is_in
 from ultar_dataloader.tables.json_rows import read_json
 from ultar_dataloader.tables.pieces import Piece
 from ultar_dataloader.tables.request import Request
-from ultar_dataloader.tables.text import read_text
+from ultar_dataloader.tables.text import Text
 
 
 def read_table(
@@ -20,13 +20,15 @@ def read_table(
     label: str,
     encoding: str | None = None,
     separator: str | None = None,
+    skips_blanks: bool = False,
 ) -> Iterator[Piece]:
     """Return a table's rows in order. A fault raises TableError when the reading reaches it.
 
     `source` is a table in memory, or a seekable binary file, which is read from its start and
     left open; `label` is then its path or URL. Names in `fields` that the table lacks are ignored,
     as are `encoding` and `separator` by the formats that have none. A table without rows gives one
-    empty piece, unless it is JSON, which then has no fields to tell of.
+    empty piece, unless it is JSON, which then has no fields to tell of. With `skips_blanks`, a
+    blank cell of a CSV file is null.
     """
     _check_options(encoding=encoding, separator=separator)
     in_memory = is_in_memory(source)
@@ -34,6 +36,7 @@ def read_table(
         title=label if in_memory else repr(label),
         on=on,
         fields=None if fields is None else frozenset(fields),
+        skips_blanks=skips_blanks,
     )
     if in_memory:
         _require_pyarrow(request)
@@ -53,11 +56,11 @@ def read_table(
 
         return (read_parquet if kind == "parquet" else read_ipc)(source, request)
 
-    chunks = read_text(source, request, encoding=encoding)
+    text = Text(source, request, encoding=encoding)
     if kind == "json":
-        return read_json(chunks, request)
+        return read_json(iter(text), request)
     usual = "\t" if kind == "tsv" else ","
-    return read_delimited(chunks, request, separator=separator, separator_usual=usual)
+    return read_delimited(text, request, separator=separator, separator_usual=usual)
 
 
 def _check_options(*, encoding: str | None, separator: str | None) -> None:

@@ -28,6 +28,7 @@ class Request:
     title: str
     on: str
     fields: frozenset[str] | None
+    skips_blanks: bool = False
 
     def error(self, text: str, *, at: str = "") -> TableError:
         return TableError(f"{self.title}: {at}: {text}" if at else f"{self.title}: {text}")

@@ -32,9 +32,24 @@ _UNMARKED = {
 }
 
 
-def read_text(source: BinaryIO, request: Request, *, encoding: str | None) -> Iterator[str]:
-    """Yield the text in chunks, none of which is empty or ends in the middle of a CRLF."""
-    encoding, mark_bytes = _choose_encoding(source, request, encoding)
+class Text:
+    """Gives the text in chunks, none of which is empty or ends in the middle of a CRLF.
+
+    Each iteration starts at the beginning, and ends any other.
+    """
+
+    def __init__(self, source: BinaryIO, request: Request, *, encoding: str | None) -> None:
+        self._source = source
+        self._request = request
+        self._given = encoding
+        self._chosen: tuple[str, int] | None = None
+
+    def __iter__(self) -> Iterator[str]:
+        self._chosen = self._chosen or _choose_encoding(self._source, self._request, self._given)
+        yield from _decode(self._source, self._request, *self._chosen)
+
+
+def _decode(source: BinaryIO, request: Request, encoding: str, mark_bytes: int) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)()
     line = 1
     held = ""

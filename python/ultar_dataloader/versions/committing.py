@@ -4,10 +4,14 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from ultar_dataloader._layer import Layer
 from ultar_dataloader._markers import is_store
+from ultar_dataloader._table import Part
 from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import UltarWarning, VersionError
+from ultar_dataloader.keyed.columns import Distinct
 from ultar_dataloader.versions import shards, snapshot
 from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Folder
@@ -48,6 +52,13 @@ class Draft:
 
     def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
         rows = self._find(overlay.keys, shard, str)
+        present = Distinct(Part(self._layer, np.array(list(rows.values())))).fields()
+        if new := sorted(overlay.fields - present):
+            message = (
+                f"{overlay.label!r} adds {listed(new)} to samples whose shards have only "
+                f"{listed(sorted(present))}; if that is a misspelling, undo it with `revert`"
+            )
+            warnings.warn(message, UltarWarning, stacklevel=2)
         pieces, files = overlay.keep(self._folder)
         self._own |= files
         edit = Edit("overlay", overlay.keys, {}, pieces, shard is not None)

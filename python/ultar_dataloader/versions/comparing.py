@@ -140,7 +140,7 @@ class _Side:
         if not folder.files.exists(index_path):
             # A folder that was pulled has only the indexes beside its shards.
             indexed = available(folder, [name], io="auto", build=True)
-            index_path = indexed[name][0] if name in indexed else index_path
+            index_path = indexed[name].index_path if name in indexed else index_path
         shards = Shards([folder.path(name)], [index_path], array("Q", [file.size, *file.facts]))
         return _sizes(Layer(shards, fields=None, io="auto", origin=folder.origin))
 

@@ -57,7 +57,9 @@ def with_latest_edits(layer: Layer, tops: Sequence[bytes]) -> Table:
         edits.append(
             (placer.place(own, folder.label, is_whole=top.startswith(named)), folder.fetch)
         )
-        if not placer.has_new_shards and paths == list(map(folder.path, version.shard_names)):
+        if paths == list(map(folder.path, version.shard_names)) and all(
+            version.files[name].fits(layer.shards.at(i)) for i, name in names.items()
+        ):
             matching.append(version)
     layer.version = _number_of(matching, edit_count=sum(len(placed) for placed, _ in edits))
     return _table(layer, edits)

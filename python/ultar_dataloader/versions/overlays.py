@@ -28,14 +28,18 @@ class Overlay:
 
     def __init__(self, layer: Layer, label: str, suffix: str) -> None:
         self._layer = layer
+        self.label = label
         self._suffix = suffix
         self.keys = keys_of(layer)
         if not self.keys:
             raise VersionError(f"{label!r}: it has no rows, so there is nothing to overlay")
         if repeated := [key for key, count in Counter(self.keys).items() if count > 1]:
             raise VersionError(f"{label!r}: several rows have {listed(repeated)}; keep one of each")
-        if not Distinct(Part(layer)).fields():
-            raise VersionError(f"{label!r}: it has keys only; add a column for each field")
+        self.fields = Distinct(Part(layer)).fields()
+        if not self.fields:
+            raise VersionError(
+                f"{label!r}: it has keys only; add a column for each field, and fill it in"
+            )
 
     def keep(self, folder: Folder) -> tuple[list[Piece], dict[str, File]]:
         pieces = []
@@ -53,7 +57,9 @@ class Overlay:
 def read_overlay(origin: Origin, *, on: str | None) -> Iterator[Overlay]:
     label = os.fsdecode(origin.inputs[0])
     if not label.lower().endswith(".tar") and (on is not None or tables.is_table_name(label)):
-        layer = cells.layer_of_files(origin, cells.Options(on, None, None, None), io="auto")
+        layer = cells.layer_of_files(
+            origin, cells.Options(on, None, None, None, skips_blanks=True), io="auto"
+        )
         assert layer
         yield Overlay(layer, label, "cells")
         return

@@ -57,10 +57,6 @@ class Placer:
             else:
                 self._new.setdefault(facts, []).append(i)
 
-    @property
-    def has_new_shards(self) -> bool:
-        return bool(self._new)
-
     def place(self, edits: Sequence[Edit], label: str, *, is_whole: bool = True) -> list[Placed]:
         """`is_whole` says that the layer has all of the folder, so that what it lacks is gone."""
         placed = [Placed(edit, [], []) for edit in edits]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ultar_dataloader._core import Shard
 from ultar_dataloader._hashing import short_hash
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.versions.envelope import Envelope
@@ -28,6 +29,13 @@ class File(NamedTuple):
     group: str = "key"
     salvage: bool = False
     """With `group`, the options of a shard's index that decide its rows."""
+    payload_digest: int = 0
+    """That of a shard's index, if it had one."""
+
+    def fits(self, shard: Shard) -> bool:
+        """Whether an index is of this shard's rows, as far as both can tell."""
+        payloads = {self.payload_digest, shard.payload_digest} - {0}
+        return (self.size, self.facts) == (shard.size, shard[3:5]) and len(payloads) < 2
 
 
 class Record(NamedTuple):
@@ -75,15 +83,18 @@ def damaged(label: str, cause: str) -> VersionError:
     )
 
 
-_ENVELOPE = Envelope(format=1, damaged=damaged, too_new=VersionError)
+_ENVELOPES = {
+    "version": Envelope(format=2, damaged=damaged, too_new=VersionError),
+    "edit": Envelope(format=1, damaged=damaged, too_new=VersionError),
+}
 
 
 def seal(kind: str, body: Any) -> bytes:
-    return _ENVELOPE.seal(kind, _json(body) + b"\n")
+    return _ENVELOPES[kind].seal(kind, _json(body) + b"\n")
 
 
 def unseal(kind: str, data: bytes, label: str) -> Any:
-    text = _ENVELOPE.unseal(kind, data, label)
+    text = _ENVELOPES[kind].unseal(kind, data, label)
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -112,7 +123,7 @@ def is_inside(name: str) -> bool:
 
 def _file(size: int, content: str, facts: Any = None, **rest: Any) -> File:
     file = File(size, content, None if facts is None else tuple(facts), **rest)
-    require(are_counts([size, *(facts or ())]) and _CONTENT.fullmatch(content))
+    require(are_counts([size, file.payload_digest, *(facts or ())]) and _CONTENT.fullmatch(content))
     require(facts is None or len(facts) == 2)
     require(type(file.mtime_ns) is int and file.group in ("key", "adjacent"))
     require(type(file.salvage) is bool)

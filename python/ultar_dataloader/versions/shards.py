@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-from array import array
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from ultar_dataloader._atomic import write_atomically
 from ultar_dataloader._cache import cache_folder, locked
-from ultar_dataloader._core import Shards
+from ultar_dataloader._core import Shard, Shards
 from ultar_dataloader._hashing import short_hash
 from ultar_dataloader._opening import open_available
 from ultar_dataloader._reports import USABLE
@@ -18,8 +17,8 @@ from ultar_dataloader.versions.folder import Folder, sha256_of
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.record import File
 
-Indexed = dict[str, tuple[bytes, "array[int]"]]
-"""For a shard's name: the path of its index, and its three facts."""
+Indexed = dict[str, Shard]
+"""By name."""
 
 
 def open_checked(folder: Folder, version: Version, *, io: str, build: bool) -> Shards:
@@ -47,22 +46,17 @@ def available(folder: Folder, names: Iterable[str], *, io: str, build: bool) -> 
 
 
 def by_name(folder: Folder, shards: Shards, shard_indexes: Iterable[int]) -> Indexed:
-    return {
-        folder.name(shards.paths[i]): (shards.index_paths[i], shards.facts_of(i))
-        for i in shard_indexes
-    }
+    return {folder.name(shards.paths[i]): shards.at(i) for i in shard_indexes}
 
 
 def differing(version: Version, indexed: Indexed) -> list[str]:
     """The version's shards whose indexes do not have the recorded rows."""
-    found = {name: (facts[0], tuple(facts[1:])) for name, (_, facts) in indexed.items()}
     files = version.files
-    return [x for x in version.shard_names if found.get(x) != (files[x].size, files[x].facts)]
+    return [x for x in version.shard_names if x not in indexed or not files[x].fits(indexed[x])]
 
 
 def shards_of(folder: Folder, names: list[str], indexed: Indexed) -> Shards:
-    facts = array("Q", [fact for name in names for fact in indexed[name][1]])
-    return Shards(list(map(folder.path, names)), [indexed[name][0] for name in names], facts)
+    return Shards.of(indexed[name]._replace(path=folder.path(name)) for name in names)
 
 
 def fault_of(folder: Folder, name: str, file: File, *, is_thorough: bool = False) -> str | None:

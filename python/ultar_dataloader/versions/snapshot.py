@@ -65,14 +65,16 @@ def take(
 
     lister = layer.lister()
     for i, name in enumerate(names):
-        index_path, (size, row_count, digest) = indexed[name]
-        if size != files[name].size:
+        shard = indexed[name]
+        if shard.size != files[name].size:
             raise _in_flux(folder.path(name))
-        if files[name].facts != (row_count, digest):
+        if not files[name].fits(shard):
+            facts = shard.row_count, shard.digest
             summary = lister.summary(i) or {}
             options = {option: summary[option] for option in ("group", "salvage") if summary}
-            files[name] = files[name]._replace(facts=(row_count, digest), **options)
-            folder.keep_index(index_path, (row_count, digest))
+            options |= {"facts": facts, "payload_digest": shard.payload_digest}
+            files[name] = files[name]._replace(**options)
+            folder.keep_index(shard.index_path, facts)
     if folder.is_remote:
         for parent in sorted(_parents(names) - _parents([x for x in known if known[x].facts])):
             folder.files.create(folder.path(parent) + ABOVE, b"")
@@ -134,7 +136,7 @@ def _index(
     shards = shards_of(folder, list(sound), sound)
     lister = Layer(shards, fields=None, io="auto", origin=origin).lister()
 
-    batches: dict[tuple[str, bool, tuple[str, ...]], list[bytes]] = {}
+    batches: dict[tuple[str, bool, tuple[str, ...], bool | None], list[bytes]] = {}
     for name in suspects:
         summary = lister.summary(places.get(name, 0)) if sound else None
         # An index that was uploaded with its shard has an mtime in place of the ETag.
@@ -145,12 +147,13 @@ def _index(
         if name not in sound:
             before = known.get(name) or File(0, "", group=options["group"])
             options |= {"group": before.group, "salvage": before.salvage}
-        batch = options["group"], options["salvage"], tuple(options["meta_rules"])
+        # A shard's own checksums stay, whether or not its neighbours have any.
+        checksums = options.get("checksums") or None
+        batch = options["group"], options["salvage"], tuple(options["meta_rules"]), checksums
         batches.setdefault(batch, []).append(folder.path(name))
-    for (group, salvage, rules), paths in batches.items():
-        run = origin.run(
-            paths, mode="update", group=group, salvage=salvage, meta_rules=rules, **common
-        )
+    for (group, salvage, rules, checksums), paths in batches.items():
+        shape = {"group": group, "salvage": salvage, "meta_rules": rules, "checksums": checksums}
+        run = origin.run(paths, mode="update", **shape, **common)
         for i in (i for i, outcome in enumerate(run.outcomes) if outcome not in USABLE):
             raise DamagedShardError(f"{run.report(i)['error']}; nothing was committed")
         sound |= _usable(folder, run)

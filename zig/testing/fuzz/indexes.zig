@@ -66,7 +66,7 @@ fn forge(case: *Case, index: []const u8) ![]u8 {
     const entries = try case.arena.alloc(Header.Entry, header.blockCount());
     const parts = try case.arena.alloc([]const u8, entries.len + 1);
     for (entries, parts[0..entries.len], 0..) |*entry, *part, i| {
-        entry.* = try header.decodeEntry(index[Header.entryOffset(i)..][0..@sizeOf(Header.Entry)]);
+        entry.* = try header.decodeEntry(index[header.entryOffset(i)..][0..@sizeOf(Header.Entry)]);
         part.* = index[entry.offset..][0..entry.bytes];
     }
     parts[entries.len] = index[header.summary_offset..];
@@ -90,7 +90,7 @@ fn forge(case: *Case, index: []const u8) ![]u8 {
     var out: std.ArrayList(u8) = .empty;
     const encoder: utix.msgpack.Encoder = .{ .gpa = case.arena, .out = &out };
     try header.encode(encoder);
-    try encoder.raw(index[Header.encoded_bytes..Header.directory_offset]);
+    try encoder.raw(index[out.items.len..][0..5]);
     try encoder.raw(std.mem.sliceAsBytes(entries));
     for (parts) |part| try encoder.raw(part);
     return out.items;

@@ -1,0 +1,93 @@
+"""What Accelerate, Lightning and Fabric expect of a loader that splits the rows by itself."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from ultar_dataloader.errors import RankError, UltarWarning
+from ultar_dataloader.stream import callers
+from ultar_dataloader.stream.sharing import SharedStream
+
+
+def is_fabric_calling() -> bool:
+    """Fabric names epochs by its count of loops, which starts at 0 again after a resume."""
+    return callers.find("fabric.wrappers:_FabricDataLoader.") is not None
+
+
+def is_lightning_evaluating() -> bool:
+    """Lightning tells its validation loaders the epoch of training."""
+    return callers.find(".loops.evaluation_loop:_EvaluationLoop.") is not None
+
+
+def check_lightning(source: SharedStream) -> None:
+    """Warn where Lightning's own count of batches would lose rows."""
+    if not callers.find(".loops.fit_loop:_FitLoop.") or is_lightning_evaluating():
+        return
+    if source.is_endless:
+        _warn(
+            "Lightning reads one batch ahead of a loader without a length, so each resume loses "
+            "that batch; give the stream epoch_rows in place of running without an end"
+        )
+    elif source.options.epochs == 1 and source.has_more_ranks_than_its_state:
+        _warn(
+            "Lightning ends an epoch by its own count of batches, so on more ranks it leaves out "
+            "the last rows of this one; change the number of ranks between two epochs"
+        )
+
+
+class Accelerated:
+    """Does for a prepared loader what Accelerate's own wrapper would, except to split it."""
+
+    def __init__(self, accelerator: Any, world_size: int) -> None:
+        config = getattr(accelerator, "parallelism_config", None)
+        rank_count = accelerator.num_processes // (config.non_data_parallel_size if config else 1)
+        if world_size != rank_count:
+            raise RankError(
+                f"prepare() does not split a StreamLoader, whose stream has {world_size} ranks "
+                f"where Accelerate has {rank_count} data-parallel ones; leave out rank and "
+                "world_size, or give the data-parallel group"
+            )
+        if accelerator.split_batches:
+            raise RankError(
+                "prepare() cannot split the batches of a StreamLoader; leave out split_batches, "
+                "and give the loader the batch size of one rank"
+            )
+        self._device = accelerator.device if accelerator.device_placement else None
+        self._non_blocking = accelerator.non_blocking
+        self._is_padded = False
+        self.end_of_dataloader = False
+        """Accelerate reads it, to end an accumulation of gradients with the epoch."""
+
+    @classmethod
+    def of_caller(cls, world_size: int) -> "Accelerated | None":
+        frame = callers.find("accelerate.accelerator:Accelerator.prepare_data_loader")
+        return cls(frame.f_locals["self"], world_size) if frame else None
+
+    @property
+    def remainder(self) -> int:
+        """`gather_for_metrics` cuts the last batches to it, but our padding is not at their end."""
+        if self._is_padded:
+            _warn(
+                "gather_for_metrics counts the rows twice that pad a stream; evaluate with "
+                'uneven="keep", and gather once after the loop'
+            )
+        return -1
+
+    def deliver(self, batches: Iterator[Any], source: SharedStream) -> Iterator[Any]:
+        from accelerate.state import GradientState
+        from accelerate.utils import send_to_device
+
+        step_count, self._is_padded = source.steps_left(), source.is_padded
+        GradientState()._add_dataloader(self)
+        try:
+            for number, batch in enumerate(batches, 1):
+                self.end_of_dataloader = number == step_count
+                if self._device:
+                    batch = send_to_device(batch, self._device, non_blocking=self._non_blocking)
+                yield batch
+        finally:
+            GradientState()._remove_dataloader(self)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UltarWarning, stacklevel=1)
