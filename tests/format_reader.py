@@ -6,7 +6,7 @@ import struct
 
 import msgpack
 
-HEADER_BYTES = 279
+HEADER_BYTES = 325
 LOW_32 = 2**32 - 1
 SECRET = (0xA0761D6478BD642F, 0xE7037ED1A0B428DB, 0x8EBC6AF09C88C6E3, 0x589965CC75374CC3)
 
@@ -63,7 +63,7 @@ def read_index(path):
     """Return the header, the rows and the summary, having verified every check in the file."""
     data = path.read_bytes()
     header, directory, *blocks, summary = values_in(data)
-    assert (header["format"], header["version"]) == ("utix", 1)
+    assert (header["format"], header["version"]) == ("utix", 2)
     assert header["check"] == wyhash(data[:HEADER_BYTES][:-9])
     assert header["index_bytes"] == len(data)
     assert header["summary_check"] == wyhash(data[header["summary_offset"] :])
@@ -77,13 +77,14 @@ def read_index(path):
         assert check == (wyhash(encoded, number) ^ header["digest"]) & LOW_32
         assert len(rows) == 256 * number
         digest = wyhash(msgpack.packb(block[0]), digest)
-        rows += block_rows(*map(table, block))
+        rows += block_rows(table(block[0]), table(block[1]), *map(column, block[2:]))
     assert (header["digest"], header["row_count"]) == (digest, len(rows))
     assert header["member_count"] == sum(len(row["members"]) for row in rows)
     return header, rows, summary
 
 
-def block_rows(columns, metadata):
+def block_rows(columns, metadata, checksums=None):
+    columns |= {"checksum": checksums} if checksums else {}
     (prefix,) = columns.pop("key_prefix")
     suffixes, ends, names = map(columns.pop, ("key_suffix", "member_end", "field_name"))
     for i, (start, end) in enumerate(itertools.pairwise([0, *ends])):
@@ -101,7 +102,7 @@ def read_manifest(path):
     """Map each shard's name to its size, row count and digest."""
     data = path.read_bytes()
     manifest = msgpack.unpackb(data)
-    assert (manifest["format"], manifest["version"]) == ("utix-manifest", 1)
+    assert (manifest["format"], manifest["version"]) == ("utix-manifest", 2)
     assert manifest["check"] == wyhash(data[:-9])
     shards = table(manifest["shards"])
     facts = zip(shards["bytes"], shards["row_count"], shards["digest"], strict=True)

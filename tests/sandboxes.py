@@ -1,17 +1,25 @@
-"""A seccomp filter like the one in Docker's default profile."""
+"""Seccomp filters like those of container runtimes."""
 
 import ctypes
+import platform
 import struct
+
+IO_URING_SETUP = 425
+STATX = {"x86_64": 332, "aarch64": 291}[platform.machine()]
 
 
 def refusing_io_uring(code):
-    """A function for a child process, after which io_uring_setup fails in it with `code`."""
+    return refusing(IO_URING_SETUP, code)
+
+
+def refusing(call, code):
+    """A function for a child process, after which that system call fails in it with `code`."""
     load_number, jump_if_equal, give = 0x20, 0x15, 0x06
-    io_uring_setup, fail, allow = 425, 0x0005_0000, 0x7FFF_0000
+    fail, allow = 0x0005_0000, 0x7FFF_0000
     no_new_privileges, set_seccomp, filter_mode = 38, 22, 2
     steps = [
         (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, io_uring_setup),
+        (jump_if_equal, 0, 1, call),
         (give, 0, 0, fail | code),
         (give, 0, 0, allow),
     ]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -64,3 +65,11 @@ def index_reports(*arguments, status=0, **options):
     result = run_index("--json", *arguments, **options)
     assert result.returncode == status, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def flip_bit_in(shard, payload):
+    """Damage the end of a payload as a disk would: the shard keeps its size and its dates."""
+    before, content = os.stat(shard), bytearray(Path(shard).read_bytes())
+    content[content.index(payload) + len(payload) - 1] ^= 1
+    Path(shard).write_bytes(content)
+    os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -11,6 +11,7 @@ from PIL import Image
 
 SIDE = 8
 BATCH_SIZE = 4
+CHECKPOINT_STEPS = 5
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
@@ -18,7 +19,6 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     parser.add_argument("data", help="a folder that make_dataset.py has written")
     parser.add_argument("output", type=Path, help="for the checkpoint; a run resumes from it")
     parser.add_argument("--epochs", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=100, help="for train_lightning.py")
     parser.add_argument("--workers", type=int, default=1)
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)

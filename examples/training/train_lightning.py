@@ -1,6 +1,6 @@
 """Train with Lightning, which saves and restores the loader's state by itself.
 
-torchrun --nproc-per-node 2 --master-addr 127.0.0.1 train_lightning.py DATA OUTPUT --steps 100
+torchrun --nproc-per-node 2 --master-addr 127.0.0.1 train_lightning.py DATA OUTPUT --epochs 3
 """
 
 import argparse
@@ -22,18 +22,23 @@ class Classifier(lightning.LightningModule):
         self.model = task.new_model()
 
     def train_dataloader(self) -> StreamLoader:
-        # The process group exists by now. Lightning splits only map-style datasets, so the rows
-        # are split once. It ends an epoch by its own count of batches, which is wrong after a
-        # resume on more ranks, so one long pass holds all the epochs. That pass is finite,
-        # because Lightning reads a batch ahead of a loader that has no length.
-        stream = ultar.Dataset(self.arguments.data).stream(shuffle=True, epochs=1_000_000)
-        return StreamLoader(
-            stream, task.BATCH_SIZE, transform=task.decode, num_workers=self.arguments.workers
-        )
+        # Lightning splits only map-style datasets, so the rows are split once.
+        return self._loader(ultar.Dataset(self.arguments.data).stream(shuffle=True))
+
+    def val_dataloader(self) -> StreamLoader:
+        return self._loader(ultar.Dataset(self.arguments.data).stream(shuffle=True, limit=16))
 
     def training_step(self, batch: dict[str, Any]) -> torch.Tensor:
         task.log_keys(self.arguments.output, self.global_step, batch)
         return task.loss_of(self.model, batch)
+
+    def validation_step(self, batch: dict[str, Any]) -> None:
+        print(f"validated on {' '.join(batch['key'])}\n", end="", flush=True)
+
+    def _loader(self, stream: ultar.Stream) -> StreamLoader:
+        return StreamLoader(
+            stream, task.BATCH_SIZE, transform=task.decode, num_workers=self.arguments.workers
+        )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), lr=0.1)
@@ -42,10 +47,14 @@ class Classifier(lightning.LightningModule):
 def main() -> None:
     arguments = task.parse_arguments(__doc__)
     saver = lightning.pytorch.callbacks.ModelCheckpoint(
-        arguments.output, filename="latest", every_n_train_steps=5, enable_version_counter=False
+        arguments.output,
+        filename="latest",
+        every_n_train_steps=task.CHECKPOINT_STEPS,
+        enable_version_counter=False,
     )
     trainer = lightning.Trainer(
-        max_steps=arguments.steps,
+        max_epochs=arguments.epochs,
+        num_sanity_val_steps=0,
         devices=int(os.environ.get("LOCAL_WORLD_SIZE", "1")),
         callbacks=[saver],
         logger=False,

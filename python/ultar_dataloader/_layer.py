@@ -104,6 +104,11 @@ class Layer:
         """One of its paths, as it was meant when the layer was made."""
         return self._anchor + path if _is_relative(path) else path
 
+    def with_all_fields(self) -> Self:
+        other = copy.copy(self)
+        other.fields = None
+        return other
+
     def narrowed(self, fields: tuple[str, ...]) -> Self:
         """A copy that reads only those of its fields."""
         own = None if self.fields is None else {name.lower() for name in self.fields}

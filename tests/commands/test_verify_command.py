@@ -23,7 +23,9 @@ def test_sound_data_passes_with_or_without_a_key_index(tmp_path, monkeypatch, ke
     monkeypatch.setenv("WORLD_SIZE", "2")
     result = run("verify", numbered(tmp_path, [300, 0, 2], keys=keys))
     assert (result.status, result.err) == (0, "")
-    assert result.out.startswith("key index current" if keys else "key index missing")
+    assert ("\nkey index current" if keys else "\nkey index missing") in result.out
+    assert "0001.tar': the shard has no rows" in result.out
+    assert "payloads not checked in 3 shards" in result.out
     assert result.out.endswith("ok: 3 good shards with 302 rows, 0 bad\n")
 
 

@@ -211,3 +211,15 @@ def test_a_plain_export_imports_nothing_heavy(tmp_path):
     """
     output = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True)
     assert output.splitlines()[-1] == "set()"
+
+
+@pytest.mark.parametrize("tool", ["dali", "wids", "energon"])
+def test_an_export_into_a_copy_of_links_leaves_the_original_alone(tmp_path, tool):
+    original = write_shards(tmp_path / "original", {"a.tar": files("a.x"), "b.tar": files("b.x")})
+    export(original, tool)
+    before = {path: path.read_bytes() for path in original.rglob("*") if path.is_file()}
+    subprocess.run(["cp", "-rs", original, tmp_path / "copy"], check=True)
+    (tmp_path / "copy/b.tar").unlink()
+    write_shards(tmp_path / "copy", {"b.tar": files("c.x", "d.x")})
+    export(tmp_path / "copy", tool)
+    assert {path: path.read_bytes() for path in original.rglob("*") if path.is_file()} == before

@@ -44,7 +44,7 @@ def _indexing(inputs, data, *options):
 
 def index(inputs, work):
     ultar.index(shards(work), meta_rule=".json:.n")
-    return _indexing(inputs, work / "data")
+    return _indexing(inputs, work / "data", "--reset")
 
 
 def index_with_keys(inputs, work):

@@ -60,6 +60,7 @@ def is_sound(tar):
     return tar["status"] == "ok" and tar["file"] not in REFUSED
 
 
+@pytest.mark.filterwarnings("ignore:.*may be cut short")
 @tars(is_sound)
 def test_a_sound_tar_gives_its_rows_and_counts_its_other_members(corpus, indexed, tar):
     out_dir, reports = indexed

@@ -6,6 +6,8 @@ import pytest
 from handmade import END, FORMATS, index_of, index_one, layout_of, member, members, put, rows_of
 
 import ultar_dataloader as ultar
+from format_reader import read_index
+from support import index_reports, write_numbered
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def test_a_current_index_is_left_alone_unless_forced(tmp_path, names, fmt):
     "option", ["--group=adjacent", "--salvage", "--fmt=jsonl", "--meta-rule=x:.a"]
 )
 def test_changed_options_lead_to_a_new_scan(shard, option, fmt):
-    runs = [[], [option], [option], []]
+    runs = [[], [option], [option], ["--reset"]]
     statuses = [index_one(shard, "--fmt", fmt, *options)["status"] for options in runs]
     assert statuses == ["indexed", "indexed", "current", "indexed"]
 
@@ -92,3 +94,16 @@ def test_no_changed_byte_of_an_index_gives_wrong_rows_or_passes_for_current(shar
         except ultar.DamagedIndexError as error:
             assert "a.tar.utix" in str(error)
         assert ultar.index(shard)[0]["status"] == "indexed", offset
+
+
+def test_an_index_keeps_the_options_that_a_later_run_leaves_out(tmp_path):
+    data = write_numbered(tmp_path, [3])
+    index_reports(data, "--meta-rule", ".json:.n", "--checksums", "--group", "adjacent")
+    assert index_reports(data, "--keys")[0]["status"] == "current"
+    write_numbered(data, [4])
+    ultar.index(data, keys=True)
+    assert list(ultar.Dataset(data).metadata(".n")) == [0, 1, 2, 3]
+    kept = {"group": "adjacent", "checksums": True}
+    assert read_index(data / "0000.tar.utix")[2].items() >= kept.items()
+    ultar.index(data, meta_rule=())
+    assert read_index(data / "0000.tar.utix")[2].items() >= (kept | {"meta_rules": []}).items()

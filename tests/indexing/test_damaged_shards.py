@@ -6,6 +6,7 @@ import tarfile
 import pytest
 from handmade import END, FORMATS, header, index_one, layout_of, link, member, members, put, refusal
 
+import ultar_dataloader as ultar
 from support import index_reports
 
 BODY = members("a.x a.y b.x b.y c.x c.y")
@@ -24,6 +25,10 @@ def test_a_missing_end_marker_is_a_warning(tmp_path):
     shard = put(tmp_path / "a.tar", BODY)
     (warning,) = index_one(shard)["warnings"]
     assert "no end marker at byte 6144" in warning
+    for path in (shard, tmp_path, tmp_path):
+        with pytest.warns(ultar.UltarWarning, match=r"no end marker.*a\.tar"):
+            assert layout_of(path) == ROWS
+    index_one(shard, "--force", "--salvage")
     assert layout_of(shard) == ROWS
 
 
@@ -70,6 +75,7 @@ def test_a_header_that_was_zeroed_does_not_pass_for_an_end_marker(tmp_path, payl
     [(b"signature", "not tar data"), (bytes(5 << 20), "all zero")],
     ids=["stray bytes", "unfinished copy"],
 )
+@pytest.mark.filterwarnings("ignore:.*may be cut short")
 def test_what_follows_the_end_marker_is_a_warning(tmp_path, tail, words):
     shard = put(tmp_path / "a.tar", BODY, END, tail)
     assert words in index_one(shard)["warnings"][0]
@@ -108,10 +114,12 @@ def test_salvage_leaves_out_scattered_rows_that_lack_members(tmp_path, names, la
     assert layout_of(shard) == layout
 
 
-def test_a_salvaged_index_is_not_current_without_salvage(tmp_path):
+def test_salvage_is_kept_only_for_the_file_that_it_was_given_for(tmp_path):
     shard = put(tmp_path / "a.tar", BODY[:4609])
     index_one(shard, "--salvage")
-    assert "cut short" in index_one(shard, status=1)["error"]
+    assert index_one(shard)["status"] == "current"
+    assert "cut short" in index_one(shard, "--reset", status=1)["error"]
+    assert "cut short" in index_one(put(shard, BODY[:4610]), status=1)["error"]
 
 
 @pytest.mark.parametrize("options", [[], ["--salvage"], ["--salvage", "--fmt", "jsonl"]], ids=str)

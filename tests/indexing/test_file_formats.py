@@ -1,7 +1,8 @@
 """The files are as docs/formats.md describes them, and stay so.
 
-tests/golden/ holds what version 1 looks like. To write it anew, which only a new format
-version should need, copy the files that `test_the_golden_files_are_written_byte_for_byte` leaves.
+tests/golden/ holds what each file looks like now, and tests/golden/1/ what version 1 wrote. For a
+new format version, move the old file aside in that way, and copy the one that
+`test_the_golden_files_are_written_byte_for_byte` leaves.
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import shutil
 import struct
 import tarfile
+import zlib
 
 import msgpack
 import pytest
@@ -49,14 +51,34 @@ def test_the_golden_indexes_open_beside_a_copy_of_their_shard(shard, fmt):
     assert rows_of(shard) == ROWS
 
 
-def test_the_golden_manifest_is_believed(shard):
-    shutil.copy(GOLDEN / "ultar.manifest", shard.parent)
+def test_the_golden_index_with_checksums_has_the_crc_of_each_payload(shard, backend):
+    os.utime(shard, ns=(MTIME_NS, MTIME_NS))
+    index_one(shard, "--checksums", "--meta-rule", ".json:.label;.size[1]", "--io", backend)
+    assert index_of(shard).read_bytes() == (GOLDEN / "checksums.utix").read_bytes()
+    found = [
+        x["checksum"] for row in read_index(index_of(shard))[1] for x in row["members"].values()
+    ]
+    assert found == [zlib.crc32(payload) for _, fields in ROWS for payload in fields.values()]
+
+
+def test_an_index_of_version_1_opens_and_is_current(shard):
+    os.utime(shard, ns=(MTIME_NS, MTIME_NS))
+    shutil.copyfile(GOLDEN / "1/msgpack.utix", index_of(shard))
+    assert rows_of(shard) == ROWS
+    assert index_one(shard)["status"] == "current"
+    index_one(shard, "--force")
+    assert index_of(shard).read_bytes() == (GOLDEN / "msgpack.utix").read_bytes()
+
+
+@pytest.mark.parametrize("golden", [GOLDEN, GOLDEN / "1"])
+def test_the_golden_manifest_is_believed(shard, golden):
+    shutil.copy(golden / "ultar.manifest", shard.parent)
     put(index_of(shard), b"not opened")
     assert len(ultar.Dataset(shard.parent)) == len(ROWS)
 
 
 def test_a_newer_version_is_refused_and_only_force_replaces_it(shard):
-    newer = msgpack.packb({"format": "utix", "version": 2, "anything": "else"})
+    newer = msgpack.packb({"format": "utix", "version": 3, "anything": "else"})
     put(index_of(shard), newer)
     with pytest.raises(ultar.DamagedIndexError, match=r"shard\.tar\.utix.*upgrade"):
         ultar.Dataset(shard)
@@ -94,7 +116,7 @@ def test_a_link_has_its_own_headers_and_the_summary_has_the_report(tmp_path):
     assert linked["link_check"] == wyhash(link("b.y", "a.x")) & LOW_32
     assert header["end_marker_offset"] == 0
     assert header["options"] == wyhash(b"\0\0\0z\0.v\0\0")
-    options = {"group": "key", "salvage": False, "meta_rules": [".z:.v"]}
+    options = {"group": "key", "salvage": False, "checksums": False, "meta_rules": [".z:.v"]}
     assert summary == options | {key: report[key] for key in ["warnings", "notices", "skipped"]}
 
 

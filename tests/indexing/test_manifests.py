@@ -80,9 +80,8 @@ def test_a_shard_replaced_with_its_index_is_stale_until_the_folder_is_indexed(fo
         lambda data: b"",
         lambda data: data[:-20],
         lambda data: data.replace(b"\x00\x01\x02", b"\x02\x01\x00"),
-        lambda data: data.replace(b"version\x01", b"version\x02"),
     ],
-    ids=["emptied", "cut", "row counts", "newer"],
+    ids=["emptied", "cut", "row counts"],
 )
 def test_a_manifest_that_cannot_be_used_is_ignored_and_replaced(folder, damage):
     manifest = folder / "ultar.manifest"
@@ -100,3 +99,12 @@ def test_with_out_dir_the_manifest_lies_with_the_indexes(tmp_path):
     assert numbers_of(dataset) == list(range(5))
     assert list(read_manifest(tmp_path / "out/ultar.manifest")) == ["0000.tar", "0001.tar"]
     assert sorted(path.name for path in folder.iterdir()) == ["0000.tar", "0001.tar"]
+
+
+def test_a_newer_manifest_is_named_in_a_warning_and_left_as_it_is(folder):
+    manifest = folder / "ultar.manifest"
+    newer = manifest.read_bytes().replace(b"version\x02", b"version\x03")
+    put(manifest, newer)
+    with pytest.warns(ultar.UltarWarning, match=r"ultar\.manifest.*newer"):
+        assert numbers_of(ultar.Dataset(folder)) == list(range(9))
+    assert manifest.read_bytes() == newer

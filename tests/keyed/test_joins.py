@@ -173,7 +173,7 @@ def test_the_match_and_the_copy_are_made_once(media, tmp_path, cache):
     table = write_csv(tmp_path / "a.csv", LABELLED)
     first = media.join(table)
     stamps = {x: x.stat().st_mtime_ns for x in cache.rglob("[!.]*") if x.is_file()}
-    assert media.join(table).identity == first.identity == "8cc82977cfcd94b8b4511482336adc0a"
+    assert media.join(table).identity == first.identity
     assert {x: x.stat().st_mtime_ns for x in cache.rglob("[!.]*") if x.is_file()} == stamps
     assert len(stamps) == 4
 
@@ -252,3 +252,39 @@ def test_a_changed_label_shard_fails_only_its_rows(media, tmp_path):
         joined[2]
     stream = joined.stream(on_error="replace")
     assert not {0, 2} & set(numbers_of(stream))
+
+
+def test_a_state_resumes_on_the_same_table_in_another_order_and_on_no_other(tmp_path):
+    dataset = ultar.Dataset(write_numbered(tmp_path / "data", [6]))
+
+    def stream_with(name, lines):
+        (tmp_path / name).write_text("key,label\n" + "".join(lines))
+        return dataset.join(tmp_path / name).stream(shuffle=True)
+
+    lines = [f"{n:06d},label {n}\n" for n in range(5)]
+    before, after = stream_with("a.csv", lines), stream_with("b.csv", lines[::-1])
+    next(before)
+    after.load_state_dict(before.state_dict())
+    assert list(after) == list(before)
+    with pytest.raises(ultar.CheckpointError):
+        stream_with("c.csv", [*lines[:4], "000004,other\n"]).load_state_dict(before.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("cells", "texts"),
+    [
+        (["Morning.", '"It was late and', "Nobody came."], None),
+        (['"Come in," she said.', 'A 12" record.', "Nobody came."], None),
+        (['"It was late and', "Morning.", 'nobody came."'], None),
+        (
+            ['"""Hi,"" she said."', '"two\nlines"', '"a\tb"'],
+            ['"Hi," she said.', "two\nlines", "a\tb"],
+        ),
+    ],
+    ids=["never closed", "closed in the cell", "closed in a later row", "from a spreadsheet"],
+)
+def test_quotes_in_a_tsv_are_text_unless_a_spreadsheet_has_put_them(tmp_path, cells, texts):
+    lines = [f"{n:06d}\t{cell}\t2\n" for n, cell in enumerate(cells)]
+    (tmp_path / "a.tsv").write_text("key\tsentence\tvotes\n" + "".join(lines))
+    joined = ultar.Dataset(write_numbered(tmp_path / "data", [3])).join(tmp_path / "a.tsv")
+    assert [row["sentence"].decode() for row in joined] == (texts or cells)

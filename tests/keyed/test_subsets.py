@@ -97,7 +97,10 @@ def test_a_subset_shuffles_and_resumes_and_no_other_takes_its_state(dataset, shu
 
 
 def test_the_identity_of_a_subset_is_pinned(dataset):
-    assert dataset.select([3, 1]).identity == "089e1e39798e1d9dc357028e2e441400"
+    assert (
+        dataset.select([3, 1]).stream().state_dict()["dataset"]
+        == "089e1e39798e1d9dc357028e2e441400"
+    )
 
 
 @pytest.mark.parametrize("seed", [0, 1, -5])

@@ -145,3 +145,9 @@ def test_a_syntax_error_has_no_traceback():
         list(ultar.DataLoader("\nreturn {{"))
     assert (caught.value.line, caught.value.traceback) == (2, "")
     assert "\n" not in str(caught.value)
+
+
+def test_a_script_s_error_is_a_runtime_error_that_comes_with_the_iteration():
+    loader = loader_of("error('no')")
+    with pytest.raises(RuntimeError, match="no"):
+        list(loader)

@@ -15,6 +15,7 @@ import pytest
 from packing_support import as_files, command, pack, packed, pairs, shard_bytes, write_files
 
 import ultar_dataloader as ultar
+from ultar_dataloader import cli
 from ultar_dataloader.packing import files, headers, ledger
 
 UNUSUAL = {"é/" + "long" * 40 + ".txt": b"long", "\udcff.bin": b"raw", "empty.txt": b""}
@@ -109,7 +110,7 @@ def test_a_killed_run_is_finished_by_the_next(src, out, tmp_path):
         link = os.link
         def dying_link(source, target):
             link(source, target)
-            if target.endswith("2.tar"):
+            if str(target).endswith("2.tar"):
                 os.kill(os.getpid(), 9)
         os.link = dying_link
         cli.main(sys.argv[1:])
@@ -224,3 +225,11 @@ def test_a_dataset_is_packed_again_without_ultars_own_files(src, tmp_path):
 
     assert command("commit", first, "-m", "first").status == 0
     assert "--version" in pack(first, tmp_path / "third").err
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "json.gz"])
+def test_a_file_of_records_is_said_to_become_one_sample(tmp_path, out, suffix, capsys):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / f"docs/part-0.{suffix}").write_text("{}")
+    cli.main(["pack", str(tmp_path / "docs"), str(out)])
+    assert "--records" in "".join(capsys.readouterr())

@@ -1,8 +1,11 @@
 """Datasets, streams and scripts in torch's loaders, with real worker processes."""
 
+import copy
 import itertools
 import json
+import multiprocessing
 import operator
+import pickle
 
 import pytest
 
@@ -178,3 +181,66 @@ def test_a_field_that_only_some_samples_of_a_batch_have_is_named(tmp_path):
 def test_shuffle_is_referred_to_the_stream(dataset):
     with pytest.raises(ValueError, match=r"stream\(shuffle=True\)"):
         StreamLoader(dataset.stream(), 4, shuffle=True)
+
+
+def test_a_loader_s_dataset_counts_this_rank_s_rows(dataset):
+    loader = StreamLoader(dataset.stream(rank=1, world_size=2, epochs=2), 5)
+    assert (len(loader), len(loader.dataset)) == (22, 102)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_the_length_of_a_loader_over_the_adapter_counts_each_worker_s_batches(dataset, drop_last):
+    adapter = IterableStream(dataset.stream(), transform=KEY)
+    loader = DataLoader(adapter, 16, num_workers=3, drop_last=drop_last)
+    assert len(loader) == sum(1 for _ in loader) == (6 if drop_last else 9)
+    assert len(adapter) == ROW_COUNT
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "persistent_workers": True}], ids=str)
+def test_stats_are_summed_over_workers_and_epochs(dataset, options):
+    loader = StreamLoader(dataset.stream(shuffle=True), 8, **options)
+    payloads = [x for _ in range(2) for batch in loader for x in [*batch["txt"], *batch["json"]]]
+    assert loader.stats()["rows"] == 2 * ROW_COUNT
+    assert loader.stats()["bytes_fetched"] >= sum(map(len, payloads))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_s_persistent_workers_follow_its_epochs(dataset, duplicate):
+    options = {"num_workers": 1, "persistent_workers": True}
+    stream = dataset.stream(shuffle=True, transform=KEY)
+    loader, adapter = (
+        duplicate(StreamLoader(stream, None, **options)),
+        duplicate(IterableStream(stream)),
+    )
+    for epochs, rows in [(loader, loader), (adapter, DataLoader(adapter, None, **options))]:
+        for epoch in range(2):
+            epochs.set_epoch(epoch)
+            assert list(rows) == keys_in_epoch(dataset, epoch)
+
+
+def test_persistent_workers_end_with_the_last_reference_to_their_loader(dataset):
+    others = set(multiprocessing.active_children())
+    loader = StreamLoader(dataset.stream(), 4, num_workers=2, persistent_workers=True)
+    list(loader)
+    workers = set(multiprocessing.active_children()) - others
+    del loader
+    assert [worker.exitcode for worker in workers] == [0, 0]
+
+
+def test_skipped_batches_count_from_the_start_of_the_epoch(dataset):
+    loader = StreamLoader(dataset.stream(shuffle=True), 4, transform=KEY, num_workers=2)
+    loader.skip_batches(3).set_epoch(1)
+    assert flat(loader) == keys_in_epoch(dataset, 1)[12:]
+    assert flat(loader) == keys_in_epoch(dataset, 1)
+
+
+def test_a_stream_in_torch_s_own_loader_is_referred_to_ours(dataset):
+    with pytest.raises(ValueError, match="StreamLoader"):
+        list(DataLoader(dataset.stream(), 4))
+
+    class Wrapper(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(dataset.stream())
+
+    with pytest.raises(ultar.UltarWarning, match="2 workers reads the same rows"):
+        list(DataLoader(Wrapper(), num_workers=2))

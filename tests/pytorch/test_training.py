@@ -1,21 +1,38 @@
 """The training examples, under torchrun with gloo on loopback."""
 
 import collections
-import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+import ultar_dataloader as ultar
 from support import REPOSITORY
 
 torch = pytest.importorskip("torch")
 
-ROW_COUNT = 1200
+ROW_COUNT = 136
+EPOCH_STEPS = ROW_COUNT // 8
+
+DYING = """
+import os, runpy, signal, sys
+fatal_step = int(sys.argv.pop(1))
+sys.argv.pop(0)
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+import task
+log_keys = task.log_keys
+def log_or_die(output, step, batch):
+    if step == fatal_step:
+        os.killpg(0, signal.SIGKILL)
+    log_keys(output, step, batch)
+task.log_keys = log_or_die
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+"""Runs an example, and kills its rank with all its workers at a step."""
 
 EXAMPLES = REPOSITORY / "examples"
 
@@ -29,72 +46,98 @@ def images(tmp_path_factory):
     return folder
 
 
-def launch(script, process_count, *arguments):
+def run_ranks(process_count, *command):
+    """Start the ranks as torchrun does. Return their exit statuses, and all that they print."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={process_count}"),
-        *("--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"),
-        *(script, *map(str, arguments)),
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+    shared |= {"WORLD_SIZE": process_count, "LOCAL_WORLD_SIZE": process_count, "GROUP_RANK": 0}
+    shared |= {"TORCHELASTIC_RUN_ID": "test", "OMP_NUM_THREADS": 1, "HF_HUB_OFFLINE": 1}
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, *map(str, command)],
+            env=os.environ
+            | {k: str(v) for k, v in (shared | {"RANK": i, "LOCAL_RANK": i}).items()},
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        for i in range(process_count)
     ]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+    output = "".join(rank.communicate()[0] for rank in ranks)
+    return {rank.returncode for rank in ranks}, output
 
 
-def train(name, process_count, *arguments):
-    with launch(EXAMPLES / "training" / name, process_count, *arguments) as run:
-        output = run.stdout.read()
-    assert run.returncode == 0
-    return output
-
-
-def descendants(process_id):
-    tasks = Path(f"/proc/{process_id}/task").glob("*/children")
-    children = [int(child) for task in tasks for child in task.read_text().split()]
-    return children + [each for child in children for each in descendants(child)]
-
-
-def take_logged(output, *, before=float("inf")):
-    """Count the keys of the logged steps, and remove the logs."""
-    counts = collections.Counter()
+def take_logged(output):
+    """The keys that all ranks have logged, by step. The logs are removed."""
+    steps = collections.defaultdict(list)
     for log in output.glob("keys-*.log"):
         for step, *keys in map(str.split, log.read_text().splitlines()):
-            counts.update(keys if int(step) < before else [])
+            steps[int(step)] += keys
         log.unlink()
-    return counts
+    return steps
 
 
-def test_a_run_that_is_killed_on_two_ranks_resumes_on_three(images, tmp_path):
-    with launch(EXAMPLES / "training/train_torchrun.py", 2, images, tmp_path) as run:
-        assert any(line.startswith("step 20:") for line in run.stdout)
-        for process_id in [*descendants(run.pid), run.pid]:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process_id, signal.SIGKILL)
-    checkpoint = torch.load(tmp_path / "checkpoint.pt")
-    trained = take_logged(tmp_path, before=checkpoint["step"])
-    assert 0 < trained.total() == checkpoint["loader"]["position"] < ROW_COUNT
-
-    output = train("train_torchrun.py", 3, images, tmp_path)
-    padding_count = -(ROW_COUNT - trained.total()) % 3
-    trained += take_logged(tmp_path)
-    assert trained.keys() == {f"{n:06d}" for n in range(ROW_COUNT)}
-    assert trained.total() == ROW_COUNT + padding_count
-    assert float(output.split()[-1]) < 0.2
+def order_of(images, epochs):
+    stream = ultar.Dataset(images).stream(shuffle=True, epochs=epochs)
+    return [sample["__key__"] for sample in stream]
 
 
-def test_accelerate_trains_on_every_row_once_an_epoch_and_resumes(images, tmp_path):
-    pytest.importorskip("accelerate")
-    for epochs in (1, 2):
-        train("train_accelerate.py", 2, images, tmp_path, "--epochs", epochs)
-        assert take_logged(tmp_path) == {f"{n:06d}": 1 for n in range(ROW_COUNT)}
+@pytest.mark.parametrize("name", ["torchrun", "accelerate", "trainer", "lightning", "fabric"])
+def test_a_run_that_is_killed_in_its_second_epoch_trains_on_each_row_once(images, tmp_path, name):
+    pytest.importorskip(
+        {"torchrun": "torch", "trainer": "transformers", "fabric": "lightning"}.get(name, name)
+    )
+    command = [EXAMPLES / f"training/train_{name}.py", images, tmp_path, "--epochs", 3]
+    statuses, output = run_ranks(2, "-c", DYING, 27, *command)
+    assert statuses == {-signal.SIGKILL}
+    before = take_logged(tmp_path)
+    statuses, later_output = run_ranks(2, *command)
+    assert statuses == {0}
+    after = take_logged(tmp_path)
+    assert min(after) == (27 if name == "torchrun" else 25)
+
+    order = order_of(images, 3)
+    expected = {step: sorted(order[8 * step :][:8]) for step in range(3 * EPOCH_STEPS)}
+    assert {step: sorted(keys) for step, keys in (before | after).items()} == expected
+    if name == "lightning":
+        validated = re.findall(r"\b\d{6}\b", output + later_output)
+        assert collections.Counter(validated) == dict.fromkeys(order[:16], 3)
 
 
-def test_lightning_trains_on_every_row_once_across_a_resume_on_more_ranks(images, tmp_path):
-    pytest.importorskip("lightning")
-    train("train_lightning.py", 2, images, tmp_path, "--steps", 30)
-    train("train_lightning.py", 3, images, tmp_path, "--steps", 30 + (ROW_COUNT - 30 * 8) // 12)
-    assert take_logged(tmp_path) == {f"{n:06d}": 1 for n in range(ROW_COUNT)}
+def test_a_run_that_is_killed_on_two_ranks_resumes_under_torchrun_on_three(images, tmp_path):
+    command = [EXAMPLES / "training/train_torchrun.py", images, tmp_path]
+    run_ranks(2, "-c", DYING, 5, *command)
+    before = take_logged(tmp_path)
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    assert run_ranks(1, *torchrun, *command)[0] == {0}
+    trained = [key for keys in (before | take_logged(tmp_path)).values() for key in keys]
+    assert sorted(trained) == sorted(order_of(images, 1))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"), [({"epochs": None}, "one batch ahead"), ({}, "on more ranks")]
+)
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_s_own_count_of_batches_is_warned_of(images, options, said):
+    lightning = pytest.importorskip("lightning")
+    from ultar_dataloader.torch import StreamLoader
+
+    class Idle(lightning.LightningModule):
+        def training_step(self, batch):
+            pass
+
+        def configure_optimizers(self):
+            pass
+
+    before = ultar.Dataset(images).stream()
+    next(before)
+    loader = StreamLoader(ultar.Dataset(images).stream(rank=0, world_size=2, **options))
+    loader.load_state_dict(before.state_dict())
+    with pytest.warns(ultar.UltarWarning, match=said):
+        lightning.Trainer(max_epochs=1, limit_train_batches=1, barebones=True).fit(Idle(), loader)
 
 
 def test_a_stream_takes_its_rank_from_its_data_parallel_group(images, tmp_path):
@@ -105,8 +148,9 @@ def test_a_stream_takes_its_rank_from_its_data_parallel_group(images, tmp_path):
         "groups = [dist.new_group([0, 2]), dist.new_group([1])]\n"
         "dataset = ultar.Dataset(sys.argv[1])\n"
         "whole, own = dataset.stream(), dataset.stream(group=groups[dist.get_rank() % 2])\n"
+        "assert len(list(own)) == len(dataset) // own.world_size\n"
+        "dist.barrier()\n"
         "os.write(1, f'{whole.rank}/{whole.world_size} {own.rank}/{own.world_size}\\n'.encode())\n"
         "dist.destroy_process_group()\n"
     )
-    with launch(script, 3, images) as run:
-        assert sorted(run.stdout.read().splitlines()) == ["0/3 0/2", "1/3 0/1", "2/3 1/2"]
+    assert run_ranks(3, script, images) == ({0}, "0/3 0/2\n1/3 0/1\n2/3 1/2\n")

@@ -18,7 +18,6 @@ MEMBERS = [("a.JPG", b"1"), ("a.cls", b"2"), ("a.seg.png", b"3"), ("b.cls", b"4"
         ([".jpg"], {"jpg": b"1"}, {}),
         (["CLS", "cls"], {"cls": b"2"}, {"cls": b"4"}),
         (["seg.png"], {"seg.png": b"3"}, {}),
-        (["png"], {}, {}),
         ([], {}, {}),
         (["Été"], {}, {"été": b"5"}),
         (["été"], {}, {"été": b"5"}),
@@ -40,6 +39,7 @@ def test_other_fields_are_not_read(tmp_path):
     assert 0 < stream.stats()["bytes_fetched"] < 4096
 
 
+@pytest.mark.filterwarnings("ignore:fields= names")
 @pytest.mark.parametrize(("fields", "error"), [([b"jpg"], TypeError), (["a\0b"], ValueError)])
 def test_a_field_that_cannot_be_one_is_refused(tmp_path, fields, error):
     with pytest.raises(error, match="field"):
@@ -72,3 +72,9 @@ def test_several_fields_in_one_string_are_warned_of(tmp_path, fields):
     with pytest.warns(ultar.UltarWarning, match="taken as one field") as caught:
         ultar.Dataset(write_tar(tmp_path / "a.tar", MEMBERS), fields=fields)
     assert caught[0].filename == __file__
+
+
+def test_the_end_of_a_field_s_name_is_no_field(tmp_path):
+    with pytest.warns(ultar.UltarWarning, match="names 'png'.*'seg.png'"):
+        dataset = ultar.Dataset(write_tar(tmp_path / "a.tar", MEMBERS), fields="png")
+    assert dataset[0].keys() == {"__key__", "__url__"}

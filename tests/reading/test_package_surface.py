@@ -20,6 +20,7 @@ ERRORS = [
     "MissingKeyIndexError",
     "MissingMetadataError",
     "PackError",
+    "RankError",
     "SampleError",
     "ScriptError",
     "StaleIndexError",

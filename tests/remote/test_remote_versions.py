@@ -90,8 +90,25 @@ def test_a_web_server_shows_the_versions_of_its_folder(http, data):
     assert len(ultar.Dataset(http.url, version=2)) == 5
 
 
-@pytest.mark.parametrize("answer", [Status(400), Status(403), Status(200, body=b"<html>" * 9)])
-def test_an_odd_answer_for_a_missing_record_means_no_versions(http, data, answer):
+@pytest.mark.parametrize("status", [400, 401, 403])
+def test_a_history_that_cannot_be_looked_into_is_named(http, data, status):
+    assert main(["delete", str(data), "000001"]) == 0
     http.upload(data)
+    http.proxy.rule = lambda exchange: Status(status) if "/.ultar/" in exchange.path else None
+    with pytest.warns(ultar.UltarWarning, match=rf"\.ultar/versions.*{status}.*deleted rows"):
+        ultar.Dataset(http.url + "train/000{0..1}.tar")
+
+
+def test_deletions_hold_for_shards_in_many_folders(http, data):
+    assert main(["delete", str(data), "000001"]) == 0
+    for number in range(12):
+        http.upload(data, f"sets/{number}/")
+    urls = [f"{http.url}sets/{number}/train/0000.tar" for number in range(12)]
+    assert numbers_of(ultar.Dataset(urls)) == [0, 2] * 12
+
+
+def test_a_web_page_in_place_of_a_record_means_no_versions(http, data):
+    http.upload(data)
+    answer = Status(200, body=b"<html>" * 9)
     http.proxy.rule = lambda exchange: answer if "/.ultar/" in exchange.path else None
     assert len(ultar.Dataset(http.url + "train/000{0..1}.tar")) == 6

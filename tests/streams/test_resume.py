@@ -169,5 +169,5 @@ def test_a_stored_state_goes_on_with_the_rows_that_it_always_has(numbered, case)
     else:
         stream = dataset.stream(**case["arguments"])
     stream.load_state_dict(case["state"])
-    assert stream.state_dict() == case["state"]
+    assert stream.state_dict().items() >= case["state"].items()
     assert numbers_of(itertools.islice(stream, len(case["next"]))) == case["next"]

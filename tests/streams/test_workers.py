@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 
 import ultar_dataloader as ultar
 from support import numbers_of
+from ultar_dataloader.stream.sharing import SharedStream
 
 
 def worker_of(stream, number, of, **options):
-    share = stream._variant()
-    share._share(number=number, of=of, **options)
-    return share
+    return SharedStream(stream).read_as(number=number, of=of, **options)
 
 
 def in_turn(iterables):

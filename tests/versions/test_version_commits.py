@@ -93,7 +93,7 @@ def test_a_version_whose_shard_has_changed_points_to_pull(data, change):
         ultar.Dataset(data, version=1)
     report = run("verify", data, "--version", 1, status=1)
     assert "since version 1" in report
-    assert "by their headers; 1 version problem\n" in report
+    assert "by their indexes; 1 version problem\n" in report
 
 
 def test_a_copy_is_hashed_once(data, tmp_path, hashed):
@@ -166,7 +166,7 @@ def _with_name(name):
     ("change", "message"),
     [
         (lambda content: content.replace(b"first", b"First"), "checksum"),
-        (lambda content: content.replace(b"ultar-version 1", b"ultar-version 2"), "upgrade"),
+        (lambda content: content.replace(b"ultar-version 2", b"ultar-version 3"), "upgrade"),
         (lambda content: b"", "does not start"),
         (_with_name("../outside"), "malformed"),
         (_with_name("/outside"), "malformed"),

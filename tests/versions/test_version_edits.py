@@ -4,7 +4,7 @@ import json
 import pickle
 
 import pytest
-from versions_support import diff, log, numbers, overlay, run
+from versions_support import diff, log, numbers, overlay, run, start
 
 import ultar_dataloader as ultar
 from support import numbered_members, run_index, write_numbered, write_tar
@@ -188,3 +188,15 @@ def test_a_null_in_a_table_leaves_the_field_as_it_is(data, tmp_path):
     run("commit", data, "--overlay", tmp_path / "fix.jsonl")
     assert texts(ultar.Dataset(data)) == EDITED | {0: b""}
     assert "000002\ttxt:5 json:8" in run("ls", data)
+
+
+def test_a_blank_cell_of_an_overlay_leaves_its_field_as_it_is(data):
+    overlay(data, "key,txt,json\n000000,,{}\n000002,better, \n")
+    rows = [(row["txt"], row["json"]) for row in ultar.Dataset(data)[:2]]
+    assert rows == [(b"row 0", b"{}"), (b"better", b'{"n": 2}')]
+
+
+def test_an_overlay_names_a_column_that_its_rows_lack(data, tmp_path):
+    (tmp_path / "fix.csv").write_text("key,txtt\n000000,better\n")
+    _, said = start("commit", data, "--overlay", tmp_path / "fix.csv").communicate()
+    assert "adds 'txtt'" in said and "'json', 'txt'" in said

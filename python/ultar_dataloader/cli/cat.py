@@ -39,13 +39,13 @@ def register(commands: Commands) -> None:
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
     key, field = (text_of(os.fsencode(word)) for word in (arguments.key, arguments.field))
-    dataset = open_dataset(arguments, fields=[field])
+    dataset = open_dataset(arguments)
     row = _find(dataset, key, arguments.shard)
-    sample = dataset[row]
+    sample = dataset._view(dataset._table.narrowed((field, field.removeprefix("."))))[row]
     # `__key__` and `__url__` are text, and no fields.
     payloads = [sample[name] for name in meanings(field) if isinstance(sample.get(name), bytes)]
     if not payloads:
-        [(_, _, fields)] = keys_and_fields(open_dataset(arguments)._table, range(row, row + 1))
+        [(_, _, fields)] = keys_and_fields(dataset._table, range(row, row + 1))
         own = listed(map(text_of, fields))
         raise CommandError(f"the row {key!r} has no field {field!r}; it has {own}")
     write_bytes(_for_terminal(payloads[0]) if sys.stdout.isatty() else payloads[0])

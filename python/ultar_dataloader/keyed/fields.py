@@ -20,7 +20,8 @@ _ALWAYS = {"__key__", "__url__", "__source__"}
 def warn_of_unknown(table: Table, names: tuple[str, ...]) -> None:
     wanted = {name.lower().removeprefix(".") for name in names} - _ALWAYS
     present: set[str] = set()
-    runs = ((part.layer, rows) for part in table.parts for rows in _runs(part.layer))
+    layers = [part.layer.with_all_fields() for part in table.parts]
+    runs = ((layer, rows) for layer in layers for rows in _runs(layer))
     # Whatever is wrong with an index is for the read that needs it to report.
     with contextlib.suppress(UltarError):
         while wanted - present and (run := next(runs, None)):

@@ -43,8 +43,8 @@ class IterableStream(data.IterableDataset[Any]):
             raise TypeError("a script has no length")
         step_count = len(self._source)
         asking = callers.find("torch.utils.data.dataloader:DataLoader.__len__")
-        loader = asking and asking.f_locals["self"]
-        if not (loader and loader.dataset is self and loader.batch_size and loader.num_workers):
+        loader: Any = asking and asking.f_locals["self"]
+        if not (asking and loader.dataset is self and loader.batch_size and loader.num_workers):
             return step_count
         # torch divides this by the batch size, and overlooks that each worker has a short batch.
         size, workers = int(loader.batch_size), loader.num_workers
