@@ -58,6 +58,7 @@ check-release: $(VENV)/.test-tools
 	$(BIN)/auditwheel show dist/*.whl | tr '\n' ' ' | grep -E 'platform tag: +"manylinux_2_(5|12|17)_'
 	.ci/check-binaries $(BINARIES)
 	for python in $(PYTHON) $(OTHER_PYTHONS); do .ci/try-install $$python dist/*.whl || exit; done
+	.ci/try-floors $(PYTHON) dist/*.whl
 
 clean:
 	rm -rf $(VENV) .zig-cache dist zig-out python/ultar_dataloader/*.so

@@ -24,6 +24,7 @@ from .model import (
 )
 from .readers import (
     BARE_LOOP,
+    CHECKED,
     COLUMNS,
     DALI,
     DALI_BATCHES,
@@ -145,6 +146,17 @@ def _columns(workspace: Workspace, io: str | None) -> Case:
     )
 
 
+def _checksums(workspace: Workspace, io: str | None) -> Case:
+    epoch = Epoch(shards=workspace.shards(IMAGE), on=storage.warm, shuffle=True, io=io)
+    share = ratio(Metric.ROWS_PER_SECOND, of=CHECKED.name, to=ULTAR)
+    return Case(
+        "read/image/warm/checksums",
+        "reading `image`, warm, shuffled, with checksums",
+        [_contender(epoch, STREAM), _contender(epoch, CHECKED)],
+        [at_least(0.9, "times the rate without them", share)],
+    )
+
+
 def _amplification(blocks: Epoch) -> Case:
     def contender(world_size: int, worker_count: int) -> Contender:
         epoch = replace(blocks, world_size=world_size, worker_count=worker_count)
@@ -230,6 +242,7 @@ def _slow_text_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
 def _epoch_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
     yield from _warm_cases(workspace, io)
     yield _columns(workspace, io)
+    yield _checksums(workspace, io)
     yield from _image_storage_cases(workspace, io)
     yield from _slow_text_cases(workspace, io)
 

@@ -37,6 +37,13 @@ def _ultar_indexes(shards: Shards) -> Path:
 
 
 @cache
+def _ultar_indexes_with_checksums(shards: Shards) -> Path:
+    folder = emptied(shards.scratch / "checksums")
+    run([find_program("ultar-index"), shards.folder, "--out-dir", folder, "--checksums", "--quiet"])
+    return folder
+
+
+@cache
 def _ultar_indexes_beside_links(shards: Shards) -> Path:
     folder = emptied(shards.scratch / "lua")
     link_shards(source=shards.folder, links=folder)
@@ -58,6 +65,7 @@ def _index_of(indexer: Indexer) -> Callable[[Shards], Path]:
 
 
 STREAM = Reader(ULTAR, "ultar_dataloader", openers.ultar, _ultar_indexes)
+CHECKED = replace(STREAM, name="ultar, checksums", prepare=_ultar_indexes_with_checksums)
 COLUMNS = Reader(ULTAR, "ultar_dataloader", openers.ultar_columns, _ultar_indexes)
 LUA = Reader("ultar, Lua", "ultar_dataloader", openers.ultar_lua, _ultar_indexes_beside_links)
 BARE_LOOP = Reader("the bare loop", "os", openers.bare_loop, _listing)

@@ -221,5 +221,6 @@ def test_an_export_into_a_copy_of_links_leaves_the_original_alone(tmp_path, tool
     subprocess.run(["cp", "-rs", original, tmp_path / "copy"], check=True)
     (tmp_path / "copy/b.tar").unlink()
     write_shards(tmp_path / "copy", {"b.tar": files("c.x", "d.x")})
+    ultar.index(tmp_path / "copy")
     export(tmp_path / "copy", tool)
     assert {path: path.read_bytes() for path in original.rglob("*") if path.is_file()} == before

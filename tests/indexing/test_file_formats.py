@@ -93,15 +93,17 @@ def test_msgpack_alone_finds_what_tarfile_finds(tmp_path, count):
     index_one(shard)
     header, rows, _ = read_index(index_of(shard))
     data = shard.read_bytes()
-    found = []
+    found, payload_digest = [], 0
     for row in rows:
         for field, x in row["members"].items():
             start, end = 512 * x["header_start"], 512 * (x["header_start"] + x["header_length"])
             found.append(((row["key"] + b"." + field).decode(), start, end, x["size"]))
+            start_check = wyhash(data[end:][: min(512, x["size"])]) & LOW_32
+            payload_digest = wyhash(struct.pack("<I", start_check), payload_digest)
             assert x["header_check"] == wyhash(data[start:end]) & LOW_32
     with tarfile.open(shard) as tar:
         assert found == [(x.name, x.offset, x.offset_data, x.size) for x in tar]
-    assert header["shard_bytes"] == len(data)
+    assert (header["shard_bytes"], header["payload_digest"]) == (len(data), payload_digest)
     assert header["shard_mtime_ns"] == shard.stat().st_mtime_ns
     assert header["first_header_check"] == rows[0]["members"][b"txt"]["header_check"]
     assert header["end_marker_offset"] == found[-1][2] + 512

@@ -201,3 +201,13 @@ def test_a_plain_folder_imports_nothing_for_versions(tmp_path):
     code = "import sys, ultar_dataloader as u, ultar_dataloader.cli; u.Dataset(sys.argv[1])[0]\n"
     code += "assert not {'numpy', 'ultar_dataloader.versions'} & set(sys.modules)"
     assert not subprocess.call([sys.executable, "-c", code, write_numbered(tmp_path, [2])])
+
+
+def test_the_golden_record_of_format_2_is_read_and_knows_the_payloads(tmp_path):
+    data = write_numbered(tmp_path / "data", [2])
+    shutil.copytree(REPOSITORY / "tests/versions/golden-2", data / ".ultar")
+    assert ultar.Dataset(data).version == 1
+    shard = data / "0000.tar"
+    shard.write_bytes(shard.read_bytes().replace(b"row 1", b"ROW 1"))
+    run_index(data)
+    assert ultar.Dataset(data).version is None

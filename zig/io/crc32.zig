@@ -10,6 +10,10 @@ const stripe_bytes = @sizeOf(Stripe);
 /// x^544 and x^480 modulo the polynomial, reflected: they move a lane's halves one stripe on.
 const stripe_factors: Lane = .{ 0x1_5444_2bd4, 0x1_c6e4_1596 };
 
+const wide_stripe_bytes = 256;
+/// x^2080 and x^2016, likewise.
+const wide_stripe_factors: Lane = .{ 0x1_1542_778a, 0x1_322d_1430 };
+
 /// `tables[n][b]` is the remainder of the byte `b` followed by `n` zeros.
 const tables: [8][256]u32 = made: {
     @setEvalBranchQuota(50_000);
@@ -24,14 +28,33 @@ const tables: [8][256]u32 = made: {
     break :made all;
 };
 
-const may_fold = builtin.target.cpu.arch == .x86_64 and builtin.zig_backend == .stage2_llvm;
+/// Releases are built for the plainest CPU, so what this one can do is asked at run time.
+const Ability = enum(u8) { unknown, tables, instruction, multiply, multiply_wide };
+
+const arch = builtin.target.cpu.arch;
+const has_assembler = builtin.zig_backend == .stage2_llvm;
 
 /// `start` is the CRC of what comes before, or 0.
 pub fn of(bytes: []const u8, start: u32) u32 {
-    if (!may_fold or bytes.len < 2 * stripe_bytes or !canMultiply()) return ~byTables(bytes, ~start);
-    const whole_bytes = bytes.len - bytes.len % stripe_bytes;
-    const folded = fold(bytes[0..whole_bytes], ~start);
-    return ~byTables(bytes[whole_bytes..], byTables(std.mem.asBytes(&folded), 0));
+    return ~remainder(ability(), bytes, ~start);
+}
+
+/// Each way reduces whole stripes to one, and leaves that and the rest to the next slower way.
+fn remainder(able: Ability, bytes: []const u8, start: u32) u32 {
+    if (has_assembler and arch == .x86_64) {
+        if (able == .multiply_wide and bytes.len >= 4 * wide_stripe_bytes) {
+            const whole_bytes = bytes.len - bytes.len % wide_stripe_bytes;
+            const folded = foldWide(bytes[0..whole_bytes], start);
+            return remainder(.multiply, bytes[whole_bytes..], remainder(.multiply, &folded, 0));
+        }
+        if (able != .tables and bytes.len >= 2 * stripe_bytes) {
+            const whole_bytes = bytes.len - bytes.len % stripe_bytes;
+            const folded = fold(bytes[0..whole_bytes], start);
+            return byTables(bytes[whole_bytes..], byTables(std.mem.asBytes(&folded), 0));
+        }
+    }
+    if (has_assembler and arch == .aarch64 and able == .instruction) return byInstruction(bytes, start);
+    return byTables(bytes, start);
 }
 
 fn byTables(bytes: []const u8, start: u32) u32 {
@@ -65,31 +88,102 @@ inline fn multiply(lane: Lane, comptime halves: []const u8) Lane {
     );
 }
 
-/// Releases are built for any x86-64. A virtual machine traps `cpuid`, so it is asked only once.
-fn canMultiply() bool {
-    const known = struct {
-        var features: std.atomic.Value(u32) = .init(0);
-    };
-    if (known.features.load(.monotonic) == 0) {
-        var leaf: u32 = 1;
-        var features: u32 = undefined;
-        asm volatile ("cpuid"
-            : [_] "={eax}" (leaf),
-              [_] "={ecx}" (features),
-            : [_] "{eax}" (leaf),
-            : .{ .ebx = true, .edx = true });
-        known.features.store(features | 1, .monotonic);
-    }
-    return known.features.load(.monotonic) & 2 != 0;
+/// The same with two lanes in each register. The compiler does not use their upper halves.
+fn foldWide(bytes: []const u8, start: u32) [wide_stripe_bytes]u8 {
+    var folded: [wide_stripe_bytes]u8 = undefined;
+    var next = bytes.ptr;
+    asm volatile (
+        \\ vbroadcasti128 (%[factors]), %%ymm8
+        \\ vmovd %[start], %%xmm9
+        \\ .irp i, 0, 1, 2, 3, 4, 5, 6, 7
+        \\   vmovdqu 32 * \i(%[next]), %%ymm\i
+        \\ .endr
+        \\ vpxor %%ymm9, %%ymm0, %%ymm0
+        \\ addq $256, %[next]
+        \\ 1:
+        \\ .irp i, 0, 1, 2, 3, 4, 5, 6, 7
+        \\   vpclmulqdq $0x00, %%ymm8, %%ymm\i, %%ymm9
+        \\   vpclmulqdq $0x11, %%ymm8, %%ymm\i, %%ymm\i
+        \\   vpxor 32 * \i(%[next]), %%ymm9, %%ymm9
+        \\   vpxor %%ymm9, %%ymm\i, %%ymm\i
+        \\ .endr
+        \\ addq $256, %[next]
+        \\ cmpq %[end], %[next]
+        \\ jb 1b
+        \\ .irp i, 0, 1, 2, 3, 4, 5, 6, 7
+        \\   vmovdqu %%ymm\i, 32 * \i(%[folded])
+        \\ .endr
+        \\ vzeroupper
+        : [next] "={rsi}" (next),
+        : [_] "{rsi}" (next),
+          [end] "{rdx}" (bytes.ptr + bytes.len),
+          [factors] "{rcx}" (&wide_stripe_factors),
+          [folded] "{rdi}" (&folded),
+          [start] "{eax}" (start),
+        : .{ .memory = true, .cc = true, .xmm0 = true, .xmm1 = true, .xmm2 = true, .xmm3 = true, .xmm4 = true, .xmm5 = true, .xmm6 = true, .xmm7 = true, .xmm8 = true, .xmm9 = true });
+    return folded;
 }
 
-test "it agrees with the standard library at any length, alignment and split" {
-    var bytes: [700]u8 = undefined;
+fn byInstruction(bytes: []const u8, start: u32) u32 {
+    var state = start;
+    var rest = bytes;
+    while (rest.len >= 8) : (rest = rest[8..]) {
+        state = asm (".arch_extension crc\n crc32x %[next:w], %[state:w], %[word]"
+            : [next] "=r" (-> u32),
+            : [state] "r" (state),
+              [word] "r" (std.mem.readInt(u64, rest[0..8], .little)),
+        );
+    }
+    return byTables(rest, state);
+}
+
+/// A virtual machine traps the question, so it is asked only once.
+fn ability() Ability {
+    const known = struct {
+        var value: std.atomic.Value(Ability) = .init(.unknown);
+    };
+    if (known.value.load(.monotonic) == .unknown) known.value.store(ask(), .monotonic);
+    return known.value.load(.monotonic);
+}
+
+fn ask() Ability {
+    if (!has_assembler) return .tables;
+    if (arch == .aarch64) return if (std.os.linux.getauxval(std.elf.AT.HWCAP) & 1 << 7 != 0) .instruction else .tables;
+    const pclmulqdq, const osxsave, const avx2, const vpclmulqdq, const avx_states = .{ 1 << 1, 1 << 27, 1 << 5, 1 << 10, 0b110 };
+    const basic = cpuid(1).ecx;
+    if (basic & pclmulqdq == 0) return .tables;
+    if (basic & osxsave == 0) return .multiply;
+    const saved_states = asm volatile ("xgetbv"
+        : [_] "={eax}" (-> u32),
+        : [_] "{ecx}" (@as(u32, 0)),
+        : .{ .edx = true });
+    if (saved_states & avx_states != avx_states) return .multiply;
+    const extended = cpuid(7);
+    return if (extended.ebx & avx2 != 0 and extended.ecx & vpclmulqdq != 0) .multiply_wide else .multiply;
+}
+
+fn cpuid(leaf: u32) struct { ebx: u32, ecx: u32 } {
+    var eax: u32 = undefined;
+    var ebx: u32 = undefined;
+    var ecx: u32 = undefined;
+    asm volatile ("cpuid"
+        : [_] "={eax}" (eax),
+          [_] "={ebx}" (ebx),
+          [_] "={ecx}" (ecx),
+        : [_] "{eax}" (leaf),
+          [_] "{ecx}" (@as(u32, 0)),
+        : .{ .edx = true });
+    return .{ .ebx = ebx, .ecx = ecx };
+}
+
+test "every way that this CPU has agrees with the standard library at any length, alignment and split" {
+    var bytes: [1700]u8 = undefined;
     var prng: std.Random.DefaultPrng = .init(0);
     prng.random().bytes(&bytes);
-    for (0..bytes.len) |start| {
+    for ([_]Ability{ .tables, if (ability() == .multiply_wide) .multiply else .tables, ability() }) |able| for (0..bytes.len) |start| {
         const own = bytes[start..];
         const split = own.len / 5;
-        try std.testing.expectEqual(std.hash.Crc32.hash(own), of(own[split..], of(own[0..split], 0)));
-    }
+        const state = remainder(able, own[0..split], ~@as(u32, 0));
+        try std.testing.expectEqual(std.hash.Crc32.hash(own), ~remainder(able, own[split..], state));
+    };
 }

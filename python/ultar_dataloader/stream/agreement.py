@@ -7,12 +7,12 @@ store. The first to arrive leaves its terms there, and each later one compares i
 import json
 import os
 import time
+import zlib
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from ultar_dataloader._checkpoint import differing
-from ultar_dataloader._hashing import short_hash
 from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import callers, ranks
 
@@ -33,7 +33,7 @@ class Agreement:
         # The same stream on another rank is the one that the same lines have made as many times.
         site = str([(frame.f_code.co_name, frame.f_lineno) for frame in callers.frames()])
         self._members = group and ranks.distributed().get_process_group_ranks(group)
-        self._name = short_hash(f"{site} {self._members}".encode())
+        self._name = str(zlib.crc32(f"{site} {self._members}".encode(errors="replace")))
         _stream_counts[self._name] += 1
         self._name += f"/{_stream_counts[self._name]}"
         self._has_begun = False

@@ -153,8 +153,12 @@ def _rows_that_fit(row_count: int, total_bytes: int) -> int:
 def _decoded_bytes(values: Any) -> int:
     if pa.types.is_dictionary(values.type):
         words = values.dictionary
-        return int(words.nbytes * len(values) // max(len(words), 1))
-    return int(values.nbytes)
+        return _decoded_bytes(words) * len(values) // max(len(words), 1)
+    try:
+        return int(values.nbytes)
+    except pa.ArrowTypeError:
+        # Before pyarrow 24, that cannot measure views, which polars gives.
+        return int(values.get_total_buffer_size())
 
 
 def _convert(values: Any, name: str, request: Request) -> Any:
