@@ -7,12 +7,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import machine, pages, record, report, suite
-from .model import Case, Contender
-from .processes import REPOSITORY
-from .record import Record, RecordError, Setup
-from .runner import run_cases
-from .workspace import Workspace
+from benchmarks import suite
+from benchmarks.harness import machine, record
+from benchmarks.harness.model import Case, Contender
+from benchmarks.harness.processes import REPOSITORY
+from benchmarks.harness.record import Record, RecordError, Setup
+from benchmarks.harness.runner import run_cases
+from benchmarks.harness.workspace import Workspace
+from benchmarks.report import pages
+from benchmarks.report import terminal as report
 
 PROGRAM = "python -m benchmarks"
 

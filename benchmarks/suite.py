@@ -1,8 +1,13 @@
 """All cases, in the order in which they run and are shown."""
 
-from . import growth, index_cases, key_cases, read_cases, remote_cases, store_cases
-from .model import Case
-from .workspace import Workspace
+from benchmarks.growth import cases as growth
+from benchmarks.harness.model import Case
+from benchmarks.harness.workspace import Workspace
+from benchmarks.indexing import cases as index_cases
+from benchmarks.keys import cases as key_cases
+from benchmarks.reading import cases as read_cases
+from benchmarks.remote import cases as remote_cases
+from benchmarks.store import cases as store_cases
 
 
 def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:

@@ -11,7 +11,7 @@ pub fn add(b: *std.Build, config: Config) *std.Build.Step.Compile {
         .strip = config.strip,
     };
     const libraries: modules.Libraries = .init(b, options);
-    const module = modules.create(b, options, "zig/cli/main.zig", &.{ libraries.tar, libraries.utix, libraries.io, libraries.indexer });
+    const module = modules.create(b, options, "zig/cli/main.zig", &.{ libraries.tar, libraries.io, libraries.indexer, libraries.cli });
     const build_options = b.addOptions();
     build_options.addOption([]const u8, "version", config.version);
     module.addOptions("build_options", build_options);

@@ -12,6 +12,7 @@ pub const Libraries = struct {
     keys: Module.Import,
     indexer: Module.Import,
     loader: Module.Import,
+    cli: Module.Import,
 
     pub fn init(b: *std.Build, options: Module.CreateOptions) Libraries {
         const tar = library(b, options, "tar", &.{});
@@ -19,6 +20,7 @@ pub const Libraries = struct {
         const io = library(b, options, "io", &.{});
         const catalog = library(b, options, "catalog", &.{ tar, utix, io });
         const keys = library(b, options, "keys", &.{ utix, io, catalog });
+        const indexer = library(b, options, "indexer", &.{ tar, utix, io, catalog, keys });
         return .{
             .tar = tar,
             .utix = utix,
@@ -26,13 +28,14 @@ pub const Libraries = struct {
             .chunk = library(b, options, "chunk", &.{}),
             .catalog = catalog,
             .keys = keys,
-            .indexer = library(b, options, "indexer", &.{ tar, utix, io, catalog, keys }),
+            .indexer = indexer,
+            .cli = library(b, options, "cli", &.{ tar, utix, io, catalog, indexer }),
             .loader = library(b, options, "loader", &.{ tar, utix, io, catalog }),
         };
     }
 
-    pub fn all(libraries: Libraries) [8]Module.Import {
-        return .{ libraries.tar, libraries.utix, libraries.io, libraries.chunk, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader };
+    pub fn all(libraries: Libraries) [9]Module.Import {
+        return .{ libraries.tar, libraries.utix, libraries.io, libraries.chunk, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader, libraries.cli };
     }
 };
 

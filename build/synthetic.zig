@@ -7,6 +7,6 @@ const modules = @import("modules.zig");
 pub fn add(b: *std.Build, config: Config) *std.Build.Step {
     const options: std.Build.Module.CreateOptions = .{ .target = config.target(b, .musl), .optimize = .fast, .strip = true };
     const libraries: modules.Libraries = .init(b, options);
-    const module = modules.create(b, options, "benchmarks/synthetic_shards.zig", &libraries.all());
+    const module = modules.create(b, options, "benchmarks/keys/synthetic_shards.zig", &libraries.all());
     return &b.addInstallArtifact(b.addExecutable(.{ .name = "synthetic-shards", .root_module = module }), .{}).step;
 }

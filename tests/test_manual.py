@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import pytest
 
 import ultar_dataloader as ultar
-from remote.remote_support import (
+from storage.remote_support import (
     ACCESS_KEY,
     LOOPBACK,
     SECRET_KEY,

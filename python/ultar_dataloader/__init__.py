@@ -1,13 +1,13 @@
 """Random access, true shuffles and exact resume on plain tar shards."""
 
-from ultar_dataloader._reports import Report
-from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.dataset import Dataset, mix
 from ultar_dataloader.errors import (
     AmbiguousKeyError,
     CheckpointError,
     DamagedIndexError,
     DamagedShardError,
     DamagedStoreError,
+    DataError,
     FieldClashError,
     MissingIndexError,
     MissingKeyIndexError,
@@ -23,13 +23,15 @@ from ultar_dataloader.errors import (
     UltarWarning,
     VersionError,
 )
-from ultar_dataloader.indexing import index
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.lua.row import LoadedRow
 from ultar_dataloader.packing.writer import ShardWriter
-from ultar_dataloader.stream.columns import Column
-from ultar_dataloader.stream.mix import Mix, mix
+from ultar_dataloader.shards.indexing import index
+from ultar_dataloader.shards.reports import Report
+from ultar_dataloader.stream.mix import Mix
 from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.util import renamed
+from ultar_dataloader.views.columns import Column
 
 __all__ = [
     "AmbiguousKeyError",
@@ -38,6 +40,7 @@ __all__ = [
     "DamagedIndexError",
     "DamagedShardError",
     "DamagedStoreError",
+    "DataError",
     "DataLoader",
     "Dataset",
     "FieldClashError",
@@ -62,3 +65,5 @@ __all__ = [
     "index",
     "mix",
 ]
+
+renamed.install()

@@ -24,17 +24,17 @@ class Rows:
     """The count of rows over all batches."""
 
     def __new__(
-        cls, maker: type | Callable[[int], dict[str, Any]], homes: dict[int, bytes], /
+        cls, maker: type | Callable[[int], dict[str, Any]], destinations: dict[int, bytes], /
     ) -> Self:
         """`maker` is the class of a script's rows, or gives the items that the samples of one
-        shard share, `__key__` among them. `homes` holds what `offer_homes` allocates."""
+        shard share, `__key__` among them. `destinations` holds what is offered."""
 
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...
     def load(self, address: int, /) -> None:
         """Start on the `ultar_batch` at the address. Zero lets go of the one before."""
 
-    def offer_homes(self, address: int, /) -> None:
+    def offer_destinations(self, address: int, /) -> None:
         """Give the `ultar_loader` at the address `bytes` to read its next large payloads into."""
 
     def gather(

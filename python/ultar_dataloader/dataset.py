@@ -6,20 +6,22 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
-from ultar_dataloader._arguments import Backend, PathLike, Paths, whole
-from ultar_dataloader._hashing import short_hash
-from ultar_dataloader._origin import Origin
-from ultar_dataloader._rack import Rack
-from ultar_dataloader._resolving import open_table
-from ultar_dataloader._table import Table
 from ultar_dataloader.errors import UltarWarning
-from ultar_dataloader.keyed.fields import warn_of_unknown
-from ultar_dataloader.keyed.key_index import KeyIndex
-from ultar_dataloader.keyed.lookup import Key, Lookup, Shard
-from ultar_dataloader.remote.settings import CacheArguments
-from ultar_dataloader.remote.storage import Storage
-from ultar_dataloader.stream.options import StreamArguments
+from ultar_dataloader.keys.key_index import KeyIndex
+from ultar_dataloader.keys.lookup import Key, Lookup, Shard
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.storage.settings import CacheArguments
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.store.resolving import open_view
+from ultar_dataloader.stream.mix import Mix, mix_of
+from ultar_dataloader.stream.options import MixArguments, StreamArguments
 from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.util import renamed
+from ultar_dataloader.util.arguments import Backend, PathLike, Paths, whole
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.views.fields import warn_of_unknown
+from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.view import View
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -68,37 +70,39 @@ class Dataset:
         if odd := [name for name in names or () if "," in name or ";" in name]:
             message = f"{odd[0]!r} is taken as one field; give several as a list"
             warnings.warn(message, UltarWarning, stacklevel=2)
-        origin = Origin.of(paths, index_dir, Storage(**remote))
+        inputs = Inputs.of(paths, index_dir, Storage(**remote))
         number = None if version is None else whole("version", version, least=1)
-        table = open_table(
-            origin, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
+        view = open_view(
+            inputs, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
         )
         if names and not odd:
-            warn_of_unknown(table, names)
-        self._adopt(table, KeyIndex(table.base))
+            warn_of_unknown(view, names)
+        self._adopt(view, KeyIndex(view.base))
 
     @property
     def version(self) -> int | None:
         """The version that these rows are of; None if the shards are not those of the latest."""
-        return self._table.base.version
+        return self._view.base.version
 
     @property
     def shards(self) -> list[str]:
         """The shards' paths, in the order of their rows."""
-        return [os.fsdecode(path) for path in self._table.base.shards.paths]
+        return [os.fsdecode(path) for path in self._view.base.shards.paths]
 
     @property
     def identity(self) -> str:
         """A hash of all rows' headers and the starts of their payloads, wherever they lie."""
-        payloads = [each.encode() for each in self._table.payload_identities if each]
-        rows = self._table.identity
+        payloads = [each.encode() for each in self._view.payload_identities if each]
+        rows = self._view.identity
         return short_hash(rows.encode(), *payloads) if payloads else rows
 
+    __setstate__ = renamed.restore
+
     def __len__(self) -> int:
-        return self._table.row_count
+        return self._view.row_count
 
     def __repr__(self) -> str:
-        return f"<Dataset of {len(self)} rows in {len(self._table.base.shards.paths)} shards>"
+        return f"<Dataset of {len(self)} rows in {len(self._view.base.shards.paths)} shards>"
 
     @overload
     def __getitem__(self, which: SupportsIndex) -> Sample: ...
@@ -107,7 +111,7 @@ class Dataset:
     def __getitem__(self, which: SupportsIndex | slice) -> Sample | list[Sample]:
         if isinstance(which, slice):
             return self.take(range(len(self))[which])
-        return self._rack.take([self._row_number(which)])[0]
+        return self._reader.take([self._row_number(which)])[0]
 
     def __contains__(self, item: object) -> bool:
         """Whether a row has this key; for a dict, whether it is one of the samples."""
@@ -121,7 +125,7 @@ class Dataset:
         """Return those rows, in that order. They are read together, and neighbours in one read."""
         numbers = [self._row_number(number) for number in row_numbers]
         ascending = sorted(range(len(numbers)), key=numbers.__getitem__)
-        samples = self._rack.take([numbers[i] for i in ascending])
+        samples = self._reader.take([numbers[i] for i in ascending])
         by_position = dict(zip(ascending, samples, strict=True))
         return [by_position[i] for i in range(len(numbers))]
 
@@ -135,7 +139,7 @@ class Dataset:
 
     def get(self, key: Key, *, shard: "Shard | None" = None) -> Sample:
         """Return the sample with this key, as `index_of` finds it."""
-        return self._rack.take([self._lookup.index_of(key, shard)])[0]
+        return self._reader.take([self._lookup.index_of(key, shard)])[0]
 
     def get_many(self, keys: Iterable[Key], *, shard: "Shard | None" = None) -> list[Sample]:
         """Return the samples with these keys, in that order. They are found and read together."""
@@ -147,13 +151,13 @@ class Dataset:
         Booleans, integers and floats give arrays of those. Among numbers, a missing value is NaN.
         Anything else gives an array of objects, where a missing value is None.
         """
-        from ultar_dataloader.keyed import metadata  # These import numpy.
+        from ultar_dataloader.views import metadata  # These import numpy.
 
-        return metadata.column(self._table, query)
+        return metadata.column(self._view, query)
 
     def select(self, rows: Any = None, *, keys: Iterable[Key] | None = None) -> "Dataset":
         """Return some rows as a dataset: by numbers or by `keys`, in that order, or by a mask."""
-        from ultar_dataloader.keyed import subsets
+        from ultar_dataloader.views import subsets
 
         if (rows is None) == (keys is None):
             raise TypeError("select takes either row numbers or a mask, or else keys=")
@@ -161,17 +165,17 @@ class Dataset:
             rows = self._lookup.indexes_of(keys, None)
             # A set has another order in each process.
             rows = sorted(rows) if isinstance(keys, set | frozenset) else rows
-        return self._view(self._table.subset(subsets.row_numbers(rows, len(self))))
+        return self._of(self._view.subset(subsets.row_numbers(rows, len(self))))
 
     def split(self, fractions: Sequence[float], *, seed: int = 0) -> list["Dataset"]:
         """Return a dataset for each fraction, such as `[0.98, 0.02]` or `[8, 1, 1]`.
 
         A row's part depends on its key and the seed alone, so it stays there as data is added.
         """
-        from ultar_dataloader.keyed import subsets
+        from ultar_dataloader.views import subsets
 
-        parts = subsets.split(self._table, fractions, seed=seed)
-        return [self._view(self._table.subset(rows)) for rows in parts]
+        parts = subsets.split(self._view, fractions, seed=seed)
+        return [self._of(self._view.subset(rows)) for rows in parts]
 
     def join(
         self,
@@ -195,24 +199,23 @@ class Dataset:
             fields: The only fields or columns of `other` to read.
             encoding, separator: Of a text table, if they are not to be detected.
         """
-        from ultar_dataloader import tables
-        from ultar_dataloader.keyed import cells, joining
+        from ultar_dataloader.joins import cells, formats, joining
 
-        names, io, origin = _field_names(fields), self._table.base.io, self._table.base.origin
-        assert origin
+        names, io, inputs = _field_names(fields), self._view.base.io, self._view.base.inputs
+        assert inputs
         options = cells.Options(on=on, fields=names, encoding=encoding, separator=separator)
         if isinstance(other, Dataset):
             if on not in (None, "key", "__key__"):
                 raise ValueError("datasets are joined by their keys; on= is for tables")
-            right = other._table.narrowed(names)
-        elif tables.is_in_memory(other):
-            right = Table.of(cells.layer_of_frame(other, options, io=io))
+            right = other._view.narrowed(names)
+        elif formats.is_in_memory(other):
+            right = View.of(cells.shard_set_of_frame(other, options, io=io))
         else:
-            named = Origin.of(other, None, origin.storage.narrowed([]))
-            layer = cells.layer_of_files(named, options, io=io)
-            right = Table.of(layer) if layer else open_table(named, None, fields=names, io=io)
-        table, unmatched = joining.join(self._table, right, how=how, prefer=prefer)
-        joined = self._view(table)
+            named = Inputs.of(other, None, inputs.storage.narrowed([]))
+            shard_set = cells.shard_set_of_files(named, options, io=io)
+            right = View.of(shard_set) if shard_set else open_view(named, None, fields=names, io=io)
+        view, unmatched = joining.join(self._view, right, how=how, prefer=prefer)
+        joined = self._of(view)
         joined.unmatched = unmatched
         return joined
 
@@ -222,7 +225,7 @@ class Dataset:
         They are this process's, for all reads and streams of this dataset. Bytes include tar
         headers and what has been read ahead. The indexes are left out.
         """
-        return self._rack.stats()
+        return self._reader.stats()
 
     def __getitems__(self, row_numbers: Iterable[SupportsIndex]) -> list[Sample]:
         """torch's `DataLoader` reads a whole batch through this."""
@@ -259,27 +262,44 @@ class Dataset:
             page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
                 default it does, unless that is costly and unlikely to be of use.
         """
-        return Stream(self._rack, arguments)
+        return Stream(self._reader, arguments)
 
-    def _adopt(self, table: Table, key_index: KeyIndex) -> None:
-        self._table = table
-        self._rack = Rack([table])
-        self._lookup = Lookup(table, key_index)
+    def _adopt(self, view: View, key_index: KeyIndex) -> None:
+        self._view = view
+        self._reader = RowReader([view])
+        self._lookup = Lookup(view, key_index)
 
-    def _view(self, table: Table) -> "Dataset":
-        view = Dataset.__new__(Dataset)
-        view._adopt(table, self._lookup.key_index)
-        return view
+    def _of(self, view: View) -> "Dataset":
+        other = Dataset.__new__(Dataset)
+        other._adopt(view, self._lookup.key_index)
+        return other
 
     def _row_number(self, given: SupportsIndex) -> int:
         if isinstance(given, bool):
             raise TypeError("rows are chosen by their numbers, not by a mask")
         if isinstance(given, str):
             raise TypeError(f"rows are chosen by their numbers; for a key, use get({given!r})")
-        number, count = operator.index(given), self._table.row_count
+        number, count = operator.index(given), self._view.row_count
         if not -count <= number < count:
             raise IndexError(f"there is no row {number} in a dataset of {count} rows")
         return number % count
+
+
+def mix(
+    datasets: Sequence[Dataset] | Mapping[str, Dataset],
+    weights: Sequence[float] | Mapping[str, float] | None = None,
+    **arguments: Unpack[MixArguments],
+) -> Mix:
+    """Blend datasets in the proportions of `weights`, which by default are their lengths.
+
+    Each dataset cycles through epochs of its own, so the mix ends only at `limit`. A sample's
+    `__source__` is its dataset's position in the list, or its name in the mapping. The other
+    arguments are those of `Dataset.stream`, except that `shuffle` is `True` by default.
+    """
+    named: dict[Any, Any] = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
+    if not named or not all(isinstance(dataset, Dataset) for dataset in named.values()):
+        raise TypeError("mix takes a list of one or more datasets, not of paths or streams")
+    return mix_of({name: dataset._view for name, dataset in named.items()}, weights, arguments)
 
 
 def _field_names(fields: str | Iterable[str] | None) -> tuple[str, ...] | None:

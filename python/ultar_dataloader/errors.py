@@ -1,27 +1,58 @@
 """What Ultar raises and warns of. Each message names the file, the cause and the way out."""
 
+from typing import Any, Self
+
 
 class UltarError(Exception):
     """The base of all of Ultar's errors."""
 
 
-class DamagedShardError(UltarError):
+class DataError(UltarError):
+    """A file is damaged, stale or missing. Its fields are the parts of its message.
+
+    Attributes:
+        path: The file, or the first of several; None for a table in memory.
+        offset: The byte at which the fault lies, if it is known.
+        line: For a table in text, its line, from 1.
+        row: For other tables, its row, from 1.
+        cause: What is wrong.
+        remedy: What to do about it.
+    """
+
+    path: str | None = None
+    offset: int | None = None
+    line: int | None = None
+    row: int | None = None
+    cause: str = ""
+    remedy: str = ""
+
+    @classmethod
+    def _about(cls, path: str, cause: str, remedy: str, **fields: Any) -> Self:
+        error = cls(f"{path!r}: {cause}; {remedy}".removesuffix("; "))
+        return error._with(path=path, cause=cause, remedy=remedy, **fields)
+
+    def _with(self, **fields: Any) -> Self:
+        vars(self).update(fields)
+        return self
+
+
+class DamagedShardError(DataError):
     """A shard is missing, unreadable, cut short, compressed or not a tar."""
 
 
-class DamagedIndexError(UltarError):
+class DamagedIndexError(DataError):
     """An index is unreadable, fails its checksums, or is of a newer format."""
 
 
-class MissingIndexError(UltarError):
+class MissingIndexError(DataError):
     """A shard has no index, and none may be built."""
 
 
-class StaleIndexError(UltarError):
+class StaleIndexError(DataError):
     """A shard is no longer the one that its index describes."""
 
 
-class MissingKeyIndexError(UltarError):
+class MissingKeyIndexError(DataError):
     """Rows are asked for by key, and no key index covers all the shards."""
 
     def __init__(self, message: str, is_outdated: bool = False) -> None:
@@ -29,7 +60,7 @@ class MissingKeyIndexError(UltarError):
         self.is_outdated = is_outdated
 
 
-class MissingMetadataError(UltarError, LookupError):
+class MissingMetadataError(DataError, LookupError):
     """An index was built without a meta rule for the query."""
 
 
@@ -42,7 +73,7 @@ class AmbiguousKeyError(UltarError, LookupError):
         self.shards = shards
 
 
-class TableError(UltarError):
+class TableError(DataError):
     """A table to join cannot be read, or has no usable key column."""
 
 
@@ -74,7 +105,7 @@ class StoreError(UltarError):
     """A store cannot be reached, lacks a version, or refuses a push, a pull or a gc."""
 
 
-class DamagedStoreError(StoreError):
+class DamagedStoreError(StoreError, DataError):
     """An object in a store is missing or fails its checks."""
 
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from benchmarks.model import Metric, Results
-from benchmarks.record import Record, RecordError, Setup
-from benchmarks.wording import factor, number
-from benchmarks.workspace import Workspace
+from benchmarks.harness import record
+from benchmarks.harness.model import Metric, Results
+from benchmarks.harness.record import Record, RecordError, Setup
+from benchmarks.harness.workspace import Workspace
+from benchmarks.report import headline, pages
+from benchmarks.report.wording import factor, number
 
-from benchmarks import headline, pages, record, suite
+from benchmarks import suite
 from support import REPOSITORY
 
 SETUP = Setup(machine="an abacus", versions="tar 1", command="python -m benchmarks --write")

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 from benchmarks.__main__ import main
-from benchmarks.model import Case, Contender, Metric, UnavailableError
-from benchmarks.workloads import NFS
-from benchmarks.workspace import Workspace
+from benchmarks.harness import machine, record, storage
+from benchmarks.harness.model import Case, Contender, Metric, UnavailableError
+from benchmarks.harness.workloads import NFS
+from benchmarks.harness.workspace import Workspace
+from benchmarks.report import pages
 
-from benchmarks import machine, pages, record, storage, suite
+from benchmarks import suite
 from support import REPOSITORY
 
 

@@ -60,7 +60,7 @@ CASES = {
         "--incremental",
     ),
     ("energon --sqlite", "key twice"): (files("a.x", "good.x"), "row 1 ('good')", "of '0.tar'"),
-    ("energon --sqlite", "key"): (files("a.x", "\udce9.x"), r"row 1 ('\xe9')", "not UTF-8"),
+    ("energon --sqlite", "key"): (files("a.x", "\udce9.x"), r"row 1 ('\udce9')", "not UTF-8"),
     ("energon --sqlite", "field"): (files("a.x", "b.\udce9"), "row 1 ('b')", "not UTF-8"),
     ("dali", "space"): (files("a.x", "b c.x"), "row 1 ('b c')", "white space"),
     ("dali", "tab"): (files("a.x", "b.x\ty"), "row 1 ('b')", r"'b.x\ty'"),

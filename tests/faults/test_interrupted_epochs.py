@@ -7,7 +7,7 @@ import threading
 import pytest
 from fault_support import output_of, python
 
-from remote.remote_support import FileServer, Hang, Proxy, forget_clouds
+from storage.remote_support import FileServer, Hang, Proxy, forget_clouds
 
 
 @pytest.fixture

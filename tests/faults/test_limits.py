@@ -7,7 +7,7 @@ import tarfile
 import pytest
 from fault_support import output_of, python, run, under
 
-from indexing.handmade import END, header, link, member, put
+from shards.handmade import END, header, link, member, put
 from support import BINARY
 
 CAPPED = under(resource.RLIMIT_DATA, 256_000_000)

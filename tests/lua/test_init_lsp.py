@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import json5
 import pytest
 
 from ultar_dataloader import cli
@@ -116,70 +117,47 @@ def test_a_new_file_goes_into_the_current_folder(
     assert list(luarc.parent.iterdir()) == [luarc]
 
 
-EDITS = {
-    "empty object": ("{}\n", "{\n  LIBRARY,\n  VERSION\n}\n"),
-    "only a comment inside": ("{\n  // c\n}", "{\n  // c\n  LIBRARY,\n  VERSION\n}"),
-    "one line": ('{"a": 1}', '{"a": 1, LIBRARY, VERSION}'),
-    "tabs": ('{\n\t"a": 1\n}\n', '{\n\t"a": 1,\n\tLIBRARY,\n\tVERSION\n}\n'),
-    "trailing comma": ('{\n "a": 1, // c\n}', '{\n "a": 1, // c\n LIBRARY,\n VERSION,\n}'),
-    "comments": (
-        '// {\n{\n    "a": "//" // b, }\n    /* "workspace.library": [] */\n} // z',
-        '// {\n{\n    "a": "//", // b, }\n    LIBRARY,\n    VERSION\n'
-        '    /* "workspace.library": [] */\n} // z',
-    ),
-    "bom and crlf": (
-        '\ufeff{\r\n  "a": 1 // c\r\n}\r\n',
-        '\ufeff{\r\n  "a": 1, // c\r\n  LIBRARY,\r\n  VERSION\r\n}\r\n',
-    ),
-    "latin-1 comment": ("{VERSION} // caf\udce9", "{VERSION, LIBRARY} // caf\udce9"),
-    "empty library": ('{"workspace.library": [], VERSION}', "{LIBRARY, VERSION}"),
-    "empty library on two lines": (
-        '{\r\n\tVERSION,\r\n\t"workspace.library": [\r\n\t]\r\n}',
-        '{\r\n\tVERSION,\r\n\t"workspace.library": [\r\n\t\tSTUBS\r\n\t]\r\n}',
-    ),
-    "library on one line": (
-        '{VERSION, "workspace.library": ["x" /* c */] // d\n}',
-        '{VERSION, "workspace.library": ["x" /* c */, STUBS] // d\n}',
-    ),
-    "nested library": (
-        '{\n  "workspace": {\n    "library": [\n      "x"\n    ]\n  }\n}',
-        '{\n  "workspace": {\n    "library": [\n      "x",\n      STUBS\n    ]\n  },\n  VERSION\n}',
-    ),
-    "nested sections": (
-        '{"workspace": {"maxPreload": 9}, "runtime": {}}',
-        '{"workspace": {"maxPreload": 9, "library": [STUBS]}, "runtime": {"version": "LuaJIT"}}',
-    ),
-    "dotted prefix": (
-        '{"Lua.workspace.library": ["x"]}',
-        '{"Lua.workspace.library": ["x", STUBS], "Lua.runtime.version": "LuaJIT"}',
-    ),
-    "nested prefix": (
-        '{"Lua": {"workspace": {"library": []}}}',
-        '{"Lua": {"workspace": {"library": [STUBS]}, VERSION}}',
-    ),
-    "repeated key, of which the last counts": (
-        '{LIBRARY, "workspace.library": [], VERSION}',
-        "{LIBRARY, LIBRARY, VERSION}",
-    ),
-    "same name in another section": (
-        '{"a": {"runtime.version": 1}}',
-        '{"a": {"runtime.version": 1}, LIBRARY, VERSION}',
-    ),
+FILES = {
+    "empty object": "{}\n",
+    "only a comment inside": "{\n  // c\n}",
+    "trailing comma": '{\n "a": 1, // c\n}',
+    "comments": '// {\n{\n    "a": "//" // b, }\n    /* "workspace.library": [] */\n} // z',
+    "bom and crlf": '\ufeff{\r\n  "a": 1 // c\r\n}\r\n',
+    "latin-1 comment": "{VERSION} // caf\udce9",
+    "empty library": '{"a": [], "workspace.library": [], VERSION}',
+    "library on one line": '{VERSION, "workspace.library": ["x" /* [ */] // d\n}',
+    "nested library": '{\n  "workspace": {\n    "library": [\n      "x"\n    ]\n  }\n}',
+    "nested sections": '{"workspace": {"maxPreload": 9}, "runtime": {}}',
+    "dotted prefix": '{"Lua.workspace.library": ["x"]}',
+    "nested prefix": '{"Lua": {"workspace": {"library": []}}}',
+    "repeated key, of which the last counts": '{LIBRARY, "workspace.library": [], VERSION}',
+    "same name in another section": '{"a": {"runtime.version": 1}}',
 }
 
 
-@pytest.mark.parametrize(("before", "after"), EDITS.values(), ids=EDITS)
-def test_settings_are_added_once_in_the_style_of_the_file(
-    luarc: Path, stubs: str, before: str, after: str
-) -> None:
-    luarc.write_bytes(expand(before, stubs))
-    assert init_lsp(luarc) == 0
-    assert luarc.read_bytes() == expand(after, stubs)
+def settings_of(value, name=""):
+    """By their dotted names, as the server reads them."""
+    if not isinstance(value, dict):
+        return {name[1:].removeprefix("Lua."): value}
+    return {k: v for key in value for k, v in settings_of(value[key], f"{name}.{key}").items()}
 
-    inode = luarc.stat().st_ino
+
+@pytest.mark.parametrize("template", FILES.values(), ids=FILES)
+def test_settings_are_added_once_and_no_byte_is_lost(
+    luarc: Path, stubs: str, template: str
+) -> None:
+    luarc.write_bytes(before := expand(template, stubs))
     assert init_lsp(luarc) == 0
-    assert luarc.read_bytes() == expand(after, stubs)
-    assert luarc.stat().st_ino == inode
+    after, inode = luarc.read_bytes(), luarc.stat().st_ino
+    rest = iter(after)
+    assert all(byte in rest for byte in before)
+    assert (b"\r" in before) == (after.count(b"\r\n") == after.count(b"\n") > 0)
+    old, new = (settings_of(json5.loads(x.decode("utf-8-sig", "replace"))) for x in (before, after))
+    library = [stubs, *old.get("workspace.library", [])]
+    assert new == old | {"workspace.library": library, "runtime.version": "LuaJIT"}
+
+    assert init_lsp(luarc) == 0
+    assert (luarc.read_bytes(), luarc.stat().st_ino) == (after, inode)
 
 
 @pytest.mark.parametrize(("before", "kept"), [("", ""), ("\ufeff", "\ufeff"), ("// c", "// c\n")])
@@ -219,19 +197,18 @@ def test_a_symlink_and_the_mode_of_its_target_are_kept(luarc: Path, stubs: str) 
 
 
 REFUSALS = {
-    "missing comma": (b'{\n  "a": 1\n  "b": 2\n}', "line 3, column 3: expected ',' or '}'"),
-    "missing colon": (b'{"a" 1}', "expected ':'"),
-    "cut short": (b'{"a": [', "expected a value"),
-    "open comment": (b'{"a": 1 /* }', "invalid JSON"),
-    "single quotes": (b"{'a': 1}", "double quotes"),
-    "windows path": (rb'{"a": "C:\lua"}', "backslash"),
-    "two values": (b"{} {}", "the end of the file"),
-    "nested too deep": (b"[" * 5000, "levels of nesting"),
+    "missing comma": (b'{\n  "a": 1\n  "b": 2\n}', ":3 "),
+    "cut short": (b'{"a": [', "JSON"),
+    "two values": (b"{} {}", "JSON"),
+    "nested too deep": (b"[" * 5000, "JSON"),
     "utf-16": ("{}".encode("utf-16"), "save it as UTF-8"),
     "list at the top": (b"[]", "not an object"),
     "library is a string": (b'{"workspace.library": "x"}', "not a list"),
     "library is an object": (b'{"workspace": {"library": {"x": true}}}', "not a list"),
-    "two libraries": (b'{"workspace.library": [],\n"workspace": {"library": []}}', "lines 1 and 2"),
+    "two libraries": (
+        b'{"workspace.library": [],\n"workspace": {"library": []}}',
+        "more than once",
+    ),
     "another runtime": (b'{"Lua.runtime": {"version": "Lua 5.4"}}', 'version is "Lua 5.4"'),
 }
 

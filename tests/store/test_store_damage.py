@@ -11,7 +11,7 @@ from store_support import files_in, flip, publish, refused, run, samples, write_
 import ultar_dataloader as ultar
 from format_reader import LOW_32, wyhash
 from support import REPOSITORY
-from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.known import KnownChunks
 from ultar_dataloader.store.objects import Store
 from ultar_dataloader.store.packs import ENTRY, new_pack

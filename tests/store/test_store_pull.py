@@ -18,7 +18,7 @@ from store_support import (
 
 import ultar_dataloader as ultar
 from support import write_tar
-from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store import packing
 from ultar_dataloader.store.objects import Store
 from ultar_dataloader.store.pull import pull

@@ -10,7 +10,8 @@ from versions_support import diff, log, numbers, overlay, run, start
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, numbered_members, run_index, write_numbered, write_tar
-from ultar_dataloader.versions import record, shards, snapshot
+from ultar_dataloader.versions import folder as folders
+from ultar_dataloader.versions import record
 
 
 @pytest.fixture
@@ -23,14 +24,13 @@ def data(tmp_path):
 
 @pytest.fixture
 def hashed(monkeypatch):
-    names, original = [], snapshot.sha256_of
+    names, original = [], folders.sha256_of
 
     def noting(file):
-        names.append(os.path.basename(file.name).decode())
+        names.extend([os.path.basename(file.name).decode()] if hasattr(file, "name") else [])
         return original(file)
 
-    for module in (snapshot, shards):
-        monkeypatch.setattr(module, "sha256_of", noting)
+    monkeypatch.setattr(folders, "sha256_of", noting)
     return names
 
 

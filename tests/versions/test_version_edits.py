@@ -51,7 +51,7 @@ def test_later_overlays_win_and_revert_undoes_them(data, tmp_path):
     dataset = ultar.Dataset(data)
     assert (dataset[4]["txt"], dataset[4]["cls"]) == (b"again", b"3")
     assert (dataset[0]["png"], dataset[1]["cls"]) == (b"new", b"9")
-    assert len(dataset._table.parts) == 3
+    assert len(dataset._view.parts) == 3
     run("revert", data, 1)
     assert ultar.Dataset(data).identity == ultar.Dataset(data, version=1).identity
     run("revert", data, 3)
@@ -200,3 +200,10 @@ def test_an_overlay_names_a_column_that_its_rows_lack(data, tmp_path):
     (tmp_path / "fix.csv").write_text("key,txtt\n000000,better\n")
     _, said = start("commit", data, "--overlay", tmp_path / "fix.csv").communicate()
     assert "adds 'txtt'" in said and "'json', 'txt'" in said
+
+
+def test_a_shard_is_chosen_by_its_number_as_for_cat(tmp_path):
+    for name in ("a.tar", "b.tar"):
+        write_tar(tmp_path / name, [("1.txt", name.encode())])
+    run("delete", tmp_path, "1", "--shard", 0)
+    assert texts(ultar.Dataset(tmp_path)) == {1: b"b.tar"}

@@ -34,7 +34,7 @@ const Options = extern struct {
     keeps_manifests: bool,
 };
 
-const Indexer = struct {
+pub const Indexer = struct {
     run: indexer.Run,
     reported: std.ArrayList(*const indexer.Shard) = .empty,
     json: std.Io.Writer.Allocating,
@@ -82,15 +82,13 @@ export fn ultar_indexer_wait(handle: *Indexer, milliseconds: u32, shards: *types
 }
 
 export fn ultar_indexer_warnings(handle: *Indexer, warnings: *Text) Status {
-    var list: std.ArrayList(u8) = .empty;
-    for (handle.run.found.warnings.items) |text| list.print(handle.run.arena.allocator(), "{s}\x00", .{text}) catch |err| return .of(err);
-    warnings.* = .of(list.items);
+    warnings.* = types.listOf(handle.run.arena.allocator(), handle.run.found.warnings.items) catch |err| return .of(err);
     return .ok;
 }
 
 export fn ultar_indexer_keys_failure(handle: *const Indexer, problem: *Text) Status {
     const failure = (if (handle.run.keying) |*keying| keying.failure else null) orelse return .ok;
-    problem.* = .of(failure.message);
+    problem.* = .of(failure.text);
     return .ofFailure(failure);
 }
 
@@ -101,6 +99,12 @@ export fn ultar_indexer_report(handle: *Indexer, shard_index: usize, json: *Text
     shard.report.writeJson(gpa, &handle.json.writer, shard.path, shard.index_path) catch return .out_of_memory;
     json.* = .of(handle.json.written());
     return .ok;
+}
+
+export fn ultar_indexer_problem(handle: *const Indexer, shard_index: usize) Text {
+    if (shard_index >= handle.reported.items.len) return .of("");
+    const report = &handle.reported.items[shard_index].report;
+    return .of(if (report.outcome.isSuccess()) "" else report.text);
 }
 
 export fn ultar_indexer_free(handle: *Indexer) void {

@@ -76,8 +76,8 @@ export fn ultar_loader_push(handle: *Loader, rows: [*]const loader.Loader.Reques
     return .ok;
 }
 
-export fn ultar_loader_offer_homes(handle: *Loader, size_min: usize, allocate: @FieldType(loader.Loader.Host, "allocate"), context: ?*anyopaque) void {
-    handle.engine.offerHomes(.{ .size_min = size_min, .allocate = allocate, .context = context });
+export fn ultar_loader_offer_destinations(handle: *Loader, size_min: usize, allocate: @FieldType(loader.Loader.Host, "allocate"), context: ?*anyopaque) void {
+    handle.engine.offerDestinations(.{ .size_min = size_min, .allocate = allocate, .context = context });
 }
 
 export fn ultar_loader_next(handle: *Loader, milliseconds: u32, out: *Batch) Status {
@@ -93,7 +93,7 @@ export fn ultar_loader_failure(handle: *const Loader, row_index: usize, message:
     if (row_index >= batch.rows.items.len) return .invalid;
     const number = batch.rows.items[row_index].failure;
     if (number == 0) return .ok;
-    message.* = .of(batch.failures.items[number - 1].message);
+    message.* = .of(batch.failures.items[number - 1].text);
     return .ofFailure(batch.failures.items[number - 1]);
 }
 

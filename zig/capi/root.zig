@@ -9,9 +9,11 @@ const types = @import("types.zig");
 pub const std_options: std.Options = .{ .signal_stack_size = null };
 
 comptime {
+    _ = @import("command.zig");
     _ = @import("finding.zig");
     _ = @import("indexing.zig");
     _ = @import("listing.zig");
+    _ = @import("names.zig");
     _ = @import("orders.zig");
     _ = @import("reading.zig");
     _ = @import("remote.zig");

@@ -157,19 +157,19 @@ static PyObject *rows_load(Rows *self, PyObject *address) {
     if (PyErr_Occurred()) return NULL;
     self->batch = batch ? *batch : (ultar_batch){0};
     self->index = 0;
-    load_homes(self);
+    load_destinations(self);
     Py_RETURN_NONE;
 }
 
 static PyObject *rows_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    PyObject *maker, *homes;
-    if (!PyArg_ParseTuple(args, "OO!", &maker, &PyDict_Type, &homes)) return NULL;
+    PyObject *maker, *destinations;
+    if (!PyArg_ParseTuple(args, "OO!", &maker, &PyDict_Type, &destinations)) return NULL;
     Rows *self = (Rows *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->maker = Py_NewRef(maker);
-    self->homes = Py_NewRef(homes);
+    self->destinations = Py_NewRef(destinations);
     self->is_script = PyType_Check(maker) && PyType_IsSubtype((PyTypeObject *)maker, (PyTypeObject *)entries_type);
-    if (!(self->loaded_homes = PyDict_New())) Py_CLEAR(self);
+    if (!(self->loaded_destinations = PyDict_New())) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -182,15 +182,15 @@ static void rows_free(Rows *self) {
     for (int i = 0; i < TEMPLATE_SLOTS; i++) Py_XDECREF(self->templates[i].items);
     Py_XDECREF(self->last_keys);
     Py_XDECREF(self->maker);
-    Py_XDECREF(self->homes);
-    Py_XDECREF(self->loaded_homes);
+    Py_XDECREF(self->destinations);
+    Py_XDECREF(self->loaded_destinations);
     PyObject_Free(self);
     Py_DECREF(type);
 }
 
 static PyMethodDef rows_methods[] = {
     {"load", (PyCFunction)rows_load, METH_O, NULL},
-    {"offer_homes", (PyCFunction)rows_offer_homes, METH_O, NULL},
+    {"offer_destinations", (PyCFunction)rows_offer_destinations, METH_O, NULL},
     {"gather", (PyCFunction)rows_gather, METH_VARARGS, NULL},
     {NULL},
 };

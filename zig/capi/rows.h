@@ -1,4 +1,4 @@
-/* `_native.Rows`: what rows.c, columns.c and homes.c share. _native.pyi documents its methods. */
+/* `_native.Rows`: what rows.c, columns.c and destinations.c share. _native.pyi documents its methods. */
 #include <Python.h>
 
 #include "ultar.h"
@@ -25,7 +25,7 @@ typedef struct {
     PyObject *last_keys;
     /* Dicts from the address of their contents to bytes: those that the engine is yet to fill, and
      * those of the batch. */
-    PyObject *homes, *loaded_homes;
+    PyObject *destinations, *loaded_destinations;
     Field fields[FIELD_SLOTS];
     struct { uint32_t source_index; PyObject *items; } templates[TEMPLATE_SLOTS];
 } Rows;
@@ -63,8 +63,8 @@ void prefetch_next(const Rows *self, const ultar_row *row);
 
 PyObject *rows_gather(Rows *self, PyObject *args);
 
-PyObject *rows_offer_homes(Rows *self, PyObject *address);
-/* A new reference to the entry's home, or else to a copy of its payload. */
+PyObject *rows_offer_destinations(Rows *self, PyObject *address);
+/* A new reference to the entry's destination, or else to a copy of its payload. */
 PyObject *bytes_of(const Rows *self, const ultar_entry *entry);
-/* Lets go of the homes of the batch before, which may be gone, and takes those of the new one. */
-void load_homes(Rows *self);
+/* Lets go of the destinations of the batch before, which may be gone, and takes those of the new one. */
+void load_destinations(Rows *self);

@@ -106,7 +106,7 @@ export fn ultar_script_new(handle: *reading.Loader, remote: ?*io.Remote, first: 
 }
 
 export fn ultar_script_problem(script: *const Script) Text {
-    return .of(if (script.inner.failure) |failure| failure.message else "");
+    return .of(if (script.inner.failure) |failure| failure.text else "");
 }
 
 export fn ultar_script_open_file(script: *Script, path: [*]const u8, path_bytes: usize, file: *usize) Status {

@@ -38,7 +38,7 @@ pub const Status = enum(c_int) {
 
     /// `problem` lives until the reader's next failure.
     pub fn ofReader(reader: *const catalog.Reader, err: catalog.Reader.Error, problem: *Text) Status {
-        problem.* = .of(reader.failure.message);
+        problem.* = .of(reader.failure.text);
         return if (err == error.Failed) .ofFailure(reader.failure) else .out_of_memory;
     }
 };
@@ -71,6 +71,13 @@ pub fn items(allocator: std.mem.Allocator, list: []const u8) error{OutOfMemory}!
     var each = std.mem.splitScalar(u8, list, 0);
     for (all) |*item| item.* = each.next().?;
     return all;
+}
+
+pub fn listOf(allocator: std.mem.Allocator, texts: []const []const u8) error{OutOfMemory}!Text {
+    var list: std.ArrayList(u8) = .empty;
+    errdefer list.deinit(allocator);
+    for (texts) |text| try list.print(allocator, "{s}\x00", .{text});
+    return .of(try list.toOwnedSlice(allocator));
 }
 
 /// `problem` is static.

@@ -23,7 +23,9 @@ typedef enum {
     ULTAR_STOPPED = 9
 } ultar_status;
 
-/* Bytes without a terminator. A "list" is a text of items that each end in NUL. */
+/* Bytes without a terminator. A "list" is a text of items that each end in NUL.
+ * A "problem" is a message. If it concerns a file, these follow, each after a NUL: the cause, the
+ * remedy, the offset in decimal or nothing, and the path. */
 typedef struct {
     const char *data;
     size_t size;
@@ -80,11 +82,27 @@ void ultar_remote_set_cost(ultar_remote *remote, uint64_t bytes);
 ultar_status ultar_remote_take(ultar_remote *remote, uint32_t milliseconds, ultar_ticket *ticket);
 /* False once a ticket has been cancelled. It then needs no answer. */
 bool ultar_remote_is_wanted(ultar_remote *remote, uint64_t id);
-/* After an error, the data give its cause and the way out. */
+/* After an error, the data are its cause, "; " and the remedy. */
 void ultar_remote_answer(ultar_remote *remote, uint64_t id, const ultar_answer *answer, const char *data, size_t size);
 /* Cancels every ticket from now on, and has `ultar_remote_take` give ULTAR_STOPPED. */
 void ultar_remote_close(ultar_remote *remote);
 void ultar_remote_free(ultar_remote *remote);
+/* Reads members from the cache, end to end into `data`, and says which were there. `description` is
+ * as in the answer to a stat, and `parts` has an offset and a size for each. */
+void ultar_cache_read(ultar_text description, const uint64_t *parts, size_t part_count, char *data, bool *hits);
+
+/* ---- Names ---- */
+
+typedef enum { ULTAR_NAME_NO_FIELD = -1, ULTAR_NAME_LITTER = -2, ULTAR_NAME_RESERVED = -3 } ultar_name_fault;
+
+/* The length of a member's key, after which come a dot and its field; or an ultar_name_fault. */
+int64_t ultar_name_key_bytes(const char *name, size_t name_bytes);
+/* Whether the indexer writes files of this name. */
+bool ultar_name_is_index(const char *name, size_t name_bytes);
+/* The list of what a pattern's braces stand for, which is the caller's. */
+ultar_status ultar_braces_expand(ultar_text pattern, ultar_text *names);
+/* From a list of meta rules, a list of each query's field and then that query. It is the caller's. */
+ultar_status ultar_rules_expand(ultar_text rules, ultar_text *pairs);
 
 /* ---- Indexing ---- */
 
@@ -160,8 +178,17 @@ ultar_status ultar_indexer_warnings(ultar_indexer *indexer, ultar_text *warnings
 ultar_status ultar_indexer_keys_failure(const ultar_indexer *indexer, ultar_text *problem);
 /* The JSON report of one of those shards. It lives until the next call. */
 ultar_status ultar_indexer_report(ultar_indexer *indexer, size_t shard_index, ultar_text *json);
+/* The problem of one of those shards; empty if it has none. */
+ultar_text ultar_indexer_problem(const ultar_indexer *indexer, size_t shard_index);
 /* Cancels what is unfinished. */
 void ultar_indexer_free(ultar_indexer *indexer);
+
+/* Parses a list of `ultar-index`'s arguments into a list of: a JSON object of the options that are no
+ * texts, the --out-dir, the inputs and the meta rules. It is empty after --help or --version. That,
+ * or the problem, is the caller's. */
+ultar_status ultar_command_parse(ultar_text words, ultar_text *settings);
+/* Prints a finished run, which took that long, as `ultar-index` does. Returns whether all went well. */
+bool ultar_command_report(ultar_indexer *indexer, bool json, bool quiet, uint64_t milliseconds);
 
 /* ---- Orders ---- */
 
@@ -244,7 +271,7 @@ ultar_status ultar_loader_push(ultar_loader *loader, const uint64_t *rows, size_
 /* Lets payloads of `size_min` bytes or more be read straight into the caller's memory. For some
  * that are yet to be read it calls `allocate`, which may give null, and must not call the loader.
  * The result becomes the entry's `data`, and must stay until its batch is given or the loader stopped. */
-void ultar_loader_offer_homes(ultar_loader *loader, size_t size_min, char *(*allocate)(void *context, size_t size), void *context);
+void ultar_loader_offer_destinations(ultar_loader *loader, size_t size_min, char *(*allocate)(void *context, size_t size), void *context);
 /* The batch lives until the next call of this function or of `ultar_loader_stop`. ULTAR_END
  * follows a script's last; with a catalog, the caller counts the rows that it has pushed. */
 ultar_status ultar_loader_next(ultar_loader *loader, uint32_t milliseconds, ultar_batch *batch);

@@ -1,31 +1,38 @@
-//! Why a row cannot be given: a kind for programs, and a message for people.
+//! Why a row cannot be given: its kind, and the file, the place, the cause and the way out.
 
 const std = @import("std");
 const io = @import("io");
-const tar = @import("tar");
+const Problem = @import("Problem.zig");
 const Failure = @This();
 
 kind: Kind,
-/// Names the file, the place, the cause and the way out.
-message: []const u8,
+/// An encoded `Problem`.
+text: []const u8,
 
 pub const Kind = enum { out_of_memory, invalid, unavailable, damaged_shard, damaged_index, stale_index };
 
-pub const out_of_memory: Failure = .{ .kind = .out_of_memory, .message = "out of memory; lower the byte budget" };
+pub const out_of_memory: Failure = .{ .kind = .out_of_memory, .text = "out of memory; lower the byte budget" };
 
-/// The message starts with `path`.
+/// `format` is the cause, "; " and the remedy.
 pub fn init(gpa: std.mem.Allocator, kind: Kind, path: []const u8, comptime format: []const u8, args: anytype) Failure {
-    const message = gpa.print("{f}: " ++ format, .{tar.printable(path)} ++ args) catch return out_of_memory;
-    return .{ .kind = kind, .message = message };
+    return at(gpa, kind, .{ .path = path }, format, args);
+}
+
+pub fn at(gpa: std.mem.Allocator, kind: Kind, place: Problem.Place, comptime format: []const u8, args: anytype) Failure {
+    return .{ .kind = kind, .text = Problem.encode(gpa, place, format, args) catch return out_of_memory };
 }
 
 pub fn deinit(failure: Failure, gpa: std.mem.Allocator) void {
-    if (failure.kind != .out_of_memory) gpa.free(failure.message);
+    if (failure.kind != .out_of_memory) gpa.free(failure.text);
 }
 
 pub fn clone(failure: Failure, gpa: std.mem.Allocator) Failure {
     if (failure.kind == .out_of_memory) return failure;
-    return .{ .kind = failure.kind, .message = gpa.dupe(u8, failure.message) catch return out_of_memory };
+    return .{ .kind = failure.kind, .text = gpa.dupe(u8, failure.text) catch return out_of_memory };
+}
+
+pub fn message(failure: Failure) []const u8 {
+    return Problem.decode(failure.text).message;
 }
 
 pub fn damagedIndex(gpa: std.mem.Allocator, path: []const u8, comptime format: []const u8, args: anytype) Failure {
@@ -33,21 +40,21 @@ pub fn damagedIndex(gpa: std.mem.Allocator, path: []const u8, comptime format: [
 }
 
 pub fn damagedPack(gpa: std.mem.Allocator, path: []const u8, offset: u64) Failure {
-    return init(gpa, .damaged_shard, path, "the chunk at byte {d} is damaged or cut short; restore the pack from a copy, " ++
+    return at(gpa, .damaged_shard, .{ .path = path, .offset = offset }, "the chunk at byte {d} is damaged or cut short; restore the pack from a copy, " ++
         "or push the version to a new store", .{offset});
 }
 
-pub fn stale(gpa: std.mem.Allocator, path: []const u8, comptime format: []const u8, args: anytype) Failure {
-    return init(gpa, .stale_index, path, "the shard has changed since it was indexed: " ++ format ++
+pub fn stale(gpa: std.mem.Allocator, place: Problem.Place, comptime format: []const u8, args: anytype) Failure {
+    return at(gpa, .stale_index, place, "the shard has changed since it was indexed: " ++ format ++
         "; run `ultar-index --force` on it, and open it again", args);
 }
 
 pub fn resized(gpa: std.mem.Allocator, path: []const u8, bytes: struct { before: u64, now: u64 }) Failure {
-    return stale(gpa, path, "it had {d} bytes and now has {d}", .{ bytes.before, bytes.now });
+    return stale(gpa, .{ .path = path }, "it had {d} bytes and now has {d}", .{ bytes.before, bytes.now });
 }
 
 pub fn appended(gpa: std.mem.Allocator, path: []const u8, end_marker_offset: u64) Failure {
-    return stale(gpa, path, "it no longer ends at byte {d}", .{end_marker_offset});
+    return stale(gpa, .{ .path = path, .offset = end_marker_offset }, "it no longer ends at byte {d}", .{end_marker_offset});
 }
 
 /// `kind` is the one for a failure that lies with the object itself.
@@ -63,5 +70,6 @@ pub fn unreadable(gpa: std.mem.Allocator, kind: Kind, read: *const io.Files.Read
     if (read.storage.problem(path, read.errno)) |problem| return ofRemote(gpa, kind, path, read.errno, problem);
     if (read.errno == .STALE) return init(gpa, .stale_index, path, "it was replaced while it was being read; open it again", .{});
     if (read.stat == null) return init(gpa, kind, path, "cannot be opened: {s}; check the path and its permissions", .{cause});
-    return init(gpa, kind, path, "cannot be read at byte {d}: {s}; check the storage and try again", .{ read.offset + read.done_bytes, cause });
+    const offset = read.offset + read.done_bytes;
+    return at(gpa, kind, .{ .path = path, .offset = offset }, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, cause });
 }

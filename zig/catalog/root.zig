@@ -2,6 +2,7 @@
 
 pub const Catalog = @import("Catalog.zig");
 pub const Cursor = @import("Cursor.zig");
+pub const Problem = @import("Problem.zig");
 pub const Failure = @import("Failure.zig");
 pub const IndexCache = @import("IndexCache.zig");
 pub const Listing = @import("Listing.zig");

@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const linux = std.os.linux;
+const Failure = @import("catalog").Failure;
 const indexer = @import("indexer");
 const io = @import("io");
 const tar = @import("tar");
@@ -67,12 +68,19 @@ pub fn warn(console: *Console, message: []const u8) !void {
     try console.endLine(stderr);
 }
 
-pub fn complain(console: *Console, message: []const u8) !void {
+fn complain(console: *Console, message: []const u8) !void {
     try console.line.writer.print("error: {f}", .{tar.printable(message)});
     try console.endLine(stderr);
 }
 
-pub fn conclude(console: *Console) !void {
+/// Returns whether all has gone well.
+pub fn conclude(console: *Console, keys_failure: ?Failure) !bool {
+    if (keys_failure) |failure| try console.complain(failure.message());
+    try console.printTotals();
+    return console.counts.failed == 0 and keys_failure == null and console.output_errno == .SUCCESS;
+}
+
+fn printTotals(console: *Console) !void {
     if (console.output_errno != .SUCCESS) {
         try console.line.writer.print("error: the reports cannot be written to standard output: {s}", .{io.describe(console.output_errno)});
         return console.endLine(stderr);

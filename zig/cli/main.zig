@@ -4,8 +4,8 @@ const std = @import("std");
 const indexer = @import("indexer");
 const io = @import("io");
 const tar = @import("tar");
-const Console = @import("Console.zig");
-const arguments = @import("arguments.zig");
+const Console = @import("cli").Console;
+const arguments = @import("cli").arguments;
 
 pub const std_options: std.Options = .{ .signal_stack_size = null };
 
@@ -52,9 +52,7 @@ fn index(gpa: std.mem.Allocator, command: arguments.Command.Index) !Status {
         try console.drawBar(&run);
         const shard = run.next(.after(Console.redraw_ms)) catch continue orelse {
             const failure = run.finish(.after(Console.redraw_ms)) catch continue;
-            if (failure) |present| try console.complain(present.message);
-            try console.conclude();
-            return if (console.counts.failed == 0 and failure == null and console.output_errno == .SUCCESS) .success else .failure;
+            return if (try console.conclude(failure)) .success else .failure;
         };
         try console.report(shard);
         shard.report.clearText(gpa);

@@ -225,8 +225,9 @@ fn onRechecked(job: *Job) !void {
         .ending => |ending| ending,
     };
     // Inspecting asks only whether the shard has gained rows.
-    if (ending == .damaged and !job.seen.shape.salvage and job.context.options.mode != .inspect) return job.fail(
+    if (ending == .damaged and !job.seen.shape.salvage and job.context.options.mode != .inspect) return job.failAt(
         .damaged_shard,
+        ending.damaged.offset,
         "{f}; fetch or write the shard again, or index the whole rows before the damage with --salvage",
         .{ending.damaged},
     );
@@ -279,9 +280,9 @@ fn onEncodingFailed(job: *Job, err: Encoder.Error, offset: u64) !void {
             "at the first dot of a file's name, so rename the members", .{tar.limits.row_member_count_max}),
         error.BlockTooLarge => job.fail(.damaged_shard, "{d} rows take more than the limit of {d} MiB to index; " ++
             "ask the meta rules for less", .{ utix.Block.row_count_max, utix.Block.bytes_max >> 20 }),
-        error.JsonTooDeep => job.fail(.damaged_shard, "at byte {d}, a member's JSON is nested deeper than the limit " ++
+        error.JsonTooDeep => job.failAt(.damaged_shard, offset, "at byte {d}, a member's JSON is nested deeper than the limit " ++
             "of {d} levels" ++ rule_remedy, .{ offset, utix.json.depth_max }),
-        error.JsonTooLarge => job.fail(.damaged_shard, "at byte {d}, a member's JSON is larger than the limit " ++
+        error.JsonTooLarge => job.failAt(.damaged_shard, offset, "at byte {d}, a member's JSON is larger than the limit " ++
             "of {d} MiB" ++ rule_remedy, .{ offset, utix.Rules.json_bytes_max >> 20 }),
     }
 }
@@ -344,7 +345,7 @@ fn failToOpen(job: *Job) void {
 fn failToRead(job: *Job, offset: u64, errno: io.Errno) void {
     if (errno == .NODATA or errno == .STALE) return job.failAsChanged();
     if (job.failAsRemote(.unreadable, job.shard.path, errno)) return;
-    job.fail(.unreadable, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, io.describe(errno) });
+    job.failAt(.unreadable, offset, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, io.describe(errno) });
 }
 
 fn failAsChanged(job: *Job) void {
@@ -356,7 +357,11 @@ fn failIndex(job: *Job, outcome: Report.Outcome, comptime format: []const u8, ar
 }
 
 fn fail(job: *Job, outcome: Report.Outcome, comptime format: []const u8, args: anytype) void {
-    job.report.fail(job.context.gpa, outcome, job.shard.path, format, args);
+    job.failAt(outcome, null, format, args);
+}
+
+fn failAt(job: *Job, outcome: Report.Outcome, offset: ?u64, comptime format: []const u8, args: anytype) void {
+    job.report.fail(job.context.gpa, outcome, .{ .path = job.shard.path, .offset = offset }, format, args);
     job.finish(outcome);
 }
 

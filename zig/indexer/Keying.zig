@@ -59,7 +59,7 @@ fn updateAll(keying: *Keying, gpa: Allocator, options: *const Options, found: di
     var reason: []const u8 = "";
     var reader: Reader = undefined;
     reader.init(io.Loop.init(gpa, .{ .backend = options.backend }, &reason) catch |err| {
-        return if (err == error.OutOfMemory) error.OutOfMemory else Failure.clone(.{ .kind = .unavailable, .message = reason }, gpa);
+        return if (err == error.OutOfMemory) error.OutOfMemory else Failure.clone(.{ .kind = .unavailable, .text = reason }, gpa);
     }, Reader.cache_bytes_walking);
     defer reader.deinit();
 

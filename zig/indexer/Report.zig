@@ -3,7 +3,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
-const tar = @import("tar");
+const Problem = @import("catalog").Problem;
 const utix = @import("utix");
 const Summary = @import("Summary.zig");
 const Report = @This();
@@ -13,7 +13,7 @@ facts: utix.Manifest.Facts = .{ .bytes = 0, .row_count = 0, .digest = 0 },
 /// Of the shard, not of its index.
 bytes_read: u64 = 0,
 backend: io.Loop.Backend = .auto,
-/// For a failure, its cause and the way out. Otherwise the encoded `Summary`, if there is one.
+/// For a failure, the encoded `Problem`. Otherwise the encoded `Summary`, if there is one.
 text: []const u8 = "",
 
 /// The values are those of `ultar_outcome` in ultar.h.
@@ -35,18 +35,18 @@ pub const Outcome = enum(u8) {
     }
 };
 
-/// The message starts with `path`.
-pub fn fail(report: *Report, gpa: Allocator, outcome: Outcome, path: []const u8, comptime format: []const u8, args: anytype) void {
+/// `format` is the cause, "; " and the remedy.
+pub fn fail(report: *Report, gpa: Allocator, outcome: Outcome, place: Problem.Place, comptime format: []const u8, args: anytype) void {
     report.clearText(gpa);
     report.outcome = outcome;
     report.facts.row_count = 0;
-    report.text = gpa.print("{f}: " ++ format, .{tar.printable(path)} ++ args) catch "";
+    report.text = Problem.encode(gpa, place, format, args) catch "";
 }
 
 /// Fails with the host's words if the operation was on a URL, and returns whether it was.
 pub fn failAsRemote(report: *Report, gpa: Allocator, outcome: Outcome, storage: io.Storage, path: []const u8, errno: io.Errno) bool {
     const problem = storage.problem(path, errno) orelse return false;
-    report.fail(gpa, if (outcome == .unwritable or io.Storage.concernsObject(errno)) outcome else .unavailable, path, "{s}", .{problem});
+    report.fail(gpa, if (outcome == .unwritable or io.Storage.concernsObject(errno)) outcome else .unavailable, .{ .path = path }, "{s}", .{problem});
     return true;
 }
 
@@ -57,7 +57,7 @@ pub fn clearText(report: *Report, gpa: Allocator) void {
 
 pub fn failure(report: *const Report) ?[]const u8 {
     if (report.outcome.isSuccess()) return null;
-    return if (report.text.len > 0) report.text else "out of memory";
+    return if (report.text.len > 0) Problem.decode(report.text).message else "out of memory";
 }
 
 pub fn summary(report: *const Report) Summary {

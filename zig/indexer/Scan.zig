@@ -112,7 +112,7 @@ pub fn widen(scan: *Scan) Appetite {
 }
 
 pub fn heldBytes(scan: *const Scan) usize {
-    return scan.head.log.tape.heldBytes() + scan.head.log.checksums.items.len * @sizeOf(u32);
+    return scan.head.log.record_buffer.heldBytes() + scan.head.log.checksums.items.len * @sizeOf(u32);
 }
 
 /// Ends the scan, unless it has ended already. It settles at the next `feed` or read.

@@ -183,7 +183,7 @@ const Finder = struct {
 
     fn addFailure(finder: *Finder, path: []const u8, comptime format: []const u8, args: anytype) Allocator.Error!void {
         try finder.shards.append(finder.gpa, .{ .path = try finder.terminated(path) });
-        finder.shards.lastPtr().?.report.fail(finder.gpa, .unreadable, path, format, args);
+        finder.shards.lastPtr().?.report.fail(finder.gpa, .unreadable, .{ .path = path }, format, args);
     }
 
     /// Returns the base.
@@ -260,7 +260,7 @@ const Mirror = struct {
 };
 
 /// Whether a run writes files of this name.
-fn isOurs(name: []const u8) bool {
+pub fn isOurs(name: []const u8) bool {
     return std.mem.endsWith(u8, name, utix.suffix) or std.mem.eql(u8, name, utix.Manifest.file_name) or
         std.mem.eql(u8, name, keys.List.file_name) or keys.List.isSegmentName(name);
 }

@@ -1,7 +1,7 @@
 //! An object's members in the cache on local disk, whose format is in docs/formats.md.
 //!
-//! This serves the reads that are all hits, so that they cost no Python. The host writes the cache,
-//! and is asked for anything else: it fetches what is missing, and reports what is wrong.
+//! A read that is all hits costs no Python. Any other goes to the host, which takes the hits through
+//! `Reader`, fetches the rest, and writes the cache.
 
 const std = @import("std");
 const linux = std.os.linux;
@@ -32,33 +32,50 @@ pub fn of(description: []const u8) ?CachedObject {
 
 /// Fills the parts of a buffer that stands for the object from `offset` on, and counts them.
 pub fn read(object: CachedObject, buffer: []u8, offset: u64, parts: []align(1) const Request.Part) error{Miss}!u64 {
-    var index: Index = .{ .handle = try object.open("index", .{}) };
-    defer _ = linux.close(index.handle);
-    try index.readHeader();
-    var pack: ?struct { number: u32, handle: i32 } = null;
-    defer if (pack) |last| {
-        _ = linux.close(last.handle);
-    };
-
+    var reader: Reader = try .init(object);
+    defer reader.deinit();
     var hit_count: u64 = 0;
     for (parts, 0..) |part, i| {
         if (part.bytes == 0 or (i > 0 and std.meta.eql(part, parts[i - 1]))) continue;
         if (part.offset < offset or (part.offset - offset) +| part.bytes > buffer.len) return error.Miss;
-        const key: Key = .{ .id = object.id, .offset = part.offset, .bytes = part.bytes };
-        const slot = try index.find(key);
-        if (pack == null or pack.?.number != slot.pack) {
-            const handle = try object.open("{x:0>8}.pack", .{slot.pack});
-            if (pack) |last| _ = linux.close(last.handle);
-            pack = .{ .number = slot.pack, .handle = handle };
-        }
-        const data = buffer[part.offset - offset ..][0..part.bytes];
-        var header: Header = undefined;
-        try readAll(pack.?.handle, slot.offset, std.mem.asBytes(&header), data);
-        if (!std.meta.eql(header.key, key) or header.check != crc32.of(data, slot.key_check)) return error.Miss;
+        try reader.read(part.offset, buffer[part.offset - offset ..][0..part.bytes]);
         hit_count += 1;
     }
     return if (hit_count == 0) error.Miss else hit_count;
 }
+
+/// Keeps the index and the latest pack open.
+pub const Reader = struct {
+    object: CachedObject,
+    index: Index,
+    pack: ?struct { number: u32, handle: i32 } = null,
+
+    pub fn init(object: CachedObject) error{Miss}!Reader {
+        var reader: Reader = .{ .object = object, .index = .{ .handle = try object.open("index", .{}) } };
+        errdefer reader.deinit();
+        try reader.index.readHeader();
+        return reader;
+    }
+
+    pub fn deinit(reader: *Reader) void {
+        _ = linux.close(reader.index.handle);
+        if (reader.pack) |pack| _ = linux.close(pack.handle);
+    }
+
+    /// Fills `data` with the member of that size at that offset of the object.
+    pub fn read(reader: *Reader, offset: u64, data: []u8) error{Miss}!void {
+        const key: Key = .{ .id = reader.object.id, .offset = offset, .bytes = data.len };
+        const slot = try reader.index.find(key);
+        if (reader.pack == null or reader.pack.?.number != slot.pack) {
+            const handle = try reader.object.open("{x:0>8}.pack", .{slot.pack});
+            if (reader.pack) |last| _ = linux.close(last.handle);
+            reader.pack = .{ .number = slot.pack, .handle = handle };
+        }
+        var header: Header = undefined;
+        try readAll(reader.pack.?.handle, slot.offset, std.mem.asBytes(&header), data);
+        if (!std.meta.eql(header.key, key) or header.check != crc32.of(data, slot.key_check)) return error.Miss;
+    }
+};
 
 const Index = struct {
     handle: i32,
@@ -85,7 +102,10 @@ const Index = struct {
             index.region = region;
             index.region_hash = std.mem.readInt(u32, digest[0..4], .little);
             const home = (index.region_hash * index.home_count) >> 32;
-            try readAll(index.handle, index_header_bytes + home * @sizeOf(Slot), std.mem.asBytes(&index.window), &.{});
+            // What a file that was cut short lacks counts as empty slots.
+            const bytes = std.mem.asBytes(&index.window);
+            const result = linux.pread(index.handle, bytes, bytes.len, @intCast(index_header_bytes + home * @sizeOf(Slot)));
+            @memset(bytes[if (linux.errno(result) == .SUCCESS) result else 0..], 0);
         }
         const key_check = crc32.of(std.mem.asBytes(&key), 0);
         for (&index.window) |slot| if (slot.region_hash == index.region_hash and slot.key_check == key_check) return slot;
@@ -101,7 +121,10 @@ fn open(object: CachedObject, comptime name: []const u8, arguments: anytype) err
 }
 
 fn readAll(handle: i32, offset: u64, first: []u8, second: []u8) error{Miss}!void {
-    const vectors = [_]std.posix.iovec{ .{ .base = first.ptr, .len = first.len }, .{ .base = second.ptr, .len = second.len } };
-    const count: usize = if (second.len == 0) 1 else 2;
-    if (linux.preadv(handle, &vectors, count, @intCast(offset)) != first.len + second.len) return error.Miss;
+    // Linux reads less than 2 GiB in one call.
+    const now = second[0..@min(second.len, 1 << 30)];
+    const vectors = [_]std.posix.iovec{ .{ .base = first.ptr, .len = first.len }, .{ .base = now.ptr, .len = now.len } };
+    const count: usize = if (now.len == 0) 1 else 2;
+    if (linux.preadv(handle, &vectors, count, @intCast(offset)) != first.len + now.len) return error.Miss;
+    if (now.len < second.len) try readAll(handle, offset + first.len + now.len, second[0..0], second[now.len..]);
 }

@@ -22,8 +22,8 @@ tickets: std.array_hash_map.Auto(u64, *Ticket) = .empty,
 issued_count: u64 = 0,
 taken_count: u64 = 0,
 is_closed: bool = false,
-/// The host's latest words for each kind of failure. They are kept until `deinit`.
-problems: std.array_hash_map.Auto(Errno, []const u8) = .empty,
+/// The host's words for each failure of each object, by `problemKey`. They are kept until `deinit`.
+problems: std.array_hash_map.Auto(u64, []const u8) = .empty,
 texts: std.array_hash_map.String(void) = .empty,
 /// By path, what the answer to a stat has said of the object's place in the cache. Kept until `deinit`.
 cached: std.array_hash_map.String([]const u8) = .empty,
@@ -163,15 +163,19 @@ pub fn answer(remote: *Remote, id: u64, given: Answer) void {
     const errno = if (given.errno == .SUCCESS) remote.fill(ticket orelse return, given) else given.errno;
     remote.mutex.lock();
     defer remote.mutex.unlock();
-    if (given.errno != .SUCCESS and ticket != null) remote.noteProblem(errno, given.data) catch {};
+    if (given.errno != .SUCCESS and ticket != null) remote.noteProblem(problemKey(ticket.?.path, errno), given.data) catch {};
     if (errno == .SUCCESS and ticket.?.kind == .stat) remote.noteCached(ticket.?.path, given.data) catch {};
     remote.settle(ticket orelse return, errno, given.cost);
 }
 
-pub fn problem(remote: *Remote, errno: Errno) ?[]const u8 {
+pub fn problem(remote: *Remote, path: []const u8, errno: Errno) ?[]const u8 {
     remote.mutex.lock();
     defer remote.mutex.unlock();
-    return remote.problems.get(errno);
+    return remote.problems.get(problemKey(path, errno));
+}
+
+fn problemKey(path: []const u8, errno: Errno) u64 {
+    return std.hash.Wyhash.hash(@backingInt(errno), path);
 }
 
 fn issue(remote: *Remote, ticket: *Ticket) void {
@@ -225,12 +229,12 @@ fn fill(remote: *Remote, ticket: *Ticket, given: Answer) Errno {
     return .SUCCESS;
 }
 
-fn noteProblem(remote: *Remote, errno: Errno, text: []const u8) Allocator.Error!void {
+fn noteProblem(remote: *Remote, key: u64, text: []const u8) Allocator.Error!void {
     if (!remote.texts.contains(text) and remote.texts.count() < text_count_max) {
         try remote.texts.ensureUnusedCapacity(remote.gpa, 1);
         remote.texts.putAssumeCapacity(try remote.gpa.dupe(u8, text), {});
     }
-    try remote.problems.put(remote.gpa, errno, remote.texts.getKey(text) orelse return);
+    try remote.problems.put(remote.gpa, key, remote.texts.getKey(text) orelse return);
 }
 
 fn settle(remote: *Remote, ticket: *Ticket, errno: Errno, cost: Request.Cost) void {

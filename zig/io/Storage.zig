@@ -28,7 +28,7 @@ pub fn remoteFor(storage: Storage, path: []const u8) ?*Remote {
 
 /// The cause and the way out, if an operation has failed on a URL or for want of a descriptor.
 pub fn problem(storage: Storage, path: []const u8, errno: Errno) ?[]const u8 {
-    if (storage.remoteFor(path)) |remote| return remote.problem(errno);
+    if (storage.remoteFor(path)) |remote| return remote.problem(path, errno);
     return if (descriptors.areExhausted(errno)) descriptors.exhaustion else null;
 }
 

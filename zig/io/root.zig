@@ -1,5 +1,6 @@
 //! One completion-based interface to storage, over io_uring, a pool of threads, the host or a simulator.
 
+pub const CachedObject = @import("CachedObject.zig");
 pub const Files = @import("Files.zig");
 pub const Lock = @import("Lock.zig");
 pub const Loop = @import("Loop.zig");

@@ -30,7 +30,7 @@ gap_bytes: u64 = 0,
 
 // Set while it waits to be claimed:
 was_offered: bool = false,
-home_count: usize = 0,
+destination_count: usize = 0,
 
 // Set by the fetcher:
 reads: std.ArrayList(Read) = .empty,
@@ -73,7 +73,7 @@ pub const Need = struct {
     /// The next need that the same read serves.
     sibling: ?u32 = null,
     /// Whether its entry's `data` is the host's memory, which the payload has to reach.
-    has_home: bool = false,
+    has_destination: bool = false,
 };
 
 pub const Piece = struct { need_index: u32, entry_index: u32, raw_bytes: u32, stored: []u8 = &.{} };
@@ -206,8 +206,8 @@ pub fn hasField(batch: *const Batch, field: []const u8) bool {
     return false;
 }
 
-pub fn homeOf(batch: *const Batch, need: *const Need) ?[]u8 {
-    return if (need.has_home) batch.entries.items[need.entry_index.?].data.?[0..need.range.size] else null;
+pub fn destinationOf(batch: *const Batch, need: *const Need) ?[]u8 {
+    return if (need.has_destination) batch.entries.items[need.entry_index.?].data.?[0..need.range.size] else null;
 }
 
 pub fn keyOf(batch: *const Batch, row_index: usize) []const u8 {

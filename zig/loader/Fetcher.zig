@@ -9,7 +9,7 @@ const Pipeline = @import("Pipeline.zig");
 const Planner = @import("Planner.zig");
 const Resolver = @import("Resolver.zig");
 const checks = @import("checks.zig");
-const homes = @import("homes.zig");
+const destinations = @import("destinations.zig");
 const Fetcher = @This();
 
 pipeline: *Pipeline,
@@ -113,7 +113,7 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     var buffer_bytes: u64 = 0;
     for (extents) |extent| buffer_bytes +|= extent.end - extent.start;
     try batch.reads.ensureTotalCapacity(pipeline.gpa, extents.len);
-    try homes.reserve(pipeline.gpa, batch);
+    try destinations.reserve(pipeline.gpa, batch);
     if (batch.remote != null) try batch.parts.ensureTotalCapacity(pipeline.gpa, batch.needs.items.len);
     {
         pipeline.mutex.lock();
@@ -131,7 +131,7 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
             .buffer = rest[0..bytes],
             .is_mapped = true,
             .wanted_bytes = bytes,
-            .vectors = homes.vectorsOf(batch, extent.first_need, extent.start, rest[0..bytes]),
+            .vectors = destinations.vectorsOf(batch, extent.first_need, extent.start, rest[0..bytes]),
             .parts = if (extent.source.remote != null) listParts(batch, extent) else &.{},
             .callback = onRead,
         } });

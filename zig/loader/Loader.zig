@@ -10,7 +10,7 @@ const Catalog = @import("catalog").Catalog;
 const Fetcher = @import("Fetcher.zig");
 const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
-const homes = @import("homes.zig");
+const destinations = @import("destinations.zig");
 const Loader = @This();
 
 pipeline: Pipeline,
@@ -21,7 +21,7 @@ packs: Packs,
 fetchers: std.ArrayList(Fetcher) = .empty,
 threads: std.ArrayList(std.Thread) = .empty,
 
-pub const Host = homes.Host;
+pub const Host = destinations.Host;
 pub const Request = Pipeline.Request;
 pub const Stats = Pipeline.Stats;
 
@@ -108,13 +108,13 @@ pub fn push(loader: *Loader, requests: []const Request, together: bool) error{ O
 }
 
 /// Asks the host for memory to read into, as far as that pays now. Call it before each `next`.
-pub fn offerHomes(loader: *Loader, host: Host) void {
+pub fn offerDestinations(loader: *Loader, host: Host) void {
     const pipeline = &loader.pipeline;
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
     var waiting = pipeline.unclaimed;
     while (waiting) |batch| : (waiting = batch.next) {
-        if (!batch.was_offered and pipeline.suitsHomes(batch)) homes.assign(batch, host);
+        if (!batch.was_offered and pipeline.suitsDestinations(batch)) destinations.assign(batch, host);
         batch.was_offered = true;
     }
 }

@@ -169,9 +169,9 @@ pub fn isCached(pipeline: *const Pipeline) bool {
     return @popCount(pipeline.waits) <= 2;
 }
 
-/// A direct read cannot use them. And many homes at once would be fresh pages, which cost more
+/// A direct read cannot use them. And many destinations at once would be fresh pages, which cost more
 /// than a copy.
-pub fn suitsHomes(pipeline: *const Pipeline, batch: *const Batch) bool {
+pub fn suitsDestinations(pipeline: *const Pipeline, batch: *const Batch) bool {
     return pipeline.isCached() and (batch.bytes() <= cached_bytes_max or batch.rows.items.len == 1);
 }
 

@@ -256,7 +256,7 @@ fn adopt(script: *Script, err: ScriptIndexes.Error) Error {
 }
 
 fn refuse(script: *Script, message: []const u8) Error {
-    return script.fail(Failure.clone(.{ .kind = .invalid, .message = message }, script.gpa));
+    return script.fail(Failure.clone(.{ .kind = .invalid, .text = message }, script.gpa));
 }
 
 fn fail(script: *Script, failure: Failure) Error {

@@ -25,8 +25,8 @@ pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
             batch.pieces.items[need.entry_index.?].stored = read.buffer[start..][0..range.size];
         } else if (need.entry_index) |entry_index| {
             const in_buffer = read.buffer[start + range.header_bytes ..][0..range.size];
-            const payload = batch.homeOf(need) orelse in_buffer;
-            if (need.has_home and read.vectors.len == 0) @memcpy(payload, in_buffer);
+            const payload = batch.destinationOf(need) orelse in_buffer;
+            if (need.has_destination and read.vectors.len == 0) @memcpy(payload, in_buffer);
             batch.entries.items[entry_index].data = payload.ptr;
             if (!range.matchesChecksum(payload)) try batch.fail(gpa, need.row_index, mismatch(gpa, batch, need, read.buffer[start..][0..range.header_bytes]));
         }
@@ -41,9 +41,10 @@ fn mismatch(gpa: Allocator, batch: *const Batch, need: *const Batch.Need, header
     var name_buffer: tar.header.NameBuffer = undefined;
     const scanned = tar.scanner.scan(headers, &name_buffer);
     if (parts.key.len == 0 and scanned == .member) parts = tar.name.split(scanned.member.name) orelse parts;
-    return .init(gpa, .damaged_shard, range.source.path.?, "the field '{f}' of the key '{f}', at byte {d}, fails its checksum; restore " ++
+    const offset = range.offset + range.header_bytes;
+    return .at(gpa, .damaged_shard, .{ .path = range.source.path.?, .offset = offset }, "the field '{f}' of the key '{f}', at byte {d}, fails its checksum; restore " ++
         "the shard from a copy or, if it was changed on purpose, run `ultar-index --force` on it", .{
-        tar.printable(parts.field), tar.printable(parts.key), range.offset + range.header_bytes,
+        tar.printable(parts.field), tar.printable(parts.key), offset,
     });
 }
 
@@ -56,13 +57,14 @@ fn explain(gpa: Allocator, need: *const Batch.Need, read: *const io.Files.Read) 
     if (read.errno != .SUCCESS) return .unreadable(gpa, .damaged_shard, read);
     if (range.check == .piece) return .damagedPack(gpa, path, range.offset);
     if (range.check == .payload) {
-        return .init(gpa, .damaged_shard, path, "this copy of a table is damaged at byte {d}; delete it, and join again", .{range.offset});
+        return .at(gpa, .damaged_shard, .{ .path = path, .offset = range.offset }, "this copy of a table is damaged at byte {d}; delete it, and join again", .{range.offset});
     }
     if (range.check == .none) {
         return .init(gpa, .damaged_shard, path, "its size has changed since the script opened it; wait for its writer to finish", .{});
     }
     if (read.stat.?.bytes != range.source.bytes) return .resized(gpa, path, .{ .before = range.source.bytes, .now = read.stat.?.bytes });
-    if (range.end() - read.offset > read.done_bytes) return .stale(gpa, path, "it ends before byte {d}", .{range.end()});
+    if (range.end() - read.offset > read.done_bytes) return .stale(gpa, .{ .path = path, .offset = range.end() }, "it ends before byte {d}", .{range.end()});
     if (range.check == .end_marker) return .appended(gpa, path, range.offset);
-    return .stale(gpa, path, "the member at byte {d} has other headers", .{range.offset + range.header_bytes});
+    const offset = range.offset + range.header_bytes;
+    return .stale(gpa, .{ .path = path, .offset = offset }, "the member at byte {d} has other headers", .{offset});
 }

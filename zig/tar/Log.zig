@@ -8,7 +8,7 @@ const Allocator = std.mem.Allocator;
 const header = @import("header.zig");
 const name = @import("name.zig");
 const scanner = @import("scanner.zig");
-const Tape = @import("Tape.zig");
+const RecordBuffer = @import("RecordBuffer.zig");
 const Log = @This();
 
 /// Where the first entry starts.
@@ -18,7 +18,7 @@ end_offset: u64,
 hard_link_count: u64 = 0,
 /// The length of the zero blocks with which the log ends.
 trailing_zero_bytes: u64 = 0,
-tape: Tape = .{},
+record_buffer: RecordBuffer = .{},
 /// Of each file's whole payload, in their order, if the caller has read those.
 checksums: std.ArrayList(u32) = .empty,
 /// Its capacity is at least the longest name's length.
@@ -64,7 +64,7 @@ pub fn init(start_offset: u64) Log {
 }
 
 pub fn deinit(log: *Log, gpa: Allocator) void {
-    log.tape.deinit(gpa);
+    log.record_buffer.deinit(gpa);
     log.checksums.deinit(gpa);
     log.last_name.deinit(gpa);
 }
@@ -84,7 +84,7 @@ pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     const parts = if (member.kind == .file or member.kind == .hard_link) name.split(member.name) else null;
     const key = if (parts) |known| known.key else "";
     if (log.last_name.capacity < member.name.len) try log.last_name.ensureTotalCapacity(gpa, member.name.len);
-    _ = try log.tape.append(gpa, Record{
+    _ = try log.record_buffer.append(gpa, Record{
         .shape = member.header_bytes / header.block_bytes << 3 | @backingInt(member.kind),
         .size = member.size,
         .check = entry.check,
@@ -128,7 +128,7 @@ fn noteOrder(log: *Log, key: []const u8, shared_bytes: usize) void {
 pub const Cursor = struct {
     /// Where the entry that `next` will give starts in the shard.
     offset: u64,
-    position: Tape.Position = 0,
+    position: RecordBuffer.Position = 0,
     file_count: usize = 0,
     name: std.ArrayList(u8) = .empty,
 
@@ -142,7 +142,7 @@ pub const Cursor = struct {
 
     /// The entry's slices hold until the next call.
     pub inline fn next(cursor: *Cursor, gpa: Allocator, log: *const Log) Allocator.Error!?Entry {
-        const record = log.tape.read(Record, &cursor.position) orelse return null;
+        const record = log.record_buffer.read(Record, &cursor.position) orelse return null;
         cursor.name.items.len = record.shared_bytes;
         if (cursor.name.capacity < log.last_name.capacity) try cursor.name.ensureTotalCapacityPrecise(gpa, log.last_name.capacity);
         cursor.name.appendSliceAssumeCapacity(record.name_rest);

@@ -8,21 +8,21 @@ const Log = @import("Log.zig");
 const Members = @import("Members.zig");
 const Row = @import("Row.zig");
 const Runs = @import("Runs.zig");
-const Tape = @import("Tape.zig");
+const RecordBuffer = @import("RecordBuffer.zig");
 const Scattered = @This();
 
 /// Sorted.
 hashes: []const u64 = &.{},
-/// For each hash, the last member of its chain on the tape, until `join` has decided.
-chains: []Tape.Position = &.{},
-tape: Tape = .{},
+/// For each hash, the last member of its chain on the record buffer, until `join` has decided.
+chains: []RecordBuffer.Position = &.{},
+record_buffer: RecordBuffer = .{},
 
-const joined = std.math.maxInt(Tape.Position);
+const joined = std.math.maxInt(RecordBuffer.Position);
 const apart = joined - 1;
 const none = joined - 2;
 
 const Record = struct {
-    previous: ?Tape.Position,
+    previous: ?RecordBuffer.Position,
     /// Kept once a run, so that keys whose hashes collide are never joined.
     key: ?[]const u8,
     field: []const u8,
@@ -46,7 +46,7 @@ pub fn init(gpa: Allocator, log: *const Log) Row.Error!Scattered {
     var scattered: Scattered = .{ .hashes = try repeatedHashes(gpa, log) };
     errdefer scattered.deinit(gpa);
     if (scattered.hashes.len == 0) return scattered;
-    scattered.chains = try gpa.alloc(Tape.Position, scattered.hashes.len);
+    scattered.chains = try gpa.alloc(RecordBuffer.Position, scattered.hashes.len);
     @memset(scattered.chains, none);
 
     var runs: Runs = try .init(gpa, log);
@@ -54,7 +54,7 @@ pub fn init(gpa: Allocator, log: *const Log) Row.Error!Scattered {
     while (try runs.next()) |run| {
         const chain = scattered.chainOf(run) orelse continue;
         for (run.fields.items, run.members.items, 0..) |field, member, i| {
-            chain.* = try scattered.tape.append(gpa, Record{
+            chain.* = try scattered.record_buffer.append(gpa, Record{
                 .previous = if (chain.* == none) null else chain.*,
                 .key = if (i == 0) run.key.items else null,
                 .field = field,
@@ -68,7 +68,7 @@ pub fn init(gpa: Allocator, log: *const Log) Row.Error!Scattered {
 pub fn deinit(scattered: *Scattered, gpa: Allocator) void {
     gpa.free(scattered.hashes);
     gpa.free(scattered.chains);
-    scattered.tape.deinit(gpa);
+    scattered.record_buffer.deinit(gpa);
 }
 
 /// Call for each run, in order.
@@ -77,11 +77,11 @@ pub fn join(scattered: *Scattered, gpa: Allocator, run: *const Row, row: *Row) R
     if (chain.* == joined) return .taken;
     if (chain.* == apart) return .kept_apart;
 
-    var previous: ?Tape.Position = chain.*;
+    var previous: ?RecordBuffer.Position = chain.*;
     chain.* = apart;
     try row.reset(gpa, run.key.items, run.archive_index);
     while (previous) |*position| {
-        const record = scattered.tape.read(Record, position).?;
+        const record = scattered.record_buffer.read(Record, position).?;
         if (record.key) |key| if (!std.mem.eql(u8, key, run.key.items)) return .clashes;
         if (row.has(record.field)) return .clashes;
         try row.add(gpa, record.field, &record.member);
@@ -93,7 +93,7 @@ pub fn join(scattered: *Scattered, gpa: Allocator, run: *const Row, row: *Row) R
     return if (row.fields.items.len > run.fields.items.len) .merged else .single;
 }
 
-fn chainOf(scattered: *Scattered, run: *const Row) ?*Tape.Position {
+fn chainOf(scattered: *Scattered, run: *const Row) ?*RecordBuffer.Position {
     if (scattered.hashes.len == 0) return null;
     const found = std.sort.binarySearch(u64, scattered.hashes, hash(run.archive_index, run.key.items), struct {
         fn order(wanted: u64, item: u64) std.math.Order {

@@ -17,5 +17,5 @@ test {
     @import("std").testing.refAllDecls(@This());
     _ = @import("rows_test.zig");
     _ = @import("scanner_test.zig");
-    _ = @import("Tape.zig");
+    _ = @import("RecordBuffer.zig");
 }

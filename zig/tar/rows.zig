@@ -37,7 +37,7 @@ pub fn form(gpa: Allocator, log: *Log, options: Options, sink: anytype) !Tally {
     while (true) {
         const position = runs.members.cursor.position;
         const run = try runs.next() orelse return tally.*;
-        log.tape.discardBefore(gpa, position);
+        log.record_buffer.discardBefore(gpa, position);
 
         const verdict = try scattered.join(gpa, run, &merged);
         if (verdict == .taken) continue;

@@ -61,12 +61,12 @@ pub fn consume(case: *Case, catalog: *const Catalog, requests: []const Loader.Re
     try loader.push(requests, case.oneIn(3));
 
     const stops_early = case.oneIn(6);
-    const offers_homes = case.oneIn(2);
+    const offers_destinations = case.oneIn(2);
     while (true) {
-        // Homes are for cached data, and for batches that the fetcher has filled and not yet claimed.
-        if (offers_homes) for (0..case.below(4)) |_| {
+        // Destinations are for cached data, and for batches that the fetcher has filled and not yet claimed.
+        if (offers_destinations) for (0..case.below(4)) |_| {
             loader.pipeline.waits = 0;
-            loader.offerHomes(.{ .size_min = 1 + case.below(600), .allocate = allocateHome, .context = case });
+            loader.offerDestinations(.{ .size_min = 1 + case.below(600), .allocate = allocateDestination, .context = case });
             _ = fetcher.step(.now);
         };
         // Giving up on a wait leaves the loader at any step of its work.
@@ -82,7 +82,7 @@ pub fn consume(case: *Case, catalog: *const Catalog, requests: []const Loader.Re
     }
 }
 
-fn allocateHome(context: ?*anyopaque, size: usize) callconv(.c) ?[*]u8 {
+fn allocateDestination(context: ?*anyopaque, size: usize) callconv(.c) ?[*]u8 {
     const case: *Case = @ptrCast(@alignCast(context));
     if (size > 1 << 20 or case.oneIn(8)) return null;
     return (case.arena.alloc(u8, size) catch return null).ptr;
@@ -99,7 +99,7 @@ const Judge = struct {
 
     pub fn see(judge: *Judge, batch: *const Batch) bool {
         for (batch.rows.items, judge.samples[0..batch.rows.items.len], 0..) |row, sample, row_index| {
-            if (row.failure == 0) judge.seeRow(batch, row_index, sample) else judge.seeFailure(batch.failures.items[row.failure - 1].message, sample);
+            if (row.failure == 0) judge.seeRow(batch, row_index, sample) else judge.seeFailure(batch.failures.items[row.failure - 1].message(), sample);
         }
         judge.samples = judge.samples[batch.rows.items.len..];
         return judge.samples.len > 0;

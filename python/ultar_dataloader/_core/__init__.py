@@ -1,10 +1,21 @@
 """The one package that uses ultar.h. It wraps handles and turns statuses into exceptions."""
 
 from ultar_dataloader import _native
-from ultar_dataloader._core.calls import ERRORS
+from ultar_dataloader._core.calls import ERRORS, InvalidError, Problem
 from ultar_dataloader._core.chunks import PIECE, chunk_check, cut, place
 from ultar_dataloader._core.finder import Finder
-from ultar_dataloader._core.indexer import Delegated, IndexerRun, Outcome, Shard, Shards
+from ultar_dataloader._core.indexer import (
+    USABLE,
+    Delegate,
+    Delegated,
+    Failure,
+    IndexerRun,
+    OnWait,
+    Outcome,
+    RunOptions,
+    Shape,
+    parse_command,
+)
 from ultar_dataloader._core.lister import Lister, Listing, encode_cells
 from ultar_dataloader._core.loader import (
     CONTINUES,
@@ -15,8 +26,16 @@ from ultar_dataloader._core.loader import (
     complete_script,
     header,
 )
+from ultar_dataloader._core.names import (
+    NameFault,
+    expand_braces,
+    fields_by_query,
+    is_ours,
+    split_name,
+)
 from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source
-from ultar_dataloader._core.remote import Answer, Kind, Remote, Ticket
+from ultar_dataloader._core.remote import Answer, Kind, Remote, Ticket, read_cached
+from ultar_dataloader._core.shards import Shard, Shards
 from ultar_dataloader._native import Entries, Rows
 
 __all__ = [
@@ -26,22 +45,31 @@ __all__ = [
     "LIBRARY_PATH",
     "PIECE",
     "SHUFFLES",
+    "USABLE",
     "Answer",
     "Blend",
     "Catalog",
     "CatalogPart",
+    "Delegate",
     "Delegated",
     "Entries",
+    "Failure",
     "Finder",
     "IndexerRun",
+    "InvalidError",
     "Kind",
     "Lister",
     "Listing",
     "Loader",
+    "NameFault",
+    "OnWait",
     "Order",
     "Outcome",
+    "Problem",
     "Remote",
     "Rows",
+    "RunOptions",
+    "Shape",
     "Shard",
     "Shards",
     "Source",
@@ -50,8 +78,14 @@ __all__ = [
     "complete_script",
     "cut",
     "encode_cells",
+    "expand_braces",
+    "fields_by_query",
     "header",
+    "is_ours",
+    "parse_command",
     "place",
+    "read_cached",
+    "split_name",
 ]
 
 LIBRARY_PATH = _native.__file__

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ultar_dataloader._native import ffi, lib
 from ultar_dataloader.errors import (
     DamagedIndexError,
     DamagedShardError,
+    DataError,
     StaleIndexError,
     UltarError,
 )
@@ -71,11 +72,41 @@ def bytes_of(text: Any) -> bytes:
     return bytes(ffi.buffer(text.data, text.size)) if text.size else b""
 
 
+class Problem(NamedTuple):
+    """As ultar.h describes it."""
+
+    message: str
+    cause: str = ""
+    remedy: str = ""
+    offset: str = ""
+    path: str = ""
+
+    @classmethod
+    def of(cls, text: bytes) -> "Problem":
+        parts = text.split(b"\0", 4)
+        return cls(*(x.decode(errors="replace") for x in parts[:4]), *map(os.fsdecode, parts[4:]))
+
+    def as_error(self, kind: type[Exception], message: str = "") -> Exception:
+        error = kind(message or self.message)
+        if isinstance(error, DataError):
+            offset = int(self.offset) if self.offset else None
+            error._with(path=self.path, offset=offset, cause=self.cause, remedy=self.remedy)
+        elif isinstance(error, InvalidError):
+            error.problem = self
+        return error
+
+
+class InvalidError(ValueError):
+    """The engine refuses an argument."""
+
+    problem = Problem("")
+
+
 def error_of(status: int, problem: Any = None) -> Exception:
-    message = bytes_of(problem).decode(errors="replace") if problem else ""
     if status == lib.ULTAR_OUT_OF_MEMORY:
         return MemoryError("out of memory; if rows are being read, lower budget_bytes")
-    return ERRORS.get(status, ValueError)(message or "a count or position is out of range")
+    text = (problem and bytes_of(problem)) or b"a count or position is out of range"
+    return Problem.of(text).as_error(ERRORS.get(status, InvalidError))
 
 
 def check(status: int, problem: Any = None) -> None:
@@ -89,3 +120,17 @@ def take_text(text: Any) -> bytes:
         return bytes_of(text)
     finally:
         lib.ultar_text_free(text[0])
+
+
+def call_for_text(function: Any, *arguments: Any) -> bytes:
+    """Call a function whose last argument gets the result or the problem, which is ours."""
+    text = ffi.new("ultar_text *")
+    try:
+        check(function(*arguments, text), text)
+    finally:
+        result = take_text(text)
+    return result
+
+
+def items_of(data: bytes) -> list[bytes]:
+    return data.split(b"\0")[:-1]

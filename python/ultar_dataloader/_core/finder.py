@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core.calls import Texts, check, encode, own, take_text
+from ultar_dataloader._core.calls import Texts, call_for_text, check, encode, own
 from ultar_dataloader._core.loader import Catalog
 from ultar_dataloader._native import ffi, lib
 
@@ -51,9 +51,4 @@ class Finder:
         self._call(lib.ultar_finder_verify, buckets.start, buckets.stop)
 
     def _call(self, function: Any, *arguments: Any) -> bytes:
-        text = ffi.new("ultar_text *")
-        try:
-            check(function(self._handle, *arguments, text), text)
-        finally:
-            result = take_text(text)
-        return result
+        return call_for_text(function, self._handle, *arguments)

@@ -2,13 +2,25 @@
 
 import enum
 import json
-from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core.calls import WAIT_MS, Texts, bytes_of, check, encode, error_of, own
+from ultar_dataloader._core.calls import (
+    WAIT_MS,
+    Problem,
+    Texts,
+    bytes_of,
+    call_for_text,
+    check,
+    encode,
+    error_of,
+    items_of,
+    own,
+)
 from ultar_dataloader._core.remote import Remote, handle_of
+from ultar_dataloader._core.shards import FACT_COUNT, Shard, Shards, native_facts, shards_of
 from ultar_dataloader._native import ffi, lib
+from ultar_dataloader.util.wording import text_of
 
 _TIMEOUT = lib.ULTAR_TIMEOUT
 
@@ -25,55 +37,39 @@ class Outcome(enum.IntEnum):
     UNAVAILABLE = lib.ULTAR_OUTCOME_UNAVAILABLE
 
 
-FACT_COUNT = ffi.sizeof("ultar_facts") // 8
+USABLE = bytes([Outcome.INDEXED, Outcome.CURRENT])
+"""The outcomes after which a shard can be read."""
 
 
-class Shard(NamedTuple):
-    """Where a shard and its index are, and what that index says of it."""
+class Shape(NamedTuple):
+    """What an index holds. Of these, an index that exists keeps each that is None."""
 
-    path: bytes
-    index_path: bytes
-    size: int
-    row_count: int
-    digest: int
-    payload_digest: int = 0
+    fmt: str = "msgpack"
+    group: str | None = None
+    meta_rules: tuple[str, ...] | None = None
+    salvage: bool | None = None
+    checksums: bool | None = None
 
 
-class Shards(NamedTuple):
-    """Shards as columns, which stay small and quick to pickle for 100,000 of them."""
+class RunOptions(NamedTuple):
+    """As `ultar_index_options` describes them."""
 
-    paths: list[bytes]
-    index_paths: list[bytes]
-    facts: "array[int]"
-    """Three numbers a shard: its bytes, its rows, and their digest."""
-    payload_digests: Sequence[int] = ()
-    """One for each shard, which is 0 if it is not known; or none at all."""
+    mode: str = "inspect"
+    io: str = "auto"
+    shape: Shape = Shape()
+    out_dir: bytes | None = None
+    base: bytes = b""
+    keys: bool = False
+    part: tuple[int, int] | None = None
+    queue_depth: int = 64
+    ignores_manifest: bool = False
+    is_literal: bool = False
+    keeps_manifests: bool = False
 
-    @classmethod
-    def of(cls, shards: Iterable[Shard]) -> "Shards":
-        every = list(shards)
-        return cls(
-            [shard.path for shard in every],
-            [shard.index_path for shard in every],
-            array("Q", [fact for shard in every for fact in shard[2:5]]),
-            array("Q", [shard.payload_digest for shard in every]),
-        )
 
-    def facts_of(self, shard_index: int) -> "array[int]":
-        return self.facts[3 * shard_index : 3 * shard_index + 3]
-
-    def at(self, i: int) -> Shard:
-        numbers = [*self.facts_of(i), *self.payload_digests[i : i + 1]]
-        return Shard(self.paths[i], self.index_paths[i], *numbers)
-
-    def native_facts(self) -> "array[int]":
-        """As an array of `ultar_facts`."""
-        native = array("Q", bytes(8 * FACT_COUNT * len(self.paths)))
-        for i in range(3):
-            native[i::FACT_COUNT] = self.facts[i::3]
-        if self.payload_digests:
-            native[3::FACT_COUNT] = array("Q", self.payload_digests)
-        return native
+class Failure(NamedTuple):
+    outcome: int
+    problem: Problem
 
 
 class Delegated(NamedTuple):
@@ -83,67 +79,35 @@ class Delegated(NamedTuple):
     facts: list[int]
     """The first few of `ultar_facts`, or all."""
     report: Any
+    problem: Problem = Problem("")
+
+
+Delegate = Callable[[Shards, bytes], Iterable[Delegated]]
+"""It is given some shards and the base, and has them indexed in a run's place."""
+
+OnWait = Callable[[int, int], object]
+"""It is told now and then how many shards are finished, and of how many. It may raise."""
 
 
 class IndexerRun:
-    """A finished run of the indexer. `base` is the folder that its `out_dir` mirrors.
-
-    `delegate` is given the shards and the base, and has them indexed in the run's place. `on_wait`
-    is told now and then how many shards are finished, and of how many; it may raise. Of `group`,
-    `meta_rules`, `salvage` and `checksums`, an index keeps each that is None.
-    """
+    """A finished run of the indexer. `base` is the folder that its `out_dir` mirrors."""
 
     def __init__(
         self,
-        inputs: Sequence[bytes],
+        paths: Sequence[bytes],
+        options: RunOptions,
+        remote: Remote | None,
         *,
-        mode: str,
-        io: str,
-        out_dir: bytes | None = None,
-        base: bytes = b"",
-        fmt: str = "msgpack",
-        group: str | None = None,
-        meta_rules: Sequence[str] | None = None,
-        salvage: bool | None = None,
-        checksums: bool | None = None,
-        ignores_manifest: bool = False,
-        keys: bool = False,
-        part: tuple[int, int] | None = None,
-        queue_depth: int = 64,
-        is_literal: bool = False,
-        keeps_manifests: bool = False,
-        remote: Remote | None = None,
-        delegate: Callable[[Shards, bytes], Iterable[Delegated]] | None = None,
-        on_wait: Callable[[int, int], object] | None = None,
+        delegate: Delegate | None = None,
+        on_wait: OnWait | None = None,
     ) -> None:
         texts = Texts()
-        options = {
-            "inputs": texts.of_list(inputs),
-            "meta_rules": texts.of_list(map(encode, meta_rules or ())),
-            "has_meta_rules": meta_rules is not None,
-            "out_dir": texts.of(out_dir or b""),
-            "base": texts.of(base),
-            "mode": texts.of(b"delegate" if delegate else mode.encode()),
-            "fmt": texts.of(encode(fmt)),
-            "group": texts.of(encode(group or "")),
-            "io": texts.of(encode(io)),
-            "queue_depth": queue_depth,
-            "has_part": part is not None,
-            "part_number": part[0] if part else 0,
-            "part_count": part[1] if part else 0,
-            "salvage": -1 if salvage is None else bool(salvage),
-            "checksums": -1 if checksums is None else bool(checksums),
-            "ignores_manifest": ignores_manifest,
-            "keys": keys,
-            "is_literal": is_literal,
-            "keeps_manifests": keeps_manifests,
-            "remote": handle_of(remote),
-        }
+        given = _native(options._replace(mode="delegate") if delegate else options, texts)
+        given.inputs, given.remote = texts.of_list(paths), handle_of(remote)
         self._handle = own(lib.ultar_indexer_new(), lib.ultar_indexer_free, needs=remote)
-        self._reports: dict[bytes, Any] = {}
+        self._delegated: dict[bytes, Delegated] = {}
         problem, found = ffi.new("ultar_text *"), ffi.new("ultar_shards *")
         try:
-            given = ffi.new("ultar_index_options *", options)
             check(lib.ultar_indexer_start(self._handle, given, problem), problem)
             if delegate:
                 self._delegate(delegate)
@@ -154,13 +118,13 @@ class IndexerRun:
             check(status)
         except BaseException:
             # A traceback would keep the handle alive, and its threads at work.
-            if remote and keys:
+            if remote and options.keys:
                 remote.close()  # Nothing else ends a key index's wait for its requests.
             ffi.release(self._handle)
             raise
 
-        self.shards = _shards_of(found)
-        self.may_be_cut = _native_facts(found)[4::FACT_COUNT]
+        self.shards = shards_of(found)
+        self.may_be_cut = native_facts(found)[4::FACT_COUNT]
         self.outcomes = bytes(ffi.buffer(found.outcomes, found.count))
         self.base = bytes_of(found.base)
         check(lib.ultar_indexer_warnings(self._handle, problem))
@@ -170,32 +134,70 @@ class IndexerRun:
         self.keys_failure = None if status == lib.ULTAR_OK else error_of(status, problem)
 
     def report(self, shard_index: int) -> Any:
-        if delegated := self._reports.get(self.shards.paths[shard_index]):
-            return delegated
+        if delegated := self._delegated.get(self.shards.paths[shard_index]):
+            return delegated.report
         text = ffi.new("ultar_text *")
         check(lib.ultar_indexer_report(self._handle, shard_index, text))
         return json.loads(bytes_of(text))
 
+    def failure(self, i: int) -> Failure:
+        delegated = self._delegated.get(self.shards.paths[i])
+        own = bytes_of(lib.ultar_indexer_problem(self._handle, i)) or b"out of memory"
+        return Failure(self.outcomes[i], delegated.problem if delegated else Problem.of(own))
+
+    def failures(self) -> list[Failure]:
+        return [self.failure(i) for i, x in enumerate(self.outcomes) if x not in USABLE]
+
+    def usable(self) -> list[Shard]:
+        return [self.shards.at(i) for i, x in enumerate(self.outcomes) if x in USABLE]
+
+    def print(self, seconds: float, *, as_json: bool, quiet: bool) -> bool:
+        """Write what `ultar-index` would, and return whether all has gone well."""
+        return bool(lib.ultar_command_report(self._handle, as_json, quiet, int(1000 * seconds)))
+
     def as_delegated(self, i: int) -> Delegated:
         facts = [*self.shards.at(i)[2:], self.may_be_cut[i]]
-        return Delegated(self.outcomes[i], facts, self.report(i))
+        return Delegated(self.outcomes[i], facts, self.report(i), self.failure(i).problem)
 
-    def _delegate(self, delegate: Callable[[Shards, bytes], Iterable[Delegated]]) -> None:
+    def _delegate(self, delegate: Delegate) -> None:
         found = ffi.new("ultar_shards *")
         check(lib.ultar_indexer_pending(self._handle, found))
-        pending = _shards_of(found)
-        for i, (outcome, facts, report) in enumerate(delegate(pending, bytes_of(found.base))):
-            check(lib.ultar_indexer_post(self._handle, i, outcome, ffi.new("ultar_facts *", facts)))
-            self._reports[pending.paths[i]] = report
+        pending = shards_of(found)
+        for i, result in enumerate(delegate(pending, bytes_of(found.base))):
+            facts = ffi.new("ultar_facts *", result.facts)
+            check(lib.ultar_indexer_post(self._handle, i, result.outcome, facts))
+            self._delegated[pending.paths[i]] = result
 
 
-def _native_facts(found: Any) -> "array[int]":
-    return array("Q", ffi.buffer(found.facts, 8 * FACT_COUNT * found.count)[:])
+def parse_command(words: Iterable[bytes]) -> tuple[list[bytes], RunOptions, dict[str, bool]] | None:
+    """The inputs and options of `ultar-index`, and those for `IndexerRun.print`; None for help."""
+    texts = Texts()
+    if not (found := items_of(call_for_text(lib.ultar_command_parse, texts.of_list(words)))):
+        return None
+    given, out_dir, rest = json.loads(found[0]), found[1], found[2:]
+    paths, rules = rest[: given["input_count"]], rest[given["input_count"] :]
+    given["meta_rules"] = tuple(map(text_of, rules)) if given["has_meta_rules"] else None
+    given |= {"shape": Shape(*map(given.get, Shape._fields)), "out_dir": out_dir or None}
+    options = RunOptions(**{name: given[name] for name in given.keys() & RunOptions._fields})
+    return paths, options, {"as_json": given["json"], "quiet": given["quiet"]}
 
 
-def _shards_of(found: Any) -> Shards:
-    native, facts = _native_facts(found), array("Q", bytes(24 * found.count))
-    for i in range(3):
-        facts[i::3] = native[i::FACT_COUNT]
-    paths, index_paths = (bytes_of(x).split(b"\0")[:-1] for x in (found.paths, found.index_paths))
-    return Shards(paths, index_paths, facts, native[3::FACT_COUNT])
+def _native(options: RunOptions, texts: Texts) -> Any:
+    shape, (part_number, part_count) = options.shape, options.part or (0, 0)
+    same = ("queue_depth", "ignores_manifest", "keys", "is_literal", "keeps_manifests")
+    fields = {name: getattr(options, name) for name in same} | {
+        "meta_rules": texts.of_list(map(encode, shape.meta_rules or ())),
+        "has_meta_rules": shape.meta_rules is not None,
+        "out_dir": texts.of(options.out_dir or b""),
+        "base": texts.of(options.base),
+        "mode": texts.of(encode(options.mode)),
+        "fmt": texts.of(encode(shape.fmt)),
+        "group": texts.of(encode(shape.group or "")),
+        "io": texts.of(encode(options.io)),
+        "has_part": options.part is not None,
+        "part_number": part_number,
+        "part_count": part_count,
+        "salvage": -1 if shape.salvage is None else bool(shape.salvage),
+        "checksums": -1 if shape.checksums is None else bool(shape.checksums),
+    }
+    return ffi.new("ultar_index_options *", fields)

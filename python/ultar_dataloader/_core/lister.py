@@ -18,6 +18,9 @@ _CHUNK_SHARDS = 256
 
 _Item = TypeVar("_Item")
 
+Member = tuple[bytes, int, int]
+"""Its field as it is spelled, and the offset and size of its payload."""
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -41,10 +44,16 @@ class Listing:
     gap_count: int
     backward_count: int
 
-    def by_row(self, members: list[_Item]) -> Iterator[list[_Item]]:
+    def by_row(self, members: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
         """Cut a list with an item for each member into one for each row."""
         starts = itertools.chain([0], self.member_ends)
         return map(members.__getitem__, map(slice, starts, self.member_ends))
+
+    def rows(self) -> Iterator[tuple[bytes, Sequence[Member]]]:
+        """Each row's key and members, both of which must have been asked for."""
+        fields = map(self.fields.__getitem__, self.member_fields)
+        members = list(zip(fields, self.member_offsets, self.member_sizes, strict=True))
+        return zip(self.keys, self.by_row(members), strict=True)
 
 
 class Lister:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core.calls import WAIT_MS, Texts, bytes_of, check, encode, error_of, own
-from ultar_dataloader._core.indexer import Shards
 from ultar_dataloader._core.remote import Remote, handle_of
+from ultar_dataloader._core.shards import Shards
 from ultar_dataloader._native import Rows, ffi, lib
 
 JOINED = 1 << 62
@@ -80,8 +80,10 @@ class Loader:
             problem,
         )
         # The engine writes into these until it has stopped.
-        self._homes: dict[int, bytes] = {}
-        self._handle = own(made[0], _counting_free(totals), needs=(catalog, remote, self._homes))
+        self._destinations: dict[int, bytes] = {}
+        self._handle = own(
+            made[0], _counting_free(totals), needs=(catalog, remote, self._destinations)
+        )
         self._address = int(ffi.cast("uintptr_t", made[0]))
         self._remote = remote
         if thread_count > 0:
@@ -91,10 +93,10 @@ class Loader:
         self._lock = threading.RLock()
         self._batch = ffi.new("ultar_batch *")
         self._batch_address = int(ffi.cast("uintptr_t", self._batch))
-        self.rows = Rows(maker, self._homes)
+        self.rows = Rows(maker, self._destinations)
         self.row_count = 0
         """Of the loaded batch."""
-        self.offers_homes = thread_count > 0
+        self.offers_destinations = thread_count > 0
         """Whether to read ahead into `bytes`, which is of no use if rows go into columns."""
         _loaders.add(self)
 
@@ -119,8 +121,8 @@ class Loader:
         while status == lib.ULTAR_TIMEOUT:
             with self._lock:
                 self._unload()
-                if self.offers_homes:
-                    self.rows.offer_homes(self._address)
+                if self.offers_destinations:
+                    self.rows.offer_destinations(self._address)
                 status = lib.ultar_loader_next(self._handle, WAIT_MS, self._batch)
                 if status == lib.ULTAR_OK:
                     self.row_count = self._batch.row_count
@@ -157,7 +159,7 @@ class Loader:
         with self._lock:
             self._unload()
             lib.ultar_loader_stop(self._handle)
-            self._homes.clear()
+            self._destinations.clear()
 
     def _unload(self) -> None:
         self.rows.load(0)

@@ -1,10 +1,13 @@
 """`ultar_remote_*`."""
 
 import enum
+import itertools
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core.calls import own, take_text
+from ultar_dataloader._core.calls import Texts, own, take_text
 from ultar_dataloader._native import ffi, lib
 
 
@@ -81,3 +84,17 @@ class Remote:
 
 def handle_of(remote: Remote | None) -> Any:
     return remote.handle if remote else ffi.NULL
+
+
+def read_cached(
+    folder: str, object_id: bytes, ranges: Sequence[tuple[int, int]]
+) -> list[memoryview | None]:
+    """What the member cache has in that folder, for each offset and size of an object."""
+    ends = list(itertools.accumulate(size for _, size in ranges))
+    data, hits = memoryview(bytearray(ends[-1] if ends else 0)), ffi.new("bool[]", len(ranges))
+    parts = ffi.new("uint64_t[]", list(itertools.chain.from_iterable(ranges)))
+    texts = Texts()
+    description = texts.of(object_id + os.fsencode(folder))
+    lib.ultar_cache_read(description, parts, len(ranges), ffi.from_buffer(data), hits)
+    spans = itertools.pairwise([0, *ends])
+    return [data[start:end] if hit else None for hit, (start, end) in zip(hits, spans, strict=True)]

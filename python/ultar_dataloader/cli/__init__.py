@@ -11,7 +11,6 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ultar_dataloader._atomic import NO_ROOM
 from ultar_dataloader.cli import (
     cat,
     commit,
@@ -28,6 +27,7 @@ from ultar_dataloader.cli import (
 )
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.util.atomic import NO_ROOM
 
 __all__ = ["main"]
 

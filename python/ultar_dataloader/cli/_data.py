@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from ultar_dataloader._origin import Origin
 from ultar_dataloader.dataset import Dataset
-from ultar_dataloader.remote.settings import RemoteArguments
-from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.storage.settings import RemoteArguments
+from ultar_dataloader.storage.storage import Storage
 
 
 def add_data_arguments(
@@ -30,7 +30,7 @@ def add_version_argument(parser: argparse.ArgumentParser) -> None:
 
 def version_number(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 10**8:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a version's number; they start at 1")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1, as versions have")
     return int(text)
 
 
@@ -59,9 +59,9 @@ def remote_arguments(arguments: argparse.Namespace) -> RemoteArguments:
     }
 
 
-def origin_of(arguments: argparse.Namespace) -> Origin:
+def inputs_of(arguments: argparse.Namespace) -> Inputs:
     storage = Storage(**remote_arguments(arguments))
-    return Origin.of(arguments.data, arguments.index_dir, storage, name="--index-dir")
+    return Inputs.of(arguments.data, arguments.index_dir, storage, name="--index-dir")
 
 
 def open_dataset(arguments: argparse.Namespace, **options: Any) -> Dataset:

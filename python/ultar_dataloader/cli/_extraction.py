@@ -5,21 +5,21 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ultar_dataloader._progress import progress
-from ultar_dataloader._table import Table
-from ultar_dataloader._wording import counted, text_of
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._key_list import tidy
 from ultar_dataloader.cli._messages import warn
-from ultar_dataloader.cli._rows import keys_and_fields, meanings, shard_of
 from ultar_dataloader.cli._target import normal
-from ultar_dataloader.keyed.lookup import Lookup
+from ultar_dataloader.keys.lookup import Lookup
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import counted, text_of
+from ultar_dataloader.views.members import keys_and_fields, meanings, shard_of
+from ultar_dataloader.views.view import View
 
 
 class Planned(NamedTuple):
     row: int
     key: bytes
-    fields: list[bytes]
+    fields: Sequence[bytes]
     stem: bytes
     """The path of its files, up to the dot."""
 
@@ -27,23 +27,21 @@ class Planned(NamedTuple):
 class Plan:
     """It is read from the indexes anew for each pass, so it holds nothing for a row."""
 
-    def __init__(
-        self, table: Table, rows: Sequence[int], *, by_shard: bool, numbered: bool
-    ) -> None:
-        self._table = table
+    def __init__(self, view: View, rows: Sequence[int], *, by_shard: bool, numbered: bool) -> None:
+        self._view = view
         self.rows = rows
-        self._folders = _shard_folders(table.base.shards.paths) if by_shard else None
-        self._digit_count = len(str(max(0, table.row_count - 1))) if numbered else 0
+        self._folders = _shard_folders(view.base.shards.paths) if by_shard else None
+        self._digit_count = len(str(max(0, view.row_count - 1))) if numbered else 0
 
     def __iter__(self) -> Iterator[Planned]:
-        for row, key, fields in keys_and_fields(self._table, self.rows):
+        for row, key, fields in keys_and_fields(self._view, self.rows):
             stem = b"%0*d" % (self._digit_count, row) if self._digit_count else key
             if self._folders:
-                stem = b"%b/%b" % (self._folders[shard_of(self._table, row)], stem)
+                stem = b"%b/%b" % (self._folders[shard_of(self._view, row)], stem)
             yield Planned(row, key, fields, stem)
 
     def describe(self, planned: Planned) -> str:
-        shard = self._table.base.label(shard_of(self._table, planned.row))
+        shard = self._view.base.label(shard_of(self._view, planned.row))
         return f"{text_of(planned.key)!r} in {shard!r}"
 
     def check(self, wanted_fields: Sequence[str]) -> None:
@@ -88,7 +86,7 @@ class Plan:
 
     def _clash(self, first: Planned, second: Planned, count: int) -> CommandError:
         remedy = "--numbered to name files by their row"
-        shards = {shard_of(self._table, planned.row) for planned in (first, second)}
+        shards = {shard_of(self._view, planned.row) for planned in (first, second)}
         if not self._folders and len(shards) > 1:
             remedy = f"--by-shard for a folder for each shard, or {remedy}"
         return CommandError(
@@ -103,22 +101,13 @@ def find_rows(lookup: Lookup, keys: Sequence[bytes]) -> tuple["array[int]", list
 
     A key may really have spaces or quotes around it, so it is tidied only if it is absent as it is.
     """
-    rows: set[int] = set()
-    absent = _look_up(lookup, list(dict.fromkeys(keys)), rows)
-    tidied = [tidy(key) for key in absent]
-    still_absent = set(_look_up(lookup, tidied, rows))
-    if still_absent:
+    lookup.key_index.open()
+    found = lookup.rows_by_key(keys)
+    tidied = {key: tidy(key) for key in keys if key not in found}
+    found |= lookup.rows_by_key(tidied.values())
+    if absent := [key for key, other in tidied.items() if other not in found]:
         lookup.key_index.confirm_absence()
-    pairs = zip(absent, tidied, strict=True)
-    return array("Q", sorted(rows)), [key for key, other in pairs if other in still_absent]
-
-
-def _look_up(lookup: Lookup, keys: list[bytes], rows: set[int]) -> list[bytes]:
-    """Add the keys' rows to `rows`, and return the keys that have none."""
-    places, numbers = lookup.find(keys, None)
-    rows.update(numbers)
-    found = set(places)
-    return [key for place, key in enumerate(keys) if place not in found]
+    return array("Q", sorted({row for rows in found.values() for row in rows})), absent
 
 
 def _shard_folders(paths: list[bytes]) -> list[bytes]:

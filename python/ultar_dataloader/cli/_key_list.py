@@ -1,13 +1,13 @@
-"""Keys as people give them: on the command line, or in a list, which may also be of paths."""
+"""Keys as people give them: on the command line, or in a list."""
 
 import argparse
 import os
 import sys
 from pathlib import Path
 
-from ultar_dataloader._lists import lines_of
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._messages import warn
+from ultar_dataloader.util.text import lines_of
 
 
 def add_key_arguments(parser: argparse.ArgumentParser, *, help: str) -> None:

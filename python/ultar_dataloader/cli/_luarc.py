@@ -5,9 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-
-from ultar_dataloader.cli import _jsonc
-from ultar_dataloader.cli._jsonc import Node
+from typing import Any
 
 _SCHEMA = "https://raw.githubusercontent.com/LuaLS/vscode-lua/master/setting/schema.json"
 _LIBRARY = "workspace.library"
@@ -15,6 +13,9 @@ _VERSION = "runtime.version"
 _RUNTIME = "LuaJIT"
 # The server accepts every setting with and without this prefix.
 _PREFIX = "Lua."
+
+Settings = dict[str, list[Any]]
+"""By dotted name, the value under each of a setting's spellings."""
 
 
 class UnsafeEditError(Exception):
@@ -32,92 +33,74 @@ def required_settings(stubs: Path) -> str:
 
 
 def add_settings(text: str, *, stubs: Path, workspace: Path) -> str:
-    """Return `text` with what it lacks inserted; no character is changed or removed.
+    """Return `text` with what it lacks inserted; no character is changed or removed."""
+    if _parse(text + "\n{}", is_trial=True) == {}:  # It has at most comments.
+        return text + "\n" * (text.lstrip("\ufeff")[-1:] not in ("", "\r", "\n")) + new_file(stubs)
+    found = _parse(text)
+    for version in found.get(_VERSION, ()):
+        if version != _RUNTIME:
+            raise UnsafeEditError(f"{_VERSION} is {_dumps(version)}, but scripts run on {_RUNTIME}")
+    libraries = found.get(_LIBRARY, [])
+    if not all(isinstance(library, list) for library in libraries):
+        raise UnsafeEditError(f"{_LIBRARY} is not a list")
+    if not all(_lists(library, stubs=stubs, workspace=workspace) for library in libraries):
+        if len(libraries) > 1:
+            # Which spelling the server obeys depends on the order of a hash table.
+            raise UnsafeEditError(f"{_LIBRARY} is set more than once; keep one")
+        found[_LIBRARY] = [[str(stubs), *libraries[0]]]
+        text = _inserted(text, "[", _dumps(str(stubs)) + ", " * bool(libraries[0]), found)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    for name, value in reversed(_settings(stubs).items()):
+        if name not in found:
+            ending = "," if found else newline
+            found[name] = [value]
+            text = _inserted(text, "{", f"{newline}  {_member(name, value)}{ending}", found)
+    return text
 
-    Raises `JsoncError` or `UnsafeEditError` where that cannot be done.
-    """
-    if _jsonc.is_blank(text):
-        separator = "" if text.lstrip(_jsonc.BOM)[-1:] in ("", "\r", "\n") else "\n"
-        return text + (separator + new_file(stubs)).replace("\n", _jsonc.newline_of(text))
-    return _add_version(_add_library(text, stubs=stubs, workspace=workspace))
+
+def _inserted(text: str, opening: str, addition: str, wanted: Settings) -> str:
+    """Put it after the bracket at which it gives these settings. Others may be in comments."""
+    for bracket in re.finditer(re.escape(opening), text):
+        trial = text[: bracket.end()] + addition + text[bracket.end() :]
+        if _parse(trial, is_trial=True) == wanted:
+            return trial
+    raise UnsafeEditError("there is no safe place for the settings")
 
 
 def _settings(stubs: Path) -> dict[str, object]:
     return {_LIBRARY: [str(stubs)], _VERSION: _RUNTIME}
 
 
-def _add_library(text: str, *, stubs: Path, workspace: Path) -> str:
-    root = _parse_object(text)
-    libraries = _find(root, _LIBRARY)
-    if not libraries:
-        return _add_setting(text, root, _LIBRARY, [str(stubs)])
+def _parse(text: str, *, is_trial: bool = False) -> Settings:
+    import json5
 
-    for library in libraries:
-        if library.kind != "array":
-            raise UnsafeEditError(f"line {_jsonc.line_of(text, library)}: {_LIBRARY} is not a list")
-    if all(_lists(library, stubs=stubs, workspace=workspace) for library in libraries):
-        return text
-    if len(libraries) > 1:
-        # Which spelling the server obeys depends on the order of a hash table.
-        lines = " and ".join(str(_jsonc.line_of(text, library)) for library in libraries)
-        raise UnsafeEditError(f"lines {lines}: {_LIBRARY} is set more than once; keep one")
-    return _jsonc.append(text, libraries[0], _dumps(str(stubs)))
-
-
-def _add_version(text: str) -> str:
-    root = _parse_object(text)
-    versions = _find(root, _VERSION)
-    if not versions:
-        return _add_setting(text, root, _VERSION, _RUNTIME)
-    for version in versions:
-        if version.string != _RUNTIME:
-            raise UnsafeEditError(
-                f"{_VERSION} is {text[version.start : version.end]}, "
-                f"but loader scripts run on {_RUNTIME}"
-            )
-    return text
+    try:
+        root = json5.loads(text.lstrip("\ufeff"))
+        if not isinstance(root, dict):
+            raise ValueError("its top level is not an object")
+    except (ValueError, RecursionError) as error:
+        if is_trial:
+            return {"": []}
+        raise UnsafeEditError(f"it cannot be read as settings in JSON: {error}") from None
+    settings: Settings = {}
+    for name, value in _walk(root):
+        settings.setdefault(name.removeprefix(_PREFIX), []).append(value)
+    return settings
 
 
-def _parse_object(text: str) -> Node:
-    root = _jsonc.parse(text)
-    if root.kind != "object":
-        raise UnsafeEditError("its top level is not an object")
-    return root
-
-
-def _walk(node: Node, prefix: str = "") -> Iterator[tuple[str, Node]]:
+def _walk(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield each value under its dotted name, which makes nested and dotted keys alike."""
-    # Of a key that one object repeats, the server keeps the last.
-    values = {item.key: item.value for item in node.items if item.key is not None}
-    for key, value in values.items():
-        yield prefix + key, value
-        yield from _walk(value, f"{prefix}{key}.")
+    for key, value in section.items():
+        if isinstance(value, dict) and value and (prefix + key).removeprefix(_PREFIX) != _LIBRARY:
+            yield from _walk(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
-def _find(root: Node, setting: str) -> list[Node]:
-    return [value for name, value in _walk(root) if name.removeprefix(_PREFIX) == setting]
-
-
-def _add_setting(text: str, root: Node, setting: str, value: object) -> str:
-    """Add a setting beside its relatives, spelled as the file spells the others."""
-    section, _, leaf = setting.partition(".")
-    for parent in _find(root, section):
-        if parent.kind == "object":
-            return _jsonc.append(text, parent, _member(leaf, value))
-    for name, parent in _walk(root):
-        if f"{name}." == _PREFIX and parent.kind == "object":
-            return _jsonc.append(text, parent, _member(setting, value))
-    if any(name.startswith(_PREFIX) for name, _ in _walk(root)):
-        setting = _PREFIX + setting
-    return _jsonc.append(text, root, _member(setting, value))
-
-
-def _lists(library: Node, *, stubs: Path, workspace: Path) -> bool:
+def _lists(library: list[Any], *, stubs: Path, workspace: Path) -> bool:
     """Tell whether an entry already leads to the stubs, however it is written."""
-    for item in library.items:
-        if item.value.string is None:
-            continue
-        entry = item.value.string.replace("${workspaceFolder}", str(workspace.absolute()))
+    for entry in map(str, library):
+        entry = entry.replace("${workspaceFolder}", str(workspace.absolute()))
         entry = re.sub(r"\$\{env:(\w+)\}", lambda match: os.environ.get(match[1], match[0]), entry)
         try:
             if stubs.samefile(workspace / os.path.expanduser(entry)):

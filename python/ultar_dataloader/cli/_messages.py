@@ -4,11 +4,11 @@ import argparse
 import functools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ultar_dataloader._wording import printable
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.errors import UltarError, UltarWarning
+from ultar_dataloader.util.wording import abridged, printable
 
 Run = Callable[[argparse.Namespace], int]
 
@@ -26,14 +26,14 @@ def with_plain_messages(run: Run) -> Run:
             try:
                 return run(arguments)
             except (CommandError, UltarError, ValueError, MemoryError) as error:
-                raise CommandError(printable(message_of(error), keep="\n")) from error
+                raise CommandError(printable(str(error) or repr(error), keep="\n")) from error
 
     return wrapped
 
 
-def message_of(error: Exception) -> str:
-    """The library's advice names keywords, for which a command has options."""
-    return str(error).replace("pass that as index_dir=", "pass that as --index-dir") or repr(error)
+def tell_examples(heading: str, names: Sequence[str], count: int) -> None:
+    lines = [f"  {printable(name)}" for name in abridged(names, count=count)]
+    print(heading, *lines, sep="\n", file=sys.stderr)
 
 
 def warn(message: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from ultar_dataloader._temporaries import abandoned, held
+from ultar_dataloader.util.atomic import Burst
 
 Existing = Literal["refuse", "overwrite", "skip"]
 
@@ -16,9 +16,6 @@ _PATH_BYTES_MAX = 4095
 """Folder by folder a longer path could be made, but few programs could open it."""
 
 _FOLDER_FLAGS = os.O_PATH | os.O_DIRECTORY
-
-_RUN_SUFFIX = ".run"
-"""One held file in the target stands for all temporaries of a run, whose names start as its own."""
 
 _RENAME = "use --numbered"
 _TOO_LONG = f"the name is too long; {_RENAME}, or `cat` with a redirection"
@@ -55,13 +52,7 @@ class Target:
         self._existing = existing
         self._folder_path = b""
         self._folder = os.dup(self._root)
-        self._token = b".ultar-" + os.urandom(8).hex().encode()
-        _clear_leftovers(Path(path))
-        self._run = contextlib.ExitStack()
-        # The folders below may be writable even if this one is not.
-        with contextlib.suppress(PermissionError):
-            marker = self._run.enter_context(held(Path(path), _RUN_SUFFIX))
-            self._token = os.fsencode(Path(marker.name).stem)
+        self._burst = Burst(Path(path))
         # A file system that ignores case can give two of our names one file.
         self._own_files: set[int] = set()
         self.written_count = 0
@@ -71,7 +62,7 @@ class Target:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._run.close()
+        self._burst.close()
         os.close(self._folder)
         os.close(self._root)
 
@@ -87,11 +78,14 @@ class Target:
             self._enter(folder_path)
             files = [(b"%b.%b" % (name, field), payload) for field, payload in fields]
             wanted = [file for file in files if self._may_write(file[0])]
-            self._publish(wanted)
+            # A rename replaces a link itself, where an open would write through it.
+            statuses = self._burst.publish(wanted, self._folder)
         except OSError as error:
             if error.errno in _CAUSES:
                 raise RefusedError(_CAUSES[error.errno]) from None
             raise
+        if self._existing != "refuse":
+            self._own_files.update(map(_identity, statuses))
         self.written_count += len(wanted)
         self.kept_count += len(files) - len(wanted)
 
@@ -120,36 +114,6 @@ class Target:
             raise RefusedError(f"the file system takes the name for another row's; {_RENAME}")
         return self._existing == "overwrite"
 
-    def _publish(self, files: list[tuple[bytes, bytes]]) -> None:
-        """A rename replaces a link itself, where an open would write through it."""
-        folder = self._folder
-        temporaries = [b"%b-%d.tmp" % (self._token, i) for i in range(len(files))]
-        try:
-            statuses = [
-                _create(temporary, payload, folder)
-                for temporary, (_, payload) in zip(temporaries, files, strict=True)
-            ]
-            for temporary, (name, _) in zip(temporaries, files, strict=True):
-                os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            for temporary in temporaries:
-                with contextlib.suppress(OSError):
-                    os.unlink(temporary, dir_fd=folder)
-            raise
-        if self._existing != "refuse":
-            self._own_files.update(map(_identity, statuses))
-
-
-def _clear_leftovers(root: Path) -> None:
-    """Only after a run that was killed is the target searched."""
-    for marker in abandoned(root, _RUN_SUFFIX):
-        with contextlib.suppress(OSError):
-            for _, _, names, folder in os.fwalk(os.path.realpath(root)):
-                for name in names:
-                    if name.startswith(f"{marker.stem}-"):
-                        os.unlink(name, dir_fd=folder)
-            marker.unlink()
-
 
 def _open_folder(name: bytes, above: int) -> int:
     with contextlib.suppress(FileExistsError):
@@ -162,17 +126,6 @@ def _open_folder(name: bytes, above: int) -> int:
                 "a folder on the way is a symbolic link; remove it, or choose another TARGET"
             ) from None
         raise RefusedError(_FILE_AND_FOLDER) from None
-
-
-def _create(name: bytes, payload: bytes, folder: int) -> os.stat_result:
-    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
-    try:
-        rest = memoryview(payload)
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
-        return os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _identity(status: os.stat_result) -> int:

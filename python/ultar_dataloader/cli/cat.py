@@ -5,13 +5,14 @@ import os
 import re
 import sys
 
-from ultar_dataloader._wording import counted, listed, text_of
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._messages import with_plain_messages, write_bytes
-from ultar_dataloader.cli._rows import keys_and_fields, meanings
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import AmbiguousKeyError
+from ultar_dataloader.keys.lookup import typed_shard
+from ultar_dataloader.util.wording import counted, listed, text_of
+from ultar_dataloader.views.members import keys_and_fields, meanings
 
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\udc80-\udcff]|\r(?!\n)")
 """Control characters other than tabs and line ends, and bytes that are not UTF-8."""
@@ -41,11 +42,11 @@ def _run(arguments: argparse.Namespace) -> int:
     key, field = (text_of(os.fsencode(word)) for word in (arguments.key, arguments.field))
     dataset = open_dataset(arguments)
     row = _find(dataset, key, arguments.shard)
-    sample = dataset._view(dataset._table.narrowed((field, field.removeprefix("."))))[row]
+    sample = dataset._of(dataset._view.narrowed((field, field.removeprefix("."))))[row]
     # `__key__` and `__url__` are text, and no fields.
     payloads = [sample[name] for name in meanings(field) if isinstance(sample.get(name), bytes)]
     if not payloads:
-        [(_, _, fields)] = keys_and_fields(dataset._table, range(row, row + 1))
+        [(_, _, fields)] = keys_and_fields(dataset._view, range(row, row + 1))
         own = listed(map(text_of, fields))
         raise CommandError(f"the row {key!r} has no field {field!r}; it has {own}")
     write_bytes(_for_terminal(payloads[0]) if sys.stdout.isatty() else payloads[0])
@@ -54,7 +55,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _find(dataset: Dataset, key: str, shard: str | None) -> int:
     try:
-        return dataset.index_of(key, shard=int(shard) if shard and shard.isdecimal() else shard)
+        return dataset.index_of(key, shard=None if shard is None else typed_shard(shard))
     except AmbiguousKeyError as error:
         shards = dict.fromkeys(error.shards)
         remedy = "choose one with --shard"

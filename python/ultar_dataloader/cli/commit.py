@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ultar_dataloader._origin import Origin
-from ultar_dataloader._progress import progress
-from ultar_dataloader._resolving import history_of
-from ultar_dataloader._wording import counted, text_of
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, origin_of, version_number
+from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_number
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys, tidy
 from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli.log import summary_of
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.store.resolving import history_of
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import counted, text_of
 
 if TYPE_CHECKING:
     from ultar_dataloader.versions.committing import Draft
@@ -61,13 +61,13 @@ def register(commands: Commands) -> None:
 def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     from ultar_dataloader.versions.overlays import read_overlay
 
-    origin, paths = origin_of(arguments), arguments.overlay
+    inputs, paths = inputs_of(arguments), arguments.overlay
     if not paths:
         if arguments.on or arguments.shard:
             parser.error("--on and --shard go with --overlay")
-        return _make(origin, arguments.message or "", None)
+        return _make(inputs, arguments.message or "", None)
     with contextlib.ExitStack() as stack:
-        sources = [Origin.of(path, None, origin.storage) for path in paths]
+        sources = [Inputs.of(path, None, inputs.storage) for path in paths]
         overlays = [stack.enter_context(read_overlay(x, on=arguments.on)) for x in sources]
 
         def change(draft: "Draft") -> None:
@@ -75,7 +75,7 @@ def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
                 draft.overlay(overlay, shard=arguments.shard)
 
         count = sum(len(overlay.keys) for overlay in overlays)
-        return _make(origin, arguments.message or f"overlay {counted(count, 'sample')}", change)
+        return _make(inputs, arguments.message or f"overlay {counted(count, 'sample')}", change)
 
 
 def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
@@ -86,24 +86,24 @@ def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
         raise CommandError("there are no keys to delete, so no version is made")
     tidied = {text_of(key): text_of(tidy(key)) for key in given}
     return _make(
-        origin_of(arguments),
+        inputs_of(arguments),
         arguments.message or f"delete {counted(len(tidied), 'sample')}",
         lambda draft: draft.delete(tidied, shard=arguments.shard, tidy=tidied.__getitem__),
     )
 
 
 def _revert(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
-    origin = origin_of(arguments)
-    version = history_of(origin).version(arguments.number)
+    inputs = inputs_of(arguments)
+    version = history_of(inputs).version(arguments.number)
     message = arguments.message or f"revert to version {version.number}"
-    return _make(origin, message, lambda draft: draft.take_edits(version))
+    return _make(inputs, message, lambda draft: draft.take_edits(version))
 
 
-def _make(origin: Origin, message: str, change: "Callable[[Draft], object] | None") -> int:
+def _make(inputs: Inputs, message: str, change: "Callable[[Draft], object] | None") -> int:
     from ultar_dataloader.versions.committing import commit
     from ultar_dataloader.versions.folder import Folder
 
-    folder = Folder(origin)
+    folder = Folder(inputs)
     with progress("hashing", None, "B") as advance:
         version = commit(folder, message, change, advance=advance)
     parent = folder.history.version(version.number - 1) if version.parent else None

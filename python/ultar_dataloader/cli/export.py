@@ -6,12 +6,12 @@ import importlib
 import math
 import os
 
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._markers import is_store
-from ultar_dataloader._wording import counted, printable
 from ultar_dataloader.cli._command import CommandError, Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._messages import warn, with_plain_messages, write
+from ultar_dataloader.shards.markers import is_store
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.wording import counted, printable
 
 _TOOLS = {"energon": "Energon", "dali": "DALI", "wids": "wids"}
 
@@ -55,17 +55,17 @@ def _ratios(text: str) -> list[float]:
     return ratios
 
 
-def _plain_layer(arguments: argparse.Namespace) -> Layer:
+def _plain_shard_set(arguments: argparse.Namespace) -> ShardSet:
     dataset = open_dataset(arguments)
-    layer = dataset._table.base
-    assert layer.origin
-    if not dataset._table.is_plain or (dataset.version and is_store(layer.origin)):
+    shard_set = dataset._view.base
+    assert shard_set.inputs
+    if not dataset._view.is_plain or (dataset.version and is_store(shard_set.inputs)):
         raise CommandError(
-            f"{os.fsdecode(layer.origin.inputs[0])!r}: other tools read plain shards, and would "
+            f"{os.fsdecode(shard_set.inputs.paths[0])!r}: other tools read plain shards, and would "
             "miss deletions and overlays; write such shards with `ultar-dataloader pack DATA OUT "
             f"--version {dataset.version or 'N'}`, and export those"
         )
-    return layer
+    return shard_set
 
 
 def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
@@ -83,7 +83,7 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
         options = {}
     tool = importlib.import_module(f"ultar_dataloader.export.{arguments.to}")
 
-    destination, all_shards = current_shards(lambda: _plain_layer(arguments))
+    destination, all_shards = current_shards(lambda: _plain_shard_set(arguments))
     shards = [shard for shard in all_shards if shard.row_count]
     try:
         with destination:

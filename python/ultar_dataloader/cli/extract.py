@@ -2,20 +2,19 @@
 
 import argparse
 import os
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ultar_dataloader._atomic import NO_ROOM
-from ultar_dataloader._progress import progress
-from ultar_dataloader._wording import LISTED_MAX, abridged, counted, printable, text_of
 from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._extraction import Plan, find_rows
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys
-from ultar_dataloader.cli._messages import with_plain_messages, write
+from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, write
 from ultar_dataloader.cli._target import RefusedError, Target
 from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.util.atomic import NO_ROOM
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import LISTED_MAX, counted, text_of
 
 
 class _Omissions:
@@ -32,9 +31,7 @@ class _Omissions:
 
     def report(self) -> None:
         for cause, count in self.counts.items():
-            print(f"{count:,} not extracted: {cause}", file=sys.stderr)
-            for name in abridged(self._examples[cause], count=count):
-                print(f"  {printable(name)}", file=sys.stderr)
+            tell_examples(f"{count:,} not extracted: {cause}", self._examples[cause], count)
 
 
 def register(commands: Commands) -> None:
@@ -78,16 +75,16 @@ def _fields(text: str) -> list[str]:
 def _run(arguments: argparse.Namespace) -> int:
     keys = given_keys(arguments)
     dataset = open_dataset(arguments, fields=arguments.fields)
-    table = dataset._table
+    view = dataset._view
     omissions = _Omissions()
-    rows: Sequence[int] = range(table.row_count)
+    rows: Sequence[int] = range(view.row_count)
     # An empty list asks for no rows, not for all.
     if keys or arguments.keys_from:
         rows, absent = find_rows(dataset._lookup, keys)
         dataset = dataset.select(rows)
         for key in absent:
             omissions.add("no row has the key; `ls` lists the keys", repr(text_of(key)))
-    plan = Plan(table, rows, by_shard=arguments.by_shard, numbered=arguments.numbered)
+    plan = Plan(view, rows, by_shard=arguments.by_shard, numbered=arguments.numbered)
     plan.check(arguments.fields or ())
 
     try:

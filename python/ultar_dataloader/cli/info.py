@@ -8,15 +8,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core import Listing
-from ultar_dataloader._markers import versioned_folders
-from ultar_dataloader._resolving import open_table
-from ultar_dataloader._wording import abridged, counted, printable, size_text, text_of
+from ultar_dataloader._core import Listing, fields_by_query
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, origin_of
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, inputs_of
+from ultar_dataloader.cli._key_survey import key_index_state
 from ultar_dataloader.cli._messages import with_plain_messages, write
-from ultar_dataloader.cli._rows import keys_and_members
 from ultar_dataloader.cli._survey import Survey
+from ultar_dataloader.shards.markers import versioned_folders
+from ultar_dataloader.store.resolving import open_view
+from ultar_dataloader.util.wording import abridged, counted, printable, size_text, text_of
+from ultar_dataloader.views.members import keys_and_members
 
 _FIELDS_SHOWN_MAX = 50
 """Names such as `frame.0001.jpg` can give each row a field of its own."""
@@ -54,7 +55,7 @@ def register(commands: Commands) -> None:
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    survey = Survey(origin_of(arguments), arguments.version)
+    survey = Survey(inputs_of(arguments), arguments.version)
     facts = _gather(survey)
     facts |= _edited(survey, arguments.version)
     if facts["problems"] and facts["indexes"]["unreadable"] == facts["shards"]:
@@ -75,8 +76,7 @@ def _gather(survey: Survey) -> dict[str, Any]:
             fields[name] = fields[name].plus(sizes) if name in fields else sizes
         older_count += shard.summary is None
         summary = shard.summary or {}
-        for rule in summary.get("meta_rules", ()):
-            queries.update(filter(None, map(str.strip, rule.partition(":")[2].split(";"))))
+        queries.update(fields_by_query(summary.get("meta_rules", ())).keys())
         skipped.update(summary.get("skipped", {}))
         for kind, found in remarks.items():
             found += [{"shard": shard.path, "text": text} for text in summary.get(kind, ())]
@@ -94,32 +94,32 @@ def _gather(survey: Survey) -> dict[str, Any]:
         "skipped": dict(skipped),
         "indexes": {state: states[state] for state in _STATES} | {"older_format": older_count},
         "problems": survey.problems,
-        "key_index": survey.key_index(),
+        "key_index": key_index_state(survey),
     }
 
 
 def _edited(survey: Survey, number: int | None) -> dict[str, Any]:
     """The facts that a version adds, or that its deletions and overlays change."""
-    layer = survey.sound()
-    tops = [] if number else versioned_folders(survey.origin, layer.shards.paths)
+    shard_set = survey.sound()
+    tops = [] if number else versioned_folders(survey.inputs, shard_set.shards.paths)
     if not (number or tops):
         return {}
     from ultar_dataloader.versions import opening
 
     if number:
-        table = open_table(survey.origin, number, fields=None, io="auto", build=False)
+        view = open_view(survey.inputs, number, fields=None, io="auto", build=False)
     else:
-        table = opening.with_latest_edits(layer, tops)
-    overlaid = [x.rows >= 0 for x in table.parts[: table.base_index] if x.rows is not None]
+        view = opening.with_latest_edits(shard_set, tops)
+    overlaid = [x.rows >= 0 for x in view.parts[: view.base_index] if x.rows is not None]
     facts: dict[str, Any] = {
-        "rows": table.row_count,
-        "version": table.base.version,
-        "deleted": table.base.row_count - table.row_count,
+        "rows": view.row_count,
+        "version": view.base.version,
+        "deleted": view.base.row_count - view.row_count,
         "overlaid": int(functools.reduce(operator.or_, overlaid).sum()) if overlaid else 0,
     }
-    if not table.is_plain:
+    if not view.is_plain:
         fields: dict[str, _Sizes] = {}
-        for _, _, members in keys_and_members(table, range(table.row_count)):
+        for _, _, members in keys_and_members(view, range(view.row_count)):
             for field, size in members:
                 name, sizes = text_of(field).lower(), _Sizes(1, size, size, size)
                 fields[name] = fields[name].plus(sizes) if name in fields else sizes
@@ -186,13 +186,13 @@ def _describe(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def _field_table(fields: dict[str, dict[str, int]]) -> Iterator[str]:
-    table = [["field", "rows", "total", "least", "mean", "most"]]
+    view = [["field", "rows", "total", "least", "mean", "most"]]
     for name, each in list(fields.items())[:_FIELDS_SHOWN_MAX]:
         mean = round(each["bytes"] / each["rows"])
         sizes = map(size_text, [each["bytes"], each["bytes_min"], mean, each["bytes_max"]])
-        table.append([printable(name), f"{each['rows']:,}", *sizes])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, *numbers in table:
+        view.append([printable(name), f"{each['rows']:,}", *sizes])
+    widths = [max(map(len, column)) for column in zip(*view, strict=True)]
+    for name, *numbers in view:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
     if len(fields) > _FIELDS_SHOWN_MAX:
         yield f"and {len(fields) - _FIELDS_SHOWN_MAX:,} more, which --json lists"

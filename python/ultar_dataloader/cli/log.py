@@ -5,11 +5,11 @@ import json
 import os
 from typing import TYPE_CHECKING
 
-from ultar_dataloader._resolving import history_of, open_in_store
-from ultar_dataloader._wording import counted, printable
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, origin_of, version_number
+from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_number
 from ultar_dataloader.cli._messages import with_plain_messages, write
+from ultar_dataloader.store.resolving import history_of
+from ultar_dataloader.util.wording import counted, printable
 
 if TYPE_CHECKING:
     from ultar_dataloader.versions.history import Version
@@ -42,7 +42,7 @@ def register(commands: Commands) -> None:
 
 
 def summary_of(parent: "Version | None", version: "Version") -> str:
-    from ultar_dataloader.versions.comparing import file_changes
+    from ultar_dataloader.store.comparing import file_changes
 
     changes = file_changes(parent, version)._asdict()
     parts = [f"{counted(len(names), 'file')} {what}" for what, names in changes.items() if names]
@@ -53,16 +53,16 @@ def summary_of(parent: "Version | None", version: "Version") -> str:
 
 @with_plain_messages
 def _log(arguments: argparse.Namespace) -> int:
-    origin = origin_of(arguments)
+    inputs = inputs_of(arguments)
     lines, parent = [], None
-    for version in history_of(origin).versions():
+    for version in history_of(inputs).versions():
         about = {x: getattr(version, x) for x in ("number", "id", "parent", "time", "message")}
         words = [str(version.number), version.id, version.time, summary_of(parent, version)]
         line = "\t".join(map(printable, [*words, version.message]))
         lines.append(json.dumps(about) if arguments.json else line)
         parent = version
     if not lines:
-        label = os.fsdecode(origin.inputs[0])
+        label = os.fsdecode(inputs.paths[0])
         raise CommandError(f"{label!r} has no versions; make one with `ultar-dataloader commit`")
     write("".join(f"{line}\n" for line in reversed(lines)))
     return 0
@@ -70,12 +70,12 @@ def _log(arguments: argparse.Namespace) -> int:
 
 @with_plain_messages
 def _diff(arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.versions.comparing import compare
+    from ultar_dataloader.store.comparing import compare
 
-    origin = origin_of(arguments)
-    history = history_of(origin)
+    inputs = inputs_of(arguments)
+    history = history_of(inputs)
     old, new = history.version(arguments.old), history.version(arguments.new)
-    files, keys, unknown = compare(origin, old, new, open_in_store=open_in_store)
+    files, keys, unknown = compare(inputs, old, new)
     if arguments.json:
         report = {"files": files._asdict(), "keys": keys._asdict(), "unknown": unknown}
         write(json.dumps({"from": arguments.old, "to": arguments.new} | report) + "\n")

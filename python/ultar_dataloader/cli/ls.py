@@ -5,16 +5,16 @@ import contextlib
 import json
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ultar_dataloader._core import Listing
-from ultar_dataloader._progress import progress
-from ultar_dataloader._table import Table
-from ultar_dataloader._wording import printable, text_of
 from ultar_dataloader.cli._command import Commands
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._messages import with_plain_messages, write
-from ultar_dataloader.cli._rows import keys_and_members, shard_of
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import printable, text_of
+from ultar_dataloader.views.members import keys_and_members, shard_of
+from ultar_dataloader.views.view import View
 
 _CHUNK_ROWS = 4096
 """Few enough that `| head` has its lines at once, and that their text stays in the CPU's cache."""
@@ -42,17 +42,17 @@ def _limit(text: str) -> int:
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    table = open_dataset(arguments)._table
-    end = table.row_count if arguments.limit is None else min(table.row_count, arguments.limit)
-    if not table.is_plain:
-        _list_edited(table, end, as_json=arguments.json)
+    view = open_dataset(arguments)._view
+    end = view.row_count if arguments.limit is None else min(view.row_count, arguments.limit)
+    if not view.is_plain:
+        _list_edited(view, end, as_json=arguments.json)
         return 0
-    layer = table.base
-    lister = layer.lister()
+    shard_set = view.base
+    lister = shard_set.lister()
     lines_of = _json_lines if arguments.json else _text_lines
     with _progress(end) as advance:
-        for i in range(len(layer.shards.paths)):
-            rows = layer.shard_rows(i)
+        for i in range(len(shard_set.shards.paths)):
+            rows = shard_set.shard_rows(i)
             if rows.start >= end:
                 break
             # Otherwise the rows that a shard once had would be listed as if it still did.
@@ -60,21 +60,21 @@ def _run(arguments: argparse.Namespace) -> int:
             for start in range(rows.start, min(rows.stop, end), _CHUNK_ROWS):
                 chunk = range(start, min(start + _CHUNK_ROWS, rows.stop, end))
                 for listing in lister.listings(chunk, keys=True, members=True):
-                    write("".join(lines_of(listing, chunk, layer.label(i))))
+                    write("".join(lines_of(listing, chunk, shard_set.label(i))))
                 advance(len(chunk))
     return 0
 
 
-def _list_edited(table: Table, end: int, *, as_json: bool) -> None:
+def _list_edited(view: View, end: int, *, as_json: bool) -> None:
     """With deletions or overlays, a row's members may come from several indexes."""
-    lister, checked = table.base.lister(), None
+    lister, checked = view.base.lister(), None
     lines = []
     with _progress(end) as advance:
-        for row, key, members in keys_and_members(table, range(end)):
-            if (i := shard_of(table, row)) != checked:
+        for row, key, members in keys_and_members(view, range(end)):
+            if (i := shard_of(view, row)) != checked:
                 lister.check_shards(range(i, i + 1))
                 checked = i
-            shard = table.base.label(i)
+            shard = view.base.label(i)
             if as_json:
                 fields = {text_of(field): size for field, size in members}
                 line = json.dumps(
@@ -115,7 +115,7 @@ def _json_lines(listing: Listing, rows: range, shard: str) -> list[str]:
     ]
 
 
-def _members(listing: Listing, labels: list[str]) -> Iterator[list[str]]:
+def _members(listing: Listing, labels: list[str]) -> Iterator[Sequence[str]]:
     """For each row, its members' sizes, each after the label of its field."""
     fields = map(labels.__getitem__, listing.member_fields)
     return listing.by_row(list(map(operator.add, fields, map(str, listing.member_sizes))))

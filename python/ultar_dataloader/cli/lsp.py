@@ -1,15 +1,14 @@
 """The subcommands that point an editor at the Lua stubs: `types-path` and `init-lsp`."""
 
 import argparse
-import codecs
 import os
 from pathlib import Path
 
-from ultar_dataloader._atomic import NO_ROOM, write_atomically
 from ultar_dataloader.cli import _luarc
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._jsonc import JsoncError
 from ultar_dataloader.cli._luarc import UnsafeEditError
+from ultar_dataloader.util.atomic import NO_ROOM, write_atomically
+from ultar_dataloader.util.text import encoding_of
 
 
 def register(commands: Commands) -> None:
@@ -55,7 +54,7 @@ def _run_init_lsp(arguments: argparse.Namespace) -> int:
 
     try:
         outcome = _configure(path, stubs=stubs)
-    except (JsoncError, UnsafeEditError, OSError) as error:
+    except (UnsafeEditError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             cause = f"{cause}; make room, and run the command again"
@@ -103,7 +102,7 @@ def _configure(path: Path, *, stubs: Path) -> str:
 
 
 def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in content:
+    if not encoding_of(content).startswith("utf-8"):
         raise UnsafeEditError("it is not UTF-8, which lua-language-server needs; save it as UTF-8")
     # The server accepts a comment in Latin-1, say, so such bytes must come through unchanged.
     return content.decode(errors="surrogateescape")

@@ -2,17 +2,16 @@
 
 import argparse
 import json
-import sys
 from typing import TYPE_CHECKING
 
-from ultar_dataloader._arguments import byte_count
-from ultar_dataloader._progress import progress
-from ultar_dataloader._wording import abridged, counted, listed, printable, text_of
 from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
-from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
-from ultar_dataloader.cli._messages import with_plain_messages, write
+from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_number
+from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, write
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.packing.findings import Findings
+from ultar_dataloader.util.arguments import byte_count
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import counted, listed, printable, text_of
 
 if TYPE_CHECKING:
     from ultar_dataloader.packing.run import Summary
@@ -39,7 +38,12 @@ def register(commands: Commands) -> None:
     for name, meaning in _NAMING.items():
         add(_option(name), action="store_true", help=meaning)
     add("--zip-encoding", metavar="NAME", type=_encoding, help="of names in old zips, such as gbk")
-    add("--version", metavar="N", type=int, help="SRC is a dataset or store: write that version")
+    add(
+        "--version",
+        metavar="N",
+        type=version_number,
+        help="SRC is a dataset or store: write that version",
+    )
     add("--json", action="store_true", help="print the counts, and every name that is reported")
     add_remote_arguments(parser)
     parser.set_defaults(run=_run, refuse=parser.error)
@@ -101,7 +105,7 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
         if getattr(arguments, name):
             arguments.refuse(f"{_option(name)} is for files, and does not go with --version")
     return run.pack_version(
-        Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments)),
+        Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments))._view,
         source=arguments.source,
         version=arguments.version,
         out=arguments.out,
@@ -113,9 +117,7 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
 def _report(found: Findings) -> None:
     for cause, names in found.names.items():
         kind = "error" if cause.is_failure else "warning"
-        print(f"{kind}: {len(names):,} {cause.text}", file=sys.stderr)
-        for name in abridged([text_of(name) for name in names]):
-            print(f"  {printable(name)}", file=sys.stderr)
+        tell_examples(f"{kind}: {len(names):,} {cause.text}", list(map(text_of, names)), len(names))
 
 
 def _sentences(summary: "Summary") -> str:

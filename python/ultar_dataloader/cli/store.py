@@ -4,12 +4,12 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from ultar_dataloader._progress import progress
-from ultar_dataloader._wording import abridged, counted, listed, size_text
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
+from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_number
 from ultar_dataloader.cli._messages import warn, with_plain_messages, write
-from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import abridged, counted, listed, size_text
 
 if TYPE_CHECKING:
     from ultar_dataloader.store.objects import Store
@@ -35,7 +35,7 @@ def register(commands: Commands) -> None:
     pull.add_argument("store", metavar="STORE", type=_place, help="a store's folder or URL")
     pull.add_argument("folder", metavar="DIR", type=_place, help="a local folder")
     pull.add_argument(
-        "--version", type=_positive, metavar="N", help="that version (default: the latest)"
+        "--version", type=version_number, metavar="N", help="that version (default: the latest)"
     )
     pull.add_argument(
         "--force", action="store_true", help="also overwrite and remove bytes that the store lacks"
@@ -49,7 +49,7 @@ def register(commands: Commands) -> None:
     )
     gc.add_argument("store", metavar="STORE", type=_place, help="a store's folder or writable URL")
     gc.add_argument(
-        "--keep", type=_positive, metavar="N", required=True, help="keep the latest N versions"
+        "--keep", type=version_number, metavar="N", required=True, help="keep the latest N versions"
     )
     gc.add_argument("--dry-run", action="store_true", help="only say what would be freed")
     gc.add_argument(
@@ -66,12 +66,6 @@ def _place(text: str) -> bytes:
     if not text:
         raise argparse.ArgumentTypeError("it is empty")
     return os.fsencode(text)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1")
-    return int(text)
 
 
 def _store_of(arguments: argparse.Namespace) -> "Store":

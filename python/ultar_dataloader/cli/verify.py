@@ -7,17 +7,17 @@ from collections import deque
 from collections.abc import Callable
 
 from ultar_dataloader._core import Finder
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._markers import versioned_folders
-from ultar_dataloader._progress import progress
-from ultar_dataloader._rack import Rack
-from ultar_dataloader._table import Table
-from ultar_dataloader._wording import abridged, counted, printable
 from ultar_dataloader.cli._command import Commands
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, origin_of
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, inputs_of
+from ultar_dataloader.cli._key_survey import key_index_state
 from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey
-from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.shards.markers import versioned_folders
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.stream.stream import Stream, stream_of_rows
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import abridged, counted, printable
+from ultar_dataloader.views.view import View
 
 _STEP_ROWS = 64
 _STEP_BUCKETS = 1024
@@ -41,12 +41,12 @@ def register(commands: Commands) -> None:
 
 @with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
-    survey = Survey(origin_of(arguments), arguments.version)
+    survey = Survey(inputs_of(arguments), arguments.version)
     try:
         summaries = {shard.path: shard.summary for shard in survey.read_indexes()}
         survey.check_manifest()
         _read_rows(survey)
-        keys = survey.key_index(_read_buckets)
+        keys = key_index_state(survey, _read_buckets)
     finally:
         # What hours of reading have found is worth having after a Ctrl-C, too.
         if not arguments.json:
@@ -87,43 +87,47 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _version_faults(survey: Survey, number: int | None) -> list[str]:
-    origin = survey.origin
-    tops = origin.inputs if number else versioned_folders(origin, survey.sound().shards.paths)
+    inputs = survey.inputs
+    tops = inputs.paths if number else versioned_folders(inputs, survey.sound().shards.paths)
     if not tops:
         return []
     from ultar_dataloader.versions.checking import problems_of
     from ultar_dataloader.versions.folder import Folder
 
-    return [fault for top in tops for fault in problems_of(Folder(origin, top), number)]
+    return [fault for top in tops for fault in problems_of(Folder(inputs, top), number)]
 
 
 def _read_rows(survey: Survey) -> None:
-    layer = survey.sound()
-    rack = Rack([Table.of(layer)])
+    shard_set = survey.sound()
+    view = View.of(shard_set)
     start = 0
-    with progress("reading shards", layer.row_count) as advance:
-        while start < layer.row_count:
-            with Stream(rack, {"rank": 0, "world_size": 1, "start": start}) as stream:
-                start = _read_to_failure(stream, start, layer, survey, advance)
+    with progress("reading shards", shard_set.row_count) as advance:
+        while start < shard_set.row_count:
+            with stream_of_rows(view, range(start, view.row_count)) as stream:
+                start = _read_to_failure(stream, start, shard_set, survey, advance)
 
 
 def _read_to_failure(
-    stream: Stream, start: int, layer: Layer, survey: Survey, advance: Callable[[int], object]
+    stream: Stream,
+    start: int,
+    shard_set: ShardSet,
+    survey: Survey,
+    advance: Callable[[int], object],
 ) -> int:
     """Return the row at which to go on: the first after the shard that has failed."""
     samples = iter(stream)
-    for i in range(layer.shard_of(start), len(layer.shards.paths)):
-        rows = layer.shard_rows(i)
+    for i in range(shard_set.shard_of(start), len(shard_set.shards.paths)):
+        rows = shard_set.shard_rows(i)
         for row in rows[::_STEP_ROWS]:
             count = min(_STEP_ROWS, rows.stop - row)
             try:
                 deque(itertools.islice(samples, count), maxlen=0)
             except SHARD_ERRORS as error:
-                survey.reject(layer.shards.paths[i], error)
+                survey.reject(shard_set.shards.paths[i], error)
                 advance(rows.stop - row)
                 return rows.stop
             advance(count)
-    return layer.row_count
+    return shard_set.row_count
 
 
 def _read_buckets(finder: Finder) -> None:

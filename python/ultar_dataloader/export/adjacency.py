@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from ultar_dataloader._core import Listing
-from ultar_dataloader.export.shard import BLOCK_BYTES, ExportError, Shard, members_by_row, quoted
+from ultar_dataloader.export.shard import BLOCK_BYTES, ExportError, Shard, members_by_row
+from ultar_dataloader.util.wording import quoted
 
 Objection = Callable[[str], str | None]
 """Given the name of a file that is in no row, says what the tool would do wrong with it."""

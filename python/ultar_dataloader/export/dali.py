@@ -6,9 +6,10 @@ It gives each payload's place, so members that lie apart, hard links and long na
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from ultar_dataloader._progress import progress
 from ultar_dataloader.export.destination import Destination
-from ultar_dataloader.export.shard import RENAME, Shard, members_by_row, quoted
+from ultar_dataloader.export.shard import RENAME, Shard, members_by_row
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import quoted
 
 _SPACE = re.compile(rb"\s")
 

@@ -1,17 +1,17 @@
 """`Destination`: all access to the files of an export."""
 
 import contextlib
-import io
 import os
+import tempfile
 from collections.abc import Iterable
-from typing import BinaryIO, Self
+from typing import Self
 
-from ultar_dataloader._atomic import naming
-from ultar_dataloader._progress import progress
-from ultar_dataloader._wording import printable
 from ultar_dataloader.export.shard import ExportError
-from ultar_dataloader.remote.files import Files
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.atomic import naming
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import printable
 
 _MEMORY_BYTES_MAX = 32 << 20
 """More than this waits in a nameless file, so that a billion rows need no more memory."""
@@ -31,7 +31,8 @@ class Destination:
         self.warnings: list[str] = []
         self.removals: list[str] = []
         self._folder = folder
-        self._spool: BinaryIO = io.BytesIO()
+        place = folder if self._is_local else None
+        self._spool = tempfile.SpooledTemporaryFile(_MEMORY_BYTES_MAX, dir=place)  # noqa: SIM115
         self._spooled_bytes: dict[str, int] = {}
         self._outdated: list[str] = []
         self._reserved = contextlib.ExitStack()
@@ -58,8 +59,7 @@ class Destination:
 
     def read(self, name: str) -> bytes | None:
         try:
-            with self._files.open(self._path(name)) as file:
-                return file.read()
+            return self._files.read(self._path(name))
         except FileNotFoundError:
             return None
 
@@ -70,13 +70,6 @@ class Destination:
         start = self._spool.tell()
         for piece in pieces:
             self._spool.write(piece)
-            if isinstance(self._spool, io.BytesIO) and self._spool.tell() > _MEMORY_BYTES_MAX:
-                import tempfile
-
-                held = self._spool.getvalue()
-                folder = self._folder if self._is_local else None
-                self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-                self._spool.write(held)
         self._spooled_bytes[name] = self._spool.tell() - start
 
     def reserve(self, name: str) -> str:

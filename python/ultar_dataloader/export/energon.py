@@ -7,11 +7,12 @@ import re
 from array import array
 from collections.abc import Sequence
 
-from ultar_dataloader._progress import progress
 from ultar_dataloader.export import energon_split
 from ultar_dataloader.export.adjacency import Adjacency
 from ultar_dataloader.export.destination import Destination
-from ultar_dataloader.export.shard import BLOCK_BYTES, RENAME, Shard, quoted
+from ultar_dataloader.export.shard import BLOCK_BYTES, RENAME, Shard
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import quoted
 
 _INFO = ".nv-meta/.info.json"
 _OLD_INFO = ".nv-meta/.info.yaml"
@@ -47,12 +48,11 @@ def export(
         for shard in shards:
             destination.add(index_name(shard), [_offsets(shard).tobytes()])
             advance(shard.row_count)
-    info = json.dumps({"shard_counts": {x.name: x.row_count for x in shards}}, indent=2)
-    destination.add(_INFO, [info.encode(), b"\n"])
+    info = {"shard_counts": {x.name: x.row_count for x in shards}}
+    destination.add(_INFO, [json.dumps(info, indent=2).encode(), b"\n"])
     if destination.exists(_OLD_INFO):
         # Older releases read only this one.
-        counts = [f"  {energon_split.scalar(x.name)}: {x.row_count}\n" for x in shards]
-        destination.add(_OLD_INFO, ["".join(["shard_counts:\n", *counts]).encode()])
+        destination.add(_OLD_INFO, [energon_split.yaml_of(info)])
     _settle_database(shards, destination, is_wanted=sqlite)
 
 

@@ -1,21 +1,21 @@
 """Energon's `split.yaml`: writes one, or says how one that is kept fits the shards."""
 
-import json
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
+from ultar_dataloader._core import expand_braces
 from ultar_dataloader.export.destination import Destination
-from ultar_dataloader.export.shard import ExportError, quoted
+from ultar_dataloader.export.shard import ExportError
+from ultar_dataloader.util.wording import quoted, text_of
 
 PARTS = ("train", "val", "test")
 
 _YAML = ".nv-meta/split.yaml"
 _JSON = ".nv-meta/split.json"
 """Energon reads this one where there is no YAML."""
-
-_EXPANSIONS_MAX = 1_000_000
-"""As for Ultar's own patterns: a slip in a range must not fill the memory."""
 
 
 class _Split(NamedTuple):
@@ -49,33 +49,22 @@ def settle(
             )
         excluded = split.excluded
 
-    lines, start, counts = ["split_parts:"], 0, _counts(ratios or [1], len(names))
-    for part, count in zip(PARTS, counts, strict=True):
-        # Energon expands braces in these names.
-        patterns = [re.sub(r"[\\{}]", r"\\\g<0>", name) for name in names[start : start + count]]
-        lines += _sequence(part, patterns, indent="  ")
-        start += count
-    lines += _sequence("exclude", excluded, indent="")
-    destination.add(_YAML, ["\n".join(lines).encode(), b"\n"])
+    counts, rest = _counts(ratios or [1], len(names)), iter(names)
+    # Energon expands braces in these names.
+    parts = {
+        part: [re.sub(r"[\\{}]", r"\\\g<0>", name) for name in itertools.islice(rest, count)]
+        for part, count in zip(PARTS, counts, strict=True)
+    }
+    destination.add(_YAML, [yaml_of({"split_parts": parts, "exclude": excluded})])
     shares = ", ".join(f"{part} {count}" for part, count in zip(PARTS, counts, strict=True))
     verb = "replaced" if existing else "wrote"
     destination.notes.append(f"{verb} {destination.label(_YAML)}; shards: {shares}")
 
 
-def scalar(text: str) -> str:
-    """Quote text for YAML, which allows fewer characters than JSON to stand as they are."""
-    in_json = json.dumps(text, ensure_ascii=False)
-    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", _escape, in_json)
+def yaml_of(value: object) -> bytes:
+    import yaml
 
-
-def _escape(found: re.Match[str]) -> str:
-    return f"\\u{ord(found[0]):04x}"
-
-
-def _sequence(key: str, items: Sequence[str], *, indent: str) -> list[str]:
-    if not items:
-        return [f"{indent}{key}: []"]
-    return [f"{indent}{key}:", *(f"{indent}- {scalar(item)}" for item in items)]
+    return yaml.safe_dump(value, sort_keys=False).encode()
 
 
 def _counts(ratios: Sequence[float], shard_count: int) -> list[int]:
@@ -115,71 +104,20 @@ def _misfits(split: _Split | None, names: Sequence[str]) -> Iterator[str]:
 
 
 def _parse(content: bytes) -> _Split | None:
-    """Read JSON, or the YAML that Energon writes and people edit: keys, and lists of names."""
+    """YAML includes JSON. This loader leaves every name as text."""
+    import yaml
+
     try:
-        text = content.decode("utf-8-sig")
-        if not text.lstrip().startswith("{"):
-            return _parse_yaml(text)
-        found = json.loads(text)
-        listed = [str(name) for names in found["split_parts"].values() for name in names]
-        return _Split(listed, [str(name) for name in found.get("exclude", [])])
-    except (ValueError, LookupError, TypeError, AttributeError):
+        found = yaml.load(content, yaml.BaseLoader)
+        lists = [x or [] for x in [found.get("exclude"), *found["split_parts"].values()]]
+    except (yaml.YAMLError, LookupError, AttributeError, RecursionError):
         return None
-
-
-def _parse_yaml(text: str) -> _Split:
-    in_quotes = r""""(?:[^"\\]|\\.)*"|'(?:[^']|'')*'"""
-    bare = r"""[^\s"'\[\]{}&*!|>#,](?:(?!: | #)%s)*"""
-    in_list = rf"{in_quotes}|{bare % '[^][{},]'}"
-    line_form = re.compile(
-        rf"(?:---|\s*- +(?P<item>{in_quotes}|{bare % '.'})"
-        rf"|(?P<key>\s*[\w.-]+):(?: +\[(?P<items>(?:\s*(?:{in_list})\s*(?:,|(?=\])))*)\s*\])?)?"
-        r"\s*(?:#.*)?"
-    )
-    sections: dict[str, list[str]] = {"split_parts": [], "exclude": []}
-    section = ""
-    for line in text.split("\n"):
-        found = line_form.fullmatch(line.rstrip())
-        if not found:
-            raise ValueError(line)
-        if found["key"] and not found["key"][0].isspace():
-            section = found["key"]
-        for item in [found["item"]] if found["item"] else re.findall(in_list, found["items"] or ""):
-            sections[section].append(_unquote(item.strip()))
-    return _Split(sections["split_parts"], sections["exclude"])
-
-
-def _unquote(item: str) -> str:
-    if item.startswith('"'):
-        return str(json.loads(item))
-    return item[1:-1].replace("''", "'") if item.startswith("'") else item
+    if not all(isinstance(x, list) and all(isinstance(name, str) for name in x) for x in lists):
+        return None
+    return _Split([name for names in lists[1:] for name in names], lists[0])
 
 
 def _expand(patterns: Iterable[str]) -> set[str]:
-    """Expand `{a,b}` and `{08..12}`, the innermost first. A backslash keeps the next character."""
-    innermost = re.compile(r"(?:[^\\]|\\.)*?(\{((?:[^\\{}]|\\.)*)\})", re.DOTALL)
-    pending, names = list(patterns), set()
-    while pending:
-        pattern = pending.pop()
-        found = innermost.match(pattern)
-        if not found:
-            names.add(re.sub(r"\\(.)", r"\1", pattern))
-            continue
-        before, after = pattern[: found.start(1)], pattern[found.end(1) :]
-        for choice in _choices(found[2]):
-            pending.append(before + choice + after)
-            if len(pending) + len(names) > _EXPANSIONS_MAX:
-                raise ValueError(pattern)
-    return names
-
-
-def _choices(inside: str) -> Iterable[str]:
-    if span := re.fullmatch(r"([0-9]+)\.\.([0-9]+)", inside):
-        ends = span.groups()
-        is_padded = any(end.startswith("0") and end != "0" for end in ends)
-        width = max(map(len, ends)) if is_padded else 0
-        least, most = sorted(map(int, ends))
-        return (str(number).zfill(width) for number in range(least, most + 1))
-    if "," not in inside:
-        raise ValueError(inside)
-    return re.split(r"(?<!\\),", inside)
+    """For Energon a backslash keeps the next character, so those pass the braces as `%XX`."""
+    hidden = (re.sub(r"\\(.)|(%)", lambda x: quote(x[1] or x[2], ""), each) for each in patterns)
+    return {unquote(text_of(name)) for each in hidden for name in expand_braces(each.encode())}

@@ -9,15 +9,15 @@ import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
 
 from ultar_dataloader._core import Listing
-from ultar_dataloader._progress import progress
 from ultar_dataloader.export.shard import (
     RENAME,
     ExportError,
     Shard,
     is_utf8,
     members_by_row,
-    quoted,
 )
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import quoted
 
 # The file is not in place until it is whole, so it needs no journal. The cache bounds the sorts.
 _OPENING = """

@@ -1,14 +1,15 @@
 """`Shard`: one shard's rows as an export sees them, and the words in which it refuses one."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from ultar_dataloader._core import Lister, Listing
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._wording import printable
 from ultar_dataloader.errors import UltarError
-from ultar_dataloader.remote.files import Files
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.util.wording import printable, quoted
 
 BLOCK_BYTES = 512
 RENAME = "rename it and pack the shard again"
@@ -18,10 +19,6 @@ class ExportError(UltarError):
     """The other tool could not be made to read the same samples."""
 
 
-def quoted(name: str | bytes) -> str:
-    return f"'{printable(name)}'"
-
-
 def is_utf8(name: bytes) -> bool:
     return name.decode(errors="ignore").encode() == name
 
@@ -29,15 +26,15 @@ def is_utf8(name: bytes) -> bool:
 class Shard:
     """`name` is its path from the dataset's folder. Rows are numbered from 0 within it."""
 
-    def __init__(self, layer: Layer, lister: Lister, shard_index: int, *, name: str) -> None:
+    def __init__(self, shard_set: ShardSet, lister: Lister, shard_index: int, *, name: str) -> None:
         self.name = name
-        self.path = layer.shards.paths[shard_index]
-        self.shard_bytes, self.row_count, self.digest = layer.shards.facts_of(shard_index)
-        assert layer.origin
-        self._files = Files(layer.origin.storage)
+        self.path = shard_set.shards.paths[shard_index]
+        self.shard_bytes, self.row_count, self.digest = shard_set.shards.facts_of(shard_index)
+        assert shard_set.inputs
+        self._files = Files(shard_set.inputs.storage)
         self._lister = lister
         self._shard_index = shard_index
-        self._rows = layer.shard_rows(shard_index)
+        self._rows = shard_set.shard_rows(shard_index)
 
     @functools.cached_property
     def is_plain(self) -> bool:
@@ -72,7 +69,7 @@ class Shard:
         return ExportError(f"{printable(self.path)}: {reason}; rename the shard")
 
 
-def members_by_row(first: int, listing: Listing) -> Iterator[tuple[int, bytes, range]]:
+def members_by_row(first: int, listing: Listing) -> Iterator[tuple[int, bytes, Sequence[int]]]:
     """Give each row's number, its key, and its members' places in the listing's columns."""
-    spans = map(range, [0, *listing.member_ends], listing.member_ends)
-    return zip(range(first, first + listing.row_count), listing.keys, spans, strict=True)
+    places = listing.by_row(range(len(listing.member_fields)))
+    return zip(itertools.count(first), listing.keys, places)

@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Sequence
 
 from ultar_dataloader._core import Listing
-from ultar_dataloader._progress import progress
 from ultar_dataloader.export.adjacency import Adjacency
 from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import (
@@ -18,8 +17,9 @@ from ultar_dataloader.export.shard import (
     Shard,
     is_utf8,
     members_by_row,
-    quoted,
 )
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import quoted
 
 _FILE = "shardindex.json"
 _NAME_BYTES_MAX = 100

@@ -5,7 +5,7 @@ local function is_callable(value)
 end
 
 -- Returns nothing if the script ends well or is stopped. Otherwise returns the message, the
--- script's line if one is at fault, the traceback, and the status of the call that failed.
+-- script's line if one is at fault, the traceback, and the failed call's status and problem.
 return function(setup)
   for name, source in pairs(setup.modules) do
     local chunk = assert(loadstring(source, "=" .. name))
@@ -62,5 +62,5 @@ return function(setup)
   if succeeded or native.is_stopped then return nil end
   -- If memory or the stack has run out, `describe` could not run.
   if type(found) ~= "table" then found = { tostring(found), nil, "" } end
-  return found[1], found[2], found[3], native.status_of(found[1])
+  return found[1], found[2], found[3], native.failure_in(found[1])
 end

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ultar_dataloader import _core
-from ultar_dataloader._wording import printable
 from ultar_dataloader.errors import ScriptError, UltarError
 from ultar_dataloader.lua import forks
-from ultar_dataloader.remote.storage import Storage
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.wording import printable
 
 _MODULES = ("native", "loader", "utix", "scandir", "shuffle")
 
@@ -113,12 +113,15 @@ class Host:
         except (ValueError, UltarError) as error:
             return None, str(error).encode()
 
-    def _explain(self, message: bytes, line: int | None, trace: bytes, status: int) -> Exception:
+    def _explain(
+        self, message: bytes, line: int | None, trace: bytes, status: int, problem: bytes | None
+    ) -> Exception:
         file = self._script.file or "<script>"
         # A script may put a member's name into its error.
         cause, traceback = (printable(x, keep="\n\t") for x in (message, trace))
         text = f"{file}{'' if line is None else f':{line}'}: {cause}"
         if status in _core.ERRORS:
             # The script is not at fault if a shard or an index is.
-            return _core.ERRORS[status](f"{text}\n{traceback}")
+            kind = _core.ERRORS[status]
+            return _core.Problem.of(problem or b"").as_error(kind, f"{text}\n{traceback}")
         return ScriptError(f"{text}\n{traceback}".rstrip(), file, line, traceback)

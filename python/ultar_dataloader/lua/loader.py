@@ -8,17 +8,17 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, Unpack
 
-from ultar_dataloader._arguments import Backend, PathLike, choice, whole
-from ultar_dataloader._checkpoint import StateReader, new_state
 from ultar_dataloader._core import Loader, Rows
-from ultar_dataloader._hashing import short_hash
-from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT
 from ultar_dataloader.errors import CheckpointError, UltarError
 from ultar_dataloader.lua.host import Host, Script
 from ultar_dataloader.lua.row import LoadedRow
-from ultar_dataloader.remote.settings import CacheArguments
-from ultar_dataloader.remote.storage import Storage
-from ultar_dataloader.remote.urls import without_secrets
+from ultar_dataloader.storage.settings import CacheArguments
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.storage.urls import without_secrets
+from ultar_dataloader.stream.states import StateReader, new_state
+from ultar_dataloader.util.arguments import Backend, PathLike, choice, whole
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.views.reader import BUDGET_BYTES_DEFAULT
 
 _KIND = "script"
 

@@ -15,29 +15,32 @@ local native = {
   row_is_open = false,
 }
 
-local failed_status, failed_message = 0, nil
+local failed
 
 function native.string(text)
   return text.size > 0 and ffi.string(text.data, text.size) or ""
 end
 
 function native.fail(status)
-  local message
+  local message, problem
   if status == C.ULTAR_STOPPED then
     native.is_stopped = true
     message = "the consumer has stopped reading"
   elseif status == C.ULTAR_OUT_OF_MEMORY then
     message = "out of memory"
   else
-    message = native.string(C.ultar_script_problem(native.script))
+    problem = native.string(C.ultar_script_problem(native.script))
+    message = ffi.string(ffi.cast("const char *", problem))
   end
-  failed_status, failed_message = tonumber(status), message
+  failed = { status = tonumber(status), message = message, problem = problem }
   error(message, 3)
 end
 
--- The status behind an error that has ended the script, even if the script has added to its text.
-function native.status_of(message)
-  return failed_message and message:find(failed_message, 1, true) and failed_status or 0
+-- The status and the problem behind an error that has ended the script. Scripts expect errors to be
+-- strings, and may catch one, add to it and raise it again. So only its text can identify it.
+function native.failure_in(message)
+  if failed and message:find(failed.message, 1, true) then return failed.status, failed.problem end
+  return 0, nil
 end
 
 local function refuse(name, expected, value)

@@ -19,6 +19,7 @@ from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing import findings, names
 from ultar_dataloader.packing.files import PIECE_BYTES, File, is_litter
 from ultar_dataloader.packing.findings import Findings
+from ultar_dataloader.util.wording import quoted
 
 SUFFIX = re.compile(rb"(?i)\.(zip|tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)\Z")
 _ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
@@ -98,9 +99,8 @@ class Unpacker:
                 else:
                     self._unpack_tar(file, magic)
         except _DAMAGE as error:
-            cause = "it is cut short, or no zip" if "not a zip" in str(error) else str(error)
             raise PackError(
-                f"cannot read the archive {names.shown(archive.path)}: {cause}; nothing was "
+                f"cannot read the archive {quoted(archive.path)}: {error}; nothing was "
                 "packed. Fetch it again, unpack it with another tool, or move it out of SRC"
             ) from error
         return [*self._files.values(), *self._repeats]
@@ -148,6 +148,8 @@ class Unpacker:
         self._files[name] = file
 
     def _unpack_zip(self, file: IO[bytes]) -> None:
+        if not zipfile.is_zipfile(file):
+            raise EOFError("it is cut short, or no zip")
         with zipfile.ZipFile(file) as archive:
             for info in archive.infolist():
                 spelled = self._zip_name(info)
@@ -157,7 +159,7 @@ class Unpacker:
                 if raw != spelled:
                     self._note(findings.RESPELLED, spelled)
                 if info.flag_bits & _ZIP_ENCRYPTED:
-                    raise ValueError(f"{names.shown(raw)} is encrypted")
+                    raise ValueError(f"{quoted(raw)} is encrypted")
                 if stat.S_ISLNK(info.external_attr >> 16):
                     self._note(findings.ARCHIVED_LINK, raw)
                     continue

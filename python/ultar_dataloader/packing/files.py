@@ -2,20 +2,19 @@
 
 import contextlib
 import os
-import re
 import resource
 import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ultar_dataloader._markers import HISTORY
+from ultar_dataloader._core import is_ours
 from ultar_dataloader.packing import findings
 from ultar_dataloader.packing.findings import Findings
+from ultar_dataloader.shards.markers import HISTORY
+from ultar_dataloader.util.walking import walk
 
 PIECE_BYTES = 1 << 20
 _LITTER = {b"__MACOSX", b"Thumbs.db", b"desktop.ini", b"Desktop.ini", b"__pycache__"}
-_OURS = re.compile(rb"(?s)\.ultar([-.].*)?|ultar\.(manifest|keys(\.[0-9a-f]{16})?)|.*\.utix")
-"""What Ultar keeps beside shards is no sample, so nobody misses it."""
 
 
 class UnreadableError(Exception):
@@ -108,45 +107,32 @@ def file_of(name: bytes, path: bytes, status: os.stat_result) -> File:
     return File(name, status.st_size, path, (status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
-def walk(root: bytes, *, out: str, found: Findings, unreadable: list[bytes]) -> Iterator[File]:
+def files_below(
+    root: bytes, *, out: str, found: Findings, unreadable: list[bytes]
+) -> Iterator[File]:
     """Give the files under `root`, through links. `unreadable` gets the names that cannot be."""
-    own_output = _identity(os.stat(out))
-    waiting = [(root, b"", {_identity(os.stat(root))})]
-    while waiting:
-        folder, prefix, ancestors = waiting.pop()
-        try:
-            with os.scandir(folder) as entries:
-                listed = sorted((entry.name, entry.path, entry.is_symlink()) for entry in entries)
-        except OSError as error:
-            found.add(findings.UNREADABLE, failure_label(folder, error))
-            continue
-        for name, path, is_link in listed:
-            if name == b".ultar" and os.path.isdir(os.path.join(folder, HISTORY)):
-                found.add(findings.VERSIONED, folder)
-            if _OURS.fullmatch(name):
-                continue
-            if is_litter(name):
-                found.add(findings.HIDDEN, path)
-                continue
-            try:
-                status = os.stat(path)
-            except OSError as error:
-                found.add(findings.UNREADABLE, failure_label(path, error))
-                unreadable.append(prefix + name)
-                continue
-            if stat.S_ISREG(status.st_mode):
-                yield file_of(prefix + name, path, status)
-            elif not stat.S_ISDIR(status.st_mode):
-                found.add(findings.SPECIAL, path)
-                continue
-            elif (identity := _identity(status)) == own_output or identity in ancestors:
-                found.add(findings.OWN_OUTPUT if identity == own_output else findings.LOOP, path)
-                continue
-            else:
-                waiting.append((path, prefix + name + b"/", ancestors | {identity}))
+
+    def skips(entry: os.DirEntry[bytes]) -> bool:
+        folder = os.path.dirname(entry.path)
+        if entry.name == b".ultar" and os.path.isdir(os.path.join(folder, HISTORY)):
+            found.add(findings.VERSIONED, folder)
+        if is_litter(entry.name) and not is_ours(entry.name):
+            found.add(findings.HIDDEN, entry.path)
+        return is_litter(entry.name) or is_ours(entry.name)
+
+    output = os.stat(out)
+    for name, path, status, is_link, is_loop in walk(root, skips=skips, avoids=output):
+        if isinstance(status, OSError):
+            found.add(findings.UNREADABLE, failure_label(path, status))
+            unreadable.append(name)
+        elif is_loop:
+            found.add(
+                findings.OWN_OUTPUT if os.path.samestat(status, output) else findings.LOOP, path
+            )
+        elif not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+            found.add(findings.SPECIAL, path)
+        else:
             if is_link:
                 found.add(findings.FOLLOWED, path)
-
-
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
+            if stat.S_ISREG(status.st_mode):
+                yield file_of(name, path, status)

@@ -2,7 +2,7 @@
 
 import zlib
 
-from ultar_dataloader._wording import text_of
+from ultar_dataloader.util.wording import text_of
 
 BLOCK_BYTES = 512
 END_MARKER = bytes(2 * BLOCK_BYTES)

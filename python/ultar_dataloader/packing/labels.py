@@ -4,9 +4,9 @@ import json
 import os
 from collections.abc import Collection
 
-from ultar_dataloader._atomic import write_atomically
-from ultar_dataloader._wording import text_of
 from ultar_dataloader.errors import PackError
+from ultar_dataloader.util.atomic import write_atomically
+from ultar_dataloader.util.wording import text_of
 
 FILE_NAME = "classes.json"
 _FORMAT = 1

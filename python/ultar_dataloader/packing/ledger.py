@@ -12,13 +12,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ultar_dataloader._atomic import write_atomically
-from ultar_dataloader._cache import file_lock
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing.files import File
+from ultar_dataloader.util.atomic import write_atomically
+from ultar_dataloader.util.locks import file_lock
 
-TEMPORARY_TAG = ".ultar-pack-"
 _FILE_NAME = ".ultar-pack.json"
 _FORMAT = 1
 _SETTLED_NS = 2 * 10**9
@@ -27,20 +26,16 @@ _SETTLED_NS = 2 * 10**9
 
 @contextlib.contextmanager
 def exclusive(folder: str) -> Iterator[None]:
-    """Keep other runs out, which would pack the same files, and clear up after killed ones."""
+    """Keep other runs out, which would pack the same files."""
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(file_lock(os.path.join(folder, ".ultar-pack.lock"), timeout=0))
         except TimeoutError:
             raise PackError(f"another `pack` is writing into {folder!r}; wait for it") from None
         except OSError as error:
-            # Lustre may be mounted without locks. A temporary file may then be a living run's.
+            # Lustre may be mounted without locks.
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
                 raise
-        else:
-            for name in os.listdir(folder):
-                if name.startswith(TEMPORARY_TAG) and name.endswith(".tmp"):
-                    os.unlink(os.path.join(folder, name))
         yield
 
 

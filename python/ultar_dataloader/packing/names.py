@@ -1,15 +1,11 @@
-"""Which names make a sample, by the rule that the indexer and WebDataset share."""
+"""Which names make a sample, and which readers would not take as they are meant."""
 
-from ultar_dataloader._wording import text_of
+from ultar_dataloader._core import NameFault, split_name
+from ultar_dataloader.util.wording import text_of
 
 SET_BY_READERS = {"__key__", "__url__", "__source__", "__local_path__"}
 _NAME_BYTES_MAX = 16 * 1024 - 1
 """The indexer's limit, less the zero that ends a GNU long name."""
-
-
-def shown(name: bytes) -> str:
-    """A name for a message: quoted, and with whatever could steer a terminal escaped."""
-    return repr(text_of(name))
 
 
 def folded(field: bytes) -> bytes:
@@ -19,30 +15,19 @@ def folded(field: bytes) -> bytes:
     return text_of(field).lower().encode(errors="surrogateescape")
 
 
-def split(name: bytes) -> tuple[bytes, bytes] | None:
-    """Return the key and the field, or None if the name has no field."""
-    base_offset = name.rfind(b"/") + 1
-    dot_offset = name.find(b".", base_offset)
-    if dot_offset < 0:
-        return None
-    if dot_offset == base_offset:
-        # `a/.jpg` has the key `a/`, but only if the folder's own name has no dot.
-        parent = name[:base_offset].rstrip(b"/").rpartition(b"/")[2]
-        if not parent or b"." in parent:
-            return None
-    return name[:dot_offset], name[dot_offset + 1 :]
+def split(name: bytes) -> tuple[bytes, bytes]:
+    """Return the key and the field. Both are empty if the name belongs to no row."""
+    parts = split_name(name)
+    return (b"", b"") if isinstance(parts, NameFault) else parts
 
 
-def fault_of(name: bytes, field: bytes) -> str | None:
-    """Say why readers would pass over a member of this name, or fail on it."""
-    if b"_" in name:
-        top, base = name.partition(b"/")[0], name.rpartition(b"/")[2]
-        if base.startswith(b"._") or base == b".DS_Store" or b"/__MACOSX/" in b"/" + name:
-            return "readers take the name for macOS's litter"
-        if len(top) >= 4 and top[:2] == top[-2:] == b"__":
-            return "WebDataset reserves top-level names like __name__"
-        if text_of(field.lower()) in SET_BY_READERS:
-            return "readers set that field themselves"
+def fault_of(name: bytes) -> str | None:
+    """Say why readers would pass over a member of this name, though it has a field, or fail."""
+    parts = split_name(name)
+    if parts is NameFault.LITTER:
+        return "readers take the name for macOS's litter"
+    if parts is NameFault.RESERVED or name.lower().endswith(b".__local_path__"):
+        return "readers reserve top-level names like __name__, and fields like __key__"
     if 0 in name:
         return "a name in a tar cannot hold a zero byte"
     if len(name) > _NAME_BYTES_MAX:

@@ -1,14 +1,13 @@
 """What a folder's shards hold already, from their indexes."""
 
-import itertools
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ultar_dataloader._core import Shards
-from ultar_dataloader._layer import Layer
 from ultar_dataloader.packing.files import read_range
 from ultar_dataloader.packing.names import folded
+from ultar_dataloader.shards.shard_set import ShardSet
 
 
 class Payload(NamedTuple):
@@ -26,17 +25,9 @@ class Payload(NamedTuple):
 
 def packed_rows(shards: Shards) -> Iterator[tuple[bytes, dict[bytes, Payload]]]:
     """Give each row's key, and its payloads by field in lower case."""
-    layer = Layer(shards, fields=None, io="auto")
-    lister = layer.lister()
+    shard_set = ShardSet(shards, fields=None, io="auto")
+    lister = shard_set.lister()
     for shard_index, path in enumerate(shards.paths):
-        for listing in lister.listings(layer.shard_rows(shard_index), keys=True, members=True):
-            fields = [folded(field) for field in listing.fields]
-            spans = itertools.pairwise([0, *listing.member_ends])
-            for key, (start, end) in zip(listing.keys, spans, strict=True):
-                payloads = {
-                    fields[listing.member_fields[i]]: Payload(
-                        path, listing.member_offsets[i], listing.member_sizes[i]
-                    )
-                    for i in range(start, end)
-                }
-                yield key, payloads
+        for listing in lister.listings(shard_set.shard_rows(shard_index), keys=True, members=True):
+            for key, members in listing.rows():
+                yield key, {folded(field): Payload(path, *place) for field, *place in members}

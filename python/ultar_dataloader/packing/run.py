@@ -3,24 +3,27 @@
 import contextlib
 import dataclasses
 import os
-import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Shards
-from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing import findings, names
 from ultar_dataloader.packing.archives import Unpacker
 from ultar_dataloader.packing.files import File, ReadAhead, UnreadableError
 from ultar_dataloader.packing.findings import Findings
 from ultar_dataloader.packing.labels import Labels
-from ultar_dataloader.packing.ledger import TEMPORARY_TAG, Ledger, exclusive
+from ultar_dataloader.packing.ledger import Ledger, exclusive
 from ultar_dataloader.packing.packed import packed_rows
 from ultar_dataloader.packing.samples import Naming, Samples, are_equal, gather
 from ultar_dataloader.packing.series import Member, Series, shards_in
 from ultar_dataloader.packing.writer import members_of
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.stream.stream import stream_of_rows
+from ultar_dataloader.util.atomic import held
+from ultar_dataloader.util.wording import quoted
+from ultar_dataloader.views.view import View
 
 Progress = Callable[[str, int | None], contextlib.AbstractContextManager[Callable[[int], object]]]
 
@@ -48,17 +51,16 @@ def pack_files(
     with _opened(out, shard_size) as (series, shards, ledger), contextlib.ExitStack() as stack:
         settings = dataclasses.asdict(naming)
         _check_settings(ledger, settings, out)
-        # It has no name, so a killed run leaves nothing of it. /tmp is often small, or memory.
-        spool = stack.enter_context(
-            tempfile.TemporaryFile(dir=series.folder, prefix=TEMPORARY_TAG, suffix=".tmp")
-        )
+        # /tmp is often small, or memory.
+        spool = stack.enter_context(held(Path(series.folder)))
+        os.unlink(spool.name)
         unpacker = Unpacker(spool, folder=out, zip_encoding=zip_encoding, found=found)
         try:
             samples, spoiled = gather(
                 os.fsencode(source), out=out, naming=naming, unpack=unpacker.unpack, found=found
             )
         except UnreadableError as error:
-            raise PackError(f"cannot read {names.shown(error.args[0])}; mend that") from error
+            raise PackError(f"cannot read {quoted(error.args[0])}; mend that") from error
         if shards:
             with progress("comparing", _row_count(shards)) as advance:
                 _take_out_packed(samples, spoiled, shards, ledger, naming, found, advance)
@@ -83,13 +85,13 @@ def pack_files(
 
 
 def pack_version(
-    dataset: Dataset, *, source: str, version: int, out: str, shard_size: int, progress: Progress
+    view: View, *, source: str, version: int, out: str, shard_size: int, progress: Progress
 ) -> Summary:
     """Write a dataset's rows in their order. The folder's rows are those of a killed run."""
     if _is_within(out, source):
         raise PackError(f"{out!r} would become part of {source!r}; choose a folder outside it")
     with _opened(out, shard_size) as (series, shards, ledger):
-        settings = {"version": version, "identity": dataset._table.identity}
+        settings = {"version": version, "identity": view.identity}
         done_count = _row_count(shards)
         if shards and (ledger.settings != settings or not _is_unbroken(shards)):
             raise PackError(
@@ -97,9 +99,9 @@ def pack_version(
                 "folder"
             )
         ledger.begin(settings)
-        count = len(dataset) - done_count
+        count = view.row_count - done_count
         if count > 0:
-            stream = dataset.stream(rank=0, world_size=1, start=done_count)
+            stream = stream_of_rows(view, range(done_count, view.row_count))
             with stream as rest, progress("packing", count) as advance:
                 for sample in rest:
                     series.add(*members_of(sample))

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing import archives, findings, names
-from ultar_dataloader.packing.files import File, file_of, walk
+from ultar_dataloader.packing.files import File, file_of, files_below
 from ultar_dataloader.packing.findings import Cause, Findings
+from ultar_dataloader.util.wording import quoted
 
 Samples = dict[bytes, dict[bytes, File]]
 """Files by key, and then by field as it is spelled."""
@@ -41,13 +42,12 @@ def gather(
     unreadable: list[bytes] = []
     for file in _files(source, out, naming, unpack, found, unreadable):
         name = _respelled(file.name, naming)
-        parts = names.split(name)
-        if not parts or not parts[1]:
-            found.add(findings.NO_FIELD, file.label)
-            continue
-        key, field = parts
-        if fault := names.fault_of(name, field):
+        if fault := names.fault_of(name):
             found.add(Cause(f"not packed: {fault}; rename it", is_failure=True), file.label)
+            continue
+        key, field = names.split(name)
+        if not field:
+            found.add(findings.NO_FIELD, file.label)
             continue
         if b"." in field:
             found.add(findings.DOTS, file.label)
@@ -58,7 +58,7 @@ def gather(
             found.add(findings.TWIN, file.label)
 
     # Packing the rest of a sample now would shut its missing member out for good.
-    spoiled = {parts[0] for name in unreadable if (parts := names.split(_respelled(name, naming)))}
+    spoiled = {names.split(_respelled(name, naming))[0] for name in unreadable}
     for key, fields in samples.items():
         # Beside a recording or a video, such a file is one sample's annotation.
         if all(_RECORDS.search(field) for field in fields):
@@ -95,7 +95,7 @@ def _files(
     is_folder = stat.S_ISDIR(status.st_mode)
     files: Iterable[File] = [file_of(os.path.basename(source), source, status)]
     if is_folder:
-        files = walk(source, out=out, found=found, unreadable=unreadable)
+        files = files_below(source, out=out, found=found, unreadable=unreadable)
     for file in files:
         suffix = archives.SUFFIX.search(file.name)
         if is_folder and (naming.keep_archives or not suffix):
@@ -119,6 +119,6 @@ def _require_twins(first: File, second: File) -> None:
         if first.path != second.path and max(first.spool, second.spool) >= 0:
             way_out = "--by-archive gives each archive's files a folder of their own"
         raise PackError(
-            f"{names.shown(first.label)} and {names.shown(second.label)} differ, but would have "
+            f"{quoted(first.label)} and {quoted(second.label)} differ, but would have "
             f"one name; nothing was packed: {way_out}"
         )

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from ultar_dataloader._arguments import PathLike, byte_count
-from ultar_dataloader._atomic import NO_ROOM, publish_new, sync_folder
 from ultar_dataloader._core import Shards
-from ultar_dataloader._opening import open_shards
-from ultar_dataloader._origin import Origin
-from ultar_dataloader._temporaries import held, sweep
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.indexing import index
 from ultar_dataloader.packing.headers import BLOCK_BYTES, END_MARKER, header
-from ultar_dataloader.remote.storage import Storage
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.shards.indexing import index
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.opening import open_shards
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.arguments import PathLike, byte_count
+from ultar_dataloader.util.atomic import NO_ROOM, held, publish_new, sweep
+from ultar_dataloader.util.walking import walk
 
 Member = tuple[bytes, int, Iterable[bytes]]
 """A name, a size, and pieces that have exactly that many bytes."""
@@ -40,10 +40,9 @@ def shards_in(folder: str) -> Shards | None:
     names = set(os.listdir(folder))
     if bare := [x for x in names if _SHARD_NAME.fullmatch(x) and f"{x}.utix" not in names]:
         index([os.path.join(folder, name) for name in bare], checksums=True)
-    for _, folders, files in os.walk(folder):
-        if any(name.endswith(".tar") and name[0] != "." for name in files):
-            return open_shards(Origin.of(folder, None, Storage()), io="auto")
-        folders[:] = [name for name in folders if name[0] != "."]
+    visible = walk(os.fsencode(folder), skips=lambda x: x.name[:1] == b".", follows_links=False)
+    if any(entry.name.endswith(b".tar") for entry in visible):
+        return open_shards(Inputs.of(folder, None, Storage()), io="auto")
     return None
 
 
@@ -117,10 +116,7 @@ class Series:
             if not (self._file and self._offset):
                 return
             self._file.write(END_MARKER)
-            self._file.flush()
-            os.fsync(self._file.fileno())
-            self.paths.append(self._publish(self._file.name))
-            sync_folder(Path(self.folder))
+            self.paths.append(self._publish(self._file))
         except OSError as error:
             raise self._failure(error) from error
         finally:
@@ -128,12 +124,12 @@ class Series:
         # An index that a removed shard of this name left behind must not be trusted.
         index(self.paths[-1], force=True, group="key", meta_rule=(), salvage=False, checksums=True)
 
-    def _publish(self, temporary: str) -> str:
+    def _publish(self, file: BinaryIO) -> str:
         while True:
             path = os.path.join(self.folder, f"shard-{self._number:06d}.tar")
             self._number += 1
             with contextlib.suppress(FileExistsError):
-                publish_new(temporary, Path(path))
+                publish_new(file, Path(path))
                 return path
 
     def _failure(self, error: OSError) -> PackError:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from ultar_dataloader._arguments import PathLike
-from ultar_dataloader._wording import text_of
 from ultar_dataloader.errors import PackError, SampleError
 from ultar_dataloader.packing import names
 from ultar_dataloader.packing.series import Member, Series
+from ultar_dataloader.util.arguments import PathLike
+from ultar_dataloader.util.wording import quoted, text_of
 
 _FIELDS_MAX = 262_144
 """The indexer's limit for a row."""
@@ -83,16 +83,16 @@ def members_of(sample: Mapping[str, Any]) -> tuple[bytes, list[Member]]:
             continue
         encoded = _name_bytes(sample, field, f"the field {field!r}")
         name = key + b"." + encoded
+        if fault := names.fault_of(name):
+            raise _refusal(sample, f"{fault}; rename the key, or the field {field!r}")
         if names.split(name) != (key, encoded):
             raise _refusal(
                 sample,
-                f"{names.shown(name)} would be split into another key and field; a key must not "
+                f"{quoted(name)} would be split into another key and field; a key must not "
                 "be empty or have a dot after its last slash, and a field has no slash",
             )
         if field != field.lower():
             raise _refusal(sample, f"readers give fields in lower case; use {field.lower()!r}")
-        if fault := names.fault_of(name, encoded):
-            raise _refusal(sample, f"{fault}; rename the key, or the field {field!r}")
         payload = _payload(sample, field, value)
         members.append((name, len(payload), (payload,)))
     if not 0 < len(members) <= _FIELDS_MAX:

@@ -6,8 +6,10 @@ import os
 import stat
 from pathlib import Path
 
-from ultar_dataloader._atomic import sync_folder
+from ultar_dataloader._core import is_ours
 from ultar_dataloader.errors import StoreError
+from ultar_dataloader.util.atomic import sync_folder
+from ultar_dataloader.util.walking import walk
 from ultar_dataloader.versions.record import is_inside
 
 Stamp = tuple[int, ...]
@@ -56,11 +58,10 @@ class Checkout:
 
     def names(self) -> list[str]:
         """All files that a version could have."""
-        names = []
-        for parent, folders, files in os.walk(self.folder):
-            folders[:] = [name for name in folders if name not in (b".git", b".ultar")]
-            start = os.fsdecode(os.path.relpath(parent, self.folder) + b"/").removeprefix("./")
-            names += [start + os.fsdecode(name) for name in files if not name.endswith(b".utix")]
+        entries = walk(
+            self.folder, skips=lambda x: x.name == b".git" or is_ours(x.name), follows_links=False
+        )
+        names = (os.fsdecode(x.name) for x in entries if not os.path.isdir(x.path))
         return list(filter(is_inside, names))
 
     def remove(self, name: str) -> None:

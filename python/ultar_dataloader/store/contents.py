@@ -13,16 +13,19 @@ from ultar_dataloader.versions.record import are_counts, require
 FREED = ".freed"
 LOST = ".lost"
 
+_STORED_NAMES = ("books", "has_keys", "facts")
+
 
 class Contents(NamedTuple):
-    books: list[str]
+    bundles: list[str]
     """Those with the recipes of the version's files."""
     has_keys: bool
     facts: dict[str, list[int]]
     """By key, for a shard whose placed index has other facts than the version says."""
 
     def write(self, store: Store, version: Version) -> None:
-        store.write(name_of(version), seal("contents", json.dumps(self._asdict()).encode()))
+        body = dict(zip(_STORED_NAMES, self, strict=True))
+        store.write(name_of(version), seal("contents", json.dumps(body).encode()))
 
 
 def name_of(version: Version) -> str:
@@ -39,8 +42,9 @@ def find(store: Store, version: Version) -> Contents | None:
     if (data := store.find(name)) is None:
         return None
     try:
-        contents = Contents(**json.loads(unseal("contents", data, store.label(name))))
-        require(all(re.fullmatch("[0-9a-f]{32}", book) for book in contents.books))
+        body = json.loads(unseal("contents", data, store.label(name)))
+        contents = Contents(*map(body.get, _STORED_NAMES))
+        require(all(re.fullmatch("[0-9a-f]{32}", bundle) for bundle in contents.bundles))
         require(all(len(pair) == 2 and are_counts(pair) for pair in contents.facts.values()))
         require(type(contents.has_keys) is bool)
     except (AttributeError, TypeError, ValueError, RecursionError):

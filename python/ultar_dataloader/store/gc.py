@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError
 from ultar_dataloader.store import contents, indexes
-from ultar_dataloader.store.books import Books
+from ultar_dataloader.store.bundles import RecipeBundles
 from ultar_dataloader.store.contents import FREED, LOST, Contents
 from ultar_dataloader.store.cutting import LANES
 from ultar_dataloader.store.leases import WAY_OUT, Lease
@@ -72,8 +72,8 @@ class _Collection:
         self._history = store.history()
         self._listed = {folder: store.sizes(folder) for folder in _OWN}
         self._packs = Packs(store, pack_sizes(store))
-        self._books = Books(self._packs)
-        self._books.load_usable(self._listed["indexes"])
+        self._bundles = RecipeBundles(self._packs)
+        self._bundles.load_usable(self._listed["indexes"])
         self._contents: dict[int, Contents] = {}
         self._keys: dict[str, None] = {}
         """In the order of their first use, from the latest version backwards."""
@@ -86,9 +86,9 @@ class _Collection:
         self._moves: dict[int, array[int]] = {}
         """For a pack that is to go, the new pack and index of each chunk."""
         moved_bytes = self._choose_packs()
-        is_tidy = len(self._books) == len(self._keys) and not self._books.repeated
-        self._rewrites = bool(self._moves or self._books.unsound or not is_tidy)
-        self._needed.update(f"recipes/{name}" for name in self._books.names)
+        is_tidy = len(self._bundles) == len(self._keys) and not self._bundles.repeated
+        self._rewrites = bool(self._moves or self._bundles.unsound or not is_tidy)
+        self._needed.update(f"recipes/{name}" for name in self._bundles.names)
         self.result.freed_bytes = sum(self._garbage().values()) - moved_bytes
 
     def run(self, lease: Lease) -> Collected:
@@ -135,7 +135,7 @@ class _Collection:
         self.result.kept.insert(0, version.number)
         self._needed.add(contents.name_of(version))
         for name, file in sorted(version.files.items()):
-            if (key := key_of(name, file)) not in self._books:
+            if (key := key_of(name, file)) not in self._bundles:
                 raise self._damage(version, name, key)
             self._keys[key] = None
             if file.facts:
@@ -144,21 +144,21 @@ class _Collection:
     def _damage(self, version: Version, name: str, key: str) -> DamagedStoreError:
         """Find out which object a file lacks."""
         packs = Packs(self._store, {})
-        books = Books(packs)
+        bundles = RecipeBundles(packs)
         try:
-            books.load(self._contents[version.number].books)
-            packs.load(books[key].pack_ids)
+            bundles.load(self._contents[version.number].bundles)
+            packs.load(bundles[key].pack_ids)
             cause = self._store.missing(index_name(key))
         except DamagedStoreError as error:
             cause = error
         return DamagedStoreError(
             f"{cause}\nVersion {version.number} needs it for {name!r}, so nothing was freed."
-        )
+        )._with(**vars(cause))
 
     def _mark(self) -> None:
-        self._packs.load(x for key in self._keys for x in self._books[key].pack_ids)
+        self._packs.load(x for key in self._keys for x in self._bundles[key].pack_ids)
         for key in self._keys:
-            for lane, runs in zip(LANES, self._books[key].lanes, strict=True):
+            for lane, runs in zip(LANES, self._bundles[key].lanes, strict=True):
                 for run in runs:
                     if run.pack_id not in self._live:
                         self._live[run.pack_id] = bytearray(len(self._packs[run.pack_id]))
@@ -209,17 +209,17 @@ class _Collection:
         return packer.written_bytes
 
     def _rewrite(self) -> int:
-        """Put the live recipes into new books, and have indexes and contents refer to those."""
-        store, books = self._store, Books(self._packs)
-        recipes = ((key, self._moved(self._books[key])) for key in self._keys)
-        written_bytes = books.write(recipes)
+        """Put the live recipes into new bundles, and have indexes and contents refer to those."""
+        store, bundles = self._store, RecipeBundles(self._packs)
+        recipes = ((key, self._moved(self._bundles[key])) for key in self._keys)
+        written_bytes = bundles.write(recipes)
 
         def place_again(key: str) -> None:
-            old = self._books[key]
-            if key in self._books.repeated or not self._moves.keys().isdisjoint(old.pack_ids):
+            old = self._bundles[key]
+            if key in self._bundles.repeated or not self._moves.keys().isdisjoint(old.pack_ids):
                 name = index_name(key)
                 try:
-                    store.write(name, indexes.placed(store.read(name), books[key], self._packs))
+                    store.write(name, indexes.placed(store.read(name), bundles[key], self._packs))
                 except (ValueError, DamagedIndexError):
                     raise damaged(store.label(name), "it fails its checks") from None
 
@@ -227,9 +227,9 @@ class _Collection:
         for number, old in self._contents.items():
             version = self._history.version(number)
             keys = (key_of(name, file) for name, file in version.files.items())
-            old._replace(books=books.holding(keys)).write(store, version)
-        self._needed.difference_update(f"recipes/{name}" for name in self._books.names)
-        self._needed.update(f"recipes/{name}" for name in books.names)
+            old._replace(bundles=bundles.holding(keys)).write(store, version)
+        self._needed.difference_update(f"recipes/{name}" for name in self._bundles.names)
+        self._needed.update(f"recipes/{name}" for name in bundles.names)
         return written_bytes
 
     def _moved(self, recipe: Recipe) -> Recipe:

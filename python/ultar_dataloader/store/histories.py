@@ -2,9 +2,9 @@
 
 import os
 
-from ultar_dataloader._markers import HISTORY
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.remote.files import Files
+from ultar_dataloader.shards.markers import HISTORY
+from ultar_dataloader.storage.files import Files
 from ultar_dataloader.versions.history import History
 
 

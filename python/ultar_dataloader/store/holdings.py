@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ultar_dataloader.errors import DamagedStoreError
 from ultar_dataloader.store import contents
-from ultar_dataloader.store.books import Books
+from ultar_dataloader.store.bundles import RecipeBundles
 from ultar_dataloader.store.contents import Contents
 from ultar_dataloader.store.naming import key_of
 from ultar_dataloader.store.objects import Store
@@ -19,17 +19,17 @@ class Holdings:
         self.packs = Packs(store, {})
         self._store = store
         self._history = history
-        self._books = Books(self.packs)
+        self._bundles = RecipeBundles(self.packs)
         self._keys: dict[str, str] = {}
         """By SHA-256, for the versions that have been searched."""
         self._search = self._searched()
 
     def load(self, found: Contents) -> None:
-        self._books.load(found.books)
+        self._bundles.load(found.bundles)
 
     def recipe(self, name: str, file: File) -> Recipe:
         """Of a file of a version that has been loaded."""
-        recipe = self._books[key_of(name, file)]
+        recipe = self._bundles[key_of(name, file)]
         is_same = file.content.startswith("etag:") or file.content == f"sha256:{recipe.sha256}"
         if not is_same or recipe.size != file.size:
             raise damaged(self._store.label("recipes"), f"the recipe of {name!r} is another file's")
@@ -41,7 +41,7 @@ class Holdings:
             if next(self._search, None) is None:
                 return False
         try:
-            self.packs.load(self._books[self._keys[sha256]].pack_ids)
+            self.packs.load(self._bundles[self._keys[sha256]].pack_ids)
         except DamagedStoreError:
             return False
         return True
@@ -55,7 +55,7 @@ class Holdings:
                 if found := contents.find(self._store, version):
                     self.load(found)
                     keys = {key_of(name, file) for name, file in version.files.items()} - seen
-                    self._keys.update((self._books[key].sha256, key) for key in keys)
+                    self._keys.update((self._bundles[key].sha256, key) for key in keys)
                     seen |= keys
             except DamagedStoreError:
                 continue

@@ -6,13 +6,13 @@ from array import array
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ultar_dataloader._core import PIECE, Delegated, Outcome, Shards, place
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._origin import Origin
-from ultar_dataloader._reports import USABLE
+from ultar_dataloader._core import PIECE, USABLE, Delegated, Outcome, RunOptions, Shards, place
 from ultar_dataloader.errors import UltarError
-from ultar_dataloader.remote.files import Files
-from ultar_dataloader.remote.storage import Storage
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.reports import refuse
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.cutting import PAYLOAD
 from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.store.recipes import Recipe
@@ -33,38 +33,32 @@ class Survey(NamedTuple):
 
 def survey(path: bytes, file: File, storage: Storage, scratch: bytes) -> Survey | None:
     """Use the shard's own index if it is the version's, or else scan. None if it is no tar."""
-    origin = Origin([path], None, storage)
-    for run in (origin.run, origin.run_in_cache):
-        found = run([path], mode="inspect", io="threads", keeps_manifests=True)
+    inputs = Inputs([path], None, storage)
+    looking = RunOptions(io="threads", keeps_manifests=True)
+    for options in (looking, inputs.in_cache(looking)):
+        found = inputs.run(options, [path])
         if found.outcomes[0] in USABLE and file.fits(found.shards.at(0)):
             try:
-                if result := _read(found.shards, origin):
+                if result := _read(found.shards, inputs):
                     return result
             except UltarError:
                 break
-    found = origin.run(
-        [path],
-        mode="force",
-        io="auto",
-        out_dir=scratch,
-        group=file.group,
-        salvage=file.salvage,
-        keeps_manifests=True,
-    )
+    forcing = RunOptions("force", out_dir=scratch, keeps_manifests=True)
+    (found,) = inputs.reindex({path: file.shape}, forcing)
     if found.outcomes[0] in (Outcome.UNAVAILABLE, Outcome.UNWRITABLE):
-        raise UltarError(found.report(0)["error"])
-    return _read(found.shards, origin) if found.outcomes[0] in USABLE else None
+        refuse(found.failures())
+    return _read(found.shards, inputs) if found.outcomes[0] in USABLE else None
 
 
-def _read(shards: Shards, origin: Origin) -> Survey | None:
+def _read(shards: Shards, inputs: Inputs) -> Survey | None:
     """None for an index of an older format."""
-    layer = Layer(shards, fields=None, io="threads", origin=origin)
-    lister = layer.lister()
+    shard_set = ShardSet(shards, fields=None, io="threads", inputs=inputs)
+    lister = shard_set.lister()
     if (summary := lister.summary(0)) is None:
         return None
     edges, is_ascending = array("Q"), True
-    for start in range(0, layer.row_count, _LISTED_ROWS):
-        rows = range(start, min(start + _LISTED_ROWS, layer.row_count))
+    for start in range(0, shard_set.row_count, _LISTED_ROWS):
+        rows = range(start, min(start + _LISTED_ROWS, shard_set.row_count))
         for listing in lister.listings(rows, members=True):
             for offset, size in zip(listing.member_offsets, listing.member_sizes, strict=True):
                 if size:
@@ -74,8 +68,7 @@ def _read(shards: Shards, origin: Origin) -> Survey | None:
         # Rows may be scattered, and a hard link repeats its target's span.
         spans = sorted(set(zip(edges[::2], edges[1::2], strict=True)))
         edges = array("Q", itertools.chain.from_iterable(spans))
-    with Files(origin.storage).open(shards.index_paths[0]) as file:
-        index = file.read()
+    index = Files(inputs.storage).read(shards.index_paths[0])
     facts, rules = (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"])
     return Survey(index, facts, rules, bool(summary.get("checksums")), edges)
 
@@ -104,7 +97,7 @@ def update_keys(folder: bytes, facts: Mapping[str, list[int]], storage: Storage)
             yield Delegated(Outcome.CURRENT, facts[os.path.basename(path).decode()], {})
 
     if paths := [os.path.join(folder, key.encode()) for key in sorted(facts)]:
-        options = {"mode": "update", "io": "auto", "keys": True, "keeps_manifests": True}
-        run = Origin(paths, None, storage).run(paths, delegate=vouch, **options)
+        options = RunOptions("update", keys=True, keeps_manifests=True)
+        run = Inputs(paths, None, storage).run(options, paths, delegate=vouch)
         if run.keys_failure:
             raise run.keys_failure

@@ -2,7 +2,7 @@
 
 import os
 
-from ultar_dataloader._hashing import short_hash
+from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.history import File
 
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, TypeVar
 
-from ultar_dataloader._atomic import NO_ROOM
-from ultar_dataloader._markers import STORE_MARKER
 from ultar_dataloader.errors import DamagedStoreError, StoreError
-from ultar_dataloader.remote.files import Files
-from ultar_dataloader.remote.storage import Storage
-from ultar_dataloader.remote.urls import WEB, Place, is_url
+from ultar_dataloader.shards.markers import STORE_MARKER
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.storage.urls import WEB, Place, is_url
 from ultar_dataloader.store.sealing import damaged, seal, unseal
+from ultar_dataloader.util.atomic import NO_ROOM
 from ultar_dataloader.versions.history import History
 
 _REQUESTS_MAX = 8
@@ -133,10 +133,11 @@ class Store:
             return list(pool.map(work, items))
 
     def missing(self, name: str) -> DamagedStoreError:
-        return DamagedStoreError(
-            f"{self.label(name)!r}: it is missing; if gc has just run, try again, and otherwise "
-            "push again from a folder that has the version"
+        remedy = (
+            "if gc has just run, try again, and otherwise push again from a folder that has the "
+            "version"
         )
+        return DamagedStoreError._about(self.label(name), "it is missing", remedy)
 
     def _is_marked(self) -> bool:
         if (data := self.find(STORE_MARKER.decode())) is not None:

@@ -25,7 +25,7 @@ _MAGIC = b"ultrpack"
 _NAME = re.compile(r"([0-9a-f]{16})\.pack")
 
 _COUNT_GUESS = 2048
-"""For a pack that no book names. A longer table takes a second request."""
+"""For a pack that no bundle names. A longer table takes a second request."""
 
 _GAP_BYTES_MAX = 32 << 10
 """Fetching so few unwanted bytes costs less than another request."""
@@ -75,7 +75,7 @@ class Packs:
         self.store = store
         self.sizes = dict(sizes)
         self.counts: dict[int, int] = {}
-        """Of chunks, where a book has told. The table then takes one exact request."""
+        """Of chunks, where a bundle has told. The table then takes one exact request."""
         self.loaded: dict[int, Pack] = {}
 
     def __getitem__(self, pack_id: int) -> Pack:

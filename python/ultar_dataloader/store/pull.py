@@ -6,21 +6,15 @@ Files are put together under `.ultar/pulling`, and take their names only once al
 import contextlib
 import os
 import shutil
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ultar_dataloader._atomic import naming
-from ultar_dataloader._cache import locked
-from ultar_dataloader._core import Outcome
-from ultar_dataloader._hashing import short_hash
-from ultar_dataloader._markers import STORE_MARKER
-from ultar_dataloader._origin import Origin
-from ultar_dataloader._reports import refuse_or_skip
-from ultar_dataloader._scratch import scratch_folder
-from ultar_dataloader._wording import listed
+from ultar_dataloader._core import Outcome, RunOptions, Shape
 from ultar_dataloader.errors import StoreError
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.markers import STORE_MARKER
+from ultar_dataloader.shards.reports import refuse
+from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
 from ultar_dataloader.store.checkout import Checkout, Stamp
 from ultar_dataloader.store.cutting import whole
@@ -29,6 +23,10 @@ from ultar_dataloader.store.naming import key_of
 from ultar_dataloader.store.objects import Store
 from ultar_dataloader.store.restoring import Restoration
 from ultar_dataloader.store.sealing import damaged
+from ultar_dataloader.util.atomic import naming, scratch_folder
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.folder import Folder, sha256_of
 from ultar_dataloader.versions.history import OVERLAYS, File
 
@@ -213,10 +211,10 @@ class _Pull:
         names = list(filter(checkout.is_within, self._version.shard_names))
         if not names:
             return
-        origin = Origin([checkout.folder], None, self._store.storage)
+        inputs = Inputs([checkout.folder], None, self._store.storage)
         paths = list(map(checkout.path, names))
-        found = origin.run(paths, mode="inspect", io="auto", keeps_manifests=True)
-        groups = defaultdict(list)
+        found = inputs.run(RunOptions(keeps_manifests=True), paths)
+        shapes = {}
         for i, name in enumerate(names):
             file = self._files[name]
             if found.outcomes[i] != Outcome.CURRENT or not file.fits(found.shards.at(i)):
@@ -224,20 +222,19 @@ class _Pull:
                 # The digest of an index in an older format is that format's own.
                 fmt = "msgpack" if recipe.facts == file.facts else "rows"
                 checksums = recipe.has_checksums and fmt == "msgpack"
-                groups[fmt, file.group, file.salvage, recipe.meta_rules, checksums].append(paths[i])
-        for (fmt, group, salvage, rules, checksums), own in groups.items():
-            options = {"fmt": fmt, "group": group, "salvage": salvage, "meta_rules": rules}
-            try:
-                run = origin.run(own, mode="update", io="auto", checksums=checksums, **options)
-            except ValueError as error:
-                # Only the indexer can judge the rules that a recipe holds.
-                raise damaged(self._store.label("recipes"), str(error)) from None
-            pairs = [(outcome, run.report(i)) for i, outcome in enumerate(run.outcomes)]
-            refuse_or_skip([x for x in pairs if x[1]["error"]], skip_damaged=False, stacklevel=1)
-        folder = Folder(origin)
+                shapes[paths[i]] = Shape(
+                    fmt, file.group, recipe.meta_rules, file.salvage, checksums
+                )
+        try:
+            runs = inputs.reindex(shapes, RunOptions())
+        except ValueError as error:
+            # Only the indexer can judge the rules that a recipe holds.
+            raise damaged(self._store.label("recipes"), str(error)) from None
+        refuse([failure for run in runs for failure in run.failures()])
+        folder = Folder(inputs)
         for name, path in zip(names, paths, strict=True):
             if facts := self._files[name].facts:
                 folder.keep_index(path + b".utix", facts)
         has_keys = self._contents.has_keys or os.path.exists(checkout.path("ultar.keys"))
-        if failure := origin.run(mode="inspect", io="auto", keys=has_keys).keys_failure:
+        if failure := inputs.run(RunOptions(keys=has_keys)).keys_failure:
             raise failure

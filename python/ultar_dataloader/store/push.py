@@ -10,12 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ultar_dataloader._scratch import scratch_folder
-from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError, VersionError
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
-from ultar_dataloader.store.books import Books
+from ultar_dataloader.store.bundles import RecipeBundles
 from ultar_dataloader.store.contents import FREED, LOST, Contents
 from ultar_dataloader.store.cutting import Cutting, whole
 from ultar_dataloader.store.known import KnownChunks
@@ -27,6 +25,8 @@ from ultar_dataloader.store.packs import Pack, Packs, pack_sizes
 from ultar_dataloader.store.recipes import Recipe
 from ultar_dataloader.store.sending import Sender
 from ultar_dataloader.store.source import Source
+from ultar_dataloader.util.atomic import scratch_folder
+from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.history import File, History, Version
 
 
@@ -90,8 +90,8 @@ class _Push:
         self._packer = Packer(self._packs)
         self._indexes = store.sizes("indexes")
         self._listed = contents.listed_names(store)
-        self._books = Books(self._packs)
-        self._books.load_usable(self._indexes)
+        self._bundles = RecipeBundles(self._packs)
+        self._bundles.load_usable(self._indexes)
         self._made: dict[str, bytes] = {}
         """The new recipes, encoded, which takes less memory."""
         self._made_shards: list[str] = []
@@ -101,7 +101,7 @@ class _Push:
         self._result = Pushed(folder_latest=history.latest)
 
     def run(self) -> Pushed:
-        for error in self._books.damage:
+        for error in self._bundles.damage:
             self._warn(str(error))
         # The newest comes first, so that its chunks lie in order, and so that the hashes of the
         # files as they stand are known when older versions ask for them.
@@ -118,12 +118,12 @@ class _Push:
 
     def _wanting(self) -> list[int]:
         """The versions that are new, were lost, or have been damaged."""
-        sound = set(self._books.names) - self._books.unsound
+        sound = set(self._bundles.names) - self._bundles.unsound
         numbers = []
         for version in self._history.versions():
             if contents.name_of(version) + FREED not in self._listed:
                 found = self._contents(version)
-                if not (found and sound.issuperset(found.books) and self._is_recorded(version)):
+                if not (found and sound.issuperset(found.bundles) and self._is_recorded(version)):
                     numbers.append(version.number)
         return numbers
 
@@ -140,7 +140,7 @@ class _Push:
         """Send what the store lacks of a version, and return whether it then has all of it."""
         wanted: dict[str, tuple[str, File]] = {}
         for name, file in sorted(version.files.items()):
-            if (key := key_of(name, file)) not in self._books and key not in self._made:
+            if (key := key_of(name, file)) not in self._bundles and key not in self._made:
                 wanted.setdefault(key, (name, file))
                 if name not in (names := self._places.setdefault(key, [])):
                     names.append(name)
@@ -206,12 +206,12 @@ class _Push:
         # Otherwise a kill could leave a mended recipe with the index of the broken one.
         store.each(store.remove, [index_name(x) for x in shards if f"{x}.utix" in self._indexes])
         recipes = ((key, Recipe.decode(text, key)) for key, text in self._made.items())
-        self._result.sent_bytes += self._books.write(recipes)
+        self._result.sent_bytes += self._bundles.write(recipes)
         self._result.sent_bytes += sum(store.each(self._write_index, shards))
 
     def _write_index(self, key: str) -> int:
         copy = self._scratch / f"{key}.utix"
-        index = indexes.placed(copy.read_bytes(), self._books[key], self._packs)
+        index = indexes.placed(copy.read_bytes(), self._bundles[key], self._packs)
         self._store.write(index_name(key), index)
         return len(index)
 
@@ -238,9 +238,9 @@ class _Push:
 
     def _write_contents(self, version: Version, has_keys: bool) -> None:
         keys = {key_of(name, file): file for name, file in version.files.items()}
-        placed = {key: self._books.facts[key][1:] for key, file in keys.items() if file.facts}
+        placed = {key: self._bundles.facts[key][1:] for key, file in keys.items() if file.facts}
         differing = {key: own for key, own in placed.items() if tuple(own) != keys[key].facts}
-        new = Contents(self._books.holding(keys), has_keys, differing)
+        new = Contents(self._bundles.holding(keys), has_keys, differing)
         is_changed = new != self._contents(version)
         if is_changed:
             new.write(self._store, version)
@@ -252,7 +252,7 @@ class _Push:
     def _write_keys(self) -> None:
         store = self._store
         # Versions that were pushed without a key index get one too.
-        shards = self._books.facts
+        shards = self._bundles.facts
         is_first = "ultar.keys" not in self._indexes and shards.keys() <= self._made.keys()
         if store.is_remote and is_first:
             # Reading the indexes back would take a request for every few thousand rows.

@@ -4,26 +4,27 @@ import functools
 import os
 from collections.abc import Callable
 
-from ultar_dataloader._arguments import Backend
-from ultar_dataloader._cache import cache_folder
 from ultar_dataloader._core import Shard, Shards
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._origin import Origin
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.store import contents
 from ultar_dataloader.store.contents import Contents
 from ultar_dataloader.store.naming import index_name, key_of
 from ultar_dataloader.store.objects import Store
+from ultar_dataloader.util.arguments import Backend
+from ultar_dataloader.util.cache import cache_folder
+from ultar_dataloader.versions.folder import fetched_overlay
 from ultar_dataloader.versions.history import OVERLAYS, Version
 
 
 def open_version(
-    origin: Origin, number: int | None, *, fields: tuple[str, ...] | None, io: Backend
-) -> tuple[Version, Layer, Callable[[str], bytes]]:
-    """Return a version, by default the latest, the layer of its shards, and its overlays.
+    inputs: Inputs, number: int | None, *, fields: tuple[str, ...] | None, io: Backend
+) -> tuple[Version, ShardSet, Callable[[str], bytes]]:
+    """Return a version, by default the latest, the shard set of its shards, and its overlays.
 
     The last is a function from an overlay file's name to a local path that has it.
     """
-    store = Store(origin.inputs[0], origin.storage)
+    store = Store(inputs.paths[0], inputs.storage)
     store.check()
     version, found = contents.choose(store, store.history(), number)
     shards = []
@@ -32,20 +33,14 @@ def open_version(
         key = key_of(name, file)
         numbers = [file.size, *found.facts.get(key, file.facts or ()), file.payload_digest]
         shards.append(Shard(store.path(name), store.path(index_name(key)), *numbers))
-    layer = Layer(
-        Shards.of(shards), fields=fields, io=io, origin=origin, packs=store.path("packs/")
+    shard_set = ShardSet(
+        Shards.of(shards), fields=fields, io=io, inputs=inputs, packs=store.path("packs/")
     )
-    return version, layer, functools.partial(_overlay, store, version, found)
+    return version, shard_set, functools.partial(_overlay, store, version, found)
 
 
 def _overlay(store: Store, version: Version, found: Contents, name: str) -> bytes:
-    """Their names are hashes of their content, so all stores share one folder in the cache."""
-    folder = cache_folder(b"overlays")
-    paths = {
-        each: os.path.join(folder, os.fsencode(each.removeprefix(OVERLAYS)))
-        for each in version.files
-        if each.startswith(OVERLAYS)
-    }
+    paths = {x: fetched_overlay(x) for x in version.files if x.startswith(OVERLAYS)}
     if name not in paths:
         raise store.missing(name)
 
@@ -61,9 +56,9 @@ def _overlay(store: Store, version: Version, found: Contents, name: str) -> byte
 
 
 def _restore(store: Store, version: Version, found: Contents, paths: dict[str, bytes]) -> None:
-    from ultar_dataloader._scratch import scratch_folder
     from ultar_dataloader.store.holdings import Holdings
     from ultar_dataloader.store.restoring import Restoration
+    from ultar_dataloader.util.atomic import scratch_folder
 
     holdings = Holdings(store, store.history())
     holdings.load(found)

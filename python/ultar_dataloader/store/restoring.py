@@ -122,9 +122,10 @@ class Restoration:
                 found = _synced_hash(file)
             if found != sha256:
                 os.unlink(path)
-                raise DamagedStoreError(
-                    f"{str(self._packs.store)!r}: the chunks of {name!r} do not add up to its "
-                    "hash; try again, and if it stays so, push the version to a new store"
+                raise DamagedStoreError._about(
+                    str(self._packs.store),
+                    f"the chunks of {name!r} do not add up to its hash",
+                    "try again, and if it stays so, push the version to a new store",
                 )
 
 

@@ -7,10 +7,10 @@ FORMAT = 1
 
 
 def damaged(label: str, cause: str) -> DamagedStoreError:
-    return DamagedStoreError(
-        f"{label!r}: {cause}; restore it from a copy, or remove it and push again from a folder "
-        "that has the version"
+    remedy = (
+        "restore it from a copy, or remove it and push again from a folder that has the version"
     )
+    return DamagedStoreError._about(label, cause, remedy)
 
 
 _ENVELOPE = Envelope(format=FORMAT, damaged=damaged, too_new=StoreError)

@@ -2,12 +2,12 @@
 
 import errno
 import os
-import stat
 from typing import BinaryIO
 
-from ultar_dataloader.remote.files import Files
-from ultar_dataloader.remote.storage import Storage
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.versions.folder import look_at
 from ultar_dataloader.versions.history import File, Version
 
 
@@ -39,29 +39,19 @@ class Source:
 
     def may_hold(self, name: str, file: File) -> bool:
         try:
-            size, mtime_ns, etag = self._look_at(name)
+            now = look_at(self._files, self.path(name))
         except OSError as error:
             # The version may have been made on a file system that takes longer names.
             is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
             if is_absent or error.errno == errno.ENAMETOOLONG:
                 return False
             raise
-        if size != file.size:
-            return False
-        if not file.content.startswith("sha256:"):
-            return file.content == etag
+        if now.size != file.size or not file.content.startswith("sha256:"):
+            return bool(now.is_same(file))
         known = self._latest.files.get(name)
-        if name not in self._hashed and known and (known.size, known.mtime_ns) == (size, mtime_ns):
+        if name not in self._hashed and known and not self.is_remote and now.is_same(known):
             return known.content == file.content
         return self._hashed.get(name, file.content) == file.content
 
     def note_hash(self, name: str, sha256: str) -> None:
         self._hashed[name] = f"sha256:{sha256}"
-
-    def _look_at(self, name: str) -> tuple[int, int | None, str | None]:
-        path = self.path(name)
-        if not self.is_remote:
-            found = os.stat(path)
-            return found.st_size if stat.S_ISREG(found.st_mode) else -1, found.st_mtime_ns, None
-        version = self._files.pinned(path)
-        return version.size, None, f"etag:{version.tag}"

@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from ultar_dataloader._checkpoint import differing
 from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import callers, ranks
+from ultar_dataloader.stream.states import differing
 
 _WAIT_SECONDS = 3.0
 """Ranks that come later are still compared; those that went on hear of it at a later step."""

@@ -3,8 +3,8 @@
 import warnings
 
 from ultar_dataloader._core import Order
-from ultar_dataloader._table import Table
 from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.views.view import View
 
 _RUN_BYTES = 96 * 1024
 """A read of this size costs a network file system little more than its bytes."""
@@ -20,9 +20,9 @@ _PAGE_BYTES = 4096
 _AMPLIFICATION_MAX = 1.5
 
 
-def shape(order: Order, table: Table, *, lanes: int | None, run_rows: int | None) -> Order:
-    """Return `order` with the given shape, or else the one that suits the table's rows."""
-    row_bytes = table.row_bytes
+def shape(order: Order, view: View, *, lanes: int | None, run_rows: int | None) -> Order:
+    """Return `order` with the given shape, or else the one that suits the view's rows."""
+    row_bytes = view.row_bytes
     run_rows = run_rows or max(1, _RUN_BYTES // row_bytes)
     fitting = (n for n in _LANE_COUNTS if n * run_rows * row_bytes <= _WINDOW_BYTES_MAX)
     lanes = lanes or next(fitting, _LANE_COUNTS[-1])
@@ -35,18 +35,18 @@ def window_rows(order: Order) -> int:
     return order.run_rows * order.lane_count * order.lane_runs
 
 
-def own_bytes(order: Order, table: Table, world_size: int) -> int:
+def own_bytes(order: Order, view: View, world_size: int) -> int:
     """About how much one rank reads of a window."""
-    return min(window_rows(order), order.row_count) * table.row_bytes // world_size
+    return min(window_rows(order), order.row_count) * view.row_bytes // world_size
 
 
 def warn_if_wasteful(
-    order: Order, table: Table, *, world_size: int, reader_count: int, budget_bytes: int
+    order: Order, view: View, *, world_size: int, reader_count: int, budget_bytes: int
 ) -> None:
     """Warn if the readers, which are all workers of all ranks, will fetch the same pages."""
-    row_bytes = table.row_bytes
+    row_bytes = view.row_bytes
     run_rows = min(order.run_rows, max(1, order.row_count // order.lane_count))
-    share = own_bytes(order, table, world_size)
+    share = own_bytes(order, view, world_size)
     if order.run_rows > 1 and order.lane_count % reader_count:
         lanes = max(1, order.lane_count // reader_count) * reader_count
         problem = f"{reader_count} readers (ranks times workers) do not divide {order.lane_count} "

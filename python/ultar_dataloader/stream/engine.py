@@ -3,11 +3,11 @@
 import os
 
 from ultar_dataloader._core import Loader
-from ultar_dataloader._rack import BUDGET_BYTES_DEFAULT, Rack
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Worker
+from ultar_dataloader.views.reader import BUDGET_BYTES_DEFAULT, RowReader
 
 _THREAD_COUNT_MAX = 2
 """With more, it is the building of Python's rows that sets the pace."""
@@ -17,40 +17,40 @@ _PAGE_BYTES = 4096
 
 
 def start(
-    rack: Rack, options: Options, ordering: Ordering, worker: Worker, *, comes_again: bool
+    reader: RowReader, options: Options, ordering: Ordering, worker: Worker, *, comes_again: bool
 ) -> Loader:
     """`comes_again` says whether rows are known to be read in more than one epoch."""
     # The consumer reads too when it would wait, and each worker is a consumer.
     spare_count = len(os.sched_getaffinity(0)) - 1 if worker.of == 1 else 1
     page_cache = options.page_cache
     if page_cache is None:
-        page_cache = _has_small_reads(rack, ordering) or (comes_again and _fits_in_memory(rack))
-    return rack.new_loader(
-        budget_bytes=max(1, budget_bytes(rack, options, ordering) // worker.of),
+        page_cache = _has_small_reads(reader, ordering) or (comes_again and _fits_in_memory(reader))
+    return reader.new_loader(
+        budget_bytes=max(1, budget_bytes(reader, options, ordering) // worker.of),
         thread_count=max(1, min(spare_count, _THREAD_COUNT_MAX)),
         bypasses_cache=not page_cache,
     )
 
 
-def budget_bytes(rack: Rack, options: Options, ordering: Ordering) -> int:
+def budget_bytes(reader: RowReader, options: Options, ordering: Ordering) -> int:
     """A rank's budget. By default it has room for long remote runs, which are otherwise split
     into many requests: for one window that is being delivered, and one that is being read.
     """
     if options.budget_bytes is not None:
         return options.budget_bytes
-    if not (rack.is_remote and ordering.has_runs):
+    if not (reader.is_remote and ordering.has_runs):
         return BUDGET_BYTES_DEFAULT
-    own_bytes = blocks.own_bytes(ordering.sources[0].order, rack.tables[0], options.world_size)
+    own_bytes = blocks.own_bytes(ordering.sources[0].order, reader.views[0], options.world_size)
     return max(BUDGET_BYTES_DEFAULT, min(3 * own_bytes, _memory_bytes() // 4))
 
 
-def _has_small_reads(rack: Rack, ordering: Ordering) -> bool:
-    pairs = zip(rack.tables, ordering.sources, strict=True)
-    return any(table.row_bytes * each.order.run_rows < _PAGE_BYTES for table, each in pairs)
+def _has_small_reads(reader: RowReader, ordering: Ordering) -> bool:
+    pairs = zip(reader.views, ordering.sources, strict=True)
+    return any(view.row_bytes * each.order.run_rows < _PAGE_BYTES for view, each in pairs)
 
 
-def _fits_in_memory(rack: Rack) -> bool:
-    return sum(table.row_bytes * table.row_count for table in rack.tables) < _memory_bytes()
+def _fits_in_memory(reader: RowReader) -> bool:
+    return sum(view.row_bytes * view.row_count for view in reader.views) < _memory_bytes()
 
 
 def _memory_bytes() -> int:

@@ -1,60 +1,43 @@
-"""`mix`: one stream that blends several datasets."""
+"""`Mix`: one stream that blends several datasets."""
 
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, Unpack
+from typing import Any, Unpack
 
-from ultar_dataloader._arguments import POSITION_MAX
-from ultar_dataloader._checkpoint import StateReader, damaged
-from ultar_dataloader._rack import Rack
-from ultar_dataloader._table import Table
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import MixArguments
 from ultar_dataloader.stream.ranks import Authority
 from ultar_dataloader.stream.schedule import Cursor
+from ultar_dataloader.stream.states import StateReader, damaged
 from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.util.arguments import POSITION_MAX
+from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.view import View
 
 _PERIOD_MAX = 2**30
 """The engine takes weights that sum to twice this, which leaves room for rounding up."""
 
 
-class AnyDataset(Protocol):
-    """A `Dataset`, which makes streams and so cannot be imported by them."""
-
-    _table: Table
-
-    def __len__(self) -> int: ...
-
-
-def mix(
-    datasets: Sequence[AnyDataset] | Mapping[str, AnyDataset],
-    weights: Sequence[float] | Mapping[str, float] | None = None,
-    **arguments: Unpack[MixArguments],
+def mix_of(
+    named: Mapping[Any, View],
+    weights: Sequence[float] | Mapping[str, float] | None,
+    arguments: MixArguments,
 ) -> "Mix":
-    """Blend datasets in the proportions of `weights`, which by default are their lengths.
-
-    Each dataset cycles through epochs of its own, so the mix ends only at `limit`. A sample's
-    `__source__` is its dataset's position in the list, or its name in the mapping. The other
-    arguments are those of `Dataset.stream`, except that `shuffle` is `True` by default.
-    """
-    named: dict[Any, Any] = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
-    if not named or not all(hasattr(dataset, "_table") for dataset in named.values()):
-        raise TypeError("mix takes a list of one or more datasets, not of paths or streams")
     if isinstance(weights, Mapping):
         if weights.keys() != named.keys():
             raise ValueError(f"weights are for {list(weights)} but the datasets are {list(named)}")
         weights = [weights[name] for name in named]
-    lengths = [len(dataset) for dataset in named.values()]
+    lengths = [view.row_count for view in named.values()]
     shares = _whole_shares(lengths if weights is None else list(weights))
     if len(shares) != len(named):
         raise ValueError(f"there are {len(shares)} weights for {len(named)} datasets")
     for name, length, share in zip(named, lengths, shares, strict=True):
         if share and not length:
             raise ValueError(f"dataset {name!r} has no rows, so its weight must be 0")
-    rack = Rack([dataset._table for dataset in named.values()], labels=list(named))
-    return Mix(rack, shares, arguments)
+    reader = RowReader(list(named.values()), labels=list(named))
+    return Mix(reader, shares, arguments)
 
 
 class Mix(Stream):
@@ -68,14 +51,16 @@ class Mix(Stream):
     _epoch_start = 0
     """Where the epoch of an endless mix has begun, as far as is known."""
 
-    def __init__(self, rack: Rack, weights: tuple[int, ...], arguments: MixArguments) -> None:
+    def __init__(
+        self, reader: RowReader, weights: tuple[int, ...], arguments: MixArguments
+    ) -> None:
         if "epochs" in arguments:
             raise TypeError("a mix has no epochs, as each dataset has its own; give it epoch_rows")
         self._weights = weights
         # A process group cannot be pickled, and has served once the rank is known.
         self._arguments: Any = {k: v for k, v in arguments.items() if k != "group"}
         given: Any = {"shuffle": True, **arguments}
-        super().__init__(rack, given, weights)
+        super().__init__(reader, given, weights)
         if self._options.authority == Authority.ARGUMENTS:
             self._arguments |= {"rank": self.rank, "world_size": self.world_size}
 
@@ -85,7 +70,7 @@ class Mix(Stream):
         if arguments.keys() & {"rank", "world_size", "group"}:
             kept |= {"rank": None, "world_size": None}
         merged: Any = kept | arguments
-        return Mix(self._rack, self._weights, merged)
+        return Mix(self._reader, self._weights, merged)
 
     def places(self) -> list[int]:
         """How many rows each dataset has given so far, on all ranks together."""

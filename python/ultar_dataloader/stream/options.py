@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypedDict
 
-from ultar_dataloader._arguments import choice, seed_of, whole
 from ultar_dataloader.stream import ranks
+from ultar_dataloader.util.arguments import choice, seed_of, whole
 
 Shuffle = bool | Literal["blocks"]
 Uneven = Literal["pad", "drop", "keep"]

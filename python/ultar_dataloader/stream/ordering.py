@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ultar_dataloader._core import SHUFFLES, Blend, Order, Source
-from ultar_dataloader._rack import Rack
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import Options
+from ultar_dataloader.views.reader import RowReader
 
 _SEED_STRIDE = 0x9E3779B97F4A7C15
 """Keeps the sources of a mix from sharing an order. Checkpoints rely on it."""
@@ -20,16 +20,16 @@ class Ordering:
     """The position from which the sources' weights hold, and at which their places are counted."""
 
     @classmethod
-    def of(cls, rack: Rack, options: Options, weights: tuple[int, ...] = (1,)) -> Self:
+    def of(cls, reader: RowReader, options: Options, weights: tuple[int, ...] = (1,)) -> Self:
         sources: list[Source] = []
         first_row = 0
-        for i, (table, weight) in enumerate(zip(rack.tables, weights, strict=True)):
+        for i, (view, weight) in enumerate(zip(reader.views, weights, strict=True)):
             seed = (options.seed + i * _SEED_STRIDE) % 2**64
-            order = Order(table.row_count, seed, SHUFFLES[options.shuffle])
+            order = Order(view.row_count, seed, SHUFFLES[options.shuffle])
             if options.shuffle == "blocks":
-                order = blocks.shape(order, table, lanes=options.lanes, run_rows=options.run_rows)
+                order = blocks.shape(order, view, lanes=options.lanes, run_rows=options.run_rows)
             sources.append(Source(order, first_row, weight=weight))
-            first_row += table.row_count
+            first_row += view.row_count
         return cls(tuple(sources), options.seed)
 
     @property
@@ -50,18 +50,18 @@ class Ordering:
         sources = tuple(source._replace(place=p, weight=w) for source, p, w in triples)
         return replace(self, sources=sources, origin=origin)
 
-    def terms(self, rack: Rack, options: Options) -> dict[str, Any]:
+    def terms(self, reader: RowReader, options: Options) -> dict[str, Any]:
         """What two streams must agree on for the state of one to resume the other."""
         orders = [source.order for source in self.sources]
         terms: dict[str, Any] = {
-            "rows": [table.row_count for table in rack.tables],
-            "dataset": [table.identity for table in rack.tables],
-            "payloads": [table.payload_identities for table in rack.tables],
+            "rows": [view.row_count for view in reader.views],
+            "dataset": [view.identity for view in reader.views],
+            "payloads": [view.payload_identities for view in reader.views],
         }
         if options.shuffle == "blocks":
             terms["lanes"] = [order.lane_count for order in orders]
             terms["run_rows"] = [order.run_rows for order in orders]
-        if rack.labels is None:
+        if reader.labels is None:
             terms = {name: values[0] for name, values in terms.items()}
         order = {"shuffle": options.shuffle, "seed": options.seed}
         return order | terms | {"epoch_rows": options.epoch_rows}

@@ -6,9 +6,9 @@ import sys
 import warnings
 from typing import Any, NamedTuple
 
-from ultar_dataloader._arguments import whole
 from ultar_dataloader.errors import RankError, UltarWarning
 from ultar_dataloader.stream import callers
+from ultar_dataloader.util.arguments import whole
 
 _WORLD_SIZE_MAX = 2**31
 

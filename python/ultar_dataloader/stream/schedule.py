@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ultar_dataloader._arguments import POSITION_MAX
 from ultar_dataloader.stream.options import Uneven
+from ultar_dataloader.util.arguments import POSITION_MAX
 
 
 class Round(NamedTuple):

@@ -104,7 +104,7 @@ class SharedStream:
         stream._settle()
         cursor = stream._current_cursor()
         stream._worker = Worker(
-            number, of, stream._rack.labels is None and stream._ordering.has_runs
+            number, of, stream._reader.labels is None and stream._ordering.has_runs
         )
         stream._seek(cursor, past_steps=past_steps)
 

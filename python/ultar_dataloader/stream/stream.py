@@ -7,9 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, Self
 
-from ultar_dataloader._arguments import POSITION_MAX, whole
-from ultar_dataloader._checkpoint import StateReader, damaged, new_state, remedy_for
-from ultar_dataloader._rack import STATS, Rack
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream import blocks, engine, ranks
 from ultar_dataloader.stream.agreement import Agreement
@@ -18,6 +15,11 @@ from ultar_dataloader.stream.feed import Feed
 from ultar_dataloader.stream.options import Options, StreamArguments
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
+from ultar_dataloader.stream.states import StateReader, damaged, new_state, remedy_for
+from ultar_dataloader.util import renamed
+from ultar_dataloader.util.arguments import POSITION_MAX, whole
+from ultar_dataloader.views.reader import STATS, RowReader
+from ultar_dataloader.views.view import View
 
 
 class Stream:
@@ -36,11 +38,11 @@ class Stream:
     _resumed_world_size: int | None = None
 
     def __init__(
-        self, rack: Rack, arguments: StreamArguments, weights: tuple[int, ...] = (1,)
+        self, reader: RowReader, arguments: StreamArguments, weights: tuple[int, ...] = (1,)
     ) -> None:
-        self._rack = rack
+        self._reader = reader
         self._options = Options.parse(arguments)
-        self._ordering = Ordering.of(rack, self._options, weights)
+        self._ordering = Ordering.of(reader, self._options, weights)
         self._delivery: Delivery | None = None
         self._totals = Counter(dict.fromkeys([*STATS, "errors"], 0))
         self._worker = Worker()
@@ -121,8 +123,8 @@ class Stream:
         """Go on from a state at once. Raises `CheckpointError` if it is of another order."""
         terms = self._terms()
         if isinstance(state, Mapping) and "payloads" not in state:
-            names = [table.layout_identity for table in self._rack.tables]
-            terms["dataset"] = names[0] if self._rack.labels is None else names
+            names = [view.layout_identity for view in self._reader.views]
+            terms["dataset"] = names[0] if self._reader.labels is None else names
         remedy = remedy_for(state, terms["dataset"], self._versions())
         reader = StateReader(state, self._KIND, terms, remedy=remedy)
         world_size = reader.number("world_size") if "world_size" in state else None
@@ -133,7 +135,7 @@ class Stream:
         """Count for this stream what `Dataset.stats` counts, and the replaced `errors`."""
         totals = self._totals.copy()
         if self._delivery and not self._delivery.loader.is_inherited:
-            totals.update(self._delivery.loader.stats(), errors=self._delivery.error_count)
+            totals.update(self._delivery.loader.stats(), errors=self._delivery.bad_rows.error_count)
         return dict(totals)
 
     def close(self) -> None:
@@ -150,6 +152,8 @@ class Stream:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    __setstate__ = renamed.restore
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_delivery": None, "_past_steps": self._step_count}
 
@@ -165,7 +169,7 @@ class Stream:
         return cursor
 
     def _terms(self) -> dict[str, Any]:
-        return self._ordering.terms(self._rack, self._options)
+        return self._ordering.terms(self._reader, self._options)
 
     def _settle(self) -> ranks.Place:
         """Take the rank anew if it was not given, and go on from the same global position."""
@@ -187,7 +191,7 @@ class Stream:
             # On the same world size, each rank may go on from a position of its own.
             is_resized = self._resumed_world_size not in (None, place.world_size)
             terms = self._terms() | {
-                "the number of shards": sum(len(x.base.shards.paths) for x in self._rack.tables),
+                "the number of shards": sum(len(x.base.shards.paths) for x in self._reader.views),
                 "weights": [source.weight for source in self._ordering.sources],
                 "start": self._options.start,
                 "the position from another world size": is_resized and self._cursor.position,
@@ -196,10 +200,10 @@ class Stream:
 
     def _versions(self) -> int | list[int | None] | None:
         """They are no term of a state: another version with the same rows resumes it too."""
-        versions = [table.base.version for table in self._rack.tables]
+        versions = [view.base.version for view in self._reader.views]
         if not any(versions):
             return None
-        return versions[0] if self._rack.labels is None else versions
+        return versions[0] if self._reader.labels is None else versions
 
     def _next_steps(self) -> Iterator[Any] | None:
         if self._has_ended:
@@ -222,11 +226,13 @@ class Stream:
         return steps
 
     def _start(self) -> Delivery:
-        rack, options, ordering = self._rack, self._options, self._ordering
-        comes_again = self._epoch > 0 or options.epochs != 1 or rack.labels is not None
-        loader = engine.start(rack, options, ordering, self._worker, comes_again=comes_again)
+        reader, options, ordering = self._reader, self._options, self._ordering
+        comes_again = self._epoch > 0 or options.epochs != 1 or reader.labels is not None
+        loader = engine.start(reader, options, ordering, self._worker, comes_again=comes_again)
         spans = self._schedule.spans(self._cursor, self._worker, self._past_steps)
-        return Delivery(rack, options, ordering, Feed(rack, loader, ordering, spans))
+        has_slots = options.replaces or options.transform is not None
+        feed = Feed(reader, loader, ordering, spans, has_slots=has_slots)
+        return Delivery(reader, options, ordering, feed)
 
     def _end(self) -> None:
         self.close()
@@ -274,7 +280,7 @@ class Stream:
 
     def _extent(self, epoch: int) -> tuple[int, int | None, int | None]:
         """The first position, the end before any limit, and the rows of an epoch."""
-        rows, epochs = self._rack.tables[0].row_count, self._options.epochs
+        rows, epochs = self._reader.views[0].row_count, self._options.epochs
         if self._options.epoch_rows and not rows:
             raise ValueError("epoch_rows needs a dataset that has rows")
         rows = self._options.epoch_rows or rows
@@ -306,8 +312,13 @@ class Stream:
         if self._options.shuffle == "blocks":
             blocks.warn_if_wasteful(
                 self._ordering.sources[0].order,
-                self._rack.tables[0],
+                self._reader.views[0],
                 world_size=self.world_size,
                 reader_count=reader_count,
-                budget_bytes=engine.budget_bytes(self._rack, self._options, self._ordering),
+                budget_bytes=engine.budget_bytes(self._reader, self._options, self._ordering),
             )
+
+
+def stream_of_rows(view: View, rows: range) -> Stream:
+    """Some neighbouring rows in order, whatever the rank."""
+    return Stream(RowReader([view]), {"world_size": 1, "start": rows.start, "limit": len(rows)})

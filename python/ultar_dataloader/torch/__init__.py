@@ -1,5 +1,6 @@
 """Streams in torch's `DataLoader`. A `Dataset` needs no adapter: it is a map-style dataset."""
 
+# Pickles of version 1 call some of these by the names with an underscore.
 from ultar_dataloader.stream.sharing import Chain as _Chain  # noqa: F401
 from ultar_dataloader.torch.iterable import IterableStream
 from ultar_dataloader.torch.loader import StreamLoader

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from ultar_dataloader._arguments import whole
-from ultar_dataloader._checkpoint import StateReader, new_state
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.stream import callers, ranks
 from ultar_dataloader.stream.options import Transform
 from ultar_dataloader.stream.sharing import SharedStream
+from ultar_dataloader.stream.states import StateReader, new_state
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.torch.workers import shared, this_worker
+from ultar_dataloader.util.arguments import whole
 
 
 class IterableStream(data.IterableDataset[Any]):

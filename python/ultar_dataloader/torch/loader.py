@@ -7,13 +7,13 @@ from typing import Any, NoReturn, Self
 
 from torch.utils import data
 
-from ultar_dataloader._arguments import whole
 from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream.options import Transform
 from ultar_dataloader.stream.sharing import SharedStream
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.torch import frameworks
 from ultar_dataloader.torch.workers import COUNTERS, Channel, Steps, collate
+from ultar_dataloader.util.arguments import whole
 
 _AS_THE_STREAM: Any = object()
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from ultar_dataloader._rack import STATS
-from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream.sharing import SharedStream
 from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.util.wording import listed
+from ultar_dataloader.views.reader import STATS
 
 COUNTERS = ("rows", *STATS, "errors")
 

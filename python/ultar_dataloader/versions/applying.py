@@ -1,4 +1,4 @@
-"""Makes the table that a layer becomes with deletions and overlays."""
+"""Makes the view that a shard set becomes with deletions and overlays."""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ultar_dataloader._core import Shards
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._table import Numbers, Part, Table
+from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.versions.edits import Fetch
 from ultar_dataloader.versions.placing import Placed
+from ultar_dataloader.views.view import Numbers, Part, View
 
 
 class _Level:
-    """Overlays that share no row. They make one layer, so many small fixes cost as much as one."""
+    """Overlays that share no row. As one shard set, many small fixes cost as much as one."""
 
     def __init__(self, row_count: int) -> None:
         self.shards = Shards([], [], array("Q"))
@@ -27,9 +27,9 @@ class _Level:
             self.shards.facts.extend(piece.facts)
 
 
-def table_of(layer: Layer, edits: Iterable[tuple[Sequence[Placed], Fetch]]) -> Table:
+def view_of(shard_set: ShardSet, edits: Iterable[tuple[Sequence[Placed], Fetch]]) -> View:
     """Later overlays win, field by field."""
-    is_kept = np.ones(layer.row_count, bool)
+    is_kept = np.ones(shard_set.row_count, bool)
     levels: list[_Level] = []
     for placed, fetch in ((x, fetch) for several, fetch in edits for x in several if x.rows):
         if placed.edit.kind == "delete":
@@ -38,11 +38,11 @@ def table_of(layer: Layer, edits: Iterable[tuple[Sequence[Placed], Fetch]]) -> T
         covered = [i for i, level in enumerate(levels) if (level.rows[placed.rows] >= 0).any()]
         height = max(covered, default=-1) + 1
         if height == len(levels):
-            levels.append(_Level(layer.row_count))
+            levels.append(_Level(shard_set.row_count))
         levels[height].add(placed, fetch)
     parts = [
-        Part(Layer(level.shards, fields=layer.fields, io=layer.io), level.rows)
+        Part(ShardSet(level.shards, fields=shard_set.fields, io=shard_set.io), level.rows)
         for level in reversed(levels)
     ]
-    table = Table([*parts, Part(layer)], len(parts))
-    return table if is_kept.all() else table.subset(np.flatnonzero(is_kept))
+    view = View([*parts, Part(shard_set)], len(parts))
+    return view if is_kept.all() else view.subset(np.flatnonzero(is_kept))

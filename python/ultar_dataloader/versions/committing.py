@@ -1,17 +1,15 @@
 """Makes versions. One that loses the race for its number is made again on top of the winner."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._markers import is_store
-from ultar_dataloader._table import Part
-from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import UltarWarning, VersionError
-from ultar_dataloader.keyed.columns import Distinct
+from ultar_dataloader.keys.lookup import Lookup, shard_index_of, typed_shard
+from ultar_dataloader.shards.markers import is_store
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions import shards, snapshot
 from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Folder
@@ -19,19 +17,20 @@ from ultar_dataloader.versions.history import Version, next_record
 from ultar_dataloader.versions.overlays import Overlay
 from ultar_dataloader.versions.placing import Placed, Placer
 from ultar_dataloader.versions.record import File, is_own
-from ultar_dataloader.versions.search import rows_by_key
+from ultar_dataloader.views.distinct import Distinct
+from ultar_dataloader.views.view import Part
 
 Tidy = Callable[[str], str]
 
 
 class Draft:
-    """The next version: its files, the layer of its shards, and the edits placed in that."""
+    """The next version: its files, the shard set of its shards, and the edits placed in that."""
 
-    def __init__(self, folder: Folder, files: dict[str, File], layer: Layer) -> None:
+    def __init__(self, folder: Folder, files: dict[str, File], shard_set: ShardSet) -> None:
         self._folder = folder
         self._files = files
-        self._layer = layer
-        self._names = list(map(folder.name, layer.shards.paths))
+        self._shard_set = shard_set
+        self._names = list(map(folder.name, shard_set.shards.paths))
         self._placed: list[Placed] = []
         self._own: dict[str, File] = {}
         self._stored: dict[bytes, str] = {}
@@ -39,7 +38,7 @@ class Draft:
     def take_edits(self, version: Version) -> None:
         """Have those of another version, in place of any so far."""
         edits = read_edits(version, self._folder.fetch)
-        placer = Placer(self._layer, dict(enumerate(self._names)), version.files)
+        placer = Placer(self._shard_set, dict(enumerate(self._names)), version.files)
         self._placed = placer.place(edits, self._folder.label)
         self._own |= {name: file for name, file in version.files.items() if is_own(name)}
         self._stored |= {x.encode(): name for x, name in zip(edits, version.edits, strict=True)}
@@ -52,7 +51,7 @@ class Draft:
 
     def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
         rows = self._find(overlay.keys, shard, str)
-        present = Distinct(Part(self._layer, np.array(list(rows.values())))).fields()
+        present = Distinct(Part(self._shard_set, np.array(list(rows.values())))).fields()
         if new := sorted(overlay.fields - present):
             message = (
                 f"{overlay.label!r} adds {listed(new)} to samples whose shards have only "
@@ -68,7 +67,7 @@ class Draft:
         """Store the edits that are new or have moved, and return the record that names them."""
         files, names = dict(self._files), []
         for placed in self._placed:
-            content = placed.anchored(self._layer, self._names).encode()
+            content = placed.anchored(self._shard_set, self._names).encode()
             if (name := self._stored.get(content)) is None:
                 name, self._own[name] = self._folder.keep(content, "edit")
             names.append(name)
@@ -78,7 +77,7 @@ class Draft:
     def _find(self, keys: list[str], shard: str | None, tidy: Tidy) -> dict[str, int]:
         """Return the one row of each key, or refuse them all."""
         among = range(len(self._names)) if shard is None else [self._shard_index(shard)]
-        found = rows_by_key(self._layer, {*keys, *map(tidy, keys)}, among)
+        found = Lookup.of(self._shard_set).rows_by_key({*keys, *map(tidy, keys)}, among)
         keys = [key if key in found or tidy(key) not in found else tidy(key) for key in keys]
         gone = {row for each in self._placed if each.edit.kind == "delete" for row in each.rows}
         live = {key: [row for row in found.get(key, ()) if row not in gone] for key in keys}
@@ -91,10 +90,10 @@ class Draft:
         if deleted := [key for key, rows in live.items() if key in found and not rows]:
             problems.append(f"deleted already: {listed(deleted)}; `revert` brings samples back")
         if several := [key for key, rows in live.items() if len(rows) > 1]:
-            homes = {self._names[self._layer.shard_of(row)]: None for row in live[several[0]]}
+            names = {self._names[self._shard_set.shard_of(row)]: None for row in live[several[0]]}
             problems.append(
                 f"ambiguous: several rows have the key {listed(several)}, the first in "
-                f"{listed(homes)}; choose a shard with --shard"
+                f"{listed(names)}; choose a shard with --shard"
             )
         if problems:
             raise VersionError(
@@ -103,13 +102,14 @@ class Draft:
         return {key: rows[0] for key, rows in live.items()}
 
     def _shard_index(self, shard: str) -> int:
-        name = shard if shard in self._names else self._folder.name(os.fsencode(shard))
-        if name not in self._names:
+        try:
+            name = self._folder.path(shard) if shard in self._names else typed_shard(shard)
+            return shard_index_of(self._shard_set, name)
+        except (IndexError, ValueError):
             raise VersionError(
                 f"{self._folder.label!r}: no committed shard is called {shard!r}; give its name in "
-                "the folder, or its path as `ls` shows it"
-            )
-        return self._names.index(name)
+                "the folder, its path as `ls` shows it, or its number from 0"
+            ) from None
 
 
 def commit(
@@ -123,7 +123,7 @@ def commit(
 
     The first version always records the folder.
     """
-    if is_store(folder.origin):
+    if is_store(folder.inputs):
         raise VersionError(f"{folder.label!r} is a store; commit in the dataset's folder, and push")
     history = folder.history
     hashed: dict[str, File] = {}
@@ -134,10 +134,10 @@ def commit(
             draft = _draft_of(folder, parent)
         else:
             known = {**(parent.files if parent else {}), **hashed}
-            hashed, layer = snapshot.take(folder, known, advance)
+            hashed, shard_set = snapshot.take(folder, known, advance)
             if not hashed and not parent:
                 raise VersionError(f"{folder.label!r}: it has no files to commit; check the path")
-            draft = Draft(folder, hashed, layer)
+            draft = Draft(folder, hashed, shard_set)
         if parent:
             draft.take_edits(parent)
         if change:
@@ -166,7 +166,7 @@ def _draft_of(folder: Folder, parent: Version) -> Draft:
         )
     own = shards.shards_of(folder, parent.shard_names, indexed)
     files = {name: file for name, file in parent.files.items() if not is_own(name)}
-    return Draft(folder, files, Layer(own, fields=None, io="auto", origin=folder.origin))
+    return Draft(folder, files, ShardSet(own, fields=None, io="auto", inputs=folder.inputs))
 
 
 def _warn_of_uncommitted(folder: Folder, parent: Version) -> None:

@@ -5,15 +5,16 @@ import hashlib
 import io
 import os
 import shutil
-from typing import BinaryIO
+import stat
+from typing import Any, BinaryIO
 
-from ultar_dataloader._atomic import replacing
-from ultar_dataloader._cache import cache_folder
-from ultar_dataloader._markers import HISTORY
-from ultar_dataloader._origin import Origin
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.remote.files import Files
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.markers import HISTORY
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.atomic import replacing
+from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.versions.history import History
 from ultar_dataloader.versions.record import OVERLAYS, File, damaged
 
@@ -21,18 +22,18 @@ _BLOCK_BYTES = 1 << 20
 
 
 class Folder:
-    """`origin` names the folder, unless only its history and overlays are needed."""
+    """`inputs` names the folder, unless only its history and overlays are needed."""
 
-    def __init__(self, origin: Origin, path: bytes | None = None) -> None:
-        self.origin = origin
-        self.label = os.fsdecode(path or origin.inputs[0])
-        self.top = os.path.join(path or origin.inputs[0], b"")
+    def __init__(self, inputs: Inputs, path: bytes | None = None) -> None:
+        self.inputs = inputs
+        self.label = os.fsdecode(path or inputs.paths[0])
+        self.top = os.path.join(path or inputs.paths[0], b"")
         self.is_remote = is_url(self.top)
-        self.files = Files(origin.storage)
+        self.files = Files(inputs.storage)
         self.history = History(self.top + HISTORY, self.files)
         is_file = self.top.lower().endswith(b".tar/")
         is_folder = not is_file if self.is_remote else os.path.isdir(self.top)
-        if not path and (len(origin.inputs) > 1 or not is_folder):
+        if not path and (len(inputs.paths) > 1 or not is_folder):
             raise VersionError(f"{self.label!r}: it is not one folder; name the dataset's folder")
 
     def path(self, name: str) -> bytes:
@@ -48,7 +49,7 @@ class Folder:
             if not self.is_remote:
                 os.stat(source)
                 return source
-            path = os.path.join(cache_folder(b"overlays"), os.path.basename(source))
+            path = fetched_overlay(name)
             if not os.path.exists(path):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 with self.files.open(source) as file, replacing(os.fsdecode(path)) as copy:
@@ -85,10 +86,29 @@ class Folder:
             shutil.copyfileobj(file, copy, _BLOCK_BYTES)
 
 
-def sha256_of(file: BinaryIO) -> str:
+def look_at(files: Files, path: bytes) -> File:
+    """A file as it is now, or an object as reads will get it. A local file's content is empty."""
+    if is_url(path):
+        version = files.pinned(path)
+        return File(version.size, f"etag:{version.tag}")
+    status = os.stat(path)
+    return File(
+        status.st_size if stat.S_ISREG(status.st_mode) else -1, "", mtime_ns=status.st_mtime_ns
+    )
+
+
+def sha256_of(file: Any) -> str:
     """Hash a whole file, and go back to its start."""
-    hasher = hashlib.sha256()
-    while block := file.read(_BLOCK_BYTES):
-        hasher.update(block)
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
     file.seek(0)
-    return hasher.hexdigest()
+    return digest
+
+
+def content_of(path: bytes) -> str:
+    with open(path, "rb") as file:
+        return f"sha256:{sha256_of(file)}"
+
+
+def fetched_overlay(name: str) -> bytes:
+    """Where a remote overlay's file is kept. Names are hashes, so all datasets share one folder."""
+    return os.path.join(cache_folder(b"overlays"), os.fsencode(os.path.basename(name)))

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.remote.files import Files
-from ultar_dataloader.remote.urls import is_url
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.versions.record import OVERLAYS, File, Record, content_id, damaged
 
 __all__ = ["OVERLAYS", "File", "History", "Version", "next_record"]

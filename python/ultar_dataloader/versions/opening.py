@@ -1,68 +1,68 @@
-"""The table of a version, or of some shards as they stand with the latest edits."""
+"""The view of a version, or of some shards as they stand with the latest edits."""
 
 import os
 from collections.abc import Sequence
 
-from ultar_dataloader._arguments import Backend
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._origin import Origin, absolute_folder
-from ultar_dataloader._table import Table
 from ultar_dataloader.errors import VersionError
+from ultar_dataloader.shards.inputs import Inputs, absolute_folder
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.versions.edits import Fetch, read_edits
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.placing import Placed, Placer
 from ultar_dataloader.versions.shards import open_checked
+from ultar_dataloader.views.view import View
 
-Opened = tuple[Version, Layer, Fetch]
-"""A version of a folder or a store, the layer of its shards, and the way to its own files."""
+Opened = tuple[Version, ShardSet, Fetch]
+"""A version of a folder or a store, the shard set of its shards, and the way to its own files."""
 
 
 def open_in_folder(
-    origin: Origin, number: int, *, fields: tuple[str, ...] | None, io: Backend, build: bool
+    inputs: Inputs, number: int, *, fields: tuple[str, ...] | None, io: Backend, build: bool
 ) -> Opened:
-    folder = Folder(origin)
+    folder = Folder(inputs)
     version = folder.history.version(number)
     shards = open_checked(folder, version, io=io, build=build)
-    return version, Layer(shards, fields=fields, io=io, origin=origin), folder.fetch
+    return version, ShardSet(shards, fields=fields, io=io, inputs=inputs), folder.fetch
 
 
-def with_own_edits(opened: Opened) -> Table:
-    version, layer, fetch = opened
-    assert layer.origin
-    label = os.fsdecode(layer.origin.inputs[0])
+def with_own_edits(opened: Opened) -> View:
+    version, shard_set, fetch = opened
+    assert shard_set.inputs
+    label = os.fsdecode(shard_set.inputs.paths[0])
     if not version.shard_names:
         raise VersionError(f"{label!r}: version {version.number} has no shards, only other files")
-    layer.version = version.number
-    placer = Placer(layer, dict(enumerate(version.shard_names)), version.files)
-    return _table(layer, [(placer.place(read_edits(version, fetch), label), fetch)])
+    shard_set.version = version.number
+    placer = Placer(shard_set, dict(enumerate(version.shard_names)), version.files)
+    return _view(shard_set, [(placer.place(read_edits(version, fetch), label), fetch)])
 
 
-def with_latest_edits(layer: Layer, tops: Sequence[bytes]) -> Table:
-    """Apply those of each of these folders to the layer's shards that lie in it."""
-    assert layer.origin
-    split = [os.path.split(path) for path in layer.shards.paths]
+def with_latest_edits(shard_set: ShardSet, tops: Sequence[bytes]) -> View:
+    """Apply those of each of these folders to the shard set's shards that lie in it."""
+    assert shard_set.inputs
+    split = [os.path.split(path) for path in shard_set.shards.paths]
     absolute = {parent: absolute_folder(parent) for parent in {parent for parent, _ in split}}
     paths = [absolute[parent] + name for parent, name in split]
-    named = tuple(map(absolute_folder, layer.origin.inputs))
+    named = tuple(map(absolute_folder, shard_set.inputs.paths))
     edits, matching = [], []
     for top in tops:
-        folder = Folder(layer.origin, top)
+        folder = Folder(shard_set.inputs, top)
         if not folder.history.latest:
             continue
         version = folder.history.version(folder.history.latest)
         names = {i: folder.name(path) for i, path in enumerate(paths) if path.startswith(top)}
-        placer = Placer(layer, names, version.files)
+        placer = Placer(shard_set, names, version.files)
         own = read_edits(version, folder.fetch)
         edits.append(
             (placer.place(own, folder.label, is_whole=top.startswith(named)), folder.fetch)
         )
         if paths == list(map(folder.path, version.shard_names)) and all(
-            version.files[name].fits(layer.shards.at(i)) for i, name in names.items()
+            version.files[name].fits(shard_set.shards.at(i)) for i, name in names.items()
         ):
             matching.append(version)
-    layer.version = _number_of(matching, edit_count=sum(len(placed) for placed, _ in edits))
-    return _table(layer, edits)
+    shard_set.version = _number_of(matching, edit_count=sum(len(placed) for placed, _ in edits))
+    return _view(shard_set, edits)
 
 
 def _number_of(matching: list[Version], *, edit_count: int) -> int | None:
@@ -70,9 +70,9 @@ def _number_of(matching: list[Version], *, edit_count: int) -> int | None:
     return next((x.number for x in reversed(matching) if len(x.edits) == edit_count), None)
 
 
-def _table(layer: Layer, edits: Sequence[tuple[list[Placed], Fetch]]) -> Table:
+def _view(shard_set: ShardSet, edits: Sequence[tuple[list[Placed], Fetch]]) -> View:
     if not any(placed for placed, _ in edits):
-        return Table.of(layer)
-    from ultar_dataloader.versions.applying import table_of  # It imports numpy.
+        return View.of(shard_set)
+    from ultar_dataloader.versions.applying import view_of  # It imports numpy.
 
-    return table_of(layer, edits)
+    return view_of(shard_set, edits)

@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ultar_dataloader._layer import Layer
-from ultar_dataloader._wording import listed
 from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.keys.lookup import Lookup
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.edits import Edit, Places
 from ultar_dataloader.versions.record import File
-from ultar_dataloader.versions.search import rows_by_key
 
 _HAS_TWIN = (
     "a deleted sample has left its shard, but another that was committed since has its key and is "
@@ -18,69 +18,75 @@ _HAS_TWIN = (
 
 
 class Placed(NamedTuple):
-    """An edit in a layer."""
+    """An edit in a shard set."""
 
     edit: Edit
     key_places: list[int]
     rows: list[int]
-    """The layer's row for each of `key_places`."""
+    """The shard set's row for each of `key_places`."""
 
-    def anchored(self, layer: Layer, names: Sequence[str]) -> Edit:
-        """The edit as a version with the layer's shards, by these names, has it."""
+    def anchored(self, shard_set: ShardSet, names: Sequence[str]) -> Edit:
+        """The edit as a version with the shard set's shards, by these names, has it."""
         places: Places = {}
         for row, place in sorted(zip(self.rows, self.key_places, strict=True)):
-            shard_index = layer.shard_of(row)
+            shard_index = shard_set.shard_of(row)
             ours, rows = places.setdefault(names[shard_index], ([], []))
             ours.append(place)
-            rows.append(row - layer.shard_rows(shard_index).start)
+            rows.append(row - shard_set.shard_rows(shard_index).start)
         return self.edit._replace(places=places)
 
 
 class Placer:
     """Places the edits of a version with these `files`.
 
-    `names` has the name in the version's folder of each of the layer's shards that lie in it.
+    `names` has the name in the version's folder of each of the shard set's shards that lie in it.
     A shard that is as recorded costs nothing. Only the others are searched, and only for keys whose
     own shard has changed or gone: a key that is added again beside a deleted one is a new sample.
     """
 
-    def __init__(self, layer: Layer, names: Mapping[int, str], files: Mapping[str, File]) -> None:
-        self._layer = layer
+    def __init__(
+        self, shard_set: ShardSet, names: Mapping[int, str], files: Mapping[str, File]
+    ) -> None:
+        self._shard_set = shard_set
         self._names = names
         self._files = files
         self._same: dict[str, list[int]] = {}
         self._new: dict[tuple[int, ...], list[int]] = {}
         for i, name in names.items():
-            facts = tuple(layer.shards.facts[3 * i + 1 : 3 * i + 3])
+            facts = tuple(shard_set.shards.facts[3 * i + 1 : 3 * i + 3])
             if name in files and files[name].facts == facts:
                 self._same.setdefault(name, []).append(i)
             else:
                 self._new.setdefault(facts, []).append(i)
 
     def place(self, edits: Sequence[Edit], label: str, *, is_whole: bool = True) -> list[Placed]:
-        """`is_whole` says that the layer has all of the folder, so that what it lacks is gone."""
+        """`is_whole` says that these are all of the folder's shards, so what they lack is gone."""
         placed = [Placed(edit, [], []) for edit in edits]
         strays = [self._place_by_row(each) for each in placed]
         keys = {edit.keys[i] for edit, own in zip(edits, strays, strict=True) for i in own}
-        found = rows_by_key(self._layer, keys, [i for same in self._new.values() for i in same])
+        found = Lookup.of(self._shard_set).rows_by_key(
+            keys, [i for same in self._new.values() for i in same]
+        )
         deleted: set[int] = set()
         remarks: dict[str, list[str]] = {}
         missed: set[str] = set()
         for each, own in zip(placed, strays, strict=True):
             edit = each.edit
-            for place, home in own.items():
+            for place, former in own.items():
                 key = edit.keys[place]
-                rows = self._choose(edit, found.get(key, []), home, deleted)
-                if remark := _remark(edit, len(rows), is_missed=is_whole and home is not None):
+                rows = self._choose(edit, found.get(key, []), former, deleted)
+                if remark := _remark(edit, len(rows), is_missed=is_whole and former is not None):
                     remarks.setdefault(remark, []).append(key)
-                elif is_whole and home and not rows:
+                elif is_whole and former and not rows:
                     missed.add(key)
                 if edit.kind == "delete" or len(rows) == 1:
                     each.key_places.extend([place] * len(rows))
                     each.rows.extend(rows)
             deleted.update(each.rows if edit.kind == "delete" and keys else ())
         # Shards may be repacked in two commits: one adds the new, and one removes the old.
-        kept = rows_by_key(self._layer, missed, [i for same in self._same.values() for i in same])
+        kept = Lookup.of(self._shard_set).rows_by_key(
+            missed, [i for same in self._same.values() for i in same]
+        )
         if twins := [key for key, rows in kept.items() if not deleted.issuperset(rows)]:
             remarks[_HAS_TWIN] = twins
         for remark, concerned in remarks.items():
@@ -98,16 +104,16 @@ class Placer:
             renamed = self._new.get(self._files[name].facts or (), [])
             shard_indexes = self._same.get(name) or (renamed if len(renamed) == 1 else [])
             for shard_index in shard_indexes:
-                start = self._layer.shard_rows(shard_index).start
+                start = self._shard_set.shard_rows(shard_index).start
                 placed.key_places.extend(ours)
                 placed.rows.extend([start + row for row in rows])
             if not shard_indexes:
                 strays.update(dict.fromkeys(ours, name))
         return strays
 
-    def _choose(self, edit: Edit, rows: list[int], home: str | None, gone: set[int]) -> list[int]:
-        at_home = [row for row in rows if self._names[self._layer.shard_of(row)] == home]
-        rows = at_home if at_home or edit.is_confined else rows
+    def _choose(self, edit: Edit, rows: list[int], former: str | None, gone: set[int]) -> list[int]:
+        in_former = [row for row in rows if self._names[self._shard_set.shard_of(row)] == former]
+        rows = in_former if in_former or edit.is_confined else rows
         return [row for row in rows if row not in gone] or rows
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core import Shard
-from ultar_dataloader._hashing import short_hash
+from ultar_dataloader._core import Shape, Shard
 from ultar_dataloader.errors import VersionError
+from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import Envelope
 
 OVERLAYS = ".ultar/overlays/"
@@ -31,6 +31,22 @@ class File(NamedTuple):
     """With `group`, the options of a shard's index that decide its rows."""
     payload_digest: int = 0
     """That of a shard's index, if it had one."""
+
+    @property
+    def shape(self) -> Shape:
+        """The options that gave a shard its recorded rows."""
+        return Shape(group=self.group, salvage=self.salvage)
+
+    def is_same(self, known: "File") -> bool | None:
+        """For a file as it is now, not hashed: whether it is the known one; None if unclear.
+
+        A hash and an ETag cannot be compared, and a new mtime need not mean new content.
+        """
+        if self.size != known.size:
+            return False
+        if self.content and known.content.startswith("etag:"):
+            return self.content == known.content
+        return self.mtime_ns == known.mtime_ns != 0 or None
 
     def fits(self, shard: Shard) -> bool:
         """Whether an index is of this shard's rows, as far as both can tell."""

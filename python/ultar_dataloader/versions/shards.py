@@ -1,19 +1,16 @@
 """Opens the shards of a version in its folder, and checks that they are still the same."""
 
-import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from ultar_dataloader._atomic import write_atomically
-from ultar_dataloader._cache import cache_folder, locked
-from ultar_dataloader._core import Shard, Shards
-from ultar_dataloader._hashing import short_hash
-from ultar_dataloader._opening import open_available
-from ultar_dataloader._reports import USABLE
-from ultar_dataloader._wording import listed
+from ultar_dataloader._core import RunOptions, Shard, Shards
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.versions.folder import Folder, sha256_of
+from ultar_dataloader.shards.opening import open_available
+from ultar_dataloader.util.cache import computed_once
+from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.wording import listed
+from ultar_dataloader.versions.folder import Folder, content_of, look_at
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.record import File
 
@@ -41,12 +38,12 @@ def open_checked(folder: Folder, version: Version, *, io: str, build: bool) -> S
 def available(folder: Folder, names: Iterable[str], *, io: str, build: bool) -> Indexed:
     """Those of the shards that are there, with an index."""
     wanted = set(map(folder.path, names))
-    shards = open_available(folder.origin, wanted, io=io, build=build) if wanted else None
-    return by_name(folder, shards, range(len(shards.paths))) if shards else {}
+    shards = open_available(folder.inputs, wanted, io=io, build=build) if wanted else None
+    return by_name(folder, map(shards.at, range(len(shards.paths)))) if shards else {}
 
 
-def by_name(folder: Folder, shards: Shards, shard_indexes: Iterable[int]) -> Indexed:
-    return {folder.name(shards.paths[i]): shards.at(i) for i in shard_indexes}
+def by_name(folder: Folder, shards: Iterable[Shard]) -> Indexed:
+    return {folder.name(shard.path): shard for shard in shards}
 
 
 def differing(version: Version, indexed: Indexed) -> list[str]:
@@ -60,53 +57,34 @@ def shards_of(folder: Folder, names: list[str], indexed: Indexed) -> Shards:
 
 
 def fault_of(folder: Folder, name: str, file: File, *, is_thorough: bool = False) -> str | None:
-    """Say how a file differs from its record. A hash and an ETag cannot be compared."""
+    """Say how a file differs from its record."""
     path = folder.path(name)
     try:
-        if folder.is_remote:
-            found = folder.files.pinned(path)
-            is_other = file.content.startswith("etag:") and file.content != f"etag:{found.tag}"
-            return "has changed" if is_other or found.size != file.size else None
-        stat = os.stat(path)
-        if stat.st_size != file.size:
-            return "has changed"
-        is_untouched = stat.st_mtime_ns == file.mtime_ns and not is_thorough
-        if is_untouched or file.content.startswith("etag:"):
-            return None
-        content = _hash(path) if is_thorough else _hash_once(path, folder.files.stamp(path))
-        return None if content == file.content else "has changed"
+        is_same = look_at(folder.files, path).is_same(file)
+        can_hash = not folder.is_remote and file.content.startswith("sha256:")
+        if can_hash and is_same is not False and is_thorough:
+            is_same = content_of(path) == file.content
+        elif can_hash and is_same is None:
+            # A copy or a touch changes an mtime. One rank then hashes the file for all.
+            stamp = folder.files.stamp(path)
+            content = computed_once(
+                b"hashes", stamp, lambda: content_of(path).encode(), bytes.decode
+            )
+            is_same = content == file.content
+        return "has changed" if is_same is False else None
     except (FileNotFoundError, NotADirectoryError):
         return "is gone"
     except OSError as error:
         raise VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}") from None
 
 
-def _hash(path: bytes) -> str:
-    with open(path, "rb") as file:
-        return f"sha256:{sha256_of(file)}"
-
-
-def _hash_once(path: bytes, stamp: object) -> str:
-    """A copy or a touch changes an mtime. One rank then hashes the file, and leaves a note."""
-    name = short_hash(ascii(stamp).encode()).encode()
-    note = os.path.join(cache_folder(b"hashes"), name[:2], name)
-    with locked(os.path.dirname(note)):
-        with contextlib.suppress(OSError, ValueError), open(note) as file:
-            return file.read()
-        content = _hash(path)
-        with contextlib.suppress(OSError):
-            write_atomically(os.fsdecode(note), content.encode())
-        return content
-
-
 def _index_as_recorded(folder: Folder, name: str, file: File, indexed: Indexed, io: str) -> None:
     """The index in place is of other content or has other options, and is not ours to replace."""
-    out_dir = folder.origin.storage.index_cache + b"-versions"
-    options = {"group": file.group, "salvage": file.salvage, "out_dir": out_dir, "base": b"/"}
+    out_dir = folder.inputs.storage.index_cache + b"-versions"
     with locked(out_dir):
-        run = folder.origin.run([folder.path(name)], mode="update", io=io, **options)
-    if run.outcomes[0] in USABLE:
-        indexed.update(by_name(folder, run.shards, [0]))
+        options = RunOptions(io=io, out_dir=out_dir, base=b"/")
+        (run,) = folder.inputs.reindex({folder.path(name): file.shape}, options)
+    indexed.update(by_name(folder, run.usable()))
 
 
 def _changed(folder: Folder, version: Version, faults: Mapping[str, str]) -> VersionError:

@@ -1,0 +1,1 @@
+"""What a case is, its workloads and storage, and the running and recording of it."""

@@ -1,0 +1,1 @@
+"""Indexing and export, beside tar and the indexers of other loaders."""

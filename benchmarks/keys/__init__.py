@@ -1,0 +1,1 @@
+"""The key index, beside SQLite and RocksDB."""

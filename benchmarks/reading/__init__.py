@@ -1,0 +1,1 @@
+"""Reading rows from local and slow storage, beside other loaders."""

@@ -1,0 +1,1 @@
+"""Verdicts, tables and plots, for the terminal and the docs."""

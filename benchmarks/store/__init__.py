@@ -1,0 +1,1 @@
+"""Push and pull, beside DVC and restic."""

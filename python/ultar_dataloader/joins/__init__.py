@@ -1,0 +1,1 @@
+"""Matching the rows of two sides by their keys."""

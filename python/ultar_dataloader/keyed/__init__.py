@@ -1,1 +1,0 @@
-"""What stands on keys and indexes alone: lookups, subsets, metadata and joins."""

@@ -1,0 +1,1 @@
+"""The key index, and lookups in it."""

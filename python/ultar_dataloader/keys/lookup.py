@@ -1,0 +1,198 @@
+"""Turns keys into the row numbers of a view, or into the error that says why not."""
+
+import functools
+import itertools
+import operator
+import os
+from array import array
+from collections.abc import Collection, Iterable, Sequence
+from typing import SupportsIndex, TypeAlias, TypeVar
+
+from ultar_dataloader.errors import (
+    AmbiguousKeyError,
+    DamagedIndexError,
+    MissingKeyIndexError,
+    StaleIndexError,
+)
+from ultar_dataloader.keys.key_index import KeyIndex, Matches
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util import renamed
+from ultar_dataloader.util.arguments import PathLike
+from ultar_dataloader.util.wording import listed
+from ultar_dataloader.views.view import Numbers, View
+
+Key: TypeAlias = str | bytes
+Shard: TypeAlias = "PathLike | SupportsIndex"
+
+_AnyKey = TypeVar("_AnyKey", bound=Key)
+
+_NO_KEY = b"/."
+"""Stands in for text that no name can hold. A key has no dot in its last part."""
+
+
+class Lookup:
+    """A view's rows are found by the keys of its base, which `key_index` is for."""
+
+    def __init__(self, view: View, key_index: KeyIndex) -> None:
+        self._view = view
+        self.key_index = key_index
+        self._has_all_rows = view.base_rows is None
+
+    __setstate__ = renamed.restore
+
+    @classmethod
+    def of(cls, shard_set: ShardSet) -> "Lookup":
+        return cls(View.of(shard_set), KeyIndex(shard_set))
+
+    def index_of(self, key: Key, shard: "Shard | None") -> int:
+        # The usual case takes about a microsecond, so each further call would show.
+        finder = self.key_index.finder
+        if finder and self._has_all_rows and shard is None and type(key) is str and key.isascii():
+            row = finder.row(key.encode(), len(key))
+            if row >= 0:
+                return row
+        return self.indexes_of([key], shard)[0]
+
+    def indexes_of(self, keys: Iterable[Key], shard: "Shard | None") -> "array[int]":
+        if isinstance(keys, str | bytes):
+            raise TypeError(f"keys must be a list of keys, not the one key {keys!r}")
+        wanted = list(keys)
+        shard_index = None if shard is None else shard_index_of(self._view.base, shard)
+        self.key_index.open()
+        places, numbers = self.find(list(map(_encode, wanted)), shard_index)
+        if places != array("Q", range(len(wanted))):
+            raise self._explain(wanted, places, numbers, shard_index)
+        return numbers
+
+    def rows_by_key(
+        self, keys: Iterable[_AnyKey], shard_indexes: Collection[int] | None = None
+    ) -> dict[_AnyKey, list[int]]:
+        """The ascending rows of each key that has any, in those shards or in all.
+
+        Without a key index that can be used, it goes through the shards' own indexes.
+        """
+        wanted, base = {_encode(key): key for key in keys}, self._view.base
+        among = range(len(base.shards.paths)) if shard_indexes is None else shard_indexes
+        if not wanted or not among:
+            return {}
+        encoded, among = list(wanted), set(among)
+        try:
+            places, rows = self.key_index.find(encoded, None)
+        except (MissingKeyIndexError, DamagedIndexError, StaleIndexError):
+            places, rows = _listed(base, encoded, among)
+        if shard_indexes is not None:
+            is_kept = [base.shard_of(row) in among for row in rows]
+            places, rows = (array("Q", itertools.compress(x, is_kept)) for x in (places, rows))
+        found: dict[_AnyKey, list[int]] = {}
+        for place, number in sorted(zip(*self._in_view((places, rows)), strict=True)):
+            found.setdefault(wanted[encoded[place]], []).append(number)
+        return found
+
+    def has(self, key: Key) -> bool:
+        if not (found := self.rows_by_key([key])):
+            self.key_index.confirm_absence()
+        return bool(found)
+
+    def find(self, keys: list[bytes], shard_index: int | None) -> Matches:
+        """As `KeyIndex.find`, with the view's row numbers."""
+        return self._in_view(self.key_index.find(keys, shard_index))
+
+    def _in_view(self, matches: Matches) -> Matches:
+        if self._has_all_rows or not matches[0]:
+            return matches
+        import numpy as np
+
+        places, rows = (np.frombuffer(column, np.int64) for column in matches)
+        ascending, numbers = self._inverse
+        at = np.searchsorted(ascending, rows.astype(ascending.dtype))
+        is_kept = at < len(ascending)
+        is_kept[is_kept] = ascending[at[is_kept]] == rows[is_kept]
+        return array("Q", places[is_kept].tobytes()), array("Q", numbers[at[is_kept]].tobytes())
+
+    @functools.cached_property
+    def _inverse(self) -> tuple[Numbers, Numbers]:
+        """The base's rows that the view has, and the first number that each has in it."""
+        import numpy as np
+
+        assert self._view.base_rows is not None
+        return np.unique(self._view.base_rows, return_index=True)
+
+    def _explain(
+        self, keys: list[Key], places: "array[int]", found: "array[int]", shard_index: int | None
+    ) -> Exception:
+        """The error for the first key that has no row, or several."""
+        first = next((i for i, place in enumerate(places) if place != i), len(places))
+        if 0 < first < len(places) and places[first] == first - 1:
+            numbers = [n for place, n in zip(places, found, strict=True) if place == first - 1]
+            rows = self._view.base_rows
+            return ambiguous(
+                self._view.base,
+                os.fsdecode(keys[first - 1]),
+                numbers if rows is None else [int(rows[n]) for n in numbers],
+                "choose one with shard=" if shard_index is None else f"they are rows {numbers}",
+            )
+        self.key_index.confirm_absence()
+        error = KeyError(keys[first])
+        key = _encode(keys[first])
+        folder, slash, name = key.rpartition(b"/")
+        similar = [b"./" + key, key.removeprefix(b"./"), folder + slash + name.partition(b".")[0]]
+        if near := self.find(similar, shard_index)[0]:
+            error.add_note(f"There is a row with the key {os.fsdecode(similar[near[0]])!r}.")
+        return error
+
+
+def ambiguous(shard_set: ShardSet, key: str, rows: Sequence[int], remedy: str) -> AmbiguousKeyError:
+    shards = tuple(shard_set.label(shard_set.shard_of(row)) for row in rows)
+    message = f"{len(rows)} rows have the key {key!r}, in {listed(dict.fromkeys(shards))}; {remedy}"
+    return AmbiguousKeyError(message, key, shards)
+
+
+def _encode(key: Key) -> bytes:
+    if not isinstance(key, str | bytes):
+        raise TypeError(f"a key is text, such as '000123', not {key!r}")
+    try:
+        encoded = key.encode(errors="surrogateescape") if isinstance(key, str) else key
+    except UnicodeEncodeError:
+        return _NO_KEY
+    return _NO_KEY if 0 in encoded else encoded
+
+
+def _listed(shard_set: ShardSet, keys: list[bytes], shard_indexes: Iterable[int]) -> Matches:
+    wanted, lister = {key: place for place, key in enumerate(keys)}, shard_set.lister()
+    places, rows = array("Q"), array("Q")
+    for own in map(shard_set.shard_rows, shard_indexes):
+        start = own.start
+        for listing in lister.listings(own, keys=True):
+            if not wanted.keys().isdisjoint(listing.keys):
+                for row, key in enumerate(listing.keys, start):
+                    if key in wanted:
+                        places.append(wanted[key])
+                        rows.append(row)
+            start += listing.row_count
+    return places, rows
+
+
+def typed_shard(text: str) -> Shard:
+    """A shard as a command names it."""
+    return int(text) if text.isdecimal() else text
+
+
+def shard_index_of(shard_set: ShardSet, shard: Shard) -> int:
+    paths = shard_set.shards.paths
+    if not isinstance(shard, str | bytes | os.PathLike):
+        if not -len(paths) <= operator.index(shard) < len(paths):
+            raise IndexError(f"there is no shard {shard} among {len(paths)}")
+        return operator.index(shard) % len(paths)
+    given = os.fsencode(shard)
+    if given in paths:
+        return paths.index(given)
+    whole = [os.path.abspath(shard_set.anchored(path)) for path in paths]
+    if os.path.abspath(given) in whole:
+        return whole.index(os.path.abspath(given))
+    fitting = [i for i, path in enumerate(whole) if path.endswith(b"/" + given)]
+    if len(fitting) != 1:
+        raise ValueError(
+            f"{len(fitting) or 'none'} of the dataset's shards are called {os.fsdecode(given)!r}; "
+            "give one of the paths in its `shards`"
+        )
+    return fitting[0]

@@ -1,5 +1,0 @@
-"""Keeps fetched members on local disk, for all the processes of a machine."""
-
-from ultar_dataloader.remote.disk_cache.cache import READER_COUNT_MAX, DiskCache
-
-__all__ = ["READER_COUNT_MAX", "DiskCache"]

@@ -1,0 +1,1 @@
+"""Finding, indexing and opening shards."""

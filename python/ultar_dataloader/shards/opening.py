@@ -1,0 +1,154 @@
+"""Finds a dataset's shards and their indexes, and builds the indexes that are missing."""
+
+import os
+from itertools import compress
+
+from ultar_dataloader._core import USABLE, Failure, IndexerRun, Outcome, RunOptions, Shards
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.markers import is_store
+from ultar_dataloader.shards.reports import Report, refuse_or_skip, warn_of, warn_of_cut
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.locks import locked
+
+_CALLER = 5
+"""From a warning in `_reports` up to the line that makes the `Dataset`."""
+
+
+def open_shards(
+    inputs: Inputs, *, io: str, build: bool = True, skip_damaged: bool = False
+) -> Shards:
+    """Return the shards that can be read, in order; none if the inputs name a store."""
+    opening = _Opening(inputs, io, seeks_damage=skip_damaged)
+    if build:
+        opening.build_in_place()
+        opening.build_in_cache()
+    warn_of(opening.built_reports, opening.warnings, stacklevel=_CALLER)
+    shards, failures = opening.finish()
+    # A remote store has no tars, and so shows itself by failing as an empty folder does.
+    if not shards.paths and is_store(inputs):
+        return shards
+    refuse_or_skip(
+        failures, skip_damaged=skip_damaged, has_others=bool(shards.paths), stacklevel=_CALLER
+    )
+    warn_of_cut(opening.cut_paths(), stacklevel=_CALLER)
+    return shards
+
+
+def open_available(inputs: Inputs, paths: set[bytes], *, io: str, build: bool) -> Shards:
+    """Return the shards that can be read, having built indexes for these paths alone."""
+    opening = _Opening(inputs, io, seeks_damage=False, only=paths)
+    if build:
+        opening.build_in_place()
+        opening.build_in_cache()
+    warn_of_cut([path for path in opening.cut_paths() if path in paths], stacklevel=_CALLER)
+    return opening.finish()[0]
+
+
+class _Opening:
+    def __init__(
+        self, inputs: Inputs, io: str, *, seeks_damage: bool, only: set[bytes] | None = None
+    ) -> None:
+        self._only = only
+        self._inputs = inputs
+        self._index_dir = inputs.index_dir
+        self._io = io
+        self._seeks_damage = seeks_damage
+        # Only a scan can tell whether a shard that has changed is damaged, and so to be skipped.
+        self._wanting = {Outcome.MISSING_INDEX, *([Outcome.STALE_INDEX] if seeks_damage else [])}
+        self._survey = self._inspect()
+        self._built: dict[bytes, tuple[IndexerRun, int]] = {}
+        self.built_reports: list[Report] = []
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._survey.warnings
+
+    def build_in_place(self) -> None:
+        missing = self._unbuilt(writable=True)
+        if not missing:
+            return
+        folder = os.path.dirname(next(iter(missing.values())))
+        # A bucket has no locks, so there only the ranks of one machine take turns.
+        with locked(self._inputs.storage.index_cache if is_url(folder) else folder):
+            # Whoever held the lock before has probably done the work.
+            self._survey = self._inspect()
+            if missing := self._unbuilt(writable=True):
+                base = self._survey.base
+                self._note(
+                    self._inputs.run(RunOptions("update", self._io, base=base), list(missing))
+                )
+                # This writes the manifest, too.
+                self._survey = self._inspect()
+
+    def build_in_cache(self) -> None:
+        """Index what is read-only. The indexer compares mtimes, so the cache is never stale."""
+        missing = self._unbuilt(writable=False)
+        if not missing:
+            return
+        with locked(self._inputs.storage.index_cache + self._survey.base):
+            options = self._inputs.in_cache(RunOptions("refresh", self._io))
+            self._note(self._inputs.run(options, list(missing)))
+
+    def finish(self) -> tuple[Shards, list[Failure]]:
+        """Return the usable shards, and the failures of the others."""
+        survey = self._survey
+        if not survey.outcomes.translate(None, USABLE):
+            return survey.shards, []
+        usable, failures = [], []
+        for position, path in enumerate(survey.shards.paths):
+            run, i = survey, position
+            if survey.outcomes[position] not in USABLE:
+                run, i = self._built.get(path, (run, i))
+            if run.outcomes[i] in USABLE:
+                usable.append(run.shards.at(i))
+            else:
+                failures.append(run.failure(i))
+        return Shards.of(usable), failures
+
+    def cut_paths(self) -> list[bytes]:
+        """The shards that look like unfinished copies, less those that a report has just named."""
+        reported = {os.fsencode(report["path"]) for report in self.built_reports}
+        runs = dict.fromkeys([self._survey, *(run for run, _ in self._built.values())])
+        cut = (path for run in runs for path in compress(run.shards.paths, run.may_be_cut))
+        return [path for path in dict.fromkeys(cut) if path not in reported]
+
+    def _inspect(self) -> IndexerRun:
+        return self._inputs.run(RunOptions(io=self._io, ignores_manifest=self._seeks_damage))
+
+    def _unbuilt(self, *, writable: bool) -> dict[bytes, bytes]:
+        """Map shards that want an index to its path: those whose place is writable, or the rest."""
+        survey = self._survey
+        if self._wanting.isdisjoint(survey.outcomes):
+            return {}
+        unbuilt = {}
+        folders: dict[bytes, bool] = {}
+        for path, index_path, outcome in zip(*survey.shards[:2], survey.outcomes, strict=True):
+            run, i = self._built.get(path, (None, 0))
+            if outcome not in self._wanting or (run and run.outcomes[i] != Outcome.UNWRITABLE):
+                continue
+            if self._only is not None and path not in self._only:
+                continue
+            folder = os.path.dirname(index_path)
+            if folder not in folders:
+                folders[folder] = self._index_dir is not None or _is_writable(folder)
+            # Some file systems say that they are writable until they are written to.
+            fits = folders[folder] and not run and not self._was_cached(path)
+            if writable == fits and (writable or self._index_dir is None):
+                unbuilt[path] = index_path
+        return unbuilt
+
+    def _was_cached(self, path: bytes) -> bool:
+        """Whether an earlier opening has had to put the shard's index into the cache."""
+        cached = self._inputs.storage.index_cache + os.path.abspath(path) + b".utix"
+        return self._index_dir is None and os.path.exists(cached)
+
+    def _note(self, run: IndexerRun) -> None:
+        for i, path in enumerate(run.shards.paths):
+            self._built[path] = run, i
+            if run.outcomes[i] == Outcome.INDEXED:
+                self.built_reports.append(run.report(i))
+
+
+def _is_writable(folder: bytes) -> bool:
+    """Reading a bucket should not change it, whatever the credentials allow."""
+    return not is_url(folder) and os.access(folder or b".", os.W_OK)

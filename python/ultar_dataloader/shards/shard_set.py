@@ -1,0 +1,145 @@
+"""`ShardSet`: some shards with their indexes, and the fields to read of them."""
+
+import bisect
+import copy
+import functools
+import itertools
+import math
+import os
+from array import array
+from collections.abc import Sequence
+from typing import Any, Self
+
+from ultar_dataloader._core import Catalog, CatalogPart, Lister, Remote, Shards
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util import renamed
+from ultar_dataloader.util.arguments import Backend
+from ultar_dataloader.util.hashing import short_hash
+
+_SPELLINGS_MAX = 256
+
+
+class ShardSet:
+    """Its rows are numbered through the shards. It is immutable, and can be pickled.
+
+    `labels` are what messages call the shards, if those are copies of tables. With `packs`, the
+    folder of a store's packs, the indexes are placed ones and the shards' paths are only names.
+    """
+
+    version: int | None = None
+    """The version whose shards these are. Whoever opens one sets it."""
+
+    table_digest: int | None = None
+    """For the copy of a table: a hash of its cells that does not depend on their order."""
+
+    def __init__(
+        self,
+        shards: Shards,
+        *,
+        fields: tuple[str, ...] | None,
+        io: Backend,
+        inputs: Inputs | None = None,
+        labels: Sequence[str] | None = None,
+        packs: bytes = b"",
+    ) -> None:
+        self.shards = shards
+        self.fields = fields
+        self.io = io
+        self.inputs = inputs
+        self._labels = labels
+        self.packs = packs
+        self.row_count: int = sum(shards.facts[1::3])
+        self.shard_bytes: int = sum(shards.facts[0::3])
+        # Relative paths must keep their meaning when the process changes its folder.
+        is_relative = any(_is_relative(path) for paths in shards[:2] for path in paths)
+        self._anchor = os.path.join(os.getcwdb(), b"") if is_relative else b""
+
+    __setstate__ = renamed.restore
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "catalog"}
+
+    @property
+    def row_bytes(self) -> int:
+        """The average, with headers and all fields."""
+        return max(1, self.shard_bytes // max(1, self.row_count))
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """A hash of the rows' headers in their order, whatever the shards' names and places."""
+        pairs = zip(self.shards.facts[1::3], self.shards.facts[2::3], strict=True)
+        numbers = array("Q", [number for pair in pairs if pair[0] for number in pair])
+        return short_hash(numbers)
+
+    @functools.cached_property
+    def payload_identity(self) -> str | None:
+        """The same for the starts of their payloads; None if any index is too old to have them."""
+        digests = array(
+            "Q", itertools.compress(self.shards.payload_digests, self.shards.facts[1::3])
+        )
+        return short_hash(digests) if digests and all(digests) else None
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return Catalog([self.catalog_part()], keeps=self.inputs)
+
+    def serve(self) -> Remote | None:
+        """Call it in each process before the engine reads, in case there are URLs."""
+        return self.inputs.storage.serve() if self.inputs else None
+
+    def lister(self) -> Lister:
+        self.serve()
+        return Lister(self.catalog, io=self.io)
+
+    def shard_rows(self, shard_index: int) -> range:
+        return range(*self._row_starts[shard_index : shard_index + 2])
+
+    def shard_of(self, row_number: int) -> int:
+        return bisect.bisect_right(self._row_starts, row_number) - 1
+
+    def label(self, shard_index: int) -> str:
+        if self._labels:
+            return self._labels[shard_index]
+        return os.fsdecode(self.shards.paths[shard_index])
+
+    def anchored(self, path: bytes) -> bytes:
+        """One of its paths, as it was meant when the shard set was made."""
+        return self._anchor + path if _is_relative(path) else path
+
+    def with_all_fields(self) -> Self:
+        other = copy.copy(self)
+        other.fields = None
+        return other
+
+    def narrowed(self, fields: tuple[str, ...]) -> Self:
+        """A copy that reads only those of its fields."""
+        own = None if self.fields is None else {name.lower() for name in self.fields}
+        other = copy.copy(self)
+        other.fields = tuple(name for name in fields if own is None or name.lower() in own)
+        return other
+
+    def catalog_part(self) -> CatalogPart:
+        shards = self.shards
+        if self._anchor:
+            paths, index_paths = (list(map(self.anchored, column)) for column in shards[:2])
+            shards = shards._replace(paths=paths, index_paths=index_paths)
+        fields = self.fields and {form for name in self.fields for form in _spellings(name)}
+        packs = self.packs and os.path.join(self.anchored(self.packs), b"")
+        return CatalogPart(shards, fields, packs, self.serve())
+
+    @functools.cached_property
+    def _row_starts(self) -> "array[int]":
+        return array("Q", itertools.accumulate(self.shards.facts[1::3], initial=0))
+
+
+def _is_relative(path: bytes) -> bool:
+    return path[:1] != b"/" and not is_url(path)
+
+
+def _spellings(field: str) -> set[str]:
+    """The engine ignores the case of ASCII letters only, so it is told the others in each case."""
+    letters = [{c} if c.isascii() else {c, c.lower(), c.upper()} for c in field]
+    if math.prod(map(len, letters)) > _SPELLINGS_MAX:
+        return {field, field.lower(), field.upper(), field.title(), field.capitalize()}
+    return set(map("".join, itertools.product(*letters)))

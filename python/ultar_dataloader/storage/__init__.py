@@ -1,0 +1,1 @@
+"""A file by its path or its URL."""

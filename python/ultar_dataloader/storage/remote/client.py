@@ -1,0 +1,167 @@
+"""Makes requests: at the host's pace, and again after faults that may pass, within a bound."""
+
+import errno
+import itertools
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from ultar_dataloader._core import Answer
+from ultar_dataloader.storage.remote import faults
+from ultar_dataloader.storage.remote.library import obstore
+from ultar_dataloader.storage.remote.pace import Pace
+from ultar_dataloader.storage.remote.stores import Stores
+from ultar_dataloader.storage.settings import Settings
+from ultar_dataloader.storage.urls import Place
+
+_BACKOFF_SECONDS_FIRST = 0.05
+_BACKOFF_SECONDS_MAX = 5.0
+
+_SILENCE_SECONDS_MAX = 120.0
+"""No further attempt starts once a host has answered nothing for this long."""
+
+_THROTTLED_SECONDS_MAX = 900.0
+"""While other requests succeed, one that is throttled goes on for this long."""
+
+_LINK_BYTES_PER_SECOND = 100e6
+"""Under a limit, a request is worth the bytes that such a link carries until the next is due."""
+
+_REQUEST_BYTES_MAX = 8 << 20
+
+_Result = TypeVar("_Result")
+
+
+class Errand(NamedTuple):
+    """Whom a request is for."""
+
+    answer: Answer
+    is_wanted: Callable[[], bool] = lambda: True
+
+
+class TransientError(Exception):
+    """An attempt has given an answer that is of no use."""
+
+
+class _Host:
+    def __init__(self, pace: Pace) -> None:
+        self.pace = pace
+        self.answered_at = 0.0
+        self.given_up_at = -_SILENCE_SECONDS_MAX
+
+
+class Client:
+    """It belongs to one process. `set_cost` is told how many bytes a request is worth."""
+
+    def __init__(self, settings: Settings, stores: Stores, set_cost: Callable[[int], None]) -> None:
+        self.stores = stores
+        self.closing = threading.Event()
+        self._settings = settings
+        self._set_cost = set_cost
+        self._hosts: dict[str, _Host] = {}
+        # The global generator is the user's, and may be seeded.
+        self._random = random.Random()
+        self._update_cost()
+
+    def request(
+        self, url: str, errand: Errand, attempt: Callable[[Any, Any, str], _Result]
+    ) -> _Result:
+        """Return `attempt(obstore, store, path)`, or raise `OSError` with the cause."""
+        library, (store, path), host = obstore(), self.stores.locate(url), self._host_of(url)
+        started_at = failed_at = time.monotonic()
+        failure_count = 0
+        for attempt_count in itertools.count(1):
+            host.pace.wait(errand.is_wanted)
+            # Asking the engine lets go of the GIL, which a request that starts at once need not.
+            is_late = attempt_count > 1 or host.pace.rate is not None
+            if self.closing.is_set() or (is_late and not errand.is_wanted()):
+                break
+            sent_at = time.monotonic()
+            errand.answer.request_count += 1
+            try:
+                result = attempt(library, store, path)
+            except TransientError:
+                fault = faults.SHORT
+            except (library.exceptions.BaseError, FileNotFoundError, ValueError) as error:
+                fault = faults.classify(error, self.stores.scrubbed)
+            else:
+                host.answered_at = time.monotonic()
+                host.pace.note_success()
+                return result
+
+            now = time.monotonic()
+            if fault.error_number != errno.ETIMEDOUT:
+                host.answered_at = now
+                raise faults.error_of(fault, url)
+            is_queueing = fault.is_throttle and host.answered_at > failed_at
+            failure_count += not (is_queueing and now - started_at < _THROTTLED_SECONDS_MAX)
+            failed_at = now
+            if self._gives_up(host, fault, failure_count, started_at):
+                raise _exhausted(fault, url, attempt_count)
+            if fault.is_throttle:
+                host.pace.note_refusal(
+                    sent_at, is_repeated=attempt_count >= 3, ask=lambda: self._retry_after(url)
+                )
+            else:
+                pause = min(
+                    _BACKOFF_SECONDS_FIRST * 2 ** min(failure_count, 20), _BACKOFF_SECONDS_MAX
+                )
+                self.closing.wait(pause * self._random.uniform(0.5, 1))
+        raise OSError(errno.ECANCELED, "the request was cancelled", url)
+
+    def _gives_up(self, host: _Host, fault: faults.Fault, failure_count: int, since: float) -> bool:
+        now = time.monotonic()
+        silence = now - max(since, host.answered_at)
+        if failure_count > self._settings.max_retries or (
+            silence > _SILENCE_SECONDS_MAX and not fault.is_throttle
+        ):
+            if host.answered_at < since:
+                host.given_up_at = now
+            return True
+        # Otherwise each of many shards would find out at length that the host is down.
+        return host.answered_at < host.given_up_at > now - _BACKOFF_SECONDS_MAX
+
+    def _retry_after(self, url: str) -> float:
+        """obstore does not show a refusal's headers, so they are asked for with a plain request."""
+        import email.utils
+        import urllib.error
+        import urllib.request
+
+        try:
+            address, headers = self.stores.web_request(url)
+            request = urllib.request.Request(address, headers={"Range": "bytes=0-0"})
+            for name, value in headers.items():
+                request.add_unredirected_header(name, value)
+            urllib.request.urlopen(request, timeout=10).close()
+        except urllib.error.HTTPError as refusal:
+            with refusal:
+                said = refusal.headers.get("Retry-After", "").strip()
+            if date := email.utils.parsedate_tz(said):
+                return max(0.0, email.utils.mktime_tz(date) - time.time())
+            return float(said) if said.isascii() and said.replace(".", "", 1).isdigit() else 0.0
+        except Exception:
+            # Whatever has gone wrong, the next attempt will meet it and say so.
+            return 0.0
+        return 0.0
+
+    def _host_of(self, url: str) -> _Host:
+        name = Place.of(url).host
+        if name not in self._hosts:
+            limit = self._settings.max_requests_per_second
+            pace = Pace(f"{self._settings.place} {name}", limit, self.closing, self._update_cost)
+            self._hosts.setdefault(name, _Host(pace))
+        return self._hosts[name]
+
+    def _update_cost(self) -> None:
+        rates = [host.pace.rate for host in self._hosts.copy().values()]
+        rate = min(filter(None, [self._settings.max_requests_per_second, *rates]), default=None)
+        self._set_cost(min(_REQUEST_BYTES_MAX, int(_LINK_BYTES_PER_SECOND / rate)) if rate else 0)
+
+
+def _exhausted(fault: faults.Fault, url: str, attempt_count: int) -> OSError:
+    remedy = "check the server and the network"
+    if fault.is_throttle:
+        remedy = "try again later, or with a lower max_requests_per_second="
+    problem = f"giving up after {attempt_count} attempts, in the last of which {fault.problem}"
+    return faults.error_of(fault._replace(problem=f"{problem}; {remedy}"), url)

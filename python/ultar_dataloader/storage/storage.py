@@ -1,0 +1,128 @@
+"""`Storage`: how one dataset, script or run reaches its paths, whether they are files or URLs."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from ultar_dataloader._core import Remote
+from ultar_dataloader.storage.remote import library  # noqa: F401 - it must see every fork
+from ultar_dataloader.storage.remote.versions import Version
+from ultar_dataloader.storage.settings import CacheArguments, Settings
+from ultar_dataloader.storage.urls import Secrets, is_url, split_secret
+from ultar_dataloader.util.cache import cache_folder
+
+if TYPE_CHECKING:
+    from ultar_dataloader.storage.remote.service import Service
+
+_all: "weakref.WeakSet[Storage]" = weakref.WeakSet()
+
+
+class Storage:
+    """It costs nothing until it has admitted a URL.
+
+    Threads may share it. After a fork or a pickle it starts its own threads, and goes on reading
+    the same versions of the shards.
+    """
+
+    def __init__(self, **arguments: Unpack[CacheArguments]) -> None:
+        self.__setstate__((Settings.parse(arguments), Secrets(), {}, {}, False))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        versions = self._pins.copy(), self._index_versions.copy()
+        return self._settings, self._secrets, *versions, self.has_urls
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._settings: Settings = state[0]
+        self._secrets: Secrets = state[1]
+        self._pins: dict[str, Version] = state[2]
+        self._index_versions: dict[str, Version] = state[3]
+        self.has_urls: bool = state[4]
+        self.remote = Remote()
+        """The engine's side. Nobody answers it before `serve`."""
+        self._service: Service | None = None
+        self._lock = threading.Lock()
+        _all.add(self)
+
+    def narrowed(self, paths: Iterable[bytes]) -> Self:
+        """A copy that knows the versions of these paths alone."""
+        other = type(self).__new__(type(self))
+        pins = {url: self._pins[url] for url in map(os.fsdecode, paths) if url in self._pins}
+        other.__setstate__((self._settings, self._secrets, pins, {}, self.has_urls))
+        return other
+
+    def admit(self, given: bytes, *, may_replace: bool = False) -> bytes:
+        """Return a path as the engine and all messages should see it: a URL without its secrets."""
+        if not is_url(given):
+            return given
+        url, secret = split_secret(os.fsdecode(given))
+        self._secrets.keep(url, secret, may_replace=may_replace)
+        if not self.has_urls:
+            # Wrong options should be refused here, and not as the fault of each shard.
+            self.service().objects.client.stores.locate(url)
+            self.has_urls = True
+        return os.fsencode(url)
+
+    def serve(self) -> Remote | None:
+        """Have this process answer the engine. Return the remote, unless no URL needs one."""
+        if not self.has_urls:
+            return None
+        self.service()
+        return self.remote
+
+    def service(self) -> "Service":
+        with self._lock:
+            if self._service is None:
+                self._service = self._start()
+            return self._service
+
+    def forget_indexes(self) -> None:
+        """Other processes may have written some since they were listed."""
+        self._index_versions.clear()
+        if self._service:
+            self._service.listed.clear()
+
+    def close(self) -> None:
+        """Cancel all requests, for good."""
+        _close(self.remote, self._service, os.getpid())
+
+    @property
+    def index_cache(self) -> bytes:
+        """The folder for indexes that have no other place. It mirrors the root."""
+        place = self._settings.place if self.has_urls else ""
+        return cache_folder(b"indexes" + (b"-" + place.encode() if place else b""))
+
+    def _start(self) -> "Service":
+        # These take longer to import than all the rest of the package.
+        from ultar_dataloader.storage.remote.client import Client
+        from ultar_dataloader.storage.remote.indexes import Indexes
+        from ultar_dataloader.storage.remote.objects import Objects
+        from ultar_dataloader.storage.remote.service import Service
+        from ultar_dataloader.storage.remote.stores import Stores
+
+        settings = self._settings
+        client = Client(settings, Stores(settings, self._secrets), self.remote.set_cost)
+        objects = Objects(settings, client, self._pins)
+        indexes = Indexes(objects, self._index_versions)
+        service = Service(self.remote, objects, indexes, thread_count_max=settings.max_concurrency)
+        closer = weakref.finalize(self, _close, self.remote, service, os.getpid())
+        # Daemon threads and other handlers may still read while Python exits.
+        closer.atexit = False
+        return service
+
+
+def _close(remote: Remote, service: "Service | None", process_id: int) -> None:
+    if os.getpid() == process_id:
+        remote.close()
+        if service:
+            service.objects.client.closing.set()
+
+
+def _after_fork() -> None:
+    for storage in _all:
+        storage.remote.reset()
+        storage._service, storage._lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

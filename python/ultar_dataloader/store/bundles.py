@@ -1,0 +1,151 @@
+"""`RecipeBundles`: objects with many recipes in each, so that small files cost no requests."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+
+import zstandard
+
+from ultar_dataloader.errors import DamagedStoreError
+from ultar_dataloader.store.packs import Packs
+from ultar_dataloader.store.recipes import Recipe
+from ultar_dataloader.store.sealing import damaged, seal, unseal
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.versions.record import are_counts, require
+
+_NAME = re.compile(r"[0-9a-f]{32}")
+_BUNDLE_BYTES = 16 << 20
+
+_Sizes = dict[int, tuple[int, int]]
+"""For each pack, its bytes and its chunks."""
+
+
+class RecipeBundles:
+    """The recipes of the bundles that have been read or written. They stay encoded until used.
+
+    `packs` learns what the bundles say of the packs.
+    """
+
+    def __init__(self, packs: Packs) -> None:
+        self.names: list[str] = []
+        self.unsound: set[str] = set()
+        """Bundles with a recipe that lacks a pack or an index."""
+        self.repeated: set[str] = set()
+        """Keys that had several recipes, of which the placed index may follow any."""
+        self.facts: dict[str, list[int]] = {}
+        """The size, rows and digest of each shard that was found usable or written."""
+        self.damage: list[DamagedStoreError] = []
+        self._packs = packs
+        self._store = packs.store
+        self._recipes: dict[str, tuple[str, bytes]] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._recipes
+
+    def __len__(self) -> int:
+        return len(self._recipes)
+
+    def __getitem__(self, key: str) -> Recipe:
+        if key not in self._recipes:
+            raise self._store.missing(f"recipes/*: {key}")
+        name, text = self._recipes[key]
+        return Recipe.decode(text, self._store.label(f"recipes/{name}"))
+
+    def holding(self, keys: Iterable[str]) -> list[str]:
+        """The bundles to read for these keys. A later recipe counts, so the unsound come first."""
+        names = {self._recipes[key][0] for key in keys}
+        return [name for name in self.names if name in names]
+
+    def load(self, names: Iterable[str]) -> None:
+        wanted = [name for name in names if name not in self.names]
+        for name, data in zip(wanted, self._fetch(wanted), strict=True):
+            sizes, texts = self._parse(name, data)
+            self._packs.sizes.update((pack_id, size) for pack_id, (size, _) in sizes.items())
+            self._adopt(name, sizes, texts)
+
+    def load_usable(self, indexes: Collection[str]) -> None:
+        """Read all bundles, and keep the recipes whose packs and indexes have been listed."""
+        names = sorted(filter(_NAME.fullmatch, self._store.sizes("recipes")))
+        seen: set[str] = set()
+        for name, data in zip(names, self._fetch(names), strict=True):
+            try:
+                sizes, texts = self._parse(name, data)
+                present = {x for x, (size, _) in sizes.items() if self._packs.sizes.get(x) == size}
+                usable, facts = {}, {}
+                for key, text in texts.items():
+                    recipe = Recipe.decode(text, self._label(name))
+                    is_indexed = not recipe.facts or f"{key}.utix" in indexes
+                    if is_indexed and recipe.pack_ids <= present:
+                        usable[key] = text
+                        facts.update(_facts_of(key, recipe))
+            except DamagedStoreError as error:
+                self.damage.append(error)
+                continue
+            self.facts.update(facts)
+            self.repeated.update(seen.intersection(texts))
+            seen.update(texts)
+            if len(usable) < len(texts):
+                self.unsound.add(name)
+            self._adopt(name, sizes, usable)
+
+    def write(self, recipes: Iterable[tuple[str, Recipe]]) -> int:
+        """Put recipes into new bundles, and return the bytes of those."""
+        written_bytes = text_bytes = 0
+        texts: dict[str, bytes] = {}
+        sizes: _Sizes = {}
+        for key, recipe in recipes:
+            texts[key] = recipe.encode()
+            self.facts.update(_facts_of(key, recipe))
+            sizes.update((x, (self._packs.sizes[x], self._packs.count(x))) for x in recipe.pack_ids)
+            text_bytes += len(texts[key])
+            if text_bytes >= _BUNDLE_BYTES:
+                written_bytes += self._write(sizes, texts)
+                texts, sizes, text_bytes = {}, {}, 0
+        return written_bytes + (self._write(sizes, texts) if texts else 0)
+
+    def _write(self, sizes: _Sizes, texts: dict[str, bytes]) -> int:
+        head = json.dumps({f"{pack_id:016x}": size for pack_id, size in sorted(sizes.items())})
+        lines = [head.encode(), *(key.encode() + b" " + text for key, text in texts.items())]
+        data = seal("recipes", zstandard.compress(b"\n".join(lines)))
+        name = short_hash(data)
+        self._store.write(f"recipes/{name}", data)
+        self._adopt(name, sizes, texts)
+        return len(data)
+
+    def _fetch(self, names: list[str]) -> list[bytes]:
+        return self._store.each(lambda name: self._store.read(f"recipes/{name}"), names)
+
+    def _parse(self, name: str, data: bytes) -> tuple[_Sizes, dict[str, bytes]]:
+        body = unseal("recipes", data, self._label(name))
+        if short_hash(data) != name:
+            raise damaged(self._label(name), "it does not have the hash that is its name")
+        try:
+            # `decompress` would allocate whatever size the frame claims.
+            frame = zstandard.ZstdDecompressor().decompressobj()
+            head, *lines = frame.decompress(body).split(b"\n")
+            require(frame.eof)
+            sizes = {int(x, 16): (size, count) for x, (size, count) in json.loads(head).items()}
+            require(all(map(are_counts, [sizes, *sizes.values()])))
+            return sizes, {line[:32].decode(): line[33:] for line in lines}
+        except (
+            zstandard.ZstdError,
+            AttributeError,
+            TypeError,
+            ValueError,
+            OverflowError,
+            RecursionError,
+        ):
+            raise damaged(self._label(name), "it is malformed") from None
+
+    def _adopt(self, name: str, sizes: _Sizes, texts: dict[str, bytes]) -> None:
+        if name not in self.names:
+            self.names.insert(0 if name in self.unsound else len(self.names), name)
+        self._packs.counts.update((pack_id, count) for pack_id, (_, count) in sizes.items())
+        self._recipes.update((key, (name, text)) for key, text in texts.items())
+
+    def _label(self, name: str) -> str:
+        return self._store.label(f"recipes/{name}")
+
+
+def _facts_of(key: str, recipe: Recipe) -> dict[str, list[int]]:
+    return {key: [recipe.size, *recipe.facts]} if recipe.facts else {}

@@ -1,0 +1,58 @@
+"""Finds out whether paths name plain shards, a folder with versions or a store, and opens them.
+
+Plain shards pay for no import and no request on account of the other two.
+"""
+
+from typing import TYPE_CHECKING
+
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.markers import is_store, versioned_folders
+from ultar_dataloader.shards.opening import open_shards
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.arguments import Backend
+from ultar_dataloader.views.view import View
+
+if TYPE_CHECKING:
+    from ultar_dataloader.versions.history import History
+
+
+def open_view(
+    inputs: Inputs,
+    version: int | None,
+    *,
+    fields: tuple[str, ...] | None,
+    io: Backend,
+    build: bool = True,
+    skip_damaged: bool = False,
+) -> View:
+    """Without a version: the shards as they stand, or a store's latest version."""
+    shard_set = None
+    if version is None and (inputs.storage.has_urls or not is_store(inputs)):
+        shards = open_shards(inputs, build=build, skip_damaged=skip_damaged, io=io)
+        if shards.paths or not is_store(inputs):
+            shard_set = ShardSet(shards, fields=fields, io=io, inputs=inputs)
+    folders = versioned_folders(inputs, shard_set.shards.paths) if shard_set else []
+    if shard_set and not folders:
+        return View.of(shard_set)
+    from ultar_dataloader.versions import opening
+
+    if shard_set:
+        return opening.with_latest_edits(shard_set, folders)
+    if version is None or is_store(inputs):
+        from ultar_dataloader.store.reading import open_version
+
+        opened = open_version(inputs, version, fields=fields, io=io)
+    else:
+        opened = opening.open_in_folder(inputs, version, fields=fields, io=io, build=build)
+    return opening.with_own_edits(opened)
+
+
+def history_of(inputs: Inputs) -> "History":
+    from ultar_dataloader.versions.folder import Folder
+
+    folder = Folder(inputs)
+    if not is_store(inputs):
+        return folder.history
+    from ultar_dataloader.store.objects import Store
+
+    return Store(inputs.paths[0], inputs.storage).history()

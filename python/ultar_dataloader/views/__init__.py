@@ -1,0 +1,1 @@
+"""Row numbers to byte ranges: subsets, columns, and the reading of rows."""

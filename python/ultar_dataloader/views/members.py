@@ -1,0 +1,62 @@
+"""The keys, fields and sizes of a dataset's rows, from its indexes."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ultar_dataloader._core import Lister
+from ultar_dataloader.views.view import View
+
+Members = list[tuple[bytes, int]]
+"""A row's fields as they are spelled, with their sizes."""
+
+_CHUNK_ROWS = 2**14
+
+
+def keys_and_fields(
+    view: View, rows: Sequence[int]
+) -> Iterator[tuple[int, bytes, Sequence[bytes]]]:
+    """Give each row's number, key, and those of the view's fields that it has, as spelled."""
+    if not view.is_plain:
+        for row, key, members in keys_and_members(view, rows):
+            yield row, key, [field for field, _ in members]
+        return
+    numbers = iter(rows)
+    for listing in view.base.lister().listings(rows, keys=True, members=True):
+        fields = listing.by_row([listing.fields[i] for i in listing.member_fields])
+        own = itertools.islice(numbers, listing.row_count)
+        yield from zip(own, listing.keys, fields, strict=True)
+
+
+def keys_and_members(view: View, rows: Sequence[int]) -> Iterator[tuple[int, bytes, Members]]:
+    """The same with sizes, for a view of any parts. It is slower than a shard set's listing."""
+    import numpy as np
+
+    listers = [part.shard_set.lister() for part in view.parts]
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        numbers = np.array(rows[start : start + _CHUNK_ROWS], np.int64)
+        keys = [b""] * len(numbers)
+        merged: list[dict[bytes, tuple[bytes, int]]] = [{} for _ in keys]
+        # The first part wins, so it is listed last.
+        for part, lister in zip(reversed(view.parts), reversed(listers), strict=True):
+            own = numbers if part.rows is None else part.rows[numbers].astype(np.int64)
+            places = np.flatnonzero(own >= 0)
+            for i, (key, members) in zip(places, _list(lister, own[places]), strict=True):
+                keys[i] = key
+                merged[i].update((member[0].lower(), member) for member in members)
+        yield from zip(numbers.tolist(), keys, (list(x.values()) for x in merged), strict=True)
+
+
+def shard_of(view: View, row: int) -> int:
+    return view.base.shard_of(row if view.base_rows is None else int(view.base_rows[row]))
+
+
+def meanings(field: str) -> tuple[str, str]:
+    """The names in a sample that a typed field may mean. `a..b` has a field with a dot in front."""
+    return field.lower(), field.lower().removeprefix(".")
+
+
+def _list(lister: Lister, rows: Any) -> Iterator[tuple[bytes, Members]]:
+    for listing in lister.listings(rows, keys=True, members=True):
+        for key, members in listing.rows():
+            yield key, [(field, size) for field, _, size in members]

@@ -1,0 +1,52 @@
+"""Between the rows of views that stand side by side, and the numbers that the engine knows."""
+
+import bisect
+import itertools
+import os
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+from ultar_dataloader._core import CONTINUES, JOINED
+from ultar_dataloader.views.view import View
+
+
+def requests_for(views: Sequence[View], row_numbers: "array[int]") -> "array[int]":
+    """What to push into a loader for those rows: the catalog's row for each part of each."""
+    import numpy as np
+
+    numbers = np.frombuffer(row_numbers, np.int64)
+    grid = np.full((len(numbers), max(len(view.parts) for view in views)), -1, np.int64)
+    view_start = shard_set_start = 0
+    for view in views:
+        is_own = (numbers >= view_start) & (numbers < view_start + view.row_count)
+        own = numbers[is_own] - view_start
+        for i, part in enumerate(view.parts):
+            rows = own if part.rows is None else part.rows[own].astype(np.int64)
+            flags = 0 if i == view.base_index else JOINED
+            grid[is_own, i] = np.where(rows < 0, -1, rows + shard_set_start + flags)
+            shard_set_start += part.shard_set.row_count
+        view_start += view.row_count
+    is_present = grid >= 0
+    requests = grid[is_present].view(np.uint64) | np.uint64(CONTINUES)
+    requests[np.cumsum(is_present.sum(axis=1)) - 1] ^= np.uint64(CONTINUES)
+    return array("Q", requests.tobytes())
+
+
+class Describer:
+    """Gives the items that all samples of a shard share. Loaders refer to it, so not it to them."""
+
+    def __init__(self, views: Sequence[View], labels: Sequence[object] | None) -> None:
+        self._shard_sets = [
+            (i, part.shard_set) for i, view in enumerate(views) for part in view.parts
+        ]
+        counts = (len(shard_set.shards.paths) for _, shard_set in self._shard_sets)
+        self._shard_starts = list(itertools.accumulate(counts, initial=0))
+        self._labels = labels
+
+    def __call__(self, shard_index: int) -> dict[str, Any]:
+        shard_set_index = bisect.bisect_right(self._shard_starts, shard_index) - 1
+        view_index, shard_set = self._shard_sets[shard_set_index]
+        path = shard_set.shards.paths[shard_index - self._shard_starts[shard_set_index]]
+        items = {"__key__": "", "__url__": os.fsdecode(path)}
+        return items | {"__source__": self._labels[view_index]} if self._labels else items

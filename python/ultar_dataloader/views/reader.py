@@ -1,0 +1,108 @@
+"""`RowReader`: views side by side, and the loaders that read them."""
+
+import weakref
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ultar_dataloader._core import Catalog, Loader
+from ultar_dataloader.util.spares import note_new_reader
+from ultar_dataloader.views.numbering import Describer, requests_for
+from ultar_dataloader.views.view import View
+
+BUDGET_BYTES_DEFAULT = 256 * 2**20
+
+_TAKE_BUDGET_BYTES = 64 * 2**20
+
+STATS = ("requests", "bytes_fetched", "bytes_used", "cache_hits")
+
+
+class RowReader:
+    """Its rows are numbered through the views.
+
+    Any number of threads may use it. After a fork or a pickle it makes its loaders anew.
+    """
+
+    def __init__(self, views: Sequence[View], labels: Sequence[object] | None = None) -> None:
+        self.views = tuple(views)
+        self.labels = labels
+        self._shard_sets = [part.shard_set for view in self.views for part in view.parts]
+        self._is_plain = all(view.is_plain for view in self.views)
+        self._catalog: Catalog | None = None
+        self._idle: list[Loader] = []
+        self._kept: weakref.WeakSet[Loader] = weakref.WeakSet()
+        """Those that become idle when they are given back."""
+        self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
+        self._totals = Counter(dict.fromkeys(STATS, 0))
+        self.is_remote = any(x.inputs and x.inputs.storage.has_urls for x in self._shard_sets)
+        self.describe = Describer(self.views, labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowReader, (self.views, self.labels)
+
+    def new_loader(
+        self, *, budget_bytes: int, thread_count: int, bypasses_cache: bool = False
+    ) -> Loader:
+        if self._catalog is None:
+            parts = (shard_set.catalog_part() for shard_set in self._shard_sets)
+            self._catalog = Catalog(
+                parts, keeps=[shard_set.inputs for shard_set in self._shard_sets]
+            )
+        for shard_set in self._shard_sets:
+            shard_set.serve()
+        loader = Loader(
+            self._catalog,
+            self.describe,
+            io=self.views[0].base.io,
+            budget_bytes=budget_bytes,
+            thread_count=thread_count,
+            bypasses_cache=bypasses_cache,
+            totals=self._totals,
+        )
+        self._loaders.add(loader)
+        return loader
+
+    def stats(self) -> dict[str, int]:
+        loaders = [loader for loader in self._loaders.copy() if not loader.is_inherited]
+        return {x: self._totals[x] + sum(each.stats()[x] for each in loaders) for x in STATS}
+
+    def requests(self, row_numbers: "array[int]") -> "array[int]":
+        return row_numbers if self._is_plain else requests_for(self.views, row_numbers)
+
+    def take(self, row_numbers: Sequence[int]) -> list[dict[str, Any]]:
+        """Read the rows on the calling thread, and raise at the first that fails."""
+        loader = self.borrow()
+        samples: list[dict[str, Any]] = []
+        try:
+            loader.push(self.requests(array("Q", row_numbers)), together=self.is_remote)
+            while len(samples) < len(row_numbers):
+                loader.advance()
+                samples += loader.rows
+                if loader.rows.index < loader.row_count and (failure := loader.failure()):
+                    raise failure[0]
+        except BaseException:
+            loader.close()
+            raise
+        self.give_back(loader)
+        return samples
+
+    def borrow(self) -> Loader:
+        """A loader without threads, for this thread's use until it is given back."""
+        try:
+            while (loader := self._idle.pop()).is_inherited:
+                pass
+        except IndexError:
+            budget_bytes = BUDGET_BYTES_DEFAULT if self.is_remote else _TAKE_BUDGET_BYTES
+            note_new_reader(self._release_loaders)
+            loader = self.new_loader(budget_bytes=budget_bytes, thread_count=0)
+            self._kept.add(loader)
+        return loader
+
+    def give_back(self, loader: Loader) -> None:
+        """All rows that were pushed must have been loaded."""
+        if loader in self._kept:
+            self._idle.append(loader)
+
+    def _release_loaders(self) -> None:
+        self._kept, self._idle = weakref.WeakSet(), []

@@ -1,0 +1,97 @@
+"""The rows of a dataset by number: all that streams and mixes need to know of one."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.hashing import short_hash
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Numbers: TypeAlias = "NDArray[Any]"
+"""Row numbers in a signed type, where -1 stands for no row."""
+
+
+class Part(NamedTuple):
+    """What one shard set gives to the rows of a view."""
+
+    shard_set: ShardSet
+    rows: "Numbers | None" = None
+    """The shard set's row for each of the view's; None if they are the same."""
+
+    def subset(self, numbers: Numbers) -> "Part":
+        """The part of a view whose rows are those of this one's."""
+        rows = numbers.astype("i4" if self.shard_set.row_count < 2**31 else "i8", copy=False)
+        if self.rows is not None and len(self.rows):
+            rows = self.rows[numbers]
+            rows[numbers < 0] = -1
+        return Part(self.shard_set, rows)
+
+
+class View:
+    """Maps row numbers to rows of shard sets. It is immutable, and can be pickled.
+
+    A row has the fields of all its parts, each from the first that has it. The base is the part
+    that every row has, and that gives its `__url__`.
+    """
+
+    def __init__(self, parts: Sequence[Part], base_index: int) -> None:
+        self.parts = tuple(parts)
+        self.base_index = base_index
+        self.base, self.base_rows = self.parts[base_index]
+        self.row_count = self.base.row_count if self.base_rows is None else len(self.base_rows)
+        self.is_plain = len(self.parts) == 1 and self.base_rows is None
+
+    @classmethod
+    def of(cls, shard_set: ShardSet) -> "View":
+        return cls([Part(shard_set)], 0)
+
+    @property
+    def row_bytes(self) -> int:
+        """The average of the shard sets' rows, with headers and all fields."""
+        return sum(part.shard_set.row_bytes for part in self.parts)
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """A hash of the rows in their order. Checkpoints rely on it."""
+        has_tables = any(part.shard_set.table_digest is not None for part in self.parts)
+        return self._hash(_by_content) if has_tables else self.layout_identity
+
+    @functools.cached_property
+    def layout_identity(self) -> str:
+        """The same, but it also differs if a joined table has its rows in another order.
+
+        States that have no `payloads` name their dataset by it.
+        """
+        return self.base.identity if self.is_plain else self._hash(_by_layout)
+
+    @property
+    def payload_identities(self) -> list[str | None]:
+        return [part.shard_set.payload_identity for part in self.parts]
+
+    def _hash(self, describe: Callable[[Part], list[bytes | memoryview]]) -> str:
+        parts = (buffer for part in self.parts for buffer in describe(part))
+        return short_hash(f"{self.base_index} {self.row_count}".encode(), *parts)
+
+    def subset(self, numbers: Numbers) -> "View":
+        return View([part.subset(numbers) for part in self.parts], self.base_index)
+
+    def narrowed(self, fields: tuple[str, ...] | None) -> "View":
+        if fields is None:
+            return self
+        parts = [Part(shard_set.narrowed(fields), rows) for shard_set, rows in self.parts]
+        return View(parts, self.base_index)
+
+
+def _by_layout(part: Part) -> list[bytes | memoryview]:
+    name = f"{part.shard_set.identity} {int(part.rows is not None)}".encode()
+    return [name] if part.rows is None else [name, part.rows.data]
+
+
+def _by_content(part: Part) -> list[bytes | memoryview]:
+    """Which of a view's rows is joined to a sample follows from the key."""
+    if part.shard_set.table_digest is None or part.rows is None:
+        return _by_layout(part)
+    return [f"table {part.shard_set.table_digest}".encode(), (part.rows >= 0).tobytes()]
