@@ -6,17 +6,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ZIG := $(BIN)/python -m ziglang
+# Many tests wait for servers and other processes, so there are more workers than cores.
+PYTEST := $(BIN)/python -m pytest -q -n 4 --dist loadfile
 DEMO := zig-out/demo
 BINARIES := zig-out/binaries
 NATIVE := pyproject.toml build.zig $(shell find build zig -name '*.zig' -o -name '*.[ch]' -o -name '*.py')
 
-.PHONY: build compiled tools demo zig-test test lint dist binaries check-release clean
+# Otherwise Zig first optimizes its own build runner, which takes as long as all of Ultar.
+export ZIG_DEBUG_CMD := 1
+
+.PHONY: build compiled tools demo zig-test test test-all lint docs dist binaries check-release clean
 
 build: $(VENV)/.built
 
 # These two can be made side by side.
 compiled: $(VENV)/.compiled
-tools: $(VENV)/.test-tools
+tools: $(VENV)/.all-tools
 
 demo: build
 	rm -rf $(DEMO)
@@ -27,15 +32,22 @@ demo: build
 zig-test: $(VENV)/.build-tools
 	$(ZIG) build test --summary all
 
-# Many tests wait for servers and other processes, so there are more workers than cores.
 test: build zig-test $(VENV)/.test-tools
-	$(BIN)/python -m pytest -q -n 4 --dist loadfile
+	$(PYTEST) -m "not full"
 
-lint: build $(VENV)/.test-tools
+# It skips what needs a program that .ci/install-programs has not installed.
+test-all: $(VENV)/.all-tools test
+	$(PYTEST) -m full
+
+lint: build $(VENV)/.all-tools
 	$(ZIG) fmt --check build.zig benchmarks build zig
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo --no-cache
+
+docs: $(VENV)/.all-tools
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
 
 # The wheel is built from the sdist, which proves that the sdist is complete.
 dist: $(VENV)/.build-tools
@@ -51,7 +63,7 @@ binaries: $(VENV)/.build-tools
 	cd $(BINARIES) && sha256sum ultar-index-* >SHA256SUMS
 
 # After `make dist binaries`. It needs the programs of .ci/install-programs.
-check-release: $(VENV)/.test-tools
+check-release: $(VENV)/.all-tools
 	actionlint
 	test "$$($(BIN)/cibuildwheel --print-build-identifiers --archs x86_64,aarch64 | wc -l)" = 4
 	$(BIN)/abi3audit --strict dist/*.whl
@@ -61,16 +73,20 @@ check-release: $(VENV)/.test-tools
 	.ci/try-floors $(PYTHON) dist/*.whl
 
 clean:
-	rm -rf $(VENV) .zig-cache dist zig-out python/ultar_dataloader/*.so
+	rm -rf $(VENV) .zig-cache dist site zig-out python/ultar_dataloader/*.so
 
 $(VENV)/.build-tools: requirements/build.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) -r requirements/build.txt
 	touch $@
 
-$(VENV)/.test-tools: $(VENV)/.build-tools $(addprefix requirements/,torch.txt test.txt peers.txt release.txt)
+$(VENV)/.test-tools: $(VENV)/.build-tools requirements/test.txt
+	$(PIP) -r requirements/test.txt
+	touch $@
+
+$(VENV)/.all-tools: $(VENV)/.test-tools $(addprefix requirements/,torch.txt peers.txt checks.txt release.txt)
 	$(PIP) -r requirements/torch.txt
-	$(PIP) -r requirements/test.txt -r requirements/peers.txt -r requirements/release.txt
+	$(PIP) -r requirements/peers.txt -r requirements/checks.txt -r requirements/release.txt
 	touch $@
 
 $(VENV)/.compiled: $(VENV)/.build-tools $(NATIVE)

@@ -1,5 +1,7 @@
 """Hatchling's hook: compile the binary and the extension with Zig, and put them in the wheel."""
 
+import importlib.util
+import os
 import platform
 import subprocess
 import sys
@@ -15,14 +17,17 @@ class ZigHook(BuildHookInterface):  # type: ignore[type-arg]
         if sys.platform != "linux":
             raise RuntimeError("Ultar runs only on Linux")
         is_musl = "musl" in sysconfig.get_config_var("HOST_GNU_TYPE")
+        zig = [sys.executable, "-m", "ziglang"] if importlib.util.find_spec("ziglang") else ["zig"]
         subprocess.run(
             [
-                *(sys.executable, "-m", "ziglang", "build", "install", "python-bindings"),
+                *(*zig, "build", "install", "python-bindings"),
                 "-Doptimize=ReleaseSafe",
                 f"-Dpython={sys.executable}",
                 f"-Dpython-abi={'musl' if is_musl else 'gnu'}",
             ],
             cwd=self.root,
+            # Otherwise Zig first optimizes its own build runner, which takes as long as the rest.
+            env={"ZIG_DEBUG_CMD": "1", **os.environ},
             check=True,
         )
         built = Path(self.root, "zig-out")

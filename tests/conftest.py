@@ -19,6 +19,21 @@ settings.load_profile("seeded")
 # A shell starts its background jobs with Ctrl-C ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+FULL_PLACES = (
+    *("tests/nfs/", "tests/pytorch/", "tests/benchmarks/", "tests/test_manual.py"),
+    *("tests/storage/test_real_servers.py", "tests/storage/test_executors.py"),
+    *("tests/export/test_export_energon.py", "tests/export/test_export_dali_wids.py"),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(FULL_PLACES) or "moto_client" in item.fixturenames:
+            item.add_marker("full")
+    # The slowest files start first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: not item.nodeid.startswith(FULL_PLACES[:2]))
+
 
 @pytest.fixture(autouse=True)
 def _own_surroundings(monkeypatch, tmp_path_factory):

@@ -35,7 +35,6 @@ NOT_RUN = {
     "zig build shake ": "it is a long build; `zig build test` runs the same cases",
     "zig-out/bin/ultar-shake ": "they take many minutes",
     "python -m benchmarks": "it writes gigabytes and takes many minutes",
-    "shards ─ scanner": "a diagram",
 }
 """Blocks that are left out, by how they start, and why. In `sh`, each command must start so."""
 

@@ -152,9 +152,9 @@ def _checksums(workspace: Workspace, io: str | None) -> Case:
     share = ratio(Metric.ROWS_PER_SECOND, of=CHECKED.name, to=ULTAR)
     return Case(
         "read/image/warm/checksums",
-        "reading `image`, warm, shuffled, with checksums",
+        "reading `image`, warm, shuffled again",
         [_contender(epoch, STREAM), _contender(epoch, CHECKED)],
-        [at_least(0.9, "times the rate without them", share)],
+        [at_least(0.9, "times the rate without checksums", share)],
     )
 
 

@@ -23,6 +23,7 @@ def _no_real_clouds(monkeypatch):
 
 @pytest.fixture(scope="session")
 def moto_client(tmp_path_factory):
+    pytest.importorskip("moto")
     (port,) = free_ports(1)
     command = [sys.executable, "-m", "moto.server", "--host", LOOPBACK, "--port", port]
     with running(command, port=port, folder=tmp_path_factory.mktemp("moto")) as url:
