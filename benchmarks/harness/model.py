@@ -34,6 +34,10 @@ class Metric(StrEnum):
     PAYLOAD_REQUESTS = auto()
     REFUSED_REQUESTS = auto()
     ROWS = auto()
+    PICKLE_BYTES = auto()
+    READS_PER_ROW = auto()
+    THREADS = auto()
+    CPU_SECONDS = auto()
 
 
 JUDGED_AT_WORST = {

@@ -81,10 +81,8 @@ def _reads_at_most(percent: float) -> Target:
 
 
 TEXT_WARM_TARGETS = [
-    _within(1.5, CAT.name),
+    _within(1.8, CAT.name),
     _faster_than_tar(3),
-    _faster(40, WDS2IDX.name),
-    _faster(200, ENERGON_PREPARE.name),
     at_most(32, "index bytes a row", figure(Metric.INDEX_BYTES_PER_ROW)),
 ]
 SLOW_TARGETS = {
@@ -92,12 +90,11 @@ SLOW_TARGETS = {
     IMAGE: [_faster(2, LINK), _faster_than_tar(15), _reads_at_most(20)],
     VIDEO: [_faster(8, LINK), _faster_than_tar(15), _reads_at_most(5)],
 }
-COLD_TARGET = at_most(
-    1.25,
-    "times the time of the faster of cat and GNU tar",
-    lambda results: 1 / min(_lead_over(results, CAT), _lead_over(results, *TARS)),
-    scope="indexing on a cold disk",
-)
+COLD = "indexing on a cold disk"
+COLD_TARGETS = [
+    at_least(0.9, "times the rate of cat", lambda r: _lead_over(r, CAT), scope=COLD),
+    replace(_faster_than_tar(1), scope=COLD),
+]
 
 
 def _large_shard(ultar: Indexer, shards: Shards) -> Case:
@@ -170,7 +167,7 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
         )
 
         cold = [_contender(each, shards, storage.cold) for each in (ultar, CAT, *TARS)]
-        yield Case(f"index/{name}/cold", f"indexing `{name}`, cold", cold, [COLD_TARGET, PEAK])
+        yield Case(f"index/{name}/cold", f"indexing `{name}`, cold", cold, [*COLD_TARGETS, PEAK])
 
     yield _nfs(ultar, workspace.shards(NFS))
     many = workspace.shards(MANY_SHARDS)

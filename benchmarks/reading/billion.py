@@ -5,6 +5,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
+from benchmarks.harness.links import link_many
 from benchmarks.harness.model import (
     ULTAR,
     Case,
@@ -16,31 +17,11 @@ from benchmarks.harness.model import (
     figure,
     peak_at_most,
 )
-from benchmarks.harness.processes import find_program, require_module, run, run_probe
-from benchmarks.harness.runner import progress
+from benchmarks.harness.processes import require_module, run_probe
 from benchmarks.harness.workloads import BILLION_SEED
-from benchmarks.harness.workspace import Shards, Workspace, emptied
+from benchmarks.harness.workspace import Workspace
 
 SHARD_COUNT = 100_000
-
-
-def _link_many(seeds: Shards, shard_count: int) -> Path:
-    """Fill a folder with hard links to a few real shards and their indexes, and a manifest."""
-    indexer = find_program("ultar-index")
-    progress(f"linking {shard_count:,} shards")
-    # Hard links cannot leave a file system, so they start from copies in the scratch folder.
-    originals = emptied(seeds.scratch / "originals")
-    for path in seeds.paths:
-        (originals / path.name).write_bytes(path.read_bytes())
-    run([indexer, originals, "--quiet"])
-    folder = emptied(seeds.scratch / "links")
-    for shard_index in range(shard_count):
-        # Taking the seeds in turn keeps each below ext4's limit of 65,000 links.
-        name = seeds.paths[shard_index % len(seeds.paths)].name
-        for suffix in ("", ".utix"):
-            (folder / f"{shard_index:06d}.tar{suffix}").hardlink_to(originals / f"{name}{suffix}")
-    run([indexer, folder, "--quiet"])
-    return folder
 
 
 def case(workspace: Workspace) -> Case:
@@ -51,7 +32,7 @@ def case(workspace: Workspace) -> Case:
     @cache
     def prepare() -> tuple[Path, object, object]:
         require_module("ultar_dataloader")
-        folder = _link_many(seeds, shard_count)
+        folder = link_many(seeds, shard_count, seeds.scratch / "links")
         saved = run_probe("checkpoint", folder=folder, position=row_count * 9 // 10)
         if saved["row_count"] != row_count:
             raise MeasurementError(f"found {saved['row_count']} rows of {row_count} in {folder}")

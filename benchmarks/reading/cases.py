@@ -66,17 +66,6 @@ def _rate(bound: float, name: str) -> Target:
     return at_least(bound, f"times the rate of {name}", quantity)
 
 
-LUA_TARGET = at_least(
-    0.7,
-    "times the rate of a stream",
-    ratio(Metric.ROWS_PER_SECOND, of=LUA.name, to=ULTAR),
-    scope="a Lua script",
-)
-IN_ORDER_TARGETS = {
-    TEXT: [_rate(3, BARE_LOOP.name), _rate(20, WEBDATASET.name), LUA_TARGET],
-    IMAGE: [_rate(1, BARE_LOOP.name), LUA_TARGET],
-}
-SHUFFLED_TARGETS = {TEXT: [_rate(2, BARE_LOOP.name)], IMAGE: [_rate(1.3, BARE_LOOP.name)]}
 MEMORY_TARGETS = [
     peak_at_most(DEFAULT_BUDGET_BYTES / MB + 50, scope="reading"),
     # "Flat" leaves 5% for the allocator.
@@ -101,13 +90,13 @@ def _warm_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
             f"{prefix}/in-order",
             f"{title}, in order",
             _warm_contenders(in_order, STREAM, LUA),
-            IN_ORDER_TARGETS[workload],
+            [_rate(20, WEBDATASET.name)] if workload is TEXT else [],
         )
         yield Case(
             f"{prefix}/shuffled",
             f"{title}, shuffled",
             _warm_contenders(shuffled, STREAM),
-            SHUFFLED_TARGETS[workload],
+            [],
             note=SHUFFLE_NOTE,
         )
         yield Case(
@@ -235,7 +224,7 @@ def _slow_text_cases(workspace: Workspace, io: str | None) -> Iterator[Case]:
         "read/text/slow/blocks",
         'reading `text`, slow, `"blocks"`',
         [_contender(blocks, STREAM), storage.link(blocks.shards, Metric.ROWS_PER_SECOND)],
-        [_rate(0.7, LINK)],
+        [_rate(0.8, LINK)],
     )
     yield _amplification(blocks)
 

@@ -23,7 +23,7 @@ FILL_SECONDS = 1
 Answer = dict[str, object]
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     # Unlike ru_maxrss, this starts again at exec and so owes nothing to the parent.
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
@@ -63,7 +63,7 @@ def time_rows(opened: Opened, *, seconds_max: float = math.inf) -> Answer:
         "tally": tally,
         "seconds": seconds,
         "timed_out": seconds > seconds_max,
-        "peak_bytes": _peak_bytes(),
+        "peak_bytes": peak_bytes(),
     }
 
 
@@ -78,7 +78,7 @@ def read_batches(*, opener: str, request: dict[str, Any], seconds_max: float) ->
         if time.perf_counter() - start > seconds_max:
             break
     seconds = time.perf_counter() - start
-    peak_bytes = _peak_bytes()
+    peak = peak_bytes()
     # DALI fills its last batch from the next epoch.
     row_count = min(member_count // len(subscripts), request["row_count"])
 
@@ -95,7 +95,7 @@ def read_batches(*, opener: str, request: dict[str, Any], seconds_max: float) ->
         "tally": _consume(islice(rows, row_count), range(len(subscripts))),
         "seconds": seconds,
         "timed_out": seconds > seconds_max,
-        "peak_bytes": peak_bytes,
+        "peak_bytes": peak,
     }
 
 
@@ -109,11 +109,11 @@ def epoch_memory(*, opener: str, request: dict[str, Any]) -> Answer:
         # A consumer that never waits would never let the read-ahead fill its budget.
         time.sleep(FILL_SECONDS)
         yield from islice(chain([first], iterator), request["row_count"] // 2)
-        peaks.append(_peak_bytes())
+        peaks.append(peak_bytes())
         yield from iterator
 
     tally = _consume(watched(), subscripts)
-    return {"tally": tally, "peak_bytes_at_half": peaks[0], "peak_bytes": _peak_bytes()}
+    return {"tally": tally, "peak_bytes_at_half": peaks[0], "peak_bytes": peak_bytes()}
 
 
 def _first_row(stream: Any) -> list[str]:
@@ -138,7 +138,7 @@ def resume(*, folder: str, state: Any) -> Answer:
     stream.load_state_dict(state)
     first_row = _first_row(stream)
     seconds = time.perf_counter() - start
-    return {"first_row": first_row, "seconds": seconds, "peak_bytes": _peak_bytes()}
+    return {"first_row": first_row, "seconds": seconds, "peak_bytes": peak_bytes()}
 
 
 def shuffled_epoch(*, folder: str, io: str | None) -> Answer:
@@ -151,7 +151,7 @@ def shuffled_epoch(*, folder: str, io: str | None) -> Answer:
     )
     row_count = sum(1 for _ in stream)
     seconds = time.perf_counter() - start
-    return {"row_count": row_count, "seconds": seconds, "peak_bytes": _peak_bytes()}
+    return {"row_count": row_count, "seconds": seconds, "peak_bytes": peak_bytes()}
 
 
 PROBES: dict[str, Callable[..., Answer]] = {

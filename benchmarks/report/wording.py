@@ -11,6 +11,7 @@ _UNITS = {
     Metric.BYTES_READ: (MB, "MB"),
     Metric.BYTES_ADDED: (MB, "MB added"),
     Metric.INDEX_BYTES_PER_ROW: (1, "bytes"),
+    Metric.READS_PER_ROW: (1, ""),
 }
 
 
@@ -22,7 +23,7 @@ def number(value: float, digit_count: int = 3) -> str:
 
 def amount(metric: Metric, value: float) -> str:
     size, unit = _UNITS[metric]
-    return f"{number(value / size)} {unit}"
+    return f"{number(value / size)} {unit}".rstrip()
 
 
 def factor(value: float) -> str:

@@ -20,6 +20,7 @@ class Rows:
 
     index: int
     """The next row's, in the batch."""
+    is_taken: bool
     delivered: int
     """The count of rows over all batches."""
 
@@ -36,6 +37,9 @@ class Rows:
 
     def offer_destinations(self, address: int, /) -> None:
         """Give the `ultar_loader` at the address `bytes` to read its next large payloads into."""
+
+    def try_row(self, loader: int, batch: int, parts: object, /) -> dict[str, Any] | int | None:
+        """Push one row into the loader at that address, and give it if that needs no waiting."""
 
     def gather(
         self,

@@ -223,7 +223,7 @@ class Dataset:
         """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
 
         They are this process's, for all reads and streams of this dataset. Bytes include tar
-        headers and what has been read ahead. The indexes are left out.
+        headers and what has been read ahead. Reads of indexes are apart, in `index_requests`.
         """
         return self._reader.stats()
 

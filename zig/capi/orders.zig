@@ -11,14 +11,14 @@ export fn ultar_order_at(order: *const loader.Order, epoch: u64, position: u64) 
     return if (order.isValid() and position < order.row_count) order.rowAt(epoch, position) else std.math.maxInt(u64);
 }
 
-export fn ultar_blend_rows(sources: [*]const Source, source_count: usize, seed: u64, first: u64, step: u64, rows: [*]u64, row_count: usize) Status {
+export fn ultar_blend_rows(sources: [*]Source, source_count: usize, seed: u64, first: u64, step: u64, rows: [*]u64, row_count: usize) Status {
     const blend = loader.blend.Blend.init(sources[0..source_count], seed) catch return .invalid;
     if (first +| step *| (row_count -| 1) > position_max) return .invalid;
     for (rows[0..row_count], 0..) |*row, i| row.* = blend.rowAt(first + i * step);
     return .ok;
 }
 
-export fn ultar_blend_places(sources: [*]const Source, source_count: usize, seed: u64, position: u64, places: [*]u64) Status {
+export fn ultar_blend_places(sources: [*]Source, source_count: usize, seed: u64, position: u64, places: [*]u64) Status {
     const blend = loader.blend.Blend.init(sources[0..source_count], seed) catch return .invalid;
     if (position > position_max) return .invalid;
     blend.placesAt(position, places[0..source_count]);

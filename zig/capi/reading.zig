@@ -51,11 +51,12 @@ export fn ultar_catalog_free(catalog: *Catalog) void {
     gpa.destroy(catalog);
 }
 
-export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes: u64, thread_count: u32, bypasses_cache: bool, out: **Loader, problem: *Text) Status {
+export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes: u64, thread_count: u32, is_shuffled: bool, bypasses_cache: bool, out: **Loader, problem: *Text) Status {
     const options: loader.Loader.Options = .{
         .catalog = catalog,
         .budget_bytes = @min(budget_bytes, 1 << 60),
         .thread_count = thread_count,
+        .is_shuffled = is_shuffled,
         .caching = if (bypasses_cache) .bypass_if_cold_and_remote else .keep,
         .loop = .{ .backend = types.choose(io.Loop.Backend, "io", backend, problem) catch return .invalid },
     };

@@ -9,8 +9,8 @@
 #include "entries.h"
 
 _Static_assert(sizeof(ultar_row) == 32 && sizeof(ultar_entry) == 32, "see root.zig");
-_Static_assert(sizeof(ultar_order) == 32 && sizeof(ultar_source) == 56, "see root.zig");
-_Static_assert(sizeof(ultar_facts) == 40 && sizeof(ultar_stats) == 32 && sizeof(ultar_ticket) == 56, "see root.zig");
+_Static_assert(sizeof(ultar_order) == 32 && sizeof(ultar_source) == 64, "see root.zig");
+_Static_assert(sizeof(ultar_facts) == 40 && sizeof(ultar_stats) == 48 && sizeof(ultar_ticket) == 56, "see root.zig");
 
 static PyObject *key_name, *entries_type;
 
@@ -52,14 +52,30 @@ static PyObject *field_name(Rows *self, const ultar_entry *entry) {
 
 /* A borrowed reference, or null. */
 static PyObject *cached_template(const Rows *self, uint32_t source_index) {
-    __auto_type slot = &self->templates[source_index % TEMPLATE_SLOTS];
+    if (!self->templates) return NULL;
+    __auto_type slot = &self->templates[source_index & (self->template_count - 1)];
     return slot->source_index == source_index ? slot->items : NULL;
+}
+
+static int grow_templates(Rows *self, uint32_t source_index) {
+    size_t count = self->template_count ? self->template_count : 16;
+    while (count <= source_index && count < TEMPLATE_SLOTS_MAX) count *= 2;
+    if (count == self->template_count) return 0;
+    __typeof__(self->templates) templates = PyMem_Realloc(self->templates, count * sizeof *templates);
+    if (!templates) return PyErr_NoMemory(), -1;
+    for (; self->template_count < count; self->template_count++) templates[self->template_count] = (__typeof__(*templates)){0};
+    self->templates = templates;
+    return 0;
 }
 
 static int make_template(Rows *self, uint32_t source_index) {
     PyObject *items = PyObject_CallFunction(self->maker, "I", source_index);
     if (!items) return -1;
-    __auto_type slot = &self->templates[source_index % TEMPLATE_SLOTS];
+    if (grow_templates(self, source_index) < 0) {
+        Py_DECREF(items);
+        return -1;
+    }
+    __auto_type slot = &self->templates[source_index & (self->template_count - 1)];
     slot->source_index = source_index;
     replace(&slot->items, items);
     return 0;
@@ -161,6 +177,30 @@ static PyObject *rows_load(Rows *self, PyObject *address) {
     Py_RETURN_NONE;
 }
 
+/* Reads one row for any number of threads, without letting go of the GIL: handing that over costs more
+ * than a cached row. It gives None if another thread has the loader. If the row must be waited for or
+ * has failed, it gives the status, and the caller then has the loader until it clears `is_taken`. */
+static PyObject *rows_try_row(Rows *self, PyObject *args) {
+    unsigned long long loader, batch;
+    Py_buffer parts;
+    if (self->is_taken) Py_RETURN_NONE;
+    if (!PyArg_ParseTuple(args, "KKy*", &loader, &batch, &parts)) return NULL;
+    self->is_taken = true;
+    self->batch = (ultar_batch){0};
+    self->index = 0;
+    ultar_status status = ultar_loader_push((ultar_loader *)loader, parts.buf, (size_t)parts.len / sizeof(uint64_t), false);
+    PyBuffer_Release(&parts);
+    if (status != ULTAR_OK) return PyLong_FromLong(status);
+    /* Each call does one step, and a cached row takes a few. */
+    for (int i = 0; i < 8; i++)
+        if ((status = ultar_loader_next((ultar_loader *)loader, 0, (ultar_batch *)batch)) != ULTAR_TIMEOUT) break;
+    if (status != ULTAR_OK || ((ultar_batch *)batch)->rows[0].failure) return PyLong_FromLong(status);
+    self->batch = *(ultar_batch *)batch;
+    PyObject *sample = rows_next(self);
+    self->is_taken = false;
+    return sample;
+}
+
 static PyObject *rows_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     PyObject *maker, *destinations;
     if (!PyArg_ParseTuple(args, "OO!", &maker, &PyDict_Type, &destinations)) return NULL;
@@ -179,7 +219,8 @@ static void rows_free(Rows *self) {
         Py_XDECREF(self->fields[i].spelled);
         Py_XDECREF(self->fields[i].name);
     }
-    for (int i = 0; i < TEMPLATE_SLOTS; i++) Py_XDECREF(self->templates[i].items);
+    for (size_t i = 0; i < self->template_count; i++) Py_XDECREF(self->templates[i].items);
+    PyMem_Free(self->templates);
     Py_XDECREF(self->last_keys);
     Py_XDECREF(self->maker);
     Py_XDECREF(self->destinations);
@@ -191,11 +232,13 @@ static void rows_free(Rows *self) {
 static PyMethodDef rows_methods[] = {
     {"load", (PyCFunction)rows_load, METH_O, NULL},
     {"offer_destinations", (PyCFunction)rows_offer_destinations, METH_O, NULL},
+    {"try_row", (PyCFunction)rows_try_row, METH_VARARGS, NULL},
     {"gather", (PyCFunction)rows_gather, METH_VARARGS, NULL},
     {NULL},
 };
 static PyMemberDef rows_members[] = {
     {"index", T_PYSSIZET, offsetof(Rows, index), 0, NULL},
+    {"is_taken", T_BOOL, offsetof(Rows, is_taken), 0, NULL},
     {"delivered", T_PYSSIZET, offsetof(Rows, delivered), 0, NULL},
     {NULL},
 };

@@ -3,7 +3,7 @@
 
 #include "ultar.h"
 
-enum { FIELD_SLOTS = 64, TEMPLATE_SLOTS = 256 };
+enum { FIELD_SLOTS = 64, TEMPLATE_SLOTS_MAX = 16384 };
 
 typedef struct {
     PyObject *spelled; /* bytes, or null in an empty slot */
@@ -22,12 +22,15 @@ typedef struct {
      * For a script's rows, their class. */
     PyObject *maker;
     bool is_script;
+    char is_taken; /* by a thread in `try_row` */
     PyObject *last_keys;
     /* Dicts from the address of their contents to bytes: those that the engine is yet to fill, and
      * those of the batch. */
     PyObject *destinations, *loaded_destinations;
     Field fields[FIELD_SLOTS];
-    struct { uint32_t source_index; PyObject *items; } templates[TEMPLATE_SLOTS];
+    /* Their count is a power of two, which grows with the sources that are seen. */
+    struct { uint32_t source_index; PyObject *items; } *templates;
+    size_t template_count;
 } Rows;
 
 static inline PyObject *decode(const char *text, size_t size) {

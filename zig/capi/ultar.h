@@ -208,15 +208,16 @@ typedef struct {
     uint64_t first_row; /* the catalog's number for its row 0 */
     uint64_t place;     /* how many of its rows came before position 0 */
     uint64_t weight;
+    uint64_t first_slot; /* the calls use it for themselves */
 } ultar_source;
 
 /* The row at a position of an epoch; UINT64_MAX if the order is invalid or has no such position. */
 uint64_t ultar_order_at(const ultar_order *order, uint64_t epoch, uint64_t position);
 /* Fills rows[i] with the row at position first + i * step of the sources' blend. */
-ultar_status ultar_blend_rows(const ultar_source *sources, size_t source_count, uint64_t seed, uint64_t first,
+ultar_status ultar_blend_rows(ultar_source *sources, size_t source_count, uint64_t seed, uint64_t first,
                               uint64_t step, uint64_t *rows, size_t row_count);
 /* Fills places[i] with how many rows of source i come before the position. */
-ultar_status ultar_blend_places(const ultar_source *sources, size_t source_count, uint64_t seed, uint64_t position,
+ultar_status ultar_blend_places(ultar_source *sources, size_t source_count, uint64_t seed, uint64_t position,
                                 uint64_t *places);
 
 /* ---- Reading ---- */
@@ -249,6 +250,9 @@ typedef struct {
 typedef struct {
     ultar_cost cost;
     uint64_t used_bytes;
+    uint64_t index_request_count;
+    /* How many rows a shuffled loader would like to be given ahead, to read its indexes less often. */
+    uint64_t wanted_ahead_count;
 } ultar_stats;
 
 /* Null if memory is short. A catalog must not change once a loader has it, and must outlive it. */
@@ -263,7 +267,7 @@ void ultar_catalog_free(ultar_catalog *catalog);
  * itself. `bypasses_cache` reads directly from NFS and FUSE what is not cached already.
  * `problem` is static. One thread at a time may call the functions of a loader. */
 ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint64_t budget_bytes, uint32_t thread_count,
-                              bool bypasses_cache, ultar_loader **loader, ultar_text *problem);
+                              bool is_shuffled, bool bypasses_cache, ultar_loader **loader, ultar_text *problem);
 /* With `together`, the rows are planned as one, as far as the budget allows. A sample may have
  * several rows with one key as its parts, and takes each field from the first that has it. Bit 63
  * says that another part follows, and bit 62 that this one is not the sample's source. */

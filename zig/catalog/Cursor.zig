@@ -74,6 +74,8 @@ pub inline fn key(cursor: *Cursor, row_index: usize) []const u8 {
 
 fn lookAhead(cursor: *Cursor) error{OutOfMemory}!void {
     const cache = &cursor.reader.cache;
+    cache.gathering.begin();
+    defer cache.gathering.end();
     while (cursor.ahead_block_count < ahead_block_count_max and cursor.ahead.len < ahead_count_max) {
         const row_number = switch (cursor.rows) {
             .range => |range| if (range.start < range.end) range.start else return,

@@ -16,12 +16,17 @@ const Source = @import("Source.zig");
 const IndexCache = @This();
 
 gpa: Allocator,
-files: *io.Files,
+/// All its reads go through this. Neighbouring blocks that are acquired within it are read together.
+gathering: io.Gathering,
 bytes_max: u64,
 /// The shards whose root is ready only once they are seen to end where they did. For a remote one
 /// that takes a request, so a loader looks when it reads the last row instead.
 checks_shards: enum { none, local, all } = .local,
 held_bytes: u64 = 0,
+/// Whether a page has had to make room.
+has_evicted: bool = false,
+/// The reads that it has made, or for URLs the requests.
+request_count: u64 = 0,
 pages: std.array_hash_map.Custom(Key, *Page, Key.Context, true) = .empty,
 /// Where in `pages` eviction looks next.
 hand: usize = 0,
@@ -126,6 +131,7 @@ fn acquire(cache: *IndexCache, key: Key) Allocator.Error!*Page {
 fn evict(cache: *IndexCache) void {
     for (0..64) |_| {
         if (cache.held_bytes <= cache.bytes_max or cache.pages.count() == 0) return;
+        cache.has_evicted = true;
         cache.hand = (cache.hand + 1) % cache.pages.count();
         const page = cache.pages.values()[cache.hand];
         if (page.pin_count == 0 and !page.was_used) cache.destroy(cache.hand) else page.was_used = false;
@@ -308,11 +314,12 @@ fn read(page: *Page, path: [:0]const u8, offset: u64, buffer: []u8, step: Step) 
     page.step = step;
     // Rows further on wait for this, so it must not queue behind payloads.
     page.read = .{ .path = path, .storage = page.key.source.storage, .priority = .urgent, .offset = offset, .buffer = buffer, .wanted_bytes = buffer.len, .callback = onRead };
-    page.cache.files.submit(&page.read);
+    page.cache.gathering.submit(&page.read);
 }
 
 fn onRead(finished: *io.Files.Read) void {
     const page: *Page = @fieldParentPtr("read", finished);
+    page.cache.request_count += finished.cost.request_count;
     if (finished.errno == .SUCCESS) return run(page, page.step);
     if (finished.path != indexPath(page).ptr) return fail(page, .unreadable(page.cache.gpa, .damaged_shard, finished));
     if (finished.errno == .STALE and retry(page) catch return fail(page, .out_of_memory)) return;
@@ -360,6 +367,8 @@ fn settle(page: *Page) void {
     cache.loading_count -= 1;
     if (page.parent) |parent| cache.release(parent);
     page.parent = null;
+    cache.gathering.begin();
     while (page.children.pop()) |child| onParentSettled(child);
+    cache.gathering.end();
     cache.release(page);
 }

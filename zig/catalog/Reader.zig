@@ -25,7 +25,7 @@ pub fn init(reader: *Reader, loop: io.Loop, cache_bytes: u64) void {
         .gpa = loop.gpa,
         .loop = loop,
         .files = .init(&reader.loop),
-        .cache = .{ .gpa = loop.gpa, .files = &reader.files, .bytes_max = cache_bytes, .checks_shards = .none },
+        .cache = .{ .gpa = loop.gpa, .gathering = .{ .files = &reader.files }, .bytes_max = cache_bytes, .checks_shards = .none },
     };
     reader.files.own_count_max = 64;
 }
@@ -53,7 +53,7 @@ pub fn load(reader: *Reader, page: *IndexCache.Page) Error!*const IndexCache.Pag
 
 /// Compares the size and the end of each shard with its index, as a loader does at their first use.
 pub fn checkShards(reader: *Reader, sources: []const Source) Error!void {
-    var cache: IndexCache = .{ .gpa = reader.gpa, .files = &reader.files, .bytes_max = 0, .checks_shards = .all };
+    var cache: IndexCache = .{ .gpa = reader.gpa, .gathering = .{ .files = &reader.files }, .bytes_max = 0, .checks_shards = .all };
     defer cache.deinit();
     defer reader.loop.drain();
     const pages = try reader.gpa.alloc(*IndexCache.Page, sources.len);

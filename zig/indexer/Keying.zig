@@ -73,6 +73,7 @@ fn updateAll(keying: *Keying, gpa: Allocator, options: *const Options, found: di
             .shards = each.shards.items,
             .is_whole = each.is_whole,
             .force = options.mode == .force,
+            .thread_count = io.sync.cpuCount(),
             .progress = &keying.progress,
         };
         update.run() catch |err| switch (err) {

@@ -4,10 +4,13 @@ const std = @import("std");
 const io = @import("io");
 const Pages = @This();
 
+mapping: []u8,
+/// The part of it that starts at a huge page.
 memory: []u8,
-/// The last pages of the mapping hold these.
+/// The page after that holds these.
 used: []bool,
 free_count: usize,
+is_contiguous: bool = false,
 
 /// A 10 Gbit link with a millisecond of latency holds 1.25 MB.
 pub const bytes_max = 2 << 20;
@@ -17,14 +20,22 @@ const page_bytes = io.memory.page_bytes;
 
 pub fn init(bytes: usize) error{OutOfMemory}!Pages {
     const count = bytes / page_bytes;
-    const memory = try io.memory.map(bytes + count);
-    @memset(memory[bytes..], 0);
-    return .{ .memory = memory, .used = @ptrCast(memory[bytes..]), .free_count = count };
+    const mapping = try io.memory.map(io.memory.huge_page_bytes + bytes + count);
+    const rest = mapping[std.mem.alignPointerOffset(mapping.ptr, io.memory.huge_page_bytes).?..];
+    @memset(rest[bytes..][0..count], 0);
+    return .{ .mapping = mapping, .memory = rest[0..bytes], .used = @ptrCast(rest[bytes..][0..count]), .free_count = count };
 }
 
 pub fn deinit(pages: *Pages) void {
     std.debug.assert(pages.free_count == pages.used.len);
-    io.memory.unmap(pages.memory);
+    io.memory.unmap(pages.mapping);
+}
+
+/// A disk gets a direct read as a list of physical stretches, and spends time on each. Into scattered
+/// pages, a virtual one has read at a quarter of its speed. Until then, unused pages cost nothing.
+pub fn prepareForDirectReads(pages: *Pages) void {
+    if (!pages.is_contiguous) io.memory.makeContiguous(pages.memory[0..bytes_max]);
+    pages.is_contiguous = true;
 }
 
 /// The lowest stretch that fits, so that a scan of cached data stays in the CPU's cache.

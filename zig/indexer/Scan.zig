@@ -44,6 +44,7 @@ const record_bytes = 20 * tar.block_bytes;
 /// The scan must not move afterwards. Its first read starts at the next `feed`.
 pub fn init(scan: *Scan, context: *Context, file: io.File, extractor: *metadata.Extractor, takes_checksums: bool) !void {
     scan.* = .{ .context = context, .file = file, .extractor = extractor, .takes_checksums = takes_checksums, .head = undefined };
+    if (file.direct) context.pages.prepareForDirectReads();
     scan.head = try scan.createSegment(0, file.stat.bytes);
     const cost_bytes = &scan.head.profile.request_cost_bytes;
     if (file.remote) |remote| cost_bytes.* = @max(cost_bytes.*, remote.request_cost_bytes.load(.monotonic));

@@ -172,6 +172,7 @@ fn onOpened(request: *Request) void {
     var waiting = slot.waiting.take();
     if (errno == .SUCCESS) {
         slot.file = request.operation.open.file;
+        if (waiting.head) |first| first.cost.add(request.operation.open.cost);
         // The extra count keeps the slot until all have started.
         slot.read_count += 1;
         while (waiting.pop()) |read| start(slot, read);
@@ -231,7 +232,7 @@ fn onRead(request: *Request) void {
     read.errno = request.errno;
     read.done_bytes = operation.done_bytes;
     read.stat = operation.file.stat;
-    read.cost = if (is_local) .{ .request_count = 1, .fetched_bytes = read.done_bytes } else operation.cost;
+    read.cost.add(if (is_local) .{ .request_count = 1, .fetched_bytes = read.done_bytes } else operation.cost);
     slot.files.leave(slot);
     read.callback(read);
 }

@@ -61,13 +61,11 @@ pub fn init(gpa: std.mem.Allocator, options: Options, reason: *[]const u8) InitE
         if (!descriptors.closeOldest()) return error.Unavailable;
     };
     errdefer _ = linux.close(@intCast(bell));
-    var threads: std.ArrayList(std.Thread) = try .initCapacity(gpa, options.depth);
-    errdefer threads.deinit(gpa);
     const loop: Loop = .{
         .gpa = gpa,
         .depth = options.depth,
         .simulator = options.simulator,
-        .pool = .{ .bell = @intCast(bell), .threads = threads },
+        .pool = .{ .bell = @intCast(bell), .thread_count_max = options.depth },
         .uring = if (options.simulator != null) null else switch (options.backend) {
             // A ring takes a descriptor, and where those are short, files need them more.
             .auto => if (2 * descriptors.spareCount() < descriptors.countMax()) null else Uring.init(options.depth, reason) catch null,
@@ -87,7 +85,7 @@ pub fn deinit(loop: *Loop) void {
     std.debug.assert(loop.pending_count == 0);
     descriptors.release(loop.descriptorCount());
     if (loop.uring) |*uring| uring.deinit();
-    loop.pool.deinit(loop.gpa);
+    loop.pool.deinit();
     loop.remotes.deinit(loop.gpa);
 }
 

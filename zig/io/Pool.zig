@@ -1,4 +1,5 @@
-//! Threads that perform blocking operations for one loop. They start as they are needed.
+//! Threads that perform blocking operations for one loop. They start as they are needed, and end
+//! when they have been idle for a while. All pools of a process share one limit.
 
 const std = @import("std");
 const linux = std.os.linux;
@@ -10,41 +11,57 @@ const Pool = @This();
 
 /// An eventfd, which becomes readable when `done` gets its first item.
 bell: i32,
-threads: std.ArrayList(std.Thread),
+thread_count_max: usize,
 mutex: sync.Mutex = .{},
 work_ready: sync.Condition = .{},
+thread_count: usize = 0,
+/// Signalled as the last thread ends.
+has_no_threads: sync.Condition = .{},
 work: Queue(Request) = .{},
 /// Requests that are queued or being performed.
 work_count: usize = 0,
 done: Queue(Request) = .{},
 stopping: bool = false,
 
+/// Enough for two streams on the slowest storage. Past it, each pool still gets a few threads.
+const process_thread_count_max = 512;
+const own_thread_count = 2;
+const idle_milliseconds = 1000;
+
+var process_thread_count: std.atomic.Value(usize) = .init(0);
+var watches_forks: std.atomic.Value(bool) = .init(false);
+
 /// The pool must have no work left.
-pub fn deinit(pool: *Pool, gpa: std.mem.Allocator) void {
+pub fn deinit(pool: *Pool) void {
     pool.mutex.lock();
+    defer pool.mutex.unlock();
     pool.stopping = true;
     pool.work_ready.broadcast();
-    pool.mutex.unlock();
-    for (pool.threads.items) |thread| thread.join();
-    pool.threads.deinit(gpa);
+    while (pool.thread_count > 0) pool.has_no_threads.wait(&pool.mutex, .never);
     _ = linux.close(pool.bell);
 }
 
 pub fn start(pool: *Pool, request: *Request) void {
     pool.mutex.lock();
+    defer pool.mutex.unlock();
     pool.work.push(request);
     pool.work_count += 1;
-    const is_short = pool.work_count > pool.threads.items.len;
     pool.work_ready.signal();
-    pool.mutex.unlock();
-    if (!is_short or pool.threads.items.len == pool.threads.capacity) return;
+    if (pool.thread_count >= @min(pool.work_count, pool.thread_count_max)) return;
+    if (pool.thread_count >= own_thread_count and process_thread_count.load(.monotonic) >= process_thread_count_max) return;
 
-    if (sync.spawn(run, .{pool})) |thread| return pool.threads.appendAssumeCapacity(thread) else |_| {}
-    // Under a limit on threads, slow is better than failed.
-    if (pool.threads.items.len > 0) return;
+    pool.thread_count += 1;
+    pool.mutex.unlock();
+    if (!watches_forks.swap(true, .monotonic)) _ = std.c.pthread_atfork(null, null, forgetThreads);
+    const spawned = sync.spawn(run, .{pool});
     pool.mutex.lock();
-    defer pool.mutex.unlock();
-    pool.perform(pool.work.pop().?);
+    if (spawned) |thread| return thread.detach() else |_| pool.thread_count -= 1;
+    // Under a limit on threads, slow is better than failed.
+    if (pool.thread_count == 0) while (pool.work.pop()) |own| pool.perform(own);
+}
+
+fn forgetThreads() callconv(.c) void {
+    process_thread_count.store(0, .monotonic);
 }
 
 pub fn collect(pool: *Pool) Queue(Request) {
@@ -71,11 +88,23 @@ pub fn silence(pool: *const Pool) void {
 }
 
 fn run(pool: *Pool) void {
+    _ = process_thread_count.fetchAdd(1, .monotonic);
+    defer _ = process_thread_count.fetchSub(1, .monotonic);
     pool.mutex.lock();
     defer pool.mutex.unlock();
+    var patience: ?sync.Deadline = null;
     while (!pool.stopping) {
-        if (pool.work.pop()) |request| pool.perform(request) else pool.work_ready.wait(&pool.mutex, .never);
+        if (pool.work.pop()) |request| {
+            pool.perform(request);
+            patience = null;
+            continue;
+        }
+        patience = patience orelse .after(idle_milliseconds);
+        if (patience.?.hasPassed()) break;
+        pool.work_ready.wait(&pool.mutex, patience.?);
     }
+    pool.thread_count -= 1;
+    if (pool.thread_count == 0) pool.has_no_threads.signal();
 }
 
 fn perform(pool: *Pool, request: *Request) void {

@@ -244,7 +244,10 @@ fn settle(remote: *Remote, ticket: *Ticket, errno: Errno, cost: Request.Cost) vo
     defer remote.gpa.destroy(ticket);
     origin.request.errno = errno;
     switch (origin.request.operation) {
-        .open => |*open| open.file = .{ .handle = -1, .stat = ticket.stat, .remote = remote, .path = open.path },
+        .open => |*open| {
+            open.file = .{ .handle = -1, .stat = ticket.stat, .remote = remote, .path = open.path };
+            open.cost = cost;
+        },
         .stat => |*stat| stat.stat = ticket.stat,
         .publish => |*publish| publish.release(),
         .read => |*read| {

@@ -17,7 +17,7 @@ pub const Errno = std.os.linux.E;
 
 pub const Operation = union(enum) {
     /// Fails with EISDIR or ESPIPE for anything but a regular file.
-    open: struct { path: [*:0]const u8, caching: Caching = .keep, file: File = undefined },
+    open: struct { path: [*:0]const u8, caching: Caching = .keep, file: File = undefined, cost: Cost = .{} },
     stat: struct { path: [*:0]const u8, stat: Stat = undefined },
     read: Read,
     publish: Publish,

@@ -9,6 +9,8 @@ const std = @import("std");
 /// What direct reads need of their offset, length and address.
 pub const page_bytes = 4096;
 
+pub const huge_page_bytes = 2 << 20;
+
 /// `ultar-shake` supplies the pages itself, to count them and to refuse some.
 const root = @import("root");
 const is_supplied = @hasDecl(root, "mapPages");
@@ -24,6 +26,13 @@ pub fn map(bytes: usize) error{OutOfMemory}![]u8 {
 
 pub fn preferHugePages(buffer: []u8) void {
     _ = std.os.linux.madvise(buffer.ptr, buffer.len, std.os.linux.MADV.HUGEPAGE);
+}
+
+/// The same, and for pages that are in use already, where the kernel can (Linux 6.1).
+pub fn makeContiguous(buffer: []u8) void {
+    const madv_collapse = 25;
+    preferHugePages(buffer);
+    _ = std.os.linux.madvise(buffer.ptr, buffer.len, madv_collapse);
 }
 
 pub fn unmap(buffer: []u8) void {

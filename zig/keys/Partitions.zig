@@ -17,17 +17,12 @@ counts: []u32,
 spilled: []std.ArrayList(u32),
 scratch: io.Output = .{},
 spilled_count: u32 = 0,
-/// Set with `error.Storage`.
-errno: io.Errno = .SUCCESS,
 
 const Entry = Layout.Entry;
 
-pub const Error = error{ OutOfMemory, Storage };
-
-pub fn init(gpa: Allocator, layout: Layout, memory_bytes: u64, folder: []const u8) Allocator.Error!Partitions {
-    const count = layout.partitionCount();
+pub fn init(gpa: Allocator, count: u64, row_count: u64, memory_bytes: u64, folder: []const u8) Allocator.Error!Partitions {
     // Chunks that are a power of two apart would all compete for one set of the CPU's cache.
-    const usual_entries = layout.row_count / count;
+    const usual_entries = row_count / count;
     const chunk_entries = @min(usual_entries + usual_entries / 16 + 256, memory_bytes / @sizeOf(Entry) / count) | 8;
     const counts = try gpa.alloc(u32, count);
     errdefer gpa.free(counts);
@@ -48,45 +43,49 @@ pub fn deinit(partitions: *Partitions) void {
     io.memory.unmap(@ptrCast(partitions.memory));
 }
 
-pub inline fn add(partitions: *Partitions, partition: u64, entry: Entry) Error!void {
+pub inline fn add(partitions: *Partitions, partition: u64, entry: Entry) Allocator.Error!io.Errno {
     const count = &partitions.counts[partition];
-    if (count.* == partitions.chunk_entries) try partitions.spill(partition);
+    if (count.* == partitions.chunk_entries) {
+        const errno = try partitions.spill(partition);
+        if (errno != .SUCCESS) return errno;
+    }
     partitions.memory[partition * partitions.chunk_entries + count.*] = entry;
     count.* += 1;
+    return .SUCCESS;
 }
 
-/// A partition's entries in the order of adding. They may be in `buffer`.
-pub fn gather(partitions: *Partitions, partition: u64, buffer: *std.ArrayList(Entry)) Error![]const Entry {
-    const chunks = partitions.spilled[partition].items;
-    const rest = partitions.chunkOf(partition);
-    if (chunks.len == 0) return rest;
-    buffer.items.len = 0;
-    try buffer.ensureTotalCapacity(partitions.gpa, chunks.len * partitions.chunk_entries + rest.len);
+pub fn entryCount(partitions: *const Partitions, partition: u64) u64 {
+    return partitions.spilled[partition].items.len * partitions.chunk_entries + partitions.counts[partition];
+}
+
+pub fn prefetch(partitions: *Partitions, partition: u64) void {
     const chunk_bytes = partitions.chunk_entries * @sizeOf(Entry);
-    for (chunks) |number| partitions.scratch.startRead(number * chunk_bytes, chunk_bytes);
-    for (chunks) |number| {
-        const room = buffer.addManyAsSliceAssumeCapacity(partitions.chunk_entries);
-        try partitions.check(partitions.scratch.read(std.mem.sliceAsBytes(room), number * chunk_bytes));
-    }
-    buffer.appendSliceAssumeCapacity(rest);
-    return buffer.items;
+    for (partitions.spilled[partition].items) |number| partitions.scratch.startRead(number * chunk_bytes, chunk_bytes);
 }
 
-fn spill(partitions: *Partitions, partition: u64) Error!void {
-    if (partitions.scratch.handle == null) try partitions.check(partitions.scratch.create(partitions.folder));
+/// Gives a partition's entries in the order of adding, as two lists. The first is appended to
+/// `buffer`, which must have room. Once all are added, any thread may call it.
+pub fn gather(partitions: *Partitions, partition: u64, buffer: *std.ArrayList(Entry), lists: *[2][]const Entry) io.Errno {
+    const start = buffer.items.len;
+    for (partitions.spilled[partition].items) |number| {
+        const room = std.mem.sliceAsBytes(buffer.addManyAsSliceAssumeCapacity(partitions.chunk_entries));
+        const errno = partitions.scratch.read(room, number * room.len);
+        if (errno != .SUCCESS) return errno;
+    }
+    lists.* = .{ buffer.items[start..], partitions.chunkOf(partition) };
+    return .SUCCESS;
+}
+
+fn spill(partitions: *Partitions, partition: u64) Allocator.Error!io.Errno {
+    const errno = if (partitions.scratch.handle == null) partitions.scratch.create(partitions.folder) else .SUCCESS;
+    if (errno != .SUCCESS) return errno;
     const bytes = std.mem.sliceAsBytes(partitions.chunkOf(partition));
-    try partitions.check(partitions.scratch.write(bytes, partitions.spilled_count * bytes.len));
     try partitions.spilled[partition].append(partitions.gpa, partitions.spilled_count);
-    partitions.spilled_count += 1;
+    defer partitions.spilled_count += 1;
     partitions.counts[partition] = 0;
+    return partitions.scratch.write(bytes, partitions.spilled_count * bytes.len);
 }
 
 fn chunkOf(partitions: *const Partitions, partition: u64) []const Entry {
     return partitions.memory[partition * partitions.chunk_entries ..][0..partitions.counts[partition]];
-}
-
-/// Turns a system call's result into an error.
-pub fn check(partitions: *Partitions, errno: io.Errno) error{Storage}!void {
-    partitions.errno = errno;
-    if (errno != .SUCCESS) return error.Storage;
 }

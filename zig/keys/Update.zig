@@ -26,6 +26,7 @@ is_whole: bool,
 /// Builds one segment, whatever is there.
 force: bool = false,
 memory_bytes: u64 = 128 << 20,
+thread_count: usize = 1,
 progress: *segment.Progress,
 
 /// A segment is built again together with the new rows unless it has more than this many times
@@ -164,6 +165,7 @@ fn build(update: *const Update, shards: []const List.Shard) segment.Error!void {
         .storage = update.storage,
         .folder = try update.storage.scratchFolder(update.arena, update.folder),
         .memory_bytes = update.memory_bytes,
+        .thread_count = update.thread_count,
         .progress = update.progress,
     });
 }

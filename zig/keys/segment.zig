@@ -1,4 +1,5 @@
-//! Builds one segment: hashes the keys into partitions, then sorts and writes each in turn.
+//! Builds one segment on all cores: each hashes a share of the keys into partitions, and then they
+//! take turns to sort and write one. The bytes do not depend on the number of cores.
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
@@ -33,21 +34,110 @@ pub const Options = struct {
     path: [:0]const u8,
     /// Where the temporary files go.
     folder: []const u8,
-    /// For the partitions. Beside it, a build holds two copies of one.
+    /// For the partitions. Beside it, each thread holds two copies of one.
     memory_bytes: u64,
+    thread_count: usize,
     progress: *Progress,
+};
+
+/// More would only queue for the disk, and each takes a few MB.
+const thread_count_max = 16;
+
+/// A thread is worth starting for this many keys.
+const thread_rows_min = 1 << 16;
+
+/// What the threads share.
+const Build = struct {
+    catalog: *const Catalog,
+    options: Options,
+    shares: []Share,
+    output: io.Output = .{},
+    /// For each partition, how many entries come before it.
+    starts: []u64,
+    next_partition: std.atomic.Value(u64) = .init(0),
+    has_failed: std.atomic.Value(bool) = .init(false),
+
+    fn advance(shared: *Build, step_count: u64) error{Stopped}!void {
+        try shared.options.progress.advance(step_count);
+        if (shared.has_failed.load(.monotonic)) return error.Stopped;
+    }
+};
+
+/// One thread's rows, and what has become of them.
+const Share = struct {
+    build: *Build,
+    reader: *Reader,
+    rows: Cursor.Rows,
+    partitions: Partitions,
+    result: Error!void = {},
+
+    fn check(share: *Share, errno: io.Errno) error{Failed}!void {
+        const options = &share.build.options;
+        if (errno != .SUCCESS) return share.reader.fail(unwritable(share.reader.gpa, options.storage, options.path, errno));
+    }
 };
 
 /// The segment's rows are the catalog's.
 pub fn build(reader: *Reader, catalog: *const Catalog, options: Options) Error!void {
-    std.debug.assert(catalog.rowCount() == options.layout.row_count);
-    _ = options.progress.step_count_max.fetchAdd(2 * catalog.rowCount(), .monotonic);
-    var partitions: Partitions = try .init(reader.gpa, options.layout, options.memory_bytes, options.folder);
-    defer partitions.deinit();
-    (if (hashKeys(reader, catalog, &partitions, options)) write(&partitions, options) else |err| err) catch |err| return switch (err) {
-        error.Storage => reader.fail(unwritable(reader.gpa, options.storage, options.path, partitions.errno)),
-        else => |other| other,
+    const gpa = reader.gpa;
+    const layout = options.layout;
+    std.debug.assert(catalog.rowCount() == layout.row_count);
+    _ = options.progress.step_count_max.fetchAdd(2 * layout.row_count, .monotonic);
+
+    var readers: [thread_count_max]Reader = undefined;
+    var count: usize = 1;
+    defer for (readers[1..count]) |*other| other.deinit();
+    while (count < @min(options.thread_count, thread_count_max, layout.row_count / thread_rows_min)) : (count += 1) {
+        var reason: []const u8 = "";
+        readers[count].init(io.Loop.init(gpa, .{ .backend = reader.loop.backend() }, &reason) catch break, Reader.cache_bytes_walking);
+    }
+    var shares: [thread_count_max]Share = undefined;
+    var shared: Build = .{ .catalog = catalog, .options = options, .shares = shares[0..0], .starts = try gpa.alloc(u64, layout.partitionCount()) };
+    defer gpa.free(shared.starts);
+    defer for (shared.shares) |*share| share.partitions.deinit();
+    for (shares[0..count], 0..) |*share, i| {
+        share.* = .{
+            .build = &shared,
+            .reader = if (i == 0) reader else &readers[i],
+            .rows = .{ .range = .{ .start = layout.row_count * i / count, .end = layout.row_count * (i + 1) / count } },
+            .partitions = try .init(gpa, layout.partitionCount(), layout.row_count / count, options.memory_bytes / count, options.folder),
+        };
+        shared.shares.len += 1;
+    }
+
+    try onAllThreads(&shared, hashKeys);
+    var total: u64 = 0;
+    for (shared.starts, 0..) |*start, partition| {
+        start.* = total;
+        for (shared.shares) |*share| total += share.partitions.entryCount(partition);
+    }
+    defer shared.output.discard();
+    try shares[0].check(shared.output.create(options.folder));
+    const header: Layout.Header = .{ .id = layout.id, .row_count = layout.row_count };
+    try shares[0].check(shared.output.write(std.mem.asBytes(&header), 0));
+    try onAllThreads(&shared, writePartitions);
+    try shares[0].check(options.storage.commit(&shared.output, options.path));
+}
+
+/// A failure ends up in the first share's reader.
+fn onAllThreads(shared: *Build, comptime work: fn (*Share) Error!void) Error!void {
+    const run = struct {
+        fn run(share: *Share) void {
+            share.result = work(share);
+            // The kernel ties a read to the thread that has submitted it.
+            share.reader.loop.drain();
+            share.result catch share.build.has_failed.store(true, .monotonic);
+        }
+    }.run;
+    var threads: [thread_count_max]?std.Thread = @splat(null);
+    for (shared.shares[1..], 1..) |*share, i| threads[i] = io.sync.spawn(run, .{share}) catch null;
+    for (shared.shares, 0..) |*share, i| if (threads[i]) |thread| thread.join() else run(share);
+    for (shared.shares) |*share| share.result catch |err| switch (err) {
+        error.Stopped => {},
+        error.OutOfMemory => return err,
+        error.Failed => return shared.shares[0].reader.fail(share.reader.failure.clone(share.reader.gpa)),
     };
+    if (shared.has_failed.load(.monotonic)) return error.Stopped;
 }
 
 pub fn unwritable(gpa: Allocator, storage: io.Storage, path: []const u8, errno: io.Errno) Failure {
@@ -56,30 +146,28 @@ pub fn unwritable(gpa: Allocator, storage: io.Storage, path: []const u8, errno: 
         "or choose another folder with --out-dir", .{io.describe(errno)});
 }
 
-fn hashKeys(reader: *Reader, catalog: *const Catalog, partitions: *Partitions, options: Options) (Error || Partitions.Error)!void {
-    const layout = options.layout;
-    var cursor: Cursor = .{ .reader = reader, .catalog = catalog, .rows = .{ .range = .{ .start = 0, .end = catalog.rowCount() } } };
+fn hashKeys(share: *Share) Error!void {
+    const layout = share.build.options.layout;
+    var cursor: Cursor = .{ .reader = share.reader, .catalog = share.build.catalog, .rows = share.rows };
     defer cursor.deinit();
-    var hashes: [256]u64 = undefined;
+    var buffer: [256]u64 = undefined;
     while (try cursor.next()) |stretch| {
         // In two loops, the misses of the second overlap.
-        for (hashes[0..stretch.end], 0..) |*hash, row_index| hash.* = Layout.hash(cursor.key(row_index));
-        for (hashes[0..stretch.end], stretch.block_row_number..) |hash, row| try partitions.add(layout.partitionOf(hash), layout.entryOf(hash, row));
-        try options.progress.advance(stretch.end);
+        const hashes = buffer[stretch.start..stretch.end];
+        for (hashes, stretch.start..) |*hash, row_index| hash.* = Layout.hash(cursor.key(row_index));
+        for (hashes, stretch.block_row_number + stretch.start..) |hash, row| {
+            try share.check(try share.partitions.add(layout.partitionOf(hash), layout.entryOf(hash, row)));
+        }
+        try share.build.advance(hashes.len);
     }
 }
 
-fn write(partitions: *Partitions, options: Options) (Error || Partitions.Error)!void {
-    const gpa = partitions.gpa;
-    const layout = options.layout;
-    var output: io.Output = .{};
-    defer output.discard();
-    try partitions.check(output.create(options.folder));
-    const header: Layout.Header = .{ .id = layout.id, .row_count = layout.row_count };
-    try partitions.check(output.write(std.mem.asBytes(&header), 0));
-
-    var gathered: std.ArrayList(Entry) = .empty;
-    defer gathered.deinit(gpa);
+fn writePartitions(own: *Share) Error!void {
+    const shared = own.build;
+    const gpa = own.reader.gpa;
+    const layout = shared.options.layout;
+    var spilled: std.ArrayList(Entry) = .empty;
+    defer spilled.deinit(gpa);
     var sorted: std.ArrayList(Entry) = .empty;
     defer sorted.deinit(gpa);
     const buckets = try gpa.alloc(Layout.Bucket, layout.bucketCount() / layout.partitionCount());
@@ -87,43 +175,51 @@ fn write(partitions: *Partitions, options: Options) (Error || Partitions.Error)!
     const cell_ends = try gpa.alloc(u32, buckets.len * Layout.bucket_cell_count);
     defer gpa.free(cell_ends);
 
-    var written_count: u64 = 0;
-    var flushed_offset: u64 = 0;
-    for (0..layout.partitionCount()) |partition| {
-        const entries = try partitions.gather(partition, &gathered);
-        if (entries.len > std.math.maxInt(u32)) return error.OutOfMemory;
-        try sorted.resize(gpa, entries.len);
-        sort(layout, entries, sorted.items, cell_ends);
+    while (true) {
+        const partition = shared.next_partition.fetchAdd(1, .monotonic);
+        if (partition >= layout.partitionCount()) return;
+        const first = shared.starts[partition];
+        const count = (if (partition + 1 == shared.starts.len) layout.row_count else shared.starts[partition + 1]) - first;
+        if (count > std.math.maxInt(u32)) return error.OutOfMemory;
+        try sorted.resize(gpa, count);
+        spilled.items.len = 0;
+        try spilled.ensureTotalCapacity(gpa, count);
+        var lists: [thread_count_max][2][]const Entry = undefined;
+        for (shared.shares) |*share| share.partitions.prefetch(partition);
+        for (shared.shares, 0..) |*share, i| try own.check(share.partitions.gather(partition, &spilled, &lists[i]));
+        sort(layout, @ptrCast(lists[0..shared.shares.len]), sorted.items, cell_ends);
+
         var start: u32 = 0;
-        for (buckets, 1.., partition * buckets.len..) |*bucket, count, bucket_index| {
-            const end = cell_ends[count * Layout.bucket_cell_count - 1];
-            bucket.* = .{ .start = written_count + start, .count = end - start, .check = layout.checkOf(bucket_index, sorted.items[start..end]) };
+        for (buckets, 1.., partition * buckets.len..) |*bucket, bucket_count, bucket_index| {
+            const end = cell_ends[bucket_count * Layout.bucket_cell_count - 1];
+            bucket.* = .{ .start = first + start, .count = end - start, .check = layout.checkOf(bucket_index, sorted.items[start..end]) };
             start = end;
         }
-        try partitions.check(output.write(std.mem.sliceAsBytes(sorted.items), Layout.entryOffset(written_count)));
-        try partitions.check(output.write(std.mem.sliceAsBytes(buckets), layout.bucketOffset(partition * buckets.len)));
-        written_count += entries.len;
-        const whole_offset = std.mem.alignBackward(u64, Layout.entryOffset(written_count), 4 << 20);
-        if (whole_offset > flushed_offset) output.startFlush(flushed_offset, whole_offset - flushed_offset);
-        flushed_offset = whole_offset;
-        try options.progress.advance(entries.len);
+        try own.check(shared.output.write(std.mem.sliceAsBytes(sorted.items), Layout.entryOffset(first)));
+        try own.check(shared.output.write(std.mem.sliceAsBytes(buckets), layout.bucketOffset(partition * buckets.len)));
+        // The disk works meanwhile. It stays a step behind, where the other threads have finished too.
+        const step_bytes = 4 << 20;
+        const from, const to = .{ Layout.entryOffset(first) / step_bytes, Layout.entryOffset(first + count) / step_bytes };
+        if (to > from and from > 0) shared.output.startFlush((from - 1) * step_bytes, (to - from) * step_bytes);
+        try shared.advance(count);
     }
-    try partitions.check(options.storage.commit(&output, options.path));
 }
 
 /// A counting sort by cell, which keeps the rows of a cell in order.
-fn sort(layout: Layout, entries: []const Entry, sorted: []Entry, cell_ends: []u32) void {
+fn sort(layout: Layout, lists: []const []const Entry, sorted: []Entry, cell_ends: []u32) void {
     @memset(cell_ends, 0);
-    for (entries) |entry| cell_ends[layout.cellOf(entry)] += 1;
+    for (lists) |entries| for (entries) |entry| {
+        cell_ends[layout.cellOf(entry)] += 1;
+    };
     var total: u32 = 0;
     for (cell_ends) |*place| {
         const count = place.*;
         place.* = total;
         total += count;
     }
-    for (entries) |entry| {
+    for (lists) |entries| for (entries) |entry| {
         const place = &cell_ends[layout.cellOf(entry)];
         sorted[place.*] = entry;
         place.* += 1;
-    }
+    };
 }

@@ -100,9 +100,12 @@ fn work(fetcher: *Fetcher, deadline: io.sync.Deadline) Allocator.Error!bool {
 
 fn resolve(fetcher: *Fetcher) Allocator.Error!void {
     const pipeline = fetcher.pipeline;
-    const batch = try fetcher.resolver.?.advance(pipeline) orelse return;
+    const resolver = &fetcher.resolver.?;
+    const batch = try resolver.advance(pipeline) orelse return;
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
+    pipeline.stats.index_request_count = resolver.cache.request_count;
+    pipeline.stats.wanted_ahead_count = resolver.wantedAheadCount();
     pipeline.add(batch);
 }
 

@@ -32,11 +32,13 @@ pub const Options = struct {
     budget_bytes: u64,
     /// With none, `next` does all the reading itself, which suits single rows.
     thread_count: usize,
+    /// Whether rows come at random, so that it pays to know them far ahead.
+    is_shuffled: bool = false,
     caching: io.Request.Caching = .keep,
     loop: io.Loop.Options = .{},
 
     /// A small budget should not make every row read its index block again.
-    pub fn indexCacheBytes(options: Options) u64 {
+    pub fn indexBytes(options: Options) u64 {
         return (16 << 20) + options.budget_bytes / 4;
     }
 };
@@ -59,7 +61,9 @@ pub fn init(loader: *Loader, gpa: Allocator, options: Options, reason: *[]const 
     if (options.catalog) |catalog| first.resolver = .{
         .catalog = catalog,
         .packs = &loader.packs,
-        .cache = .{ .gpa = gpa, .files = &first.files, .bytes_max = options.indexCacheBytes() },
+        .cache = .{ .gpa = gpa, .gathering = .{ .files = &first.files }, .bytes_max = options.indexBytes() },
+        .lookahead = .{ .catalog = catalog, .bytes_max = if (options.is_shuffled) options.indexBytes() / 8 * 7 else 0 },
+        .bytes_max = options.indexBytes(),
     };
     reason.* = "no thread can be started; see ulimit -u";
     for (loader.fetchers.items[0 .. fetcher_count - 1]) |*fetcher| {

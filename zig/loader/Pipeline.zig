@@ -67,7 +67,7 @@ pub const Request = packed struct(u64) {
 };
 
 /// `ultar_stats` in ultar.h.
-pub const Stats = extern struct { cost: io.Request.Cost = .{}, used_bytes: u64 = 0 };
+pub const Stats = extern struct { cost: io.Request.Cost = .{}, used_bytes: u64 = 0, index_request_count: u64 = 0, wanted_ahead_count: u64 = 0 };
 
 pub const Seat = struct {
     /// Set while the fetcher sleeps and would take more work.

@@ -9,12 +9,17 @@ const Catalog = @import("catalog").Catalog;
 const Failure = @import("catalog").Failure;
 const IndexCache = @import("catalog").IndexCache;
 const Source = @import("catalog").Source;
+const CopiedRow = @import("copied_row.zig").CopiedRow;
+const Lookahead = @import("Lookahead.zig");
 const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
 const Resolver = @This();
 
 catalog: *const Catalog,
 cache: IndexCache,
+lookahead: Lookahead,
+/// For those two together.
+bytes_max: u64,
 packs: *Packs,
 /// Taken from the pipeline, and not yet looked up.
 requests: std.Deque(Pipeline.Request) = .empty,
@@ -24,14 +29,26 @@ joint: Joint = .{},
 
 /// In order, this is 8 blocks. Shuffled, it is the most blocks that are pinned.
 const lookup_count_max = 2048;
-/// Enough to fill a loop's queue.
-const loading_count_max = 256;
+/// Enough to fill a loop's queue, also where several are read together.
+const loading_count_max = 512;
 
 /// The loop that it shares is not polled meanwhile, so it works in slices.
 const slice_rows = 512;
 const burst_rows = 1024;
 
-const Lookup = struct { page: *IndexCache.Page, source_index: u32, row_index: u8, is_last: bool, is_held: bool, is_joined: bool, continues: bool };
+const Lookup = struct {
+    /// Pinned. Null if there is a copy of the row.
+    page: ?*IndexCache.Page = null,
+    copy: ?*CopiedRow = null,
+    source_index: u32 = 0,
+    row_index: u8 = 0,
+    is_last: bool = false,
+    request: Pipeline.Request,
+
+    fn isLoading(lookup: *const Lookup) bool {
+        return (lookup.page orelse return false).state == .loading;
+    }
+};
 
 comptime {
     std.debug.assert(utix.Block.row_count_max == 1 << @bitSizeOf(@FieldType(Lookup, "row_index")));
@@ -41,7 +58,9 @@ comptime {
 pub fn deinit(resolver: *Resolver, pipeline: *Pipeline) void {
     if (resolver.batch) |batch| pipeline.destroy(batch);
     resolver.requests.deinit(pipeline.gpa);
+    while (resolver.lookups.popFront()) |lookup| if (lookup.copy) |copy| copy.destroy(pipeline.gpa);
     resolver.lookups.deinit(pipeline.gpa);
+    resolver.lookahead.deinit(pipeline.gpa);
     resolver.joint.key.deinit(pipeline.gpa);
     if (resolver.joint.failure) |failure| failure.deinit(pipeline.gpa);
     resolver.cache.deinit();
@@ -50,7 +69,16 @@ pub fn deinit(resolver: *Resolver, pipeline: *Pipeline) void {
 /// With the pipeline's mutex held: takes what the next `advance` needs.
 pub fn refill(resolver: *Resolver, pipeline: *Pipeline) Allocator.Error!void {
     if (resolver.requests.len == 0) std.mem.swap(std.Deque(Pipeline.Request), &resolver.requests, &pipeline.requests);
+    if (resolver.wantedAheadCount() > 0) {
+        try resolver.requests.ensureUnusedCapacity(pipeline.gpa, pipeline.requests.len);
+        while (pipeline.requests.popFront()) |request| resolver.requests.pushBackAssumeCapacity(request);
+    }
     if (resolver.batch == null) resolver.batch = try pipeline.newBatch();
+}
+
+/// How many requests it would gain from knowing. None as long as the indexes fit in the cache.
+pub fn wantedAheadCount(resolver: *const Resolver) u64 {
+    return if (resolver.cache.has_evicted) resolver.lookahead.capacity() else 0;
 }
 
 pub fn hasWork(resolver: *const Resolver) bool {
@@ -59,47 +87,62 @@ pub fn hasWork(resolver: *const Resolver) bool {
 
 /// Whether `advance` would get anywhere without waiting for a read.
 pub fn canAdvance(resolver: *const Resolver) bool {
-    if (resolver.wantsBurst() and resolver.canLookAhead()) return true;
-    return (resolver.lookups.front() orelse return false).page.state != .loading;
+    if ((resolver.wantsBurst() and resolver.canLookUp()) or resolver.lookahead.canFinishVisit()) return true;
+    return !(resolver.lookups.frontPtr() orelse return false).isLoading();
 }
 
 /// Returns a batch if it has filled one.
 pub fn advance(resolver: *Resolver, pipeline: *const Pipeline) Allocator.Error!?*Batch {
+    if (resolver.cache.has_evicted) try resolver.lookAhead();
     // In bursts, the cache's table stays in the CPU's cache from one lookup to the next.
     if (resolver.wantsBurst()) for (0..burst_rows) |_| {
-        if (resolver.canLookAhead()) try resolver.lookUp(resolver.requests.popFront().?) else break;
+        if (resolver.canLookUp()) try resolver.lookUp(resolver.requests.popFront().?) else break;
     };
     const batch = resolver.batch.?;
     for (0..slice_rows) |_| {
         const lookup = resolver.lookups.front() orelse break;
-        if (lookup.page.state == .loading) break;
+        if (lookup.isLoading()) break;
         _ = resolver.lookups.popFront();
-        defer resolver.cache.release(lookup.page);
+        defer if (lookup.copy) |copy| resolver.lookahead.release(pipeline.gpa, copy) else resolver.cache.release(lookup.page.?);
         resolver.prefetch();
         try resolver.addPart(batch, lookup);
-        if (lookup.continues or (resolver.hasWork() and !pipeline.isFull(batch, lookup.is_held))) continue;
+        if (lookup.request.continues or (resolver.hasWork() and !pipeline.isFull(batch, lookup.request.is_held))) continue;
         resolver.batch = null;
         return batch;
     }
     return null;
 }
 
+fn lookAhead(resolver: *Resolver) Allocator.Error!void {
+    const lookahead = &resolver.lookahead;
+    const start = lookahead.copies.len;
+    for (start..@max(start, @min(start + 16 * burst_rows, resolver.requests.len, lookahead.capacity()))) |i| {
+        try lookahead.admit(resolver.cache.gpa, resolver.requests.at(i).row_number);
+    }
+    var row_count: usize = 0;
+    while (row_count < 4 * burst_rows and lookahead.canFinishVisit()) row_count += try lookahead.finishVisit(&resolver.cache);
+    resolver.cache.bytes_max = @max(resolver.bytes_max / 8, resolver.bytes_max -| lookahead.heldBytes());
+}
+
 /// Each stage needs what the one before has fetched.
 fn prefetch(resolver: *const Resolver) void {
     const lookups = &resolver.lookups;
-    if (lookups.len <= 12 or lookups.at(12).page == lookups.at(0).page) return;
-    const page: [*]const u8 = @ptrCast(lookups.at(12).page);
-    inline for (0..@sizeOf(utix.Block) / 64 + 1) |line| @prefetch(page + @offsetOf(IndexCache.Page, "block") + 64 * line, .{});
-    @prefetch(page + @offsetOf(IndexCache.Page, "state"), .{});
-    if (lookups.at(8).page.state == .ready) lookups.at(8).page.block.prefetchRow(lookups.at(8).row_index);
-    if (lookups.at(4).page.state == .ready) lookups.at(4).page.block.prefetchMembers(lookups.at(4).row_index);
+    if (lookups.len <= 12) return;
+    if (lookups.at(12).copy) |copy| inline for (0..2) |line| @prefetch(@as([*]const u8, @ptrCast(copy)) + 64 * line, .{});
+    if (lookups.at(12).page == lookups.at(0).page) return;
+    if (lookups.at(12).page) |page| {
+        inline for (0..@sizeOf(utix.Block) / 64 + 1) |line| @prefetch(@as([*]const u8, @ptrCast(&page.block)) + 64 * line, .{});
+        @prefetch(&page.state, .{});
+    }
+    if (lookups.at(8).page) |page| if (page.state == .ready) page.block.prefetchRow(lookups.at(8).row_index);
+    if (lookups.at(4).page) |page| if (page.state == .ready) page.block.prefetchMembers(lookups.at(4).row_index);
 }
 
 fn wantsBurst(resolver: *const Resolver) bool {
     return resolver.lookups.len + burst_rows <= lookup_count_max;
 }
 
-fn canLookAhead(resolver: *const Resolver) bool {
+fn canLookUp(resolver: *const Resolver) bool {
     const cache = &resolver.cache;
     if (resolver.requests.len == 0) return false;
     // Pinned blocks cannot be evicted, and those with metadata may be large.
@@ -108,46 +151,61 @@ fn canLookAhead(resolver: *const Resolver) bool {
 }
 
 fn lookUp(resolver: *Resolver, request: Pipeline.Request) Allocator.Error!void {
+    try resolver.lookups.ensureUnusedCapacity(resolver.cache.gpa, 1);
+    if (try resolver.lookahead.take(&resolver.cache, request.row_number)) |copy| {
+        return resolver.lookups.pushBackAssumeCapacity(.{ .copy = copy, .request = request });
+    }
     const place = resolver.catalog.locate(request.row_number);
     const source = &resolver.catalog.sources.items[place.source_index];
-    try resolver.lookups.ensureUnusedCapacity(resolver.cache.gpa, 1);
     resolver.lookups.pushBackAssumeCapacity(.{
         .page = try resolver.cache.acquireBlock(source, place.row_index / utix.Block.row_count_max),
         .source_index = @intCast(place.source_index),
         .row_index = @truncate(place.row_index),
         .is_last = place.row_index + 1 == source.rows.?.count,
-        .is_held = request.is_held,
-        .is_joined = request.is_joined,
-        .continues = request.continues,
+        .request = request,
     });
 }
 
 fn addPart(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!void {
     const gpa = resolver.cache.gpa;
-    const page = lookup.page;
     const joint = &resolver.joint;
     const is_first = joint.part_count == 0;
-    if (page.state == .ready) {
-        const source = &resolver.catalog.sources.items[lookup.source_index];
-        if (source.packs_folder == null) try addMembers(gpa, batch, source, lookup, is_first) else {
-            resolver.addPlaced(batch, source, lookup, is_first) catch |err| {
-                if (err == error.OutOfMemory) return error.OutOfMemory;
-                joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.index_path.?, "it does not say where in the " ++
-                    "store a row lies; push the version to a new store", .{});
-            };
-        }
-        const key = page.block.key(lookup.row_index);
-        if (is_first and !lookup.continues and joint.failure == null) return batch.finishRow(gpa, key, lookup.source_index);
+    const source_index = if (lookup.copy) |copy| copy.source_index else lookup.source_index;
+    const source = &resolver.catalog.sources.items[source_index];
+    if (try resolver.addFields(batch, source, lookup, is_first)) |key| {
+        if (is_first and !lookup.request.continues and joint.failure == null) return batch.finishRow(gpa, key, source_index);
         try joint.addKey(gpa, key, source);
-    } else joint.failure = joint.failure orelse page.failure.clone(gpa);
-
+    }
     joint.part_count += 1;
-    if (!lookup.is_joined) joint.source_index = lookup.source_index;
-    if (!lookup.continues) try joint.finish(gpa, batch);
+    if (!lookup.request.is_joined) joint.source_index = source_index;
+    if (!lookup.request.continues) try joint.finish(gpa, batch);
+}
+
+/// Returns the row's key, unless its block has failed to load.
+fn addFields(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) Allocator.Error!?[2][]const u8 {
+    const gpa = resolver.cache.gpa;
+    const joint = &resolver.joint;
+    const page = lookup.page orelse {
+        var members = lookup.copy.?.members();
+        while (members.next()) |member| if (is_first or !batch.hasField(member.field)) try batch.addIndexed(gpa, member.field, source, &member, false);
+        return .{ lookup.copy.?.key(), "" };
+    };
+    if (page.state == .failed) {
+        joint.failure = joint.failure orelse page.failure.clone(gpa);
+        return null;
+    }
+    if (source.packs_folder == null) try addMembers(gpa, batch, source, lookup, is_first) else {
+        resolver.addPlaced(batch, source, lookup, is_first) catch |err| {
+            if (err == error.OutOfMemory) return error.OutOfMemory;
+            joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.index_path.?, "it does not say where in the " ++
+                "store a row lies; push the version to a new store", .{});
+        };
+    }
+    return page.block.key(lookup.row_index);
 }
 
 fn addMembers(gpa: Allocator, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) Allocator.Error!void {
-    const page = lookup.page;
+    const page = lookup.page.?;
     const start, const end = page.block.memberSpan(lookup.row_index);
     for (start..end) |member_index| {
         const member = page.block.member(member_index);
@@ -160,7 +218,7 @@ fn addMembers(gpa: Allocator, batch: *Batch, source: *const Source, lookup: Look
 
 fn addPlaced(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) !void {
     const gpa = resolver.cache.gpa;
-    const block = &lookup.page.block;
+    const block = &lookup.page.?.block;
     var pieces: utix.placed.Pieces = try .of(block, lookup.row_index);
     const start, const end = block.memberSpan(lookup.row_index);
     for (start..end) |member_index| {

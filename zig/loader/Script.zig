@@ -62,7 +62,7 @@ pub fn init(script: *Script, loader: *Loader, storage: io.Storage, selection: Se
     const loop: io.Loop = try .init(gpa, loader.options.loop, reason);
     script.* = .{ .gpa = gpa, .pipeline = &loader.pipeline, .selection = selection, .storage = storage, .arena = .init(gpa) };
     script.indexes = @as(ScriptIndexes, undefined);
-    script.indexes.?.init(gpa, loop, storage, loader.options.indexCacheBytes());
+    script.indexes.?.init(gpa, loop, storage, loader.options.indexBytes());
 }
 
 /// The loader must have been stopped.

@@ -22,6 +22,8 @@ pub const Source = extern struct {
     /// How many of its rows came before position 0. They count on through its epochs.
     place: u64 = 0,
     weight: u64 = 1,
+    /// The sum of the weights before it. `Blend.init` sets it.
+    first_slot: u64 = 0,
 };
 
 pub const Blend = struct {
@@ -30,9 +32,10 @@ pub const Blend = struct {
     stride: u64,
     phase: u64,
 
-    pub fn init(sources: []const Source, seed: u64) error{Invalid}!Blend {
+    pub fn init(sources: []Source, seed: u64) error{Invalid}!Blend {
         var period: u64 = 0;
-        for (sources) |source| {
+        for (sources) |*source| {
+            source.first_slot = period;
             if ((source.weight > 0 and !source.order.isValid()) or @max(source.place, source.first_row) > 1 << 62) return error.Invalid;
             period +|= source.weight;
         }
@@ -48,12 +51,8 @@ pub const Blend = struct {
         var place = position;
         if (blend.period > 1 or blend.sources.len > 1) {
             const slot = (position % blend.period * blend.stride + blend.shift(position)) % blend.period;
-            var first_slot: u64 = 0;
-            source = for (blend.sources) |*candidate| {
-                if (slot < first_slot + candidate.weight) break candidate;
-                first_slot += candidate.weight;
-            } else unreachable;
-            place = blend.countBefore(position, first_slot, source.weight);
+            source = &blend.sources[std.sort.partitionPoint(Source, blend.sources, slot, endsBefore)];
+            place = blend.countBefore(position, source.first_slot, source.weight);
         }
         place += source.place;
         return source.first_row + source.order.rowAt(place / source.order.row_count, place % source.order.row_count);
@@ -61,11 +60,7 @@ pub const Blend = struct {
 
     /// How many rows of each source come before `position`.
     pub fn placesAt(blend: *const Blend, position: u64, places: []u64) void {
-        var first_slot: u64 = 0;
-        for (blend.sources, places) |source, *place| {
-            place.* = source.place + blend.countBefore(position, first_slot, source.weight);
-            first_slot += source.weight;
-        }
+        for (blend.sources, places) |source, *place| place.* = source.place + blend.countBefore(position, source.first_slot, source.weight);
     }
 
     fn shift(blend: *const Blend, position: u64) u64 {
@@ -80,6 +75,10 @@ pub const Blend = struct {
             floorSum(count, blend.period, blend.stride, offset) - floorSum(count, blend.period, blend.stride, offset - weight);
     }
 };
+
+fn endsBefore(slot: u64, source: Source) bool {
+    return source.first_slot + source.weight <= slot;
+}
 
 fn scale(fraction: u64, whole: u64) u64 {
     return @intCast(std.math.mulWide(u64, fraction, whole) >> 64);

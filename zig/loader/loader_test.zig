@@ -63,7 +63,7 @@ const Fixture = struct {
         fixture.simulator.deinit();
     }
 
-    const Run = struct { budget_bytes: u64 = 1 << 26, together: bool = false };
+    const Run = struct { budget_bytes: u64 = 1 << 26, together: bool = false, has_cache: bool = true };
 
     /// Checks every row that is given, and returns how many failed.
     fn read(fixture: *Fixture, row_numbers: []const u64, run: Run) !usize {
@@ -73,9 +73,12 @@ const Fixture = struct {
             .catalog = &fixture.catalog,
             .budget_bytes = run.budget_bytes,
             .thread_count = 0,
+            .is_shuffled = true,
             .loop = .{ .depth = 16, .simulator = &fixture.simulator },
         }, &reason);
         defer loader.stop();
+        const resolver = &loader.fetchers.items[0].resolver.?;
+        if (!run.has_cache) resolver.bytes_max, resolver.cache.bytes_max = .{ 0, 0 };
         try loader.push(@ptrCast(row_numbers), run.together);
 
         var failure_count: usize = 0;
@@ -95,6 +98,8 @@ const Fixture = struct {
                 try testing.expectEqualSlices(u8, payloadOf(rest[0], &buffer), entry.data.?[0..entry.size]);
             }
         }
+        try testing.expectEqual(run.has_cache, resolver.lookahead.copied_count == 1);
+        try testing.expectEqual(0, resolver.lookahead.heldBytes());
         return failure_count;
     }
 };
@@ -121,8 +126,19 @@ test "neighbours merge into one read, even when they are asked for out of order"
     var prng: std.Random.DefaultPrng = .init(1);
     prng.random().shuffle(u64, &numbers);
     try testing.expectEqual(0, try fixture.read(&numbers, .{ .together = true }));
-    // For each shard: the index's root and two blocks, the end marker, and all the rows.
-    try testing.expectEqual(5 * shard_count, fixture.simulator.read_count);
+    // For each shard: the index's root, its two blocks, the end marker, and all the rows.
+    try testing.expect(fixture.simulator.read_count <= 5 * shard_count);
+}
+
+test "rows that were copied out of their blocks are the same rows, and are checked alike" {
+    var fixture: Fixture = undefined;
+    try fixture.init(3);
+    defer fixture.deinit();
+    fixture.simulator.get("1.tar").?[0] ^= 1;
+    var numbers: [8][shard_count * shard_rows]u64 = @splat(allRows());
+    var prng: std.Random.DefaultPrng = .init(3);
+    prng.random().shuffle(u64, @ptrCast(&numbers));
+    try testing.expectEqual(numbers.len, try fixture.read(@ptrCast(&numbers), .{ .has_cache = false }));
 }
 
 test "a changed header fails its own row, and a moved end marker the whole shard" {

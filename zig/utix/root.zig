@@ -17,6 +17,7 @@ pub const placed = @import("placed.zig");
 pub const sheet = @import("sheet.zig");
 pub const text = @import("text.zig");
 pub const Member = @import("row.zig").Member;
+pub const tar_block_bytes = @import("row.zig").tar_block_bytes;
 pub const Headers = @import("row.zig").Headers;
 
 pub const Format = enum { msgpack, rows, jsonl };

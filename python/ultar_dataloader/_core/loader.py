@@ -66,6 +66,7 @@ class Loader:
         io: str,
         budget_bytes: int,
         thread_count: int,
+        is_shuffled: bool = False,
         bypasses_cache: bool = False,
         remote: Remote | None = None,
         totals: Counter[str] | None = None,
@@ -73,12 +74,8 @@ class Loader:
         texts, made, problem = Texts(), ffi.new("ultar_loader **"), ffi.new("ultar_text *")
         shards = catalog.handle if catalog else ffi.NULL
         backend = texts.of(encode(io))
-        check(
-            lib.ultar_loader_new(
-                shards, backend, budget_bytes, thread_count, bypasses_cache, made, problem
-            ),
-            problem,
-        )
+        settings = (budget_bytes, thread_count, is_shuffled, bypasses_cache)
+        check(lib.ultar_loader_new(shards, backend, *settings, made, problem), problem)
         # The engine writes into these until it has stopped.
         self._destinations: dict[int, bytes] = {}
         self._handle = own(
@@ -115,6 +112,25 @@ class Loader:
         with self._lock:
             check(lib.ultar_loader_push(self._handle, numbers, len(row_numbers), together))
 
+    def read_row(self, parts: "array[int]") -> dict[str, Any] | None:
+        """For a loader without threads that does nothing else. None if another thread is in it.
+
+        After an error, it must not be used again.
+        """
+        outcome = self.rows.try_row(self._address, self._batch_address, parts)
+        if not isinstance(outcome, int):
+            return outcome
+        if outcome == lib.ULTAR_TIMEOUT:
+            self.advance()
+        else:
+            check(outcome)
+            self._load()
+        if failure := self.failure():
+            raise failure[0]
+        sample: dict[str, Any] = next(self.rows)
+        self.rows.is_taken = False
+        return sample
+
     def advance(self) -> bool:
         """Wait for the next batch. False after a script's last, and once closed."""
         status = lib.ULTAR_TIMEOUT
@@ -125,8 +141,7 @@ class Loader:
                     self.rows.offer_destinations(self._address)
                 status = lib.ultar_loader_next(self._handle, WAIT_MS, self._batch)
                 if status == lib.ULTAR_OK:
-                    self.row_count = self._batch.row_count
-                    self.rows.load(self._batch_address)
+                    self._load()
                     return True
         if status != lib.ULTAR_END:
             check(status)
@@ -145,6 +160,10 @@ class Loader:
     def stats(self) -> dict[str, int]:
         return _stats_of(self._handle)
 
+    def wanted_ahead_count(self) -> int:
+        """How many rows it would like to be pushed ahead, to read its indexes less often."""
+        return int(lib.ultar_loader_stats(self._handle).wanted_ahead_count)
+
     def new_script(self, *, first: int, step: int) -> int:
         """Return the address of the `ultar_script`, which lives as long as this object."""
         made, problem = ffi.new("ultar_script **"), ffi.new("ultar_text *")
@@ -160,6 +179,10 @@ class Loader:
             self._unload()
             lib.ultar_loader_stop(self._handle)
             self._destinations.clear()
+
+    def _load(self) -> None:
+        self.row_count = self._batch.row_count
+        self.rows.load(self._batch_address)
 
     def _unload(self) -> None:
         self.rows.load(0)
@@ -191,6 +214,7 @@ def _stats_of(handle: Any) -> dict[str, int]:
         "bytes_fetched": stats.cost.fetched_bytes,
         "bytes_used": stats.used_bytes,
         "cache_hits": stats.cost.hit_count,
+        "index_requests": stats.index_request_count,
     }
 
 

@@ -1,5 +1,6 @@
 """`ultar_shards` and `ultar_facts`."""
 
+import zlib
 from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -41,6 +42,11 @@ class Shards(NamedTuple):
             array("Q", [shard.payload_digest for shard in every]),
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each worker gets a pickle, and the paths differ in a few characters each."""
+        paths = zlib.compress(b"\0".join([*self.paths, *self.index_paths]), 1)
+        return _unpickled, (paths, self.facts, self.payload_digests)
+
     def facts_of(self, shard_index: int) -> "array[int]":
         return self.facts[3 * shard_index : 3 * shard_index + 3]
 
@@ -56,6 +62,11 @@ class Shards(NamedTuple):
         if self.payload_digests:
             native[3::FACT_COUNT] = array("Q", self.payload_digests)
         return native
+
+
+def _unpickled(paths: bytes, facts: "array[int]", payload_digests: Sequence[int]) -> Shards:
+    names, count = zlib.decompress(paths).split(b"\0"), len(facts) // 3
+    return Shards(names[:count], names[count : 2 * count], facts, payload_digests)
 
 
 def native_facts(found: Any) -> "array[int]":

@@ -110,12 +110,14 @@ def _edited(survey: Survey, number: int | None) -> dict[str, Any]:
         view = open_view(survey.inputs, number, fields=None, io="auto", build=False)
     else:
         view = opening.with_latest_edits(shard_set, tops)
-    overlaid = [x.rows >= 0 for x in view.parts[: view.base_index] if x.rows is not None]
+    overlaid = zip(*(part.chunks() for part in view.parts[: view.base_index]), strict=True)
     facts: dict[str, Any] = {
         "rows": view.row_count,
         "version": view.base.version,
         "deleted": view.base.row_count - view.row_count,
-        "overlaid": int(functools.reduce(operator.or_, overlaid).sum()) if overlaid else 0,
+        "overlaid": sum(
+            int(functools.reduce(operator.or_, (x >= 0 for x in rows)).sum()) for rows in overlaid
+        ),
     }
     if not view.is_plain:
         fields: dict[str, _Sizes] = {}

@@ -103,11 +103,23 @@ class Lookup:
         import numpy as np
 
         places, rows = (np.frombuffer(column, np.int64) for column in matches)
+        numbers = self._numbers_of(rows)
+        is_kept = numbers >= 0
+        return array("Q", places[is_kept].tobytes()), array("Q", numbers[is_kept].tobytes())
+
+    def _numbers_of(self, rows: Numbers) -> Numbers:
+        """The view's first number for each of those rows of its base, or -1."""
+        import numpy as np
+
+        from ultar_dataloader.views.runs import Runs
+
+        if isinstance(self._view.base_rows, Runs):
+            return self._view.base_rows.places_of(rows)
         ascending, numbers = self._inverse
-        at = np.searchsorted(ascending, rows.astype(ascending.dtype))
-        is_kept = at < len(ascending)
-        is_kept[is_kept] = ascending[at[is_kept]] == rows[is_kept]
-        return array("Q", places[is_kept].tobytes()), array("Q", numbers[at[is_kept]].tobytes())
+        if not len(ascending):
+            return np.full(len(rows), -1)
+        at = np.searchsorted(ascending, rows.astype(ascending.dtype)).clip(max=len(ascending) - 1)
+        return np.where(ascending[at] == rows, numbers[at], -1)
 
     @functools.cached_property
     def _inverse(self) -> tuple[Numbers, Numbers]:
@@ -115,7 +127,7 @@ class Lookup:
         import numpy as np
 
         assert self._view.base_rows is not None
-        return np.unique(self._view.base_rows, return_index=True)
+        return np.unique(np.asarray(self._view.base_rows), return_index=True)
 
     def _explain(
         self, keys: list[Key], places: "array[int]", found: "array[int]", shard_index: int | None

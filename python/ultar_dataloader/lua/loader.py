@@ -18,7 +18,7 @@ from ultar_dataloader.storage.urls import without_secrets
 from ultar_dataloader.stream.states import StateReader, new_state
 from ultar_dataloader.util.arguments import Backend, PathLike, choice, whole
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.views.reader import BUDGET_BYTES_DEFAULT
+from ultar_dataloader.views.reader import default_budget_bytes
 
 _KIND = "script"
 
@@ -46,7 +46,7 @@ class DataLoader:
         debug: bool = False,
         *,
         io: Backend = "auto",
-        budget_bytes: int = BUDGET_BYTES_DEFAULT,
+        budget_bytes: int | None = None,
         **remote: Unpack[CacheArguments],
     ) -> None:
         if not isinstance(src, str | bytes):
@@ -62,7 +62,9 @@ class DataLoader:
             debug=bool(debug),
         )
         self._io = choice("io", io, ("auto", "uring", "threads"))
-        self._budget_bytes = whole("budget_bytes", budget_bytes, least=1)
+        self._budget_bytes = (
+            None if budget_bytes is None else whole("budget_bytes", budget_bytes, least=1)
+        )
         self._storage = Storage(**remote)
         self._progress = _Progress(0)
         self._is_restored = False
@@ -78,7 +80,7 @@ class DataLoader:
         debug: bool = False,
         *,
         io: Backend = "auto",
-        budget_bytes: int = BUDGET_BYTES_DEFAULT,
+        budget_bytes: int | None = None,
         **remote: Unpack[CacheArguments],
     ) -> Self:
         """Read the script from a file. It can `require` the modules beside it."""
@@ -135,7 +137,7 @@ class DataLoader:
             None,
             LoadedRow,
             io=self._io,
-            budget_bytes=self._budget_bytes,
+            budget_bytes=self._budget_bytes or default_budget_bytes(),
             thread_count=1,
             remote=storage.remote,
         )

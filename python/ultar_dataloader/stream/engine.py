@@ -1,13 +1,12 @@
 """Sets the read engine up for a stream and this machine. None of it affects the order."""
 
-import os
-
 from ultar_dataloader._core import Loader
 from ultar_dataloader.stream import blocks
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Worker
-from ultar_dataloader.views.reader import BUDGET_BYTES_DEFAULT, RowReader
+from ultar_dataloader.util import machine
+from ultar_dataloader.views.reader import RowReader, default_budget_bytes
 
 _THREAD_COUNT_MAX = 2
 """With more, it is the building of Python's rows that sets the pace."""
@@ -21,13 +20,14 @@ def start(
 ) -> Loader:
     """`comes_again` says whether rows are known to be read in more than one epoch."""
     # The consumer reads too when it would wait, and each worker is a consumer.
-    spare_count = len(os.sched_getaffinity(0)) - 1 if worker.of == 1 else 1
+    spare_count = machine.rank_core_count() - 1 if worker.of == 1 else 1
     page_cache = options.page_cache
     if page_cache is None:
         page_cache = _has_small_reads(reader, ordering) or (comes_again and _fits_in_memory(reader))
     return reader.new_loader(
         budget_bytes=max(1, budget_bytes(reader, options, ordering) // worker.of),
         thread_count=max(1, min(spare_count, _THREAD_COUNT_MAX)),
+        is_shuffled=options.shuffle is True,
         bypasses_cache=not page_cache,
     )
 
@@ -39,9 +39,9 @@ def budget_bytes(reader: RowReader, options: Options, ordering: Ordering) -> int
     if options.budget_bytes is not None:
         return options.budget_bytes
     if not (reader.is_remote and ordering.has_runs):
-        return BUDGET_BYTES_DEFAULT
+        return default_budget_bytes()
     own_bytes = blocks.own_bytes(ordering.sources[0].order, reader.views[0], options.world_size)
-    return max(BUDGET_BYTES_DEFAULT, min(3 * own_bytes, _memory_bytes() // 4))
+    return max(default_budget_bytes(), min(3 * own_bytes, machine.rank_memory_bytes() // 4))
 
 
 def _has_small_reads(reader: RowReader, ordering: Ordering) -> bool:
@@ -50,8 +50,4 @@ def _has_small_reads(reader: RowReader, ordering: Ordering) -> bool:
 
 
 def _fits_in_memory(reader: RowReader) -> bool:
-    return sum(view.row_bytes * view.row_count for view in reader.views) < _memory_bytes()
-
-
-def _memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return sum(view.row_bytes * view.row_count for view in reader.views) < machine.memory_bytes()

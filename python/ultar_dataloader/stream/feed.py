@@ -17,6 +17,9 @@ _CHUNK_ROWS = 4096
 _AHEAD_ROWS = 8 * _CHUNK_ROWS
 """A row number takes 8 bytes. It is the engine's budget that bounds what is read ahead."""
 
+_AHEAD_GROWTH = 16
+"""An engine that wants more gets this many for each row it has given, so the start is quick."""
+
 _TOGETHER_ROWS_MAX = 2**20
 
 Slot = tuple[int, int]
@@ -85,7 +88,8 @@ class Feed:
         ends = self._chunk_ends
         while ends and ends[0] < delivered:
             ends.popleft()
-        while self._pushed_count - delivered < max(row_count, _AHEAD_ROWS) or len(ends) < 3:
+        wanted = min(self.loader.wanted_ahead_count(), _AHEAD_GROWTH * delivered)
+        while self._pushed_count - delivered < max(row_count, _AHEAD_ROWS, wanted) or len(ends) < 3:
             if not (chunk := next(self._chunks, None)):
                 break
             positions, row_numbers = chunk

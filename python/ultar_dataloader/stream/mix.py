@@ -138,7 +138,8 @@ def _whole_shares(weights: Sequence[float]) -> tuple[int, ...]:
     if not all(math.isfinite(weight) and weight >= 0 for weight in weights) or not any(weights):
         raise ValueError(f"weights must be finite, not negative and not all 0, but are {weights}")
     exact = [Fraction(float(weight)) for weight in weights]
-    ratios = [weight / sum(exact) for weight in exact]
+    total = sum(exact)
+    ratios = [weight / total for weight in exact]
     # 0.1 means a tenth, not the float nearest to it.
     simple = [ratio.limit_denominator(10**6) for ratio in ratios]
     period = math.lcm(*(ratio.denominator for ratio in simple))

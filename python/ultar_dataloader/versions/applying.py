@@ -9,40 +9,52 @@ from ultar_dataloader._core import Shards
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.versions.edits import Fetch
 from ultar_dataloader.versions.placing import Placed
+from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers, Part, View
 
 
 class _Level:
     """Overlays that share no row. As one shard set, many small fixes cost as much as one."""
 
-    def __init__(self, row_count: int) -> None:
-        self.shards = Shards([], [], array("Q"))
-        self.rows: Numbers = np.full(row_count, -1, np.int32 if row_count < 2**30 else np.int64)
+    def __init__(self) -> None:
+        self._shards = Shards([], [], array("Q"))
+        self._row_count = 0
+        self.rows: dict[int, int] = {}
+        """For each row of the base that it corrects, its own."""
 
     def add(self, placed: Placed, fetch: Fetch) -> None:
-        self.rows[placed.rows] = np.add(placed.key_places, sum(self.shards.facts[1::3]))
+        own = (self._row_count + place for place in placed.key_places)
+        self.rows.update(zip(placed.rows, own, strict=True))
         for piece in placed.edit.pieces:
-            self.shards.paths.append(fetch(piece.name))
-            self.shards.index_paths.append(fetch(piece.index_name))
-            self.shards.facts.extend(piece.facts)
+            self._shards.paths.append(fetch(piece.name))
+            self._shards.index_paths.append(fetch(piece.index_name))
+            self._shards.facts.extend(piece.facts)
+            self._row_count += piece.facts[1]
+
+    def part(self, base: ShardSet, gaps: Numbers) -> Part:
+        places = np.setdiff1d(list(self.rows), gaps, assume_unique=True)
+        places.sort()
+        own = np.array([self.rows[place] for place in places.tolist()], np.int64)
+        # A view's identity depends on the type.
+        dtype = "i4" if base.row_count < 2**30 else "i8"
+        length = base.row_count - len(gaps)
+        rows = Runs.sparse(places - gaps.searchsorted(places), own, length, dtype)
+        return Part(ShardSet(self._shards, fields=base.fields, io=base.io), rows)
 
 
 def view_of(shard_set: ShardSet, edits: Iterable[tuple[Sequence[Placed], Fetch]]) -> View:
-    """Later overlays win, field by field."""
-    is_kept = np.ones(shard_set.row_count, bool)
+    """Later overlays win, field by field. It takes memory for the edits, and none for the rows."""
+    deleted = array("q")
     levels: list[_Level] = []
     for placed, fetch in ((x, fetch) for several, fetch in edits for x in several if x.rows):
         if placed.edit.kind == "delete":
-            is_kept[placed.rows] = False
+            deleted.fromlist(list(placed.rows))
             continue
-        covered = [i for i, level in enumerate(levels) if (level.rows[placed.rows] >= 0).any()]
+        covered = [i for i, x in enumerate(levels) if not x.rows.keys().isdisjoint(placed.rows)]
         height = max(covered, default=-1) + 1
         if height == len(levels):
-            levels.append(_Level(shard_set.row_count))
+            levels.append(_Level())
         levels[height].add(placed, fetch)
-    parts = [
-        Part(ShardSet(level.shards, fields=shard_set.fields, io=shard_set.io), level.rows)
-        for level in reversed(levels)
-    ]
-    view = View([*parts, Part(shard_set)], len(parts))
-    return view if is_kept.all() else view.subset(np.flatnonzero(is_kept))
+    gaps = np.unique(deleted)
+    base = Part(shard_set, Runs.without(gaps, shard_set.row_count) if len(gaps) else None)
+    return View([*(level.part(shard_set, gaps) for level in reversed(levels)), base], len(levels))

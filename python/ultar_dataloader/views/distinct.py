@@ -21,7 +21,7 @@ class Distinct:
         """Whether some rows of the view lack this part."""
         self._places: Numbers | None = None
         if part.rows is not None:
-            rows, places = np.unique(part.rows, return_inverse=True)
+            rows, places = np.unique(np.asarray(part.rows), return_inverse=True)
             self.has_gaps = len(rows) > 0 and rows[0] < 0
             self.rows = rows[int(self.has_gaps) :].astype(np.int64)
             self._places = places - int(self.has_gaps)

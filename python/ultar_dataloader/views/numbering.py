@@ -4,33 +4,53 @@ import bisect
 import itertools
 import os
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ultar_dataloader._core import CONTINUES, JOINED
 from ultar_dataloader.views.view import View
 
 
-def requests_for(views: Sequence[View], row_numbers: "array[int]") -> "array[int]":
-    """What to push into a loader for those rows: the catalog's row for each part of each."""
-    import numpy as np
+class Numbering:
+    """Its work for a row does not grow with the number of views."""
 
-    numbers = np.frombuffer(row_numbers, np.int64)
-    grid = np.full((len(numbers), max(len(view.parts) for view in views)), -1, np.int64)
-    view_start = shard_set_start = 0
-    for view in views:
-        is_own = (numbers >= view_start) & (numbers < view_start + view.row_count)
-        own = numbers[is_own] - view_start
-        for i, part in enumerate(view.parts):
-            rows = own if part.rows is None else part.rows[own].astype(np.int64)
-            flags = 0 if i == view.base_index else JOINED
-            grid[is_own, i] = np.where(rows < 0, -1, rows + shard_set_start + flags)
-            shard_set_start += part.shard_set.row_count
-        view_start += view.row_count
-    is_present = grid >= 0
-    requests = grid[is_present].view(np.uint64) | np.uint64(CONTINUES)
-    requests[np.cumsum(is_present.sum(axis=1)) - 1] ^= np.uint64(CONTINUES)
-    return array("Q", requests.tobytes())
+    def __init__(self, views: Sequence[View]) -> None:
+        self._views = views
+        self._view_starts = _starts(view.row_count for view in views)
+        self._catalog_starts = _starts(sum(x.shard_set.row_count for x in v.parts) for v in views)
+        self._is_plain = array("b", (view.is_plain for view in views))
+        self._part_count = max(len(view.parts) for view in views)
+
+    def requests(self, row_numbers: "array[int]") -> "array[int]":
+        """What to push into a loader for those rows: the catalog's row for each part of each."""
+        import numpy as np
+
+        numbers = np.frombuffer(row_numbers, np.int64)
+        view_starts = np.asarray(self._view_starts)
+        owners = view_starts.searchsorted(numbers, "right") - 1
+        numbers = numbers - view_starts[owners]
+        grid = np.full((len(numbers), self._part_count), -1, np.int64)
+        grid[:, 0] = numbers + np.asarray(self._catalog_starts)[owners]
+        mapped = np.flatnonzero(np.asarray(self._is_plain)[owners] == 0)
+        mapped = mapped[owners[mapped].argsort(kind="stable")]
+        bounds = np.flatnonzero(np.diff(owners[mapped], prepend=-1, append=-1)).tolist()
+        for begin, end in itertools.pairwise(bounds):
+            places = mapped[begin:end]
+            owner, own = owners[places[0]], numbers[places]
+            view, start = self._views[owner], self._catalog_starts[owner]
+            for i, part in enumerate(view.parts):
+                rows = own if part.rows is None else part.rows[own].astype(np.int64)
+                flags = 0 if i == view.base_index else JOINED
+                grid[places, i] = np.where(rows < 0, -1, rows + (start + flags))
+                start += part.shard_set.row_count
+        is_present = grid >= 0
+        requests = grid[is_present].view(np.uint64) | np.uint64(CONTINUES)
+        requests[np.cumsum(is_present.sum(axis=1)) - 1] ^= np.uint64(CONTINUES)
+        return array("Q", requests.tobytes())
+
+
+def _starts(counts: Iterable[int]) -> "array[int]":
+    return array("q", itertools.accumulate(counts, initial=0))
 
 
 class Describer:

@@ -7,15 +7,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from ultar_dataloader._core import Catalog, Loader
+from ultar_dataloader.util import machine
 from ultar_dataloader.util.spares import note_new_reader
-from ultar_dataloader.views.numbering import Describer, requests_for
+from ultar_dataloader.views.numbering import Describer, Numbering
 from ultar_dataloader.views.view import View
 
-BUDGET_BYTES_DEFAULT = 256 * 2**20
+_BUDGET_BYTES = 256 * 2**20
 
-_TAKE_BUDGET_BYTES = 64 * 2**20
+_SMALL_ROW_BYTES = 2**18
+"""Copying one takes too little time to let other threads run meanwhile."""
 
-STATS = ("requests", "bytes_fetched", "bytes_used", "cache_hits")
+STATS = ("requests", "bytes_fetched", "bytes_used", "cache_hits", "index_requests")
+
+
+def default_budget_bytes() -> int:
+    return min(_BUDGET_BYTES, machine.rank_memory_bytes() // 8)
 
 
 class RowReader:
@@ -28,8 +34,10 @@ class RowReader:
         self.views = tuple(views)
         self.labels = labels
         self._shard_sets = [part.shard_set for view in self.views for part in view.parts]
-        self._is_plain = all(view.is_plain for view in self.views)
+        self._numbering = None if all(x.is_plain for x in self.views) else Numbering(self.views)
+        self._has_small_rows = all(view.row_bytes < _SMALL_ROW_BYTES for view in self.views)
         self._catalog: Catalog | None = None
+        self._shared: Loader | None = None
         self._idle: list[Loader] = []
         self._kept: weakref.WeakSet[Loader] = weakref.WeakSet()
         """Those that become idle when they are given back."""
@@ -42,7 +50,12 @@ class RowReader:
         return RowReader, (self.views, self.labels)
 
     def new_loader(
-        self, *, budget_bytes: int, thread_count: int, bypasses_cache: bool = False
+        self,
+        *,
+        budget_bytes: int,
+        thread_count: int,
+        is_shuffled: bool = False,
+        bypasses_cache: bool = False,
     ) -> Loader:
         if self._catalog is None:
             parts = (shard_set.catalog_part() for shard_set in self._shard_sets)
@@ -57,6 +70,7 @@ class RowReader:
             io=self.views[0].base.io,
             budget_bytes=budget_bytes,
             thread_count=thread_count,
+            is_shuffled=is_shuffled,
             bypasses_cache=bypasses_cache,
             totals=self._totals,
         )
@@ -68,14 +82,17 @@ class RowReader:
         return {x: self._totals[x] + sum(each.stats()[x] for each in loaders) for x in STATS}
 
     def requests(self, row_numbers: "array[int]") -> "array[int]":
-        return row_numbers if self._is_plain else requests_for(self.views, row_numbers)
+        return self._numbering.requests(row_numbers) if self._numbering else row_numbers
 
     def take(self, row_numbers: Sequence[int]) -> list[dict[str, Any]]:
         """Read the rows on the calling thread, and raise at the first that fails."""
+        requests = self.requests(array("Q", row_numbers))
+        if len(row_numbers) == 1 and self._has_small_rows and (sample := self._read_row(requests)):
+            return [sample]
         loader = self.borrow()
         samples: list[dict[str, Any]] = []
         try:
-            loader.push(self.requests(array("Q", row_numbers)), together=self.is_remote)
+            loader.push(requests, together=self.is_remote)
             while len(samples) < len(row_numbers):
                 loader.advance()
                 samples += loader.rows
@@ -87,13 +104,24 @@ class RowReader:
         self.give_back(loader)
         return samples
 
+    def _read_row(self, parts: "array[int]") -> dict[str, Any] | None:
+        """All threads share one loader and its index blocks, as long as none has to wait in it."""
+        loader = self._shared
+        if loader is None or loader.is_inherited:
+            loader = self._shared = self.borrow()
+        try:
+            return loader.read_row(parts)
+        except BaseException:
+            self._shared = None
+            raise
+
     def borrow(self) -> Loader:
         """A loader without threads, for this thread's use until it is given back."""
         try:
             while (loader := self._idle.pop()).is_inherited:
                 pass
         except IndexError:
-            budget_bytes = BUDGET_BYTES_DEFAULT if self.is_remote else _TAKE_BUDGET_BYTES
+            budget_bytes = default_budget_bytes() // (1 if self.is_remote else 4)
             note_new_reader(self._release_loaders)
             loader = self.new_loader(budget_bytes=budget_bytes, thread_count=0)
             self._kept.add(loader)
@@ -105,4 +133,4 @@ class RowReader:
             self._idle.append(loader)
 
     def _release_loaders(self) -> None:
-        self._kept, self._idle = weakref.WeakSet(), []
+        self._kept, self._idle, self._shared = weakref.WeakSet(), [], None

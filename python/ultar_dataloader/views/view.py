@@ -1,14 +1,17 @@
 """The rows of a dataset by number: all that streams and mixes need to know of one."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.hashing import hash_of_all
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from ultar_dataloader.views.runs import Runs
 
 Numbers: TypeAlias = "NDArray[Any]"
 """Row numbers in a signed type, where -1 stands for no row."""
@@ -18,7 +21,7 @@ class Part(NamedTuple):
     """What one shard set gives to the rows of a view."""
 
     shard_set: ShardSet
-    rows: "Numbers | None" = None
+    rows: "Numbers | Runs | None" = None
     """The shard set's row for each of the view's; None if they are the same."""
 
     def subset(self, numbers: Numbers) -> "Part":
@@ -28,6 +31,11 @@ class Part(NamedTuple):
             rows = self.rows[numbers]
             rows[numbers < 0] = -1
         return Part(self.shard_set, rows)
+
+    def chunks(self) -> Iterator[Numbers]:
+        """`rows` as arrays, one after the other."""
+        if self.rows is not None:
+            yield from self.rows.chunks() if hasattr(self.rows, "chunks") else [self.rows]
 
 
 class View:
@@ -71,9 +79,9 @@ class View:
     def payload_identities(self) -> list[str | None]:
         return [part.shard_set.payload_identity for part in self.parts]
 
-    def _hash(self, describe: Callable[[Part], list[bytes | memoryview]]) -> str:
+    def _hash(self, describe: Callable[[Part], Iterator[bytes | memoryview]]) -> str:
         parts = (buffer for part in self.parts for buffer in describe(part))
-        return short_hash(f"{self.base_index} {self.row_count}".encode(), *parts)
+        return hash_of_all(itertools.chain([f"{self.base_index} {self.row_count}".encode()], parts))
 
     def subset(self, numbers: Numbers) -> "View":
         return View([part.subset(numbers) for part in self.parts], self.base_index)
@@ -85,13 +93,15 @@ class View:
         return View(parts, self.base_index)
 
 
-def _by_layout(part: Part) -> list[bytes | memoryview]:
-    name = f"{part.shard_set.identity} {int(part.rows is not None)}".encode()
-    return [name] if part.rows is None else [name, part.rows.data]
+def _by_layout(part: Part) -> Iterator[bytes | memoryview]:
+    yield f"{part.shard_set.identity} {int(part.rows is not None)}".encode()
+    yield from (chunk.data for chunk in part.chunks())
 
 
-def _by_content(part: Part) -> list[bytes | memoryview]:
+def _by_content(part: Part) -> Iterator[bytes | memoryview]:
     """Which of a view's rows is joined to a sample follows from the key."""
     if part.shard_set.table_digest is None or part.rows is None:
-        return _by_layout(part)
-    return [f"table {part.shard_set.table_digest}".encode(), (part.rows >= 0).tobytes()]
+        yield from _by_layout(part)
+    else:
+        yield f"table {part.shard_set.table_digest}".encode()
+        yield from ((chunk >= 0).tobytes() for chunk in part.chunks())
