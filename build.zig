@@ -13,9 +13,9 @@ pub fn build(b: *std.Build) void {
     const config: Config = .init(b);
     b.installArtifact(binary.add(b, config));
     b.step("python-bindings", "Build the Python extension module").dependOn(extension.add(b, config));
-    b.step("synthetic-shards", "Build the writer of the key benchmarks' workloads").dependOn(synthetic.add(b, config));
 
     const test_step = b.step("test", "Run the Zig tests");
+    b.step("synthetic-shards", "Build the writer of the key benchmarks' workloads").dependOn(synthetic.add(b, config, test_step));
     b.step("shake", "Build ultar-shake, the simulator and fuzzer").dependOn(shake.add(b, config, test_step));
     const libraries: modules.Libraries = .init(b, .{ .target = config.target(b, .musl), .optimize = config.optimize });
     for (libraries.all()) |library| {

@@ -73,3 +73,14 @@ def flip_bit_in(shard, payload):
     content[content.index(payload) + len(payload) - 1] ^= 1
     Path(shard).write_bytes(content)
     os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def link_shards(folder, seed, count):
+    """Fill a folder with hard links to one shard, and index it."""
+    run_index(seed)
+    folder.mkdir(parents=True)
+    for number in range(count):
+        os.link(seed, folder / f"{number:05d}.tar")
+        os.link(f"{seed}.utix", folder / f"{number:05d}.tar.utix")
+    run_index(folder)
+    return folder

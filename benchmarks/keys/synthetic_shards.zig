@@ -75,19 +75,20 @@ fn write(system: std.Io, arena: Allocator, shard: Shard) !void {
     try writeFile(system, shard.path, &.{&first_header}, shard_bytes);
     var stat: io.Stat = undefined;
     if (io.blocking.statFile(shard.path, &stat) != .SUCCESS) return error.ShardVanished;
-    const options: indexer.Options = .{};
+    const shape: indexer.Shape = .init(&.{}, .{});
     const pieces = try writer.finish(.{
         .shard_bytes = shard_bytes,
         .shard_mtime_ns = stat.mtime_ns,
         .first_header_check = tar.scanner.firstCheck(&first_header),
-        .options = options.fingerprint(.{}),
+        .options = shape.fingerprint(),
         .end_marker_offset = offset,
-    }, try indexer.Summary.encode(arena, &options, &.{
+    }, try indexer.Summary.encode(arena, &shape, &.{
         .tally = .{ .end_offset = offset },
         .row_count = shard.row_count,
         .shard_bytes = shard_bytes,
         .ending = .clean,
         .invalid_json = .{},
+        .collapsed = .{},
         .unmatched_fields = &.{},
     }));
     try writeFile(system, try std.mem.concat(arena, u8, &.{ shard.path, utix.suffix }), pieces, null);

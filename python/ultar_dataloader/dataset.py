@@ -223,7 +223,8 @@ class Dataset:
         """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
 
         They are this process's, for all reads and streams of this dataset. Bytes include tar
-        headers and what has been read ahead. Reads of indexes are apart, in `index_requests`.
+        headers and what has been read ahead. `index_requests` counts what it took to find the
+        rows: the reads of indexes, and the requests for the sizes of remote shards.
         """
         return self._reader.stats()
 

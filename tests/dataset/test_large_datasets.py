@@ -1,12 +1,14 @@
 """Datasets beyond the limit on open files, and beyond the first page of an index's directory."""
 
+import functools
+import os
 import tarfile
 
 import pytest
 from reading_support import by_script, run_python
 
 import ultar_dataloader as ultar
-from support import REPOSITORY, write_numbered
+from support import REPOSITORY, run_index, write_numbered
 
 # A page lists 240 blocks of 256 rows.
 PAGE_ROWS = 61_440
@@ -58,3 +60,17 @@ def test_more_shards_than_open_files_are_indexed_and_read(tmp_path, backend):
     script = REPOSITORY / "examples" / "lua" / "shuffle.lua"
     folder = write_numbered(tmp_path, [2] * 150)
     assert run_python(code, folder, backend, script) == "300 300 300 300"
+
+
+def test_a_key_index_is_the_same_on_one_core_and_on_all(long_shard, tmp_path):
+    os.link(long_shard, tmp_path / "a.tar")
+    write_numbered(tmp_path, [9000], prefix="other/")
+    segments = []
+    for cores in ({min(os.sched_getaffinity(0))}, os.sched_getaffinity(0)):
+        pin = functools.partial(os.sched_setaffinity, 0, cores)
+        assert run_index(tmp_path, "--keys", "--force", preexec_fn=pin).returncode == 0
+        segments.append([path.read_bytes() for path in tmp_path.glob("ultar.keys.*")])
+    assert segments[0] == segments[1]
+    dataset = ultar.Dataset(tmp_path)
+    keys = [sample["__key__"] for sample in dataset]
+    assert len(keys) > 2**17 and [dataset.index_of(key) for key in keys] == list(range(len(keys)))

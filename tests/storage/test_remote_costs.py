@@ -127,3 +127,15 @@ def test_the_cache_never_serves_an_older_object(bucket, tmp_path):
     assert ultar.Dataset(bucket.url, cache_dir=tmp_path / "cache")[3]["txt"].startswith(b"row 3.")
     bucket.put("0000.tar", bucket.get("0000.tar").replace(b"row 3.", b"new 3."))
     assert ultar.Dataset(bucket.url, cache_dir=tmp_path / "cache")[3]["txt"].startswith(b"new 3.")
+
+
+def test_a_pattern_opens_from_the_manifest_and_stats_count_every_request(http, tmp_path):
+    ultar.index(write_numbered(tmp_path / "many", [5] * 60))
+    http.upload(tmp_path / "many")
+    names = sorted(path.name for path in (tmp_path / "many").glob("*.tar"))
+    dataset = ultar.Dataset([http.url + name for name in names])
+    assert len(dataset) == 300 and len(http.proxy.log) <= 10
+    http.proxy.log.clear()
+    stream = dataset.stream(shuffle=True)
+    assert sorted(numbers_of(stream)) == list(range(300))
+    assert stream.stats()["requests"] + stream.stats()["index_requests"] == len(http.proxy.log)

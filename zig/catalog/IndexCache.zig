@@ -25,7 +25,7 @@ checks_shards: enum { none, local, all } = .local,
 held_bytes: u64 = 0,
 /// Whether a page has had to make room.
 has_evicted: bool = false,
-/// The reads that it has made, or for URLs the requests.
+/// The reads that it has made, or for URLs the requests. Its user may take them away.
 request_count: u64 = 0,
 pages: std.array_hash_map.Custom(Key, *Page, Key.Context, true) = .empty,
 /// Where in `pages` eviction looks next.
@@ -319,7 +319,7 @@ fn read(page: *Page, path: [:0]const u8, offset: u64, buffer: []u8, step: Step) 
 
 fn onRead(finished: *io.Files.Read) void {
     const page: *Page = @fieldParentPtr("read", finished);
-    page.cache.request_count += finished.cost.request_count;
+    page.cache.request_count += finished.cost.request_count + finished.opening_request_count;
     if (finished.errno == .SUCCESS) return run(page, page.step);
     if (finished.path != indexPath(page).ptr) return fail(page, .unreadable(page.cache.gpa, .damaged_shard, finished));
     if (finished.errno == .STALE and retry(page) catch return fail(page, .out_of_memory)) return;

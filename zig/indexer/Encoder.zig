@@ -20,7 +20,6 @@ values: [][]const u8 = &.{},
 rule_was_used: []bool = &.{},
 invalid_json: tar.Tally.Count = .{},
 collapsed: tar.Tally.Count = .{},
-payload_digest: u64 = 0,
 /// After `JsonTooDeep` or `JsonTooLarge`, where the member starts.
 excess_offset: u64 = 0,
 
@@ -85,7 +84,7 @@ pub fn encode(encoder: *Encoder, log: *tar.Log, ending: damage.Ending, facts: ut
     errdefer gpa.free(summary);
     var header = facts;
     if (log.trailing_zero_bytes > 0) header.end_marker_offset = tally.end_offset;
-    header.payload_digest = @max(1, encoder.payload_digest);
+    header.payload_digest = @max(1, log.payload_digest);
     header.may_be_cut = @intFromBool(findings.mayBeCut() and !shape.salvage);
     const pieces = try encoder.writer.finish(header, summary);
     header.row_count = encoder.writer.row_count;
@@ -99,7 +98,6 @@ pub fn add(encoder: *Encoder, row: *const tar.rows.Row) Error!void {
     @memset(encoder.values, utix.msgpack.nil);
     for (row.fields.items, row.members.items, encoder.members.items) |field, *found, *member| {
         member.* = .{ .field = field, .headers = convert(found.headers), .size = found.size, .checksum = found.checksum };
-        encoder.payload_digest = std.hash.Wyhash.hash(encoder.payload_digest, std.mem.asBytes(&found.start_check));
         if (found.link) |link| {
             member.link = convert(link.headers);
             member.target = link.target;

@@ -6,6 +6,7 @@
 pub const Options = @import("Options.zig");
 pub const Report = @import("Report.zig");
 pub const Run = @import("Run.zig");
+pub const Shape = @import("Shape.zig");
 pub const Summary = @import("Summary.zig");
 pub const Worker = @import("Worker.zig");
 pub const pattern = @import("pattern.zig");

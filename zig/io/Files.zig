@@ -49,6 +49,8 @@ pub const Read = struct {
     /// As it was when the file was opened. Null if it could not be.
     stat: ?Request.Stat = null,
     cost: Request.Cost = .{},
+    /// What it has taken to open a URL for this read.
+    opening_request_count: u64 = 0,
 
     request: Request = undefined,
     slot: *Slot = undefined,
@@ -172,7 +174,7 @@ fn onOpened(request: *Request) void {
     var waiting = slot.waiting.take();
     if (errno == .SUCCESS) {
         slot.file = request.operation.open.file;
-        if (waiting.head) |first| first.cost.add(request.operation.open.cost);
+        if (waiting.head) |first| first.opening_request_count = request.operation.open.cost.request_count;
         // The extra count keeps the slot until all have started.
         slot.read_count += 1;
         while (waiting.pop()) |read| start(slot, read);
@@ -232,7 +234,7 @@ fn onRead(request: *Request) void {
     read.errno = request.errno;
     read.done_bytes = operation.done_bytes;
     read.stat = operation.file.stat;
-    read.cost.add(if (is_local) .{ .request_count = 1, .fetched_bytes = read.done_bytes } else operation.cost);
+    read.cost = if (is_local) .{ .request_count = 1, .fetched_bytes = read.done_bytes } else operation.cost;
     slot.files.leave(slot);
     read.callback(read);
 }

@@ -67,6 +67,7 @@ fn onMergedRead(whole: *Files.Read) void {
     defer gpa.destroy(merged);
     defer gpa.free(whole.buffer);
     merged.parts.head.?.cost = whole.cost;
+    merged.parts.head.?.opening_request_count = whole.opening_request_count;
     while (merged.parts.pop()) |read| {
         const start = read.offset - whole.offset;
         read.done_bytes = @min(read.buffer.len, whole.done_bytes -| start);

@@ -15,6 +15,8 @@ thread_count_max: usize,
 mutex: sync.Mutex = .{},
 work_ready: sync.Condition = .{},
 thread_count: usize = 0,
+/// Each thread that ends joins the one before it, and `deinit` the last.
+last_ended: ?std.c.pthread_t = null,
 /// Signalled as the last thread ends.
 has_no_threads: sync.Condition = .{},
 work: Queue(Request) = .{},
@@ -38,6 +40,7 @@ pub fn deinit(pool: *Pool) void {
     pool.stopping = true;
     pool.work_ready.broadcast();
     while (pool.thread_count > 0) pool.has_no_threads.wait(&pool.mutex, .never);
+    if (pool.last_ended) |thread| _ = std.c.pthread_join(thread, null);
     _ = linux.close(pool.bell);
 }
 
@@ -55,7 +58,7 @@ pub fn start(pool: *Pool, request: *Request) void {
     if (!watches_forks.swap(true, .monotonic)) _ = std.c.pthread_atfork(null, null, forgetThreads);
     const spawned = sync.spawn(run, .{pool});
     pool.mutex.lock();
-    if (spawned) |thread| return thread.detach() else |_| pool.thread_count -= 1;
+    if (spawned) |_| return else |_| pool.thread_count -= 1;
     // Under a limit on threads, slow is better than failed.
     if (pool.thread_count == 0) while (pool.work.pop()) |own| pool.perform(own);
 }
@@ -91,7 +94,6 @@ fn run(pool: *Pool) void {
     _ = process_thread_count.fetchAdd(1, .monotonic);
     defer _ = process_thread_count.fetchSub(1, .monotonic);
     pool.mutex.lock();
-    defer pool.mutex.unlock();
     var patience: ?sync.Deadline = null;
     while (!pool.stopping) {
         if (pool.work.pop()) |request| {
@@ -105,6 +107,10 @@ fn run(pool: *Pool) void {
     }
     pool.thread_count -= 1;
     if (pool.thread_count == 0) pool.has_no_threads.signal();
+    const before = pool.last_ended;
+    pool.last_ended = std.c.pthread_self();
+    pool.mutex.unlock();
+    if (before) |thread| _ = std.c.pthread_join(thread, null);
 }
 
 fn perform(pool: *Pool, request: *Request) void {

@@ -31,11 +31,15 @@ pub fn canRename(folder: []const u8) bool {
     if ((ask(.statfs, @intFromPtr(itself.ptr)) orelse return true) == .fuse) {
         const from = std.mem.printSentinel(&buffers[0], "{s}.ultar.probe", .{folder}, 0) catch return true;
         const to = std.mem.printSentinel(&buffers[1], "{s}.ultar.probed", .{folder}, 0) catch return true;
-        const handle = linux.openat(linux.AT.FDCWD, from, .{ .ACCMODE = .WRONLY, .CREAT = true, .EXCL = true, .CLOEXEC = true }, 0o666);
-        if (linux.errno(handle) == .SUCCESS) _ = linux.close(@intCast(handle));
-        const errno = linux.errno(linux.renameat(linux.AT.FDCWD, from, linux.AT.FDCWD, to));
-        _ = linux.unlinkat(linux.AT.FDCWD, if (errno == .SUCCESS) to else from, 0);
-        if (errno == .NOSYS or errno == .OPNOTSUPP) return false;
+        // Others may be trying it too, and take the file away.
+        for (0..16) |_| {
+            const handle = linux.openat(linux.AT.FDCWD, from, .{ .ACCMODE = .WRONLY, .CREAT = true, .EXCL = true, .CLOEXEC = true }, 0o666);
+            if (linux.errno(handle) == .SUCCESS) _ = linux.close(@intCast(handle));
+            const errno = linux.errno(linux.renameat(linux.AT.FDCWD, from, linux.AT.FDCWD, to));
+            _ = linux.unlinkat(linux.AT.FDCWD, if (errno == .SUCCESS) to else from, 0);
+            if (errno == .NOSYS or errno == .OPNOTSUPP) return false;
+            if (errno != .NOENT) break;
+        }
     }
     renaming_folder.store(hash, .monotonic);
     return true;

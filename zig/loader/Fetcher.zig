@@ -104,7 +104,8 @@ fn resolve(fetcher: *Fetcher) Allocator.Error!void {
     const batch = try resolver.advance(pipeline) orelse return;
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
-    pipeline.stats.index_request_count = resolver.cache.request_count;
+    pipeline.stats.index_request_count += resolver.cache.request_count;
+    resolver.cache.request_count = 0;
     pipeline.stats.wanted_ahead_count = resolver.wantedAheadCount();
     pipeline.add(batch);
 }
@@ -174,11 +175,16 @@ fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void
     const pipeline = fetcher.pipeline;
     if (batch.pieces.items.len > 0) Packs.assemble(pipeline.gpa, batch) catch return fetcher.breakDown();
     var cost: io.Request.Cost = .{};
-    for (batch.reads.items) |*read| cost.add(read.read.cost);
+    var opening_request_count: u64 = 0;
+    for (batch.reads.items) |*read| {
+        cost.add(read.read.cost);
+        opening_request_count += read.read.opening_request_count;
+    }
 
     pipeline.mutex.lock();
     defer pipeline.mutex.unlock();
     pipeline.stats.cost.add(cost);
+    pipeline.stats.index_request_count += opening_request_count;
     pipeline.stats.used_bytes += batch.range_bytes;
     pipeline.noteSpeed(speed == .cached);
     pipeline.markReady(batch);

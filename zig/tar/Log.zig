@@ -16,6 +16,8 @@ start_offset: u64,
 /// Where the next entry will start.
 end_offset: u64,
 hard_link_count: u64 = 0,
+/// Of its files' `start_check`. Only a log that may yet join another needs them one by one.
+payload_digest: u64 = 0,
 /// The length of the zero blocks with which the log ends.
 trailing_zero_bytes: u64 = 0,
 record_buffer: RecordBuffer = .{},
@@ -31,7 +33,7 @@ key_order: enum { none_yet, ascending, unknown } = .none_yet,
 pub const Entry = struct {
     member: scanner.Member,
     check: u32,
-    /// The same for the first block of a file's payload.
+    /// The same for the first block of a file's payload. A log from offset 0 gives it back as 0.
     start_check: u32 = 0,
     /// Set by the log, from `checksums`.
     checksum: ?u32 = null,
@@ -51,7 +53,7 @@ const Record = struct {
     shape: u64,
     size: u64,
     check: u32,
-    start_check: u32,
+    start_check: u64,
     key_bytes: u64,
     shared_bytes: u64,
     name_rest: []const u8,
@@ -88,7 +90,7 @@ pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
         .shape = member.header_bytes / header.block_bytes << 3 | @backingInt(member.kind),
         .size = member.size,
         .check = entry.check,
-        .start_check = entry.start_check,
+        .start_check = if (log.start_offset == 0) 0 else entry.start_check,
         .key_bytes = key.len,
         .shared_bytes = shared_bytes,
         .name_rest = member.name[shared_bytes..],
@@ -100,6 +102,7 @@ pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     log.last_name.appendSliceAssumeCapacity(member.name[shared_bytes..]);
     log.end_offset += member.extent();
     log.trailing_zero_bytes = if (member.kind == .zeros) log.trailing_zero_bytes + member.extent() else 0;
+    if (member.kind == .file) log.payload_digest = std.hash.Wyhash.hash(log.payload_digest, std.mem.asBytes(&entry.start_check));
     log.hard_link_count += @intFromBool(member.kind == .hard_link);
 }
 
@@ -159,7 +162,7 @@ pub const Cursor = struct {
         return .{
             .member = member,
             .check = record.check,
-            .start_check = record.start_check,
+            .start_check = @intCast(record.start_check),
             .checksum = if (cursor.file_count < log.checksums.items.len) log.checksums.items[cursor.file_count] else null,
             .metadata = if (kind == .file) record.extra else "",
             .key_bytes = record.key_bytes,

@@ -23,7 +23,6 @@ pub const Member = struct {
     /// The payload follows these. For a hard link they are its target's.
     headers: Headers,
     size: u64,
-    start_check: u32,
     checksum: ?u32,
     metadata: []const u8,
     link: ?Link = null,
@@ -80,7 +79,7 @@ pub inline fn next(members: *Members) Allocator.Error!?Named {
 
         const headers: Headers = .{ .offset = offset, .bytes = found.header_bytes, .check = entry.check };
         const member: ?Member = switch (found.kind) {
-            .file => .{ .headers = headers, .size = found.size, .start_check = entry.start_check, .checksum = entry.checksum, .metadata = entry.metadata },
+            .file => .{ .headers = headers, .size = found.size, .checksum = entry.checksum, .metadata = entry.metadata },
             .hard_link => members.resolve(found.link_target, headers),
             else => null,
         };

@@ -51,6 +51,7 @@ pub fn consume(case: *Case, catalog: *const Catalog, requests: []const Loader.Re
         .catalog = catalog,
         .budget_bytes = budget_bytes,
         .thread_count = 0,
+        .is_shuffled = true,
         .caching = if (case.oneIn(3)) .bypass_if_cold_and_remote else .keep,
         .loop = case.loopOptions(),
     }, &reason);

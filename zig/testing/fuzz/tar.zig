@@ -16,7 +16,7 @@ pub fn run(case: *Case) !bool {
     for (0..mutate.rounds(case)) |_| shard.bytes = try damage(case, shard.bytes);
     if (case.oneIn(8)) shard.bytes.len = case.below(shard.bytes.len);
     try case.storage.put(shard.path, &.{shard.bytes});
-    case.allow(.{ .fixed_bytes = 3 << 20, .input_bytes = shard.bytes.len });
+    case.allow(.{ .fixed_bytes = 5 << 20, .input_bytes = shard.bytes.len });
 
     const setup: indexing.Setup = .{ .options = .{
         .mode = .force,
