@@ -5,6 +5,7 @@ from benchmarks.harness.model import Case
 from benchmarks.harness.workspace import Workspace
 from benchmarks.indexing import cases as index_cases
 from benchmarks.keys import cases as key_cases
+from benchmarks.preparing import cases as preparing
 from benchmarks.reading import cases as read_cases
 from benchmarks.remote import cases as remote_cases
 from benchmarks.scale import cases as scale
@@ -13,5 +14,14 @@ from benchmarks.store import cases as store_cases
 
 def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
     """Nothing touches the disk until a contender is measured."""
-    modules = (index_cases, read_cases, key_cases, remote_cases, store_cases, growth, scale)
+    modules = (
+        index_cases,
+        read_cases,
+        key_cases,
+        remote_cases,
+        store_cases,
+        preparing,
+        growth,
+        scale,
+    )
     return [case for module in modules for case in module.cases(workspace, io=io)]

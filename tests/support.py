@@ -17,7 +17,7 @@ def write_tar(path, members, *, format=tarfile.PAX_FORMAT, mtime=0):
     """Write (name, bytes) pairs with tarfile, and return the path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w", format=format) as tar:
-        for name, payload in members:
+        for name, payload in members.items() if isinstance(members, dict) else members:
             info = tarfile.TarInfo(name)
             info.size, info.mtime = len(payload), mtime
             tar.addfile(info, io.BytesIO(payload))

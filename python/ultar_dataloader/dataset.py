@@ -1,11 +1,13 @@
 """`Dataset`: the samples of tar shards, by number and by key."""
 
+import dataclasses
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
+from ultar_dataloader._core import KEY_RULES, KeyRule
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.keys.key_index import KeyIndex
 from ultar_dataloader.keys.lookup import Key, Lookup, Shard
@@ -17,16 +19,19 @@ from ultar_dataloader.stream.mix import Mix, mix_of
 from ultar_dataloader.stream.options import MixArguments, StreamArguments
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util import renamed
-from ultar_dataloader.util.arguments import Backend, PathLike, Paths, whole
+from ultar_dataloader.util.arguments import Backend, PathLike, Paths, choice, whole
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.views.fields import warn_of_unknown
+from ultar_dataloader.views.fields import names_of, new_names, warn_of_unknown
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from numpy.typing import NDArray
 
 Sample = dict[str, Any]
+Derivation = Callable[[list[Sample]], Any]
 
 
 class Dataset:
@@ -40,7 +45,10 @@ class Dataset:
             that lists shards, one a line.
         version: One of a folder or a store. Without it, the shards are read as they stand, with
             the latest deletions and overlays; a store is read at its latest version.
-        fields: The only fields to read. One that a row lacks is absent from its sample.
+        fields: The only fields to read. One that a row lacks is absent from its sample. A dict
+            such as `{"image": "jpg;png"}` gives the first of those that a row has, by that name.
+        key_rule: Where a member's key ends: `"first-dot"`, `"last-dot"` or `"folder"`. By default
+            it is the rule of the indexes, and `"first-dot"` for new ones.
         index_dir: Where the indexes are, if not beside the shards: `ultar-index`'s `--out-dir`.
         build_index: Build missing indexes: once, however many processes ask, and in the user's
             cache folder if the shards' own is read-only.
@@ -59,25 +67,32 @@ class Dataset:
         paths: Paths,
         *,
         version: int | None = None,
-        fields: str | Iterable[str] | None = None,
+        fields: str | Iterable[str] | Mapping[str, str] | None = None,
+        key_rule: KeyRule | None = None,
         index_dir: "PathLike | None" = None,
         build_index: bool = True,
         skip_damaged: bool = False,
         io: Backend = "auto",
         **remote: Unpack[CacheArguments],
     ) -> None:
-        names = _field_names(fields)
+        is_dict = isinstance(fields, Mapping)
+        renames = (
+            new_names((v, k) for k, v in fields.items()) if isinstance(fields, Mapping) else {}
+        )
+        names = names_of(renames if is_dict else fields)
         if odd := [name for name in names or () if "," in name or ";" in name]:
             message = f"{odd[0]!r} is taken as one field; give several as a list"
             warnings.warn(message, UltarWarning, stacklevel=2)
         inputs = Inputs.of(paths, index_dir, Storage(**remote))
+        if key_rule is not None:
+            inputs = dataclasses.replace(inputs, key_rule=choice("key_rule", key_rule, KEY_RULES))
         number = None if version is None else whole("version", version, least=1)
         view = open_view(
             inputs, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
         )
         if names and not odd:
-            warn_of_unknown(view, names)
-        self._adopt(view, KeyIndex(view.base))
+            warn_of_unknown(view, renames or {name: name.lower().lstrip(".") for name in names})
+        self._adopt(view.renamed(renames) if renames else view, KeyIndex(view.base))
 
     @property
     def version(self) -> int | None:
@@ -146,8 +161,9 @@ class Dataset:
         return self.take(self._lookup.indexes_of(keys, shard))
 
     def metadata(self, query: str) -> "NDArray[Any]":
-        """Return each row's value for a query of `--meta-rule`, without reading any shard.
+        """Return each row's value, without reading any shard.
 
+        `query` is one of a `--meta-rule`, the name of a joined table's column, or `"__key__"`.
         Booleans, integers and floats give arrays of those. Among numbers, a missing value is NaN.
         Anything else gives an array of objects, where a missing value is None.
         """
@@ -155,12 +171,43 @@ class Dataset:
 
         return metadata.column(self._view, query)
 
-    def select(self, rows: Any = None, *, keys: Iterable[Key] | None = None) -> "Dataset":
-        """Return some rows as a dataset: by numbers or by `keys`, in that order, or by a mask."""
-        from ultar_dataloader.views import subsets
+    def sizes(self, field: str) -> "NDArray[Any]":
+        """Return the bytes of each row's payload, or -1 if it has none, without reading any shard.
 
-        if (rows is None) == (keys is None):
-            raise TypeError("select takes either row numbers or a mask, or else keys=")
+        Of alternatives such as `"jpg;png"`, the first that a row has counts.
+        """
+        from ultar_dataloader.views import sizes
+
+        return sizes.sizes(self._view, field)
+
+    def table(self) -> Any:
+        """Return a `pyarrow.Table` with a row for each sample, without reading any shard.
+
+        It has `__key__`, `__url__`, the size of each field as `FIELD_bytes`, and all `metadata`.
+        """
+        from ultar_dataloader.views import table
+
+        return table.table(self._view)
+
+    def select(
+        self,
+        rows: Any = None,
+        *,
+        keys: Iterable[Key] | None = None,
+        having: str | Iterable[str] | None = None,
+    ) -> "Dataset":
+        """Return some rows as a dataset: by numbers or by `keys`, in that order, or by a mask.
+
+        `having` keeps the rows that have all of some fields, where `"jpg;png"` means either.
+        """
+        from ultar_dataloader.views import sizes, subsets
+
+        if sum(given is not None for given in (rows, keys, having)) != 1:
+            raise TypeError("select takes either row numbers or a mask, or else keys= or having=")
+        if having is not None:
+            rows = subsets.all_rows(len(self))
+            for field in [having] if isinstance(having, str) else having:
+                rows &= sizes.sizes(self._view, field) >= 0
         if keys is not None:
             rows = self._lookup.indexes_of(keys, None)
             # A set has another order in each process.
@@ -187,6 +234,8 @@ class Dataset:
         fields: str | Iterable[str] | None = None,
         encoding: str | None = None,
         separator: str | None = None,
+        key: Callable[[str], str | None] | None = None,
+        rename: Mapping[str, str] | None = None,
     ) -> "Dataset":
         """Return this dataset with the fields of the rows of `other` that have the same keys.
 
@@ -198,10 +247,13 @@ class Dataset:
             prefer: The side that wins where both have a field. Without it, that is an error.
             fields: The only fields or columns of `other` to read.
             encoding, separator: Of a text table, if they are not to be detected.
+            key: Turns each key of `other` into one of this dataset. Without it, a table may have
+                keys or the names of members, such as `7.wav`.
+            rename: New names for fields of `other`, such as `{"jpg": "target.jpg"}`.
         """
         from ultar_dataloader.joins import cells, formats, joining
 
-        names, io, inputs = _field_names(fields), self._view.base.io, self._view.base.inputs
+        names, io, inputs = names_of(fields), self._view.base.io, self._view.base.inputs
         assert inputs
         options = cells.Options(on=on, fields=names, encoding=encoding, separator=separator)
         if isinstance(other, Dataset):
@@ -214,10 +266,65 @@ class Dataset:
             named = Inputs.of(other, None, inputs.storage.narrowed([]))
             shard_set = cells.shard_set_of_files(named, options, io=io)
             right = View.of(shard_set) if shard_set else open_view(named, None, fields=names, io=io)
-        view, unmatched = joining.join(self._view, right, how=how, prefer=prefer)
+        if rename:
+            right = joining.renamed(right, new_names(rename.items()))
+        view, unmatched = joining.join(self._view, right, how=how, prefer=prefer, key=key)
         joined = self._of(view)
         joined.unmatched = unmatched
         return joined
+
+    @overload
+    def derive(
+        self,
+        function: Derivation,
+        out: PathLike,
+        *,
+        batch_size: int = 64,
+        executor: "Executor | None" = None,
+        part: None = None,
+        **remote: Unpack[CacheArguments],
+    ) -> "Dataset": ...
+    @overload
+    def derive(
+        self,
+        function: Derivation,
+        out: PathLike,
+        *,
+        batch_size: int = 64,
+        executor: "Executor | None" = None,
+        part: tuple[int, int] | str,
+        **remote: Unpack[CacheArguments],
+    ) -> "Dataset | None": ...
+    def derive(
+        self,
+        function: Derivation,
+        out: PathLike,
+        *,
+        batch_size: int = 64,
+        executor: "Executor | None" = None,
+        part: tuple[int, int] | str | None = None,
+        **remote: Unpack[CacheArguments],
+    ) -> "Dataset | None":
+        """Compute new fields, keep them in side shards, and return this dataset with them.
+
+        What `out` has already is not computed again, so a run that was killed can be repeated.
+
+        Args:
+            function: It takes a list of samples, and gives a dict of fields or `None` for each,
+                or one dict of lists. The values are written as `ShardWriter` writes them.
+            out: A folder or a URL for this function's results alone.
+            batch_size: The most samples in one call.
+            executor: Of `concurrent.futures` or Dask. Each shard is one task.
+            part: `(i, n)` computes every nth shard. The result is `None` while some are missing.
+            remote: For `out`, as for `Dataset`. By default they are this dataset's.
+        """
+        from ultar_dataloader.packing.deriving import derive
+
+        storage = Storage(**remote) if remote else None
+        view = derive(
+            self._view, function, out, storage, batch_size=batch_size, executor=executor, part=part
+        )
+        return None if view is None else self._of(view)
 
     def stats(self) -> dict[str, int]:
         """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
@@ -258,8 +365,8 @@ class Dataset:
             on_error: `"replace"` gives another row for one that cannot be read or transformed.
             max_errors: How many such failures a pass forgives in one process. The default is 100.
             lanes, run_rows: The shape of `"blocks"`; the defaults follow from the dataset.
-            budget_bytes: This rank's memory for reading ahead. The default is 256 MiB, or for
-                long remote runs as much as they need.
+            budget_bytes: This rank's memory for reading ahead. The default is 256 MiB, or less
+                where ranks are short of memory; for long remote runs, as much as they need.
             page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
                 default it does, unless that is costly and unlikely to be of use.
         """
@@ -301,13 +408,3 @@ def mix(
     if not named or not all(isinstance(dataset, Dataset) for dataset in named.values()):
         raise TypeError("mix takes a list of one or more datasets, not of paths or streams")
     return mix_of({name: dataset._view for name, dataset in named.items()}, weights, arguments)
-
-
-def _field_names(fields: str | Iterable[str] | None) -> tuple[str, ...] | None:
-    if fields is None:
-        return None
-    names = (fields,) if isinstance(fields, str) else tuple(fields)
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"fields must be strings, not {names!r}")
-    # Lua and meta rules spell a field with its dot.
-    return tuple({form: None for name in names for form in (name, name.removeprefix("."))})

@@ -9,7 +9,9 @@ import pytest
 import zstandard
 from packing_support import pack, packed, pairs, shard_bytes, write_files, write_zip
 
+import ultar_dataloader as ultar
 from support import write_tar
+from ultar_dataloader.cli import main
 
 COMPRESSORS = {
     "tar": bytes,
@@ -132,3 +134,17 @@ def test_links_in_a_tar_have_their_targets_bytes_or_are_named(tmp_path):
     subprocess.run(["tar", "czf", tmp_path / "a.tgz", "--sort=name", "-C", src, "."], check=True)
     assert "far.txt" in pack(tmp_path / "a.tgz", tmp_path / "out").err
     assert packed(tmp_path / "out") == dict.fromkeys(["a.txt", "hard.txt", "soft.txt"], b"a")
+
+
+def test_a_tar_of_tars_is_opened_but_a_samples_own_tar_is_not(tmp_path):
+    def inner(name):
+        return write_tar(tmp_path / name, {f"{name}_1.jpg": name.encode()}).read_bytes()
+
+    members = {"n1.tar": inner("n1"), "n2.tar.gz": gzip.compress(inner("n2"))}
+    outer = write_tar(tmp_path / "train.tar", members | {"x/7.tar": b"own", "x/7.txt": b""})
+    assert main(["pack", str(outer), str(tmp_path / "out"), "--label-from-folder"]) == 0
+    rows = {
+        x["__key__"]: (x.get("jpg", x.get("tar")), x["cls"])
+        for x in ultar.Dataset(tmp_path / "out")
+    }
+    assert rows == {"n1/n1_1": (b"n1", b"0"), "n2/n2_1": (b"n2", b"1"), "x/7": (b"own", b"2")}

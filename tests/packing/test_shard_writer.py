@@ -49,7 +49,8 @@ def test_odd_keys_of_a_dataset_read_back(tmp_path):
         *({"__key__": k, "x": b""} for k in ["", "a.b", 7, "a\0", "../a", "__m__/a", "\ud800"]),
         *({"__key__": k, "x": b""} for k in ["0001", "__MACOSX/a", "k" * 20_000]),
         *({"__key__": "a", field: b""} for field in ["JPG", "x/y", 3]),
-        *({"__key__": "a", "ok": b"", "x": value} for value in [1, None, {}, "\ud800"]),
+        *({"__key__": "a", "ok": b"", "x": value} for value in [object(), {1j}, [b""], "\ud800"]),
+        {"__key__": "a", "jpg": [1]},
         {"__key__": "a"},
         {"x": b""},
         ("a", b""),
@@ -96,3 +97,18 @@ def test_a_full_disk_closes_the_writer(tmp_path, monkeypatch):
         with pytest.raises(ultar.PackError, match=message):
             writer.write(sample(2))
     assert os.listdir(tmp_path) == []
+
+
+def test_a_pattern_names_the_shards_and_flush_finishes_one(tmp_path):
+    for key in "ac":
+        with ultar.ShardWriter(tmp_path / "train-%04d.tar") as writer:
+            writer.write({"__key__": key, "cls": 7, "json": {"é": [1.5, None]}, "txt": None})
+            writer.flush()
+            writer.flush()
+            assert list(ultar.Dataset(writer.shards, build_index=False)[0].items())[2:] == [
+                ("cls", b"7"),
+                ("json", '{"é":[1.5,null]}'.encode()),
+            ]
+            writer.write({"__key__": key * 2, "txt": ""})
+    names = sorted(path.name for path in tmp_path.glob("*.tar"))
+    assert names == [f"train-000{number}.tar" for number in range(4)]

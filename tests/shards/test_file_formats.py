@@ -119,6 +119,7 @@ def test_a_link_has_its_own_headers_and_the_summary_has_the_report(tmp_path):
     assert header["end_marker_offset"] == 0
     assert header["options"] == wyhash(b"\0\0\0z\0.v\0\0")
     options = {"group": "key", "salvage": False, "checksums": False, "meta_rules": [".z:.v"]}
+    options["key_rule"] = "first-dot"
     assert summary == options | {key: report[key] for key in ["warnings", "notices", "skipped"]}
 
 

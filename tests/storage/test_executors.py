@@ -120,3 +120,18 @@ def test_the_slurm_example_submits_commands_that_index_everything(tmp_path):
     )
     assert result.stdout.startswith("2 indexed, 4 current")
     assert ultar.Dataset(folder, build_index=False).index_of("000005") == 5
+
+
+def _lengths(samples):
+    return [{"length": len(sample["txt"])} for sample in samples]
+
+
+@pytest.mark.full
+def test_derive_writes_to_a_bucket_and_finds_its_results_there(s3, tmp_path):
+    dataset = ultar.Dataset(write_numbered(tmp_path / "data", [4, 5]))
+    with ThreadPoolExecutor(2) as pool:
+        dataset.derive(_lengths, s3.url + "out", executor=pool, storage_options=s3.options)
+    s3.proxy.log.clear()
+    derived = dataset.derive(pytest.fail, s3.url + "out/", storage_options=s3.options)
+    assert not [x for x in s3.proxy.log if x.path.endswith(".tar") or x.method == "PUT"]
+    assert [int(x["length"]) for x in derived] == [len(x["txt"]) for x in dataset]

@@ -117,9 +117,8 @@ def test_a_commit_keeps_the_meta_rules_of_a_rewritten_shard(data):
     write_tar(data / "0001.tar", numbered_members(range(4, 30)))
     run("commit", data)
     assert ultar.Dataset(data).metadata(".n").tolist() == list(range(30))
-    overlay(data, "key,json\n000001,{}\n")
-    with pytest.warns(ultar.UltarWarning, match="replaced in some rows"):
-        ultar.Dataset(data).metadata(".n")
+    overlay(data, 'key,json\n000001,"{""n"": 50}"\n')
+    assert ultar.Dataset(data).metadata(".n").tolist() == [0, 50, *range(2, 30)]
 
 
 def test_diff_knows_the_keys_of_a_shard_that_was_rewritten(data):

@@ -42,6 +42,7 @@ fn settingsOf(arena: std.mem.Allocator, list: []const u8, problem: *[]const u8) 
         .has_meta_rules = options.meta_rules != null,
         .mode = options.mode,
         .fmt = options.format,
+        .key_rule = options.key_rule,
         .group = options.grouping,
         .salvage = options.salvage,
         .checksums = options.checksums,

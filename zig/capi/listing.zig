@@ -18,7 +18,7 @@ const Lister = struct {
 
 const Numbers = extern struct { items: ?[*]const u64, count: usize };
 
-const Wants = extern struct { rows: Numbers, first_row: u64, seeds: Numbers, query: Text, keys: bool, layout: bool, members: bool };
+const Wants = extern struct { rows: Numbers, first_row: u64, seeds: Numbers, query: Text, keys: bool, layout: bool, members: bool, sizes: bool };
 
 const Listing = extern struct {
     keys: Text,
@@ -34,6 +34,7 @@ const Listing = extern struct {
     member_starts: Numbers,
     member_offsets: Numbers,
     member_sizes: Numbers,
+    sizes: Numbers,
     counts: catalog.Listing.Counts,
 };
 
@@ -63,6 +64,7 @@ export fn ultar_lister_list(handle: *Lister, wants: *const Wants, out: *Listing,
         .keys = wants.keys,
         .layout = wants.layout,
         .members = wants.members,
+        .sizes = wants.sizes,
         .seeds = if (wants.seeds.items) |items| items[0..wants.seeds.count] else &.{},
         .query = if (wants.query.size > 0) wants.query.slice() else null,
     }) catch |err| return .ofReader(&handle.reader, err, problem);

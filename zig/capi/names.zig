@@ -10,8 +10,8 @@ const Status = types.Status;
 const Text = types.Text;
 const gpa = types.gpa;
 
-export fn ultar_name_key_bytes(name: [*]const u8, name_bytes: usize) i64 {
-    return switch (tar.name.parse(name[0..name_bytes])) {
+export fn ultar_name_key_bytes(name: [*]const u8, name_bytes: usize, rule: tar.name.Rule) i64 {
+    return switch (tar.name.parse(name[0..name_bytes], rule)) {
         .sample => |parts| @intCast(parts.key.len),
         .no_field => -1,
         .litter => -2,
@@ -37,6 +37,26 @@ export fn ultar_rules_expand(rules: Text, pairs: *Text) Status {
     defer arena.deinit();
     pairs.* = fieldsAndQueries(arena.allocator(), rules.slice()) catch |err| return .of(err);
     return .ok;
+}
+
+export fn ultar_rules_select(json: Text, query: Text, value: *Text) Status {
+    var arena: std.heap.ArenaAllocator = .init(gpa);
+    defer arena.deinit();
+    value.* = selected(arena.allocator(), json.slice(), query.slice()) catch |err| return .of(err);
+    return .ok;
+}
+
+fn selected(arena: std.mem.Allocator, json: []const u8, query: []const u8) error{ OutOfMemory, Invalid }!Text {
+    var problem: []const u8 = "";
+    const rules = try utix.Rules.parse(arena, &.{try arena.print("json:{s}", .{query})}, &problem);
+    var extractor: indexer.metadata.Extractor = .{ .rules = rules };
+    const values = try arena.alloc([]const u8, rules.queries.len);
+    @memset(values, utix.msgpack.nil);
+    _ = indexer.metadata.spread(try extractor.extract(arena, rules.rules[0], json), &rules.rules[0], values);
+    var decoder: utix.msgpack.Decoder = .{ .rest = values[0] };
+    var text: std.Io.Writer.Allocating = .init(arena);
+    utix.json.fromMsgpack(&text.writer, &decoder) catch return error.OutOfMemory;
+    return .of(try gpa.dupe(u8, text.written()));
 }
 
 fn fieldsAndQueries(arena: std.mem.Allocator, list: []const u8) error{ OutOfMemory, Invalid }!Text {

@@ -34,12 +34,14 @@ export fn ultar_catalog_new() ?*Catalog {
     return catalog;
 }
 
-export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fields: ?*const Text, packs_folder: Text, remote: ?*io.Remote) Status {
+export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fields: ?*const Text, renames: Text, has_own_keys: bool, packs_folder: Text, remote: ?*io.Remote) Status {
     if (shards.count > 0) catalog.add(.{
         .paths = shards.paths.slice(),
         .index_paths = shards.index_paths.slice(),
         .facts = shards.facts[0..shards.count],
         .fields = if (fields) |list| list.slice() else null,
+        .renames = renames.slice(),
+        .has_own_keys = has_own_keys,
         .packs_folder = if (packs_folder.size == 0) null else packs_folder.slice(),
         .storage = .{ .remote = remote },
     }) catch |err| return .of(err);

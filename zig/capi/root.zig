@@ -23,7 +23,7 @@ comptime {
     // rows.c asserts the same sizes of the header's side.
     std.debug.assert(@sizeOf(loader.Batch.Row) == 32 and @sizeOf(loader.Batch.Entry) == 32);
     std.debug.assert(@sizeOf(loader.Order) == 32 and @sizeOf(loader.blend.Source) == 64);
-    std.debug.assert(@sizeOf(utix.Manifest.Facts) == 40 and @sizeOf(loader.Loader.Stats) == 48);
+    std.debug.assert(@sizeOf(utix.Manifest.Facts) == 48 and @sizeOf(loader.Loader.Stats) == 48);
     std.debug.assert(@sizeOf(io.Remote.Taken) == 56);
 }
 

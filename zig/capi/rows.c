@@ -10,7 +10,7 @@
 
 _Static_assert(sizeof(ultar_row) == 32 && sizeof(ultar_entry) == 32, "see root.zig");
 _Static_assert(sizeof(ultar_order) == 32 && sizeof(ultar_source) == 64, "see root.zig");
-_Static_assert(sizeof(ultar_facts) == 40 && sizeof(ultar_stats) == 48 && sizeof(ultar_ticket) == 56, "see root.zig");
+_Static_assert(sizeof(ultar_facts) == 48 && sizeof(ultar_stats) == 48 && sizeof(ultar_ticket) == 56, "see root.zig");
 
 static PyObject *key_name, *entries_type;
 

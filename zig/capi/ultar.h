@@ -95,14 +95,17 @@ void ultar_cache_read(ultar_text description, const uint64_t *parts, size_t part
 
 typedef enum { ULTAR_NAME_NO_FIELD = -1, ULTAR_NAME_LITTER = -2, ULTAR_NAME_RESERVED = -3 } ultar_name_fault;
 
-/* The length of a member's key, after which come a dot and its field; or an ultar_name_fault. */
-int64_t ultar_name_key_bytes(const char *name, size_t name_bytes);
+/* The length of a member's key, after which come one byte and its field; or an ultar_name_fault.
+ * The rule is 0 for first-dot, 1 for last-dot and 2 for folder. */
+int64_t ultar_name_key_bytes(const char *name, size_t name_bytes, uint8_t key_rule);
 /* Whether the indexer writes files of this name. */
 bool ultar_name_is_index(const char *name, size_t name_bytes);
 /* The list of what a pattern's braces stand for, which is the caller's. */
 ultar_status ultar_braces_expand(ultar_text pattern, ultar_text *names);
 /* From a list of meta rules, a list of each query's field and then that query. It is the caller's. */
 ultar_status ultar_rules_expand(ultar_text rules, ultar_text *pairs);
+/* What a meta rule's query takes from a payload, as JSON. It is the caller's. */
+ultar_status ultar_rules_select(ultar_text payload, ultar_text query, ultar_text *value);
 
 /* ---- Indexing ---- */
 
@@ -129,6 +132,7 @@ typedef struct {
     ultar_text mode;       /* update, refresh, force, inspect or delegate */
     ultar_text fmt;
     ultar_text group; /* empty if not given */
+    ultar_text key_rule; /* the same */
     ultar_text io;
     ultar_remote *remote; /* null if no path is a URL */
     uint32_t queue_depth;
@@ -150,6 +154,7 @@ typedef struct {
     uint64_t digest;
     uint64_t payload_digest; /* 0 if it is not known */
     uint64_t may_be_cut;
+    uint64_t key_rule;
 } ultar_facts;
 
 typedef struct {
@@ -258,9 +263,11 @@ typedef struct {
 /* Null if memory is short. A catalog must not change once a loader has it, and must outlive it. */
 ultar_catalog *ultar_catalog_new(void);
 /* Takes count, paths, index_paths and facts of `shards`. `fields` is a list, or null for all.
+ * `renames` lists fields, each followed by its new name; of those with one new name, a row gives its
+ * first. With `has_own_keys`, these rows are joined to rows with other keys.
  * Unless `packs_folder` is empty, the indexes are placed ones, and payloads are read from there. */
 ultar_status ultar_catalog_add(ultar_catalog *catalog, const ultar_shards *shards, const ultar_text *fields,
-                               ultar_text packs_folder, ultar_remote *remote);
+                               ultar_text renames, bool has_own_keys, ultar_text packs_folder, ultar_remote *remote);
 void ultar_catalog_free(ultar_catalog *catalog);
 
 /* Without a catalog, a script gives the rows. With no threads, `ultar_loader_next` reads by
@@ -304,6 +311,7 @@ typedef struct {
     bool keys;
     bool layout;  /* for starts, ends, fields and the counts */
     bool members; /* for those, and the member columns */
+    bool sizes;
 } ultar_wants;
 
 typedef struct {
@@ -320,6 +328,7 @@ typedef struct {
     ultar_numbers member_starts;  /* of the headers before the payload */
     ultar_numbers member_offsets; /* of the payload */
     ultar_numbers member_sizes;
+    ultar_numbers sizes;     /* of each row's first payload that is to be read; all ones if it has none */
     uint64_t link_count;     /* members that are hard links */
     uint64_t gap_count;      /* members that start after the end of the one listed before, in one shard */
     uint64_t backward_count; /* and those that start before it */

@@ -25,7 +25,17 @@ pub fn deinit(catalog: *Catalog) void {
 }
 
 /// Each text is a list of names that end in NUL. All are copied.
-pub const Shards = struct { paths: []const u8, index_paths: []const u8, facts: []const utix.Manifest.Facts, fields: ?[]const u8, packs_folder: ?[]const u8 = null, storage: io.Storage = .{} };
+pub const Shards = struct {
+    paths: []const u8,
+    index_paths: []const u8,
+    facts: []const utix.Manifest.Facts,
+    fields: ?[]const u8,
+    /// Each field is followed by its new name.
+    renames: []const u8 = "",
+    has_own_keys: bool = false,
+    packs_folder: ?[]const u8 = null,
+    storage: io.Storage = .{},
+};
 
 pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void {
     const gpa = catalog.arena.child_allocator;
@@ -33,6 +43,9 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
     var fields: std.ArrayList([]const u8) = .empty;
     var field_names: []const u8 = try arena.dupe(u8, shards.fields orelse "");
     while (field_names.len > 0) try fields.append(arena, try takeName(&field_names));
+    var renames: std.ArrayList(Source.Rename) = .empty;
+    var pairs: []const u8 = try arena.dupe(u8, shards.renames);
+    while (pairs.len > 0) try renames.append(arena, .{ .field = try takeName(&pairs), .name = try takeName(&pairs) });
 
     const packs_folder = if (shards.packs_folder) |folder| try arena.dupe(u8, folder) else null;
     var paths: []const u8 = try arena.dupe(u8, shards.paths);
@@ -51,6 +64,8 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
             .bytes = facts.bytes,
             .rows = .{ .count = facts.row_count, .digest = facts.digest, .payload_digest = facts.payload_digest },
             .fields = if (shards.fields == null) null else fields.items,
+            .renames = renames.items,
+            .has_own_keys = shards.has_own_keys,
         });
     }
 }

@@ -12,7 +12,7 @@ columns: Columns = .{},
 counts: Counts = .{},
 /// Its keys are owned.
 field_indexes: std.StringHashMapUnmanaged(u64) = .empty,
-/// For each field of the current block, its place in `fields`; null if it is not to be read.
+/// For each field of the current block, its place in `fields`; null if it is not to be read, or may be renamed.
 block_fields: std.ArrayList(?u64) = .empty,
 /// Where the latest member ended.
 latest: ?struct { source_index: usize, end: u64 } = null,
@@ -34,6 +34,7 @@ pub const Columns = struct {
     member_starts: Numbers = .empty,
     member_offsets: Numbers = .empty,
     member_sizes: Numbers = .empty,
+    sizes: Numbers = .empty,
 };
 
 pub const Counts = extern struct { link_count: u64 = 0, gap_count: u64 = 0, backward_count: u64 = 0 };
@@ -42,6 +43,7 @@ pub const Wants = struct {
     keys: bool = false,
     layout: bool = false,
     members: bool = false,
+    sizes: bool = false,
     /// One hash of each key for each.
     seeds: []const u64 = &.{},
     query: ?[]const u8 = null,
@@ -66,6 +68,7 @@ pub fn fill(listing: *Listing, cursor: *Cursor, wants: Wants) Reader.Error!void 
             if (wants.keys) try appendItem(gpa, &columns.keys, key);
         };
         if (wants.layout or wants.members) try listing.addMembers(cursor, stretch, wants.members);
+        if (wants.sizes) try listing.addSizes(cursor, stretch);
         if (wants.query) |query| try listing.addValues(cursor, stretch, query);
     }
 }
@@ -87,7 +90,7 @@ fn addMembers(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch,
     try listing.block_fields.resize(gpa, block.rows.field_name.ends.count);
     for (listing.block_fields.items, 0..) |*place, i| {
         const field = block.rows.field_name.get(i);
-        place.* = if (source.wants(field)) try listing.fieldIndex(gpa, field) else null;
+        place.* = if (source.wants(field) and source.renames.len == 0) try listing.fieldIndex(gpa, field) else null;
     }
     for (stretch.start..stretch.end) |row_index| {
         var row_start: u64 = std.math.maxInt(u64);
@@ -98,7 +101,8 @@ fn addMembers(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch,
             const start, const end = listing.follow(stretch.source_index, &member);
             row_start = @min(row_start, start);
             row_end = @max(row_end, end);
-            const field_index = listing.block_fields.items[block.rows.field.get(member_index)] orelse continue;
+            const field_index = listing.block_fields.items[block.rows.field.get(member_index)] orelse
+                try listing.fieldIndex(gpa, source.nameOf(block, row_index, member.field) orelse continue);
             columns.field_counts.items[field_index] += 1;
             columns.field_bytes.items[field_index] +|= member.size;
             if (!lists_each) continue;
@@ -110,6 +114,22 @@ fn addMembers(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch,
         try columns.starts.append(gpa, @min(row_start, row_end));
         try columns.ends.append(gpa, row_end);
         if (lists_each) try columns.member_ends.append(gpa, columns.member_fields.items.len);
+    }
+}
+
+fn addSizes(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch) Allocator.Error!void {
+    const gpa = cursor.reader.gpa;
+    const block = stretch.block();
+    const rows = &block.rows;
+    const source = &cursor.catalog.sources.items[stretch.source_index];
+    try listing.block_fields.resize(gpa, rows.field_name.ends.count);
+    for (listing.block_fields.items, 0..) |*place, i| place.* = if (source.wants(rows.field_name.get(i))) i else null;
+    for (try listing.columns.sizes.addManyAsSlice(gpa, stretch.end - stretch.start), stretch.start..) |*size, row_index| {
+        const first, const last = block.memberSpan(row_index);
+        size.* = for (first..last) |member_index| {
+            const field_index = listing.block_fields.items[rows.field.get(member_index)] orelse continue;
+            if (source.renames.len == 0 or source.nameOf(block, row_index, rows.field_name.get(field_index)) != null) break rows.size.get(member_index);
+        } else std.math.maxInt(u64);
     }
 }
 

@@ -20,12 +20,36 @@ bytes: u64 = 0,
 rows: ?struct { count: u64, digest: u64, payload_digest: u64 = 0 } = null,
 /// The only fields to read, if not all.
 fields: ?[]const []const u8 = null,
+/// Of the fields that get one name, a row gives only the first that it has.
+renames: []const Rename = &.{},
+/// Its rows are joined to rows with other keys, as those of a table of file names are.
+has_own_keys: bool = false,
+
+pub const Rename = struct { field: []const u8, name: []const u8 };
 
 /// Whether an index is of the rows that are expected. An older one says nothing of their payloads.
 pub fn accepts(source: *const Source, header: *const utix.Header) bool {
     const rows = source.rows orelse return true;
     return rows.count == header.row_count and rows.digest == header.digest and
         (rows.payload_digest == header.payload_digest or @min(rows.payload_digest, header.payload_digest) == 0);
+}
+
+/// The name under which a row gives its member with this field, if it does.
+pub inline fn nameOf(source: *const Source, block: *const utix.Block, row_index: usize, field: []const u8) ?[]const u8 {
+    if (!source.wants(field)) return null;
+    return if (source.renames.len == 0) field else source.newNameOf(block, row_index, field);
+}
+
+fn newNameOf(source: *const Source, block: *const utix.Block, row_index: usize, field: []const u8) ?[]const u8 {
+    const place = for (source.renames, 0..) |rename, i| {
+        if (std.ascii.eqlIgnoreCase(rename.field, field)) break i;
+    } else return field;
+    const name = source.renames[place].name;
+    const start, const end = block.memberSpan(row_index);
+    for (source.renames[0..place]) |rival| if (std.mem.eql(u8, rival.name, name)) for (start..end) |member_index| {
+        if (std.ascii.eqlIgnoreCase(rival.field, block.member(member_index).field)) return null;
+    };
+    return name;
 }
 
 pub fn wants(source: *const Source, field: []const u8) bool {

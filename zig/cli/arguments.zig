@@ -23,6 +23,8 @@ pub const usage =
     \\  --out-dir DIR          write under DIR, mirroring the input's folders
     \\  --force                also index shards whose index is current
     \\  --fmt FORMAT           msgpack (default), or the older rows or jsonl
+    \\  --key-rule RULE        where a name's key ends: first-dot (default), last-dot,
+    \\                         or folder for a row of each folder
     \\  --group key|adjacent   key (default) groups a key's members wherever they lie;
     \\                         adjacent gives WebDataset's rows
     \\  --meta-rule RULE       store values of JSON members as metadata, for example
@@ -30,7 +32,7 @@ pub const usage =
     \\  --salvage              index the whole rows before the damage in a damaged shard
     \\  --checksums            read every payload and store its checksum, which reads
     \\                         then verify
-    \\  --reset                forget the four options above; without it, an index keeps
+    \\  --reset                forget the five options above; without it, an index keeps
     \\                         those that it was made with, unless they are given
     \\  --keys                 also build or update the key index, for lookups by key
     \\Reading
@@ -66,6 +68,7 @@ const Flag = enum {
     @"out-dir",
     force,
     fmt,
+    @"key-rule",
     group,
     @"meta-rule",
     salvage,
@@ -103,6 +106,7 @@ pub fn parse(arena: Allocator, words: []const [:0]const u8, problem: *[]const u8
         .@"out-dir" => options.out_dir = try parser.value(),
         .force => options.mode = .force,
         .fmt => options.format = try parser.choice(@TypeOf(options.format)),
+        .@"key-rule" => options.key_rule = try parser.choice(tar.name.Rule),
         .group => options.grouping = try parser.choice(tar.rows.Grouping),
         .@"meta-rule" => try meta_rules.append(arena, try parser.value()),
         .salvage => options.salvage = true,
@@ -118,6 +122,7 @@ pub fn parse(arena: Allocator, words: []const [:0]const u8, problem: *[]const u8
     options.inputs = inputs.items;
     if (resets or meta_rules.items.len > 0) options.meta_rules = meta_rules.items;
     if (resets) {
+        options.key_rule = options.key_rule orelse .@"first-dot";
         options.grouping = options.grouping orelse .key;
         options.salvage = options.salvage orelse false;
         options.checksums = options.checksums orelse false;

@@ -104,7 +104,7 @@ pub fn add(encoder: *Encoder, row: *const tar.rows.Row) Error!void {
         }
         if (encoder.shape.rules.find(field)) |rule| try encoder.addValues(row, found, rule);
     }
-    if (isCollapsed(row.fields.items)) encoder.collapsed.add(row.key.items);
+    if (encoder.shape.key_rule == .@"first-dot" and isCollapsed(row.fields.items)) encoder.collapsed.add(row.key.items);
     try encoder.writer.add(row.key.items, encoder.members.items, encoder.values);
 }
 

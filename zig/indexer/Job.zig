@@ -203,6 +203,7 @@ fn startScan(job: *Job) !void {
     job.scan = @as(Scan, undefined);
     errdefer job.scan = null;
     job.extractor.rules = job.seen.shape.rules;
+    job.extractor.key_rule = job.seen.shape.key_rule;
     try job.scan.?.init(job.context, job.file.?, &job.extractor, job.seen.shape.checksums);
     job.state = .scanning;
 }

@@ -21,7 +21,8 @@ ignores_manifest: bool = false,
 /// Whether to leave the manifests as they are.
 keeps_manifests: bool = false,
 format: utix.Format = .msgpack,
-// Each of these four that is null stays as it was in the index that a shard has.
+// Each of these five that is null stays as it was in the index that a shard has.
+key_rule: ?tar.name.Rule = null,
 grouping: ?tar.rows.Grouping = null,
 meta_rules: ?[]const []const u8 = null,
 salvage: ?bool = null,
@@ -61,6 +62,6 @@ pub const Part = struct {
 
 /// Whether an index that is there has a say in the next. The older formats record no options.
 pub fn recalls(options: *const Options) bool {
-    const is_open = options.grouping == null or options.meta_rules == null or options.salvage == null or options.checksums == null;
+    const is_open = options.key_rule == null or options.grouping == null or options.meta_rules == null or options.salvage == null or options.checksums == null;
     return is_open and options.format == .msgpack and options.mode != .inspect;
 }

@@ -59,8 +59,8 @@ pub fn start(run: *Run) StartError!void {
         run.problem = "a key index covers all shards, so it cannot be built in parts; ask for keys in a run of its own, once the parts have ended";
         return error.Invalid;
     }
-    if (run.options.checksums == true and run.options.format != .msgpack) {
-        run.problem = "the older formats have no room for checksums; leave the format at msgpack";
+    if ((run.options.checksums == true or (run.options.key_rule orelse .@"first-dot") != .@"first-dot") and run.options.format != .msgpack) {
+        run.problem = "the older formats have no room for checksums or a key rule; leave the format at msgpack";
         return error.Invalid;
     }
     const rules = try utix.Rules.parse(arena, run.options.meta_rules orelse &.{}, &run.problem);

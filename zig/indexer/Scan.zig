@@ -209,8 +209,12 @@ fn unread(segment: *const Segment) u64 {
 
 fn createSegment(scan: *Scan, offset: u64, limit: u64) error{OutOfMemory}!*Segment {
     const segment = try scan.context.gpa.create(Segment);
-    segment.* = .{ .scan = scan, .limit = limit, .log = .init(offset), .cursor = .{ .offset = offset } };
+    segment.* = .{ .scan = scan, .limit = limit, .log = scan.newLog(offset), .cursor = .{ .offset = offset } };
     return segment;
+}
+
+pub fn newLog(scan: *const Scan, offset: u64) tar.Log {
+    return .{ .start_offset = offset, .end_offset = offset, .key_rule = scan.extractor.key_rule };
 }
 
 fn destroySegment(scan: *Scan, segment: *Segment) void {

@@ -182,7 +182,7 @@ fn searchOn(segment: *Segment, skipped_bytes: u64) bool {
         segment.log.deinit(gpa);
         segment.cursor.deinit(gpa);
     }
-    segment.log = .init(offset);
+    segment.log = segment.scan.newLog(offset);
     segment.cursor = .init(&segment.log);
     segment.windows.endMember();
     segment.search_bytes_left -|= skipped_bytes;

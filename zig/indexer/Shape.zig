@@ -9,6 +9,7 @@ const Options = @import("Options.zig");
 const Shape = @This();
 
 format: utix.Format,
+key_rule: tar.name.Rule,
 grouping: tar.rows.Grouping,
 salvage: bool,
 checksums: bool,
@@ -20,6 +21,7 @@ rules: utix.Rules,
 pub fn init(options: *const Options, rules: utix.Rules) Shape {
     return .{
         .format = options.format,
+        .key_rule = options.key_rule orelse .@"first-dot",
         .grouping = options.grouping orelse .key,
         .salvage = options.salvage orelse false,
         .checksums = options.checksums orelse false,
@@ -40,6 +42,9 @@ pub fn recall(shape: *Shape, arena: Allocator, options: *const Options, summary:
         if (options.grouping == null and std.mem.eql(u8, key, "group")) {
             shape.grouping = std.meta.stringToEnum(tar.rows.Grouping, try value.expect(.text)) orelse return error.Damaged;
         }
+        if (options.key_rule == null and std.mem.eql(u8, key, "key_rule")) {
+            shape.key_rule = std.meta.stringToEnum(tar.name.Rule, try value.expect(.text)) orelse return error.Damaged;
+        }
         if (options.meta_rules == null and std.mem.eql(u8, key, "meta_rules")) {
             var texts: std.ArrayList([]const u8) = .empty;
             for (0..try value.expect(.array)) |_| try texts.append(arena, try arena.dupe(u8, try value.expect(.text)));
@@ -51,11 +56,11 @@ pub fn recall(shape: *Shape, arena: Allocator, options: *const Options, summary:
 }
 
 /// The number of keys that `encode` writes.
-pub const key_count = 4;
+pub const key_count = 5;
 
 /// Writes the part of a summary that `recall` reads.
 pub fn encode(shape: *const Shape, encoder: utix.msgpack.Encoder) Allocator.Error!void {
-    for ([_][]const u8{ "group", @tagName(shape.grouping) }) |text| try encoder.text(text);
+    for ([_][]const u8{ "key_rule", @tagName(shape.key_rule), "group", @tagName(shape.grouping) }) |text| try encoder.text(text);
     inline for (.{ "salvage", "checksums" }) |name| {
         try encoder.text(name);
         try encoder.boolean(@field(shape, name));
@@ -68,9 +73,12 @@ pub fn encode(shape: *const Shape, encoder: utix.msgpack.Encoder) Allocator.Erro
 /// A change to any of it leads to a new scan.
 pub fn fingerprint(shape: *const Shape) u64 {
     var hasher: std.hash.Wyhash = .init(0);
-    hasher.update(&.{ @backingInt(shape.format), @backingInt(shape.grouping), @intFromBool(shape.salvage) + @as(u8, if (shape.checksums) 2 else 0) });
+    const rows: u8 = @as(u8, @backingInt(shape.grouping)) + 2 * @backingInt(shape.key_rule);
+    hasher.update(&.{ @backingInt(shape.format), rows, @intFromBool(shape.salvage) + @as(u8, if (shape.checksums) 2 else 0) });
     for (shape.rules.rules) |rule| {
         hasher.update(rule.field);
+        // An index of version 1 has only nulls for such a field.
+        if (std.ascii.endsWithIgnoreCase(rule.field, "gz")) hasher.update("\x01");
         for (rule.queries) |query| for ([_][]const u8{ "\x00", query }) |piece| hasher.update(piece);
         hasher.update("\x00\x00");
     }

@@ -148,8 +148,8 @@ const Notes = struct {
         const tally = &findings.tally;
         try notes.addCount(.notices, &tally.merged, "rows merged from members that lie apart", "; --group adjacent gives WebDataset's rows");
         try notes.addCount(.warnings, &tally.repeated, "keys with a field that repeats", "; each run of their members is a row of its own");
-        try notes.addCount(.warnings, &findings.collapsed, "rows of many members that may each be a sample", "; the key_rule is that a key " ++
-            "ends at the first dot of a name, and `ultar-dataloader pack --dots-in-keys` renames such members");
+        try notes.addCount(.warnings, &findings.collapsed, "rows of many members that may each be a sample", "; a key ends at " ++
+            "the first dot of a name, unless you give --key-rule last-dot, or key_rule=\"last-dot\" in Python");
         try notes.addCount(.warnings, &findings.invalid_json, "members with invalid JSON", "; their metadata is null");
         var skipped_count: u64 = 0;
         for (std.enums.values(tar.Tally.Skip), &tally.skipped.values) |reason, *count| {

@@ -81,6 +81,7 @@ pub fn headerFor(shard: Shard) utix.Header {
         .shard_mtime_ns = shard.stat.mtime_ns,
         .first_header_check = shard.first_header_check orelse 0,
         .options = shard.shape.fingerprint(),
+        .key_rule = @backingInt(shard.shape.key_rule),
     };
 }
 

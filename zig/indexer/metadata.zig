@@ -5,6 +5,7 @@
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
+const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
 
@@ -15,13 +16,16 @@ const unasked = 0xc1;
 
 pub const Extractor = struct {
     rules: utix.Rules,
+    key_rule: tar.name.Rule = .@"first-dot",
     /// The offsets of members that hard links give another field. All rules apply to them.
     link_targets: std.AutoHashMapUnmanaged(u64, void) = .empty,
+    unpacked: std.ArrayList(u8) = .empty,
     document: std.ArrayList(u8) = .empty,
     values: std.ArrayList(u8) = .empty,
 
     pub fn deinit(extractor: *Extractor, gpa: Allocator) void {
         extractor.link_targets.deinit(gpa);
+        extractor.unpacked.deinit(gpa);
         extractor.document.deinit(gpa);
         extractor.values.deinit(gpa);
     }
@@ -30,30 +34,46 @@ pub const Extractor = struct {
     pub fn ruleFor(extractor: *const Extractor, member: *const tar.scanner.Member, offset: u64) ?utix.Rules.Rule {
         if (extractor.rules.rules.len == 0 or member.kind != .file) return null;
         if (extractor.link_targets.contains(offset)) return .{ .field = "", .queries = extractor.rules.queries, .column_index = 0 };
-        return (extractor.rules.find((tar.name.split(member.name) orelse return null).field) orelse return null).*;
+        return (extractor.rules.find((tar.name.split(member.name, extractor.key_rule) orelse return null).field) orelse return null).*;
     }
 
     /// `payload` is null if it is over the limit. The result holds until the next call.
     pub fn extract(extractor: *Extractor, gpa: Allocator, rule: utix.Rules.Rule, payload: ?[]const u8) Allocator.Error![]const u8 {
         extractor.document.items.len = 0;
         extractor.values.items.len = 0;
-        const encoder: utix.msgpack.Encoder = .{ .gpa = gpa, .out = &extractor.document };
-        const status: Status = if (payload) |text| status: {
-            utix.json.toMsgpack(encoder, text) catch |err| break :status switch (err) {
-                error.Invalid => .invalid,
-                error.TooDeep => .too_deep,
-                error.OutOfMemory => return error.OutOfMemory,
-            };
-            break :status .valid;
-        } else .too_large;
-
+        const status = if (payload) |bytes| try extractor.parse(gpa, bytes) else .too_large;
         try extractor.values.append(gpa, @backingInt(status));
         if (status != .valid) return extractor.values.items;
         try extractor.values.appendNTimes(gpa, unasked, rule.column_index);
         for (rule.queries) |query| try extractor.values.appendSlice(gpa, utix.Rules.select(extractor.document.items, query));
         return extractor.values.items;
     }
+
+    /// Fills `document` from JSON, which may be gzipped.
+    fn parse(extractor: *Extractor, gpa: Allocator, payload: []const u8) Allocator.Error!Status {
+        const is_gzip = std.mem.startsWith(u8, payload, "\x1f\x8b");
+        if (is_gzip) gunzip(gpa, payload, &extractor.unpacked) catch |err| return switch (err) {
+            error.ReadFailed => .invalid,
+            error.StreamTooLong => .too_large,
+            error.OutOfMemory => error.OutOfMemory,
+        };
+        utix.json.toMsgpack(.{ .gpa = gpa, .out = &extractor.document }, if (is_gzip) extractor.unpacked.items else payload) catch |err| return switch (err) {
+            error.Invalid => .invalid,
+            error.TooDeep => .too_deep,
+            error.OutOfMemory => error.OutOfMemory,
+        };
+        return .valid;
+    }
 };
+
+fn gunzip(gpa: Allocator, bytes: []const u8, out: *std.ArrayList(u8)) std.Io.Reader.LimitedAllocError!void {
+    var input: std.Io.Reader = .fixed(bytes);
+    var window: [std.compress.flate.max_window_len]u8 = undefined;
+    var stream: std.compress.flate.Decompress = .init(&input, .gzip, &window);
+    out.items.len = 0;
+    try stream.reader.appendRemaining(gpa, out, .limited(utix.Rules.json_bytes_max));
+    if (stream.state != .end or stream.container_metadata.gzip.crc != io.crc32.of(out.items, 0)) return error.ReadFailed;
+}
 
 /// Sets the columns of `rule` in `values` from what `extract` gave. Null if that does not cover
 /// them, as for a hard link to a member of another field.

@@ -9,6 +9,7 @@ pub const Run = @import("Run.zig");
 pub const Shape = @import("Shape.zig");
 pub const Summary = @import("Summary.zig");
 pub const Worker = @import("Worker.zig");
+pub const metadata = @import("metadata.zig");
 pub const pattern = @import("pattern.zig");
 pub const isOurs = @import("discovery.zig").isOurs;
 pub const Shard = @import("discovery.zig").Shard;

@@ -174,7 +174,7 @@ fn addPart(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!v
     const source = &resolver.catalog.sources.items[source_index];
     if (try resolver.addFields(batch, source, lookup, is_first)) |key| {
         if (is_first and !lookup.request.continues and joint.failure == null) return batch.finishRow(gpa, key, source_index);
-        try joint.addKey(gpa, key, source);
+        if (!source.has_own_keys) try joint.addKey(gpa, key, source);
     }
     joint.part_count += 1;
     if (!lookup.request.is_joined) joint.source_index = source_index;
@@ -209,7 +209,8 @@ fn addMembers(gpa: Allocator, batch: *Batch, source: *const Source, lookup: Look
     const start, const end = page.block.memberSpan(lookup.row_index);
     for (start..end) |member_index| {
         const member = page.block.member(member_index);
-        if (isWanted(batch, source, member.field, is_first)) try batch.addIndexed(gpa, member.field, source, &member, page.is_legacy);
+        const name = source.nameOf(&page.block, lookup.row_index, member.field) orelse continue;
+        if (is_first or !batch.hasField(name)) try batch.addIndexed(gpa, name, source, &member, page.is_legacy);
     }
     if (lookup.is_last and source.remote != null and page.header.end_marker_offset != 0) {
         try batch.addGuard(gpa, .ofEndMarker(source, page.header.end_marker_offset));
@@ -224,26 +225,25 @@ fn addPlaced(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: 
     for (start..end) |member_index| {
         const member = block.member(member_index);
         const own = try pieces.take(member.size);
-        if (!isWanted(batch, source, member.field, is_first)) continue;
+        const name = source.nameOf(block, lookup.row_index, member.field) orelse continue;
+        if (!is_first and batch.hasField(name)) continue;
         for (own) |piece| try batch.addPiece(gpa, try resolver.packs.sourceOf(source, piece.pack), piece);
-        try batch.addEntry(gpa, member.field, member.size);
+        try batch.addEntry(gpa, name, member.size);
     }
-}
-
-fn isWanted(batch: *const Batch, source: *const Source, field: []const u8, is_first: bool) bool {
-    return source.wants(field) and (is_first or !batch.hasField(field));
 }
 
 /// A sample that has several parts, or has failed.
 const Joint = struct {
     part_count: usize = 0,
+    has_key: bool = false,
     key: std.ArrayList(u8) = .empty,
     source_index: u32 = 0,
     failure: ?Failure = null,
 
     /// Parts are matched by hashes of their keys. Here the keys themselves are compared.
     fn addKey(joint: *Joint, gpa: Allocator, key: [2][]const u8, source: *const Source) Allocator.Error!void {
-        if (joint.part_count == 0) for (key) |part| try joint.key.appendSlice(gpa, part);
+        if (!joint.has_key) for (key) |part| try joint.key.appendSlice(gpa, part);
+        joint.has_key = true;
         const is_same = if (std.mem.cutPrefix(u8, joint.key.items, key[0])) |rest| std.mem.eql(u8, rest, key[1]) else false;
         if (is_same or joint.failure != null) return;
         joint.failure = .init(gpa, .damaged_index, source.path.?, "a row with another key was joined to '{f}'; " ++

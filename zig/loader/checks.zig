@@ -40,7 +40,7 @@ fn mismatch(gpa: Allocator, batch: *const Batch, need: *const Batch.Need, header
     // A script's rows have no keys, and it names their entries as it likes.
     var name_buffer: tar.header.NameBuffer = undefined;
     const scanned = tar.scanner.scan(headers, &name_buffer);
-    if (parts.key.len == 0 and scanned == .member) parts = tar.name.split(scanned.member.name) orelse parts;
+    if (parts.key.len == 0 and scanned == .member) parts = tar.name.split(scanned.member.name, .@"first-dot") orelse parts;
     const offset = range.offset + range.header_bytes;
     return .at(gpa, .damaged_shard, .{ .path = range.source.path.?, .offset = offset }, "the field '{f}' of the key '{f}', at byte {d}, fails its checksum; restore " ++
         "the shard from a copy or, if it was changed on purpose, run `ultar-index --force` on it", .{

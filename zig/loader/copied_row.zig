@@ -16,7 +16,7 @@ pub const CopiedRow = extern struct {
     key_bytes: u16,
     bytes: u16,
 
-    /// It keeps the members that the source wants. Null for a row that does not fit, or has a link.
+    /// It keeps the members that the source wants, by their new names. Null for a row that does not fit, or has a link.
     pub fn create(gpa: Allocator, block: *const utix.Block, row_index: usize, source: *const Source, source_index: u32) Allocator.Error!?*CopiedRow {
         var buffer: [1024]u8 = undefined;
         var rest: std.ArrayList(u8) = .initBuffer(&buffer);
@@ -24,8 +24,8 @@ pub const CopiedRow = extern struct {
         const key_bytes = rest.items.len;
         const start, const end = block.memberSpan(row_index);
         for (start..end) |member_index| {
-            const member = block.member(member_index);
-            if (!source.wants(member.field)) continue;
+            var member = block.member(member_index);
+            member.field = source.nameOf(block, row_index, member.field) orelse continue;
             std.mem.writeInt(u144, rest.addManyAsArrayBounded(member_bytes) catch return null, @bitCast(narrow(&member) orelse return null), .little);
             rest.appendSliceBounded(member.field) catch return null;
         }

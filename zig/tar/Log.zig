@@ -15,6 +15,7 @@ const Log = @This();
 start_offset: u64,
 /// Where the next entry will start.
 end_offset: u64,
+key_rule: name.Rule = .@"first-dot",
 hard_link_count: u64 = 0,
 /// Of its files' `start_check`. Only a log that may yet join another needs them one by one.
 payload_digest: u64 = 0,
@@ -83,7 +84,7 @@ pub fn endsInMarker(log: *const Log) bool {
 pub fn append(log: *Log, gpa: Allocator, entry: Entry) Allocator.Error!void {
     const member = entry.member;
     const shared_bytes = sharedBytes(log.last_name.items, member.name);
-    const parts = if (member.kind == .file or member.kind == .hard_link) name.split(member.name) else null;
+    const parts = if (member.kind == .file or member.kind == .hard_link) name.split(member.name, log.key_rule) else null;
     const key = if (parts) |known| known.key else "";
     if (log.last_name.capacity < member.name.len) try log.last_name.ensureTotalCapacity(gpa, member.name.len);
     _ = try log.record_buffer.append(gpa, Record{

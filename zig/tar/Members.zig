@@ -93,7 +93,7 @@ pub inline fn next(members: *Members) Allocator.Error!?Named {
         if (members.log.hard_link_count > 0) try members.remember(found.name, member);
 
         if (member) |present| if (entry.parts()) |parts| return .{ .parts = parts, .member = present };
-        if (member != null) switch (name.parse(found.name)) {
+        if (member != null) switch (name.parse(found.name, members.log.key_rule)) {
             .sample => unreachable,
             inline else => |_, reason| tally.skip(@field(Tally.Skip, @tagName(reason)), found.name),
         } else switch (found.kind) {

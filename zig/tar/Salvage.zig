@@ -25,7 +25,7 @@ pub const Cut = struct {
 };
 
 pub fn init(gpa: std.mem.Allocator, log: *const Log, cut: Cut, is_scattered: bool) Row.Error!Salvage {
-    const parts = name.split(cut.name);
+    const parts = name.split(cut.name, log.key_rule);
     var salvage: Salvage = .{ .cut_key = if (parts) |known| known.key else null, .certain = cut.certain, .is_scattered = is_scattered };
     var arena: std.heap.ArenaAllocator = .init(gpa);
     defer arena.deinit();

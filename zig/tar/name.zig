@@ -6,7 +6,7 @@ pub const Parts = struct { key: []const u8, field: []const u8 };
 
 pub const Meaning = union(enum) {
     sample: Parts,
-    /// No dot in the last component, or nothing before it.
+    /// No dot in the last component, or nothing before it; by the folder rule, no folder.
     no_field,
     /// Left by macOS beside the real files.
     litter,
@@ -14,12 +14,20 @@ pub const Meaning = union(enum) {
     reserved,
 };
 
-/// Splits at the first dot of the last path component, as WebDataset does.
-pub fn parse(name: []const u8) Meaning {
+/// Where a name's key ends. One byte lies between it and the field. Indexes store the numbers.
+pub const Rule = enum(u8) {
+    /// Of the last path component, as in WebDataset.
+    @"first-dot",
+    @"last-dot",
+    /// At the last slash.
+    folder,
+};
+
+pub fn parse(name: []const u8, rule: Rule) Meaning {
     var base_offset = name.len;
     var dot_offset = name.len;
     while (base_offset > 0 and name[base_offset - 1] != '/') : (base_offset -= 1) {
-        if (name[base_offset - 1] == '.') dot_offset = base_offset - 1;
+        if (name[base_offset - 1] == '.' and (rule == .@"first-dot" or dot_offset == name.len)) dot_offset = base_offset - 1;
     }
     const folder = name[0..base_offset];
     const base = name[base_offset..];
@@ -29,8 +37,12 @@ pub fn parse(name: []const u8) Meaning {
         if (top.len >= 4 and std.mem.endsWith(u8, top, "__")) return .reserved;
     }
 
-    if (dot_offset == name.len) return .no_field;
-    if (dot_offset == base_offset) {
+    if (rule == .folder) {
+        if (base.len == 0 or std.mem.trimStart(u8, folder, "./").len == 0) return .no_field;
+        dot_offset = base_offset - 1;
+    } else if (dot_offset == name.len) {
+        return .no_field;
+    } else if (dot_offset == base_offset) {
         // WebDataset reads `a/.jpg` as key `a/`, but only if the folder's own name has no dot.
         if (folder.len == 0) return .no_field;
         const parent = std.fs.path.basenamePosix(folder);
@@ -44,8 +56,8 @@ pub fn parse(name: []const u8) Meaning {
 }
 
 /// The key and field of a name that belongs to a row.
-pub fn split(name: []const u8) ?Parts {
-    return switch (parse(name)) {
+pub fn split(name: []const u8, rule: Rule) ?Parts {
+    return switch (parse(name, rule)) {
         .sample => |parts| parts,
         else => null,
     };
@@ -83,21 +95,29 @@ fn printableLength(text: []const u8) usize {
 }
 
 test "a name splits at the first dot of its last component" {
-    const parts = split("./a.d/b.seg.png").?;
+    const parts = split("./a.d/b.seg.png", .@"first-dot").?;
     try std.testing.expectEqualStrings("./a.d/b", parts.key);
     try std.testing.expectEqualStrings("seg.png", parts.field);
-    try std.testing.expectEqualStrings("a/", split("a/.jpg").?.key);
+    try std.testing.expectEqualStrings("a/", split("a/.jpg", .@"first-dot").?.key);
+}
+
+test "the other rules split at the last dot, and at the last slash" {
+    try std.testing.expectEqualDeep(Parts{ .key = "a.d/b.seg", .field = "png" }, split("a.d/b.seg.png", .@"last-dot").?);
+    try std.testing.expectEqualDeep(Parts{ .key = "./a.d", .field = "b.seg.png" }, split("./a.d/b.seg.png", .folder).?);
+    try std.testing.expectEqualDeep(Parts{ .key = "a/b", .field = "README" }, split("a/b/README", .folder).?);
+    for ([_][]const u8{ "a.png", "./a.png", "/a.png", "a/" }) |name| try std.testing.expect(parse(name, .folder) == .no_field);
+    try std.testing.expect(parse("a.d/README", .@"last-dot") == .no_field);
 }
 
 test "names that belong to no row say why" {
     for ([_][]const u8{ "README", "a.d/README", ".gitignore", "./.gitignore", "" }) |name| {
-        try std.testing.expect(parse(name) == .no_field);
+        try std.testing.expect(parse(name, .@"first-dot") == .no_field);
     }
     for ([_][]const u8{ "._a.jpg", "d/._a.jpg", "d/.DS_Store", "__MACOSX/a.jpg", "./__MACOSX/d/a.jpg" }) |name| {
-        try std.testing.expect(parse(name) == .litter);
+        try std.testing.expect(parse(name, .@"first-dot") == .litter);
     }
     for ([_][]const u8{ "__meta__/a.json", "__a.b__", "a.__KEY__" }) |name| {
-        try std.testing.expect(parse(name) == .reserved);
+        try std.testing.expect(parse(name, .@"first-dot") == .reserved);
     }
 }
 

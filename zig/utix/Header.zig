@@ -29,13 +29,15 @@ index_bytes: u64 = 0,
 payload_digest: u64 = 0,
 /// 1 if the shard looks like an unfinished copy, and was not indexed with `--salvage`.
 may_be_cut: u64 = 0,
+/// The number of the rule by which names became keys and fields.
+key_rule: u64 = 0,
 
 pub const version_latest = 2;
 
 /// Follows the map's head, in every version.
 const magic = "\xa6format\xa4utix\xa7version";
 const field_names = @typeInfo(Header).@"struct".field_names[1..];
-const field_count_of_version_1 = field_names.len - 2;
+const field_count_of_version_1 = field_names.len - 3;
 const uint64_bytes = 9;
 
 fn bytesWith(comptime field_count: usize) usize {

@@ -22,6 +22,7 @@ const Shards = struct {
     digest: column.Numbers,
     payload_digest: column.Numbers,
     may_be_cut: column.Numbers,
+    key_rule: column.Numbers,
 };
 
 const ShardsOfVersion1 = struct { name: column.Texts, bytes: column.Numbers, row_count: column.Numbers, digest: column.Numbers };
@@ -33,6 +34,7 @@ pub const Facts = extern struct {
     digest: u64,
     payload_digest: u64 = 0,
     may_be_cut: u64 = 0,
+    key_rule: u64 = 0,
 
     pub fn of(header: *const Header) Facts {
         return .{
@@ -41,6 +43,7 @@ pub const Facts = extern struct {
             .digest = header.digest,
             .payload_digest = header.payload_digest,
             .may_be_cut = header.may_be_cut,
+            .key_rule = header.key_rule,
         };
     }
 };
@@ -72,7 +75,7 @@ pub fn decode(bytes: []const u8) Header.DecodeError!Manifest {
     const shards: Shards = if (try Header.readVersion(&start, kind.format, kind.version) > 1) try sheet.decode(Shards, kind, bytes) else shards: {
         const old = try sheet.decode(ShardsOfVersion1, .{ .format = kind.format, .version = 1 }, bytes);
         const unknown: column.Numbers = .zeros(old.name.ends.count);
-        break :shards .{ .name = old.name, .bytes = old.bytes, .row_count = old.row_count, .digest = old.digest, .payload_digest = unknown, .may_be_cut = unknown };
+        break :shards .{ .name = old.name, .bytes = old.bytes, .row_count = old.row_count, .digest = old.digest, .payload_digest = unknown, .may_be_cut = unknown, .key_rule = unknown };
     };
     const count = shards.name.ends.count;
     inline for (fact_names) |name| if (@field(shards, name).count != count) return error.Damaged;

@@ -27,10 +27,13 @@ from ultar_dataloader._core.loader import (
     header,
 )
 from ultar_dataloader._core.names import (
+    KEY_RULES,
+    KeyRule,
     NameFault,
     expand_braces,
     fields_by_query,
     is_ours,
+    select_json,
     split_name,
 )
 from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source
@@ -42,6 +45,7 @@ __all__ = [
     "CONTINUES",
     "ERRORS",
     "JOINED",
+    "KEY_RULES",
     "LIBRARY_PATH",
     "PIECE",
     "SHUFFLES",
@@ -57,6 +61,7 @@ __all__ = [
     "Finder",
     "IndexerRun",
     "InvalidError",
+    "KeyRule",
     "Kind",
     "Lister",
     "Listing",
@@ -85,6 +90,7 @@ __all__ = [
     "parse_command",
     "place",
     "read_cached",
+    "select_json",
     "split_name",
 ]
 

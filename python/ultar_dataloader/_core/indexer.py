@@ -49,6 +49,7 @@ class Shape(NamedTuple):
     meta_rules: tuple[str, ...] | None = None
     salvage: bool | None = None
     checksums: bool | None = None
+    key_rule: str | None = None
 
 
 class RunOptions(NamedTuple):
@@ -124,7 +125,8 @@ class IndexerRun:
             raise
 
         self.shards = shards_of(found)
-        self.may_be_cut = native_facts(found)[4::FACT_COUNT]
+        facts = native_facts(found)
+        self.may_be_cut, self.key_rules = facts[4::FACT_COUNT], facts[5::FACT_COUNT]
         self.outcomes = bytes(ffi.buffer(found.outcomes, found.count))
         self.base = bytes_of(found.base)
         check(lib.ultar_indexer_warnings(self._handle, problem))
@@ -156,7 +158,7 @@ class IndexerRun:
         return bool(lib.ultar_command_report(self._handle, as_json, quiet, int(1000 * seconds)))
 
     def as_delegated(self, i: int) -> Delegated:
-        facts = [*self.shards.at(i)[2:], self.may_be_cut[i]]
+        facts = [*self.shards.at(i)[2:], self.may_be_cut[i], self.key_rules[i]]
         return Delegated(self.outcomes[i], facts, self.report(i), self.failure(i).problem)
 
     def _delegate(self, delegate: Delegate) -> None:
@@ -193,6 +195,7 @@ def _native(options: RunOptions, texts: Texts) -> Any:
         "mode": texts.of(encode(options.mode)),
         "fmt": texts.of(encode(shape.fmt)),
         "group": texts.of(encode(shape.group or "")),
+        "key_rule": texts.of(encode(shape.key_rule or "")),
         "io": texts.of(encode(options.io)),
         "has_part": options.part is not None,
         "part_number": part_number,

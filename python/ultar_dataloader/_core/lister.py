@@ -40,6 +40,7 @@ class Listing:
     member_starts: "array[int]"
     member_offsets: "array[int]"
     member_sizes: "array[int]"
+    sizes: "array[int]"
     link_count: int
     gap_count: int
     backward_count: int
@@ -71,6 +72,7 @@ class Lister:
         keys: bool = False,
         layout: bool = False,
         members: bool = False,
+        sizes: bool = False,
         seeds: Sequence[int] = (),
         query: str = "",
     ) -> Iterator[Listing]:
@@ -80,6 +82,7 @@ class Lister:
         """
         texts, seed_items = Texts(), ffi.new("uint64_t[]", list(seeds))
         wants = ffi.new("ultar_wants *", {"keys": keys, "layout": layout, "members": members})
+        wants.sizes = sizes
         wants.seeds, wants.query = (seed_items, len(seeds)), texts.of(encode(query))
         found, problem = ffi.new("ultar_listing *"), ffi.new("ultar_text *")
         for start in range(0, len(rows), _CHUNK_ROWS):

@@ -25,6 +25,8 @@ _loaders: "weakref.WeakSet[Loader]" = weakref.WeakSet()
 class CatalogPart(NamedTuple):
     shards: Shards
     fields: Iterable[str] | None
+    renames: Iterable[tuple[str, str]]
+    has_own_keys: bool
     packs: bytes
     remote: Remote | None
 
@@ -35,7 +37,7 @@ class Catalog:
     def __init__(self, parts: Iterable[CatalogPart], *, keeps: object) -> None:
         # It is plain memory, so a forked child may go on using it.
         self.handle = own(lib.ultar_catalog_new(), lib.ultar_catalog_free, needs=keeps)
-        for shards, fields, packs, remote in parts:
+        for shards, fields, renames, has_own_keys, packs, remote in parts:
             texts = Texts()
             given = {
                 "count": len(shards.paths),
@@ -47,8 +49,9 @@ class Catalog:
             if fields is not None:
                 names = ffi.new("ultar_text *", texts.of_list(map(encode, fields)))
             added = ffi.new("ultar_shards *", given)
-            folder = texts.of(packs)
-            check(lib.ultar_catalog_add(self.handle, added, names, folder, handle_of(remote)))
+            pairs = texts.of_list(encode(name) for pair in renames for name in pair)
+            rest = pairs, has_own_keys, texts.of(packs), handle_of(remote)
+            check(lib.ultar_catalog_add(self.handle, added, names, *rest))
             ffi.release(facts)
 
 

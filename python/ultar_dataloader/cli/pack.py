@@ -27,16 +27,20 @@ _NAMING = {
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "pack",
-        help="turn files, archives or a version into indexed shards",
+        help="turn files, archives, records or a version into indexed shards",
         description="Write the samples of SRC that OUT lacks into new shards, and report files "
         "that have changed. Files whose names agree up to the first dot are one sample.",
     )
     add = parser.add_argument
-    add("source", metavar="SRC", help="a folder of files or archives, or one tar or zip")
+    add("source", metavar="SRC", help="a folder of files, archives or tables, or one of those")
     add("out", metavar="OUT", help="a folder; it is created if need be")
     add("--shard-size", metavar="SIZE", type=_size, default="1GB", help="at most (default: 1GB)")
     for name, meaning in _NAMING.items():
         add(_option(name), action="store_true", help=meaning)
+    add("--records", action="store_true", help="a sample of each record of JSONL, Parquet or CSV")
+    add("--key-column", metavar="NAME", help="with --records: the column that has the keys")
+    add("--encoding", metavar="NAME", type=_encoding, help="with --records: of text, if not UTF-8")
+    add("--separator", metavar="CHAR", help="with --records: between the cells of CSV files")
     add("--zip-encoding", metavar="NAME", type=_encoding, help="of names in old zips, such as gbk")
     add(
         "--version",
@@ -84,13 +88,28 @@ def _run(arguments: argparse.Namespace) -> int:
     else:
         write(_sentences(summary))
     if arguments.version is None and not summary.sample_count + summary.earlier_sample_count:
-        raise CommandError(f"{arguments.source!r} has no file to pack, such as 0001.jpg")
+        wanted = "record to pack" if arguments.records else "file to pack, such as 0001.jpg"
+        raise CommandError(f"{arguments.source!r} has no {wanted}")
     return 1 if found.has_failures else 0
 
 
 def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
-    from ultar_dataloader.packing import run, samples  # These import every decompressor.
+    from ultar_dataloader.packing import records, run, samples  # These import every decompressor.
 
+    for_records = ["key_column", "encoding", "separator"]
+    if arguments.records:
+        for_files = [*(x for x in _NAMING if x != "dots_in_keys"), "zip_encoding", "version"]
+        _refuse_any(arguments, for_files, "does not go with --records")
+        given = {name: getattr(arguments, name) for name in [*for_records, "dots_in_keys"]}
+        return records.pack_records(
+            arguments.source,
+            arguments.out,
+            shard_size=arguments.shard_size,
+            reading=records.Reading(**given),
+            found=found,
+            progress=progress,
+        )
+    _refuse_any(arguments, for_records, "needs --records")
     if arguments.version is None:
         return run.pack_files(
             arguments.source,
@@ -101,9 +120,9 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
             found=found,
             progress=progress,
         )
-    for name in [*_NAMING, "zip_encoding"]:
-        if getattr(arguments, name):
-            arguments.refuse(f"{_option(name)} is for files, and does not go with --version")
+    _refuse_any(
+        arguments, [*_NAMING, "zip_encoding"], "is for files, and does not go with --version"
+    )
     return run.pack_version(
         Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments))._view,
         source=arguments.source,
@@ -112,6 +131,12 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
         shard_size=arguments.shard_size,
         progress=progress,
     )
+
+
+def _refuse_any(arguments: argparse.Namespace, names: list[str], reason: str) -> None:
+    for name in names:
+        if getattr(arguments, name):
+            arguments.refuse(f"{_option(name)} {reason}")
 
 
 def _report(found: Findings) -> None:

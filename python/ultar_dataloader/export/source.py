@@ -46,7 +46,13 @@ def _index_touched_shards(shard_set: ShardSet) -> bool:
     lister.check_shards(range(len(shard_set.shards.paths)))
     paths = []
     for shard_index, (path, index_path) in enumerate(zip(*shard_set.shards[:2], strict=True)):
-        if lister.summary(shard_index) is None:
+        summary = lister.summary(shard_index)
+        if summary and summary.get("key_rule", "first-dot") != "first-dot":
+            raise ExportError(
+                f"{printable(path)} is indexed by the key rule {summary['key_rule']}, which other "
+                "tools do not have; write its samples again with keys that have no dots"
+            )
+        if summary is None:
             raise ExportError(
                 f"{printable(index_path)}: an index in an older format does not say where each "
                 "header starts, or what was skipped; run `ultar-index` without --fmt, or keep it "

@@ -50,4 +50,6 @@ def _options_of(
             return ["--fmt", "jsonl" if file.read(1) == b"{" else "rows"]
     options = ["--salvage"] if summary.get("salvage") else []
     options += ["--group", "adjacent"] if summary.get("group") == "adjacent" else []
+    rule = summary.get("key_rule", "first-dot")
+    options += [] if rule == "first-dot" else ["--key-rule", rule]
     return options + [x for rule in summary.get("meta_rules", ()) for x in ("--meta-rule", rule)]

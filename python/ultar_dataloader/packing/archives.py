@@ -3,7 +3,9 @@
 import bz2
 import contextlib
 import gzip
+import io
 import lzma
+import os
 import posixpath
 import re
 import shutil
@@ -13,16 +15,14 @@ import zipfile
 import zlib
 from typing import IO, Any, Self
 
-import zstandard
-
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing import findings, names
 from ultar_dataloader.packing.files import PIECE_BYTES, File, is_litter
 from ultar_dataloader.packing.findings import Findings
+from ultar_dataloader.util import zstd
 from ultar_dataloader.util.wording import quoted
 
 SUFFIX = re.compile(rb"(?i)\.(zip|tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)\Z")
-_ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
 _DAMAGE = (
     EOFError,
@@ -33,7 +33,6 @@ _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
     zlib.error,
-    zstandard.ZstdError,
 )
 
 
@@ -77,6 +76,33 @@ class _Spool:
             ) from error
 
 
+class _Unpacked(io.RawIOBase):
+    """A member of an archive, where it lies in the spool."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._offset = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._file.size)[whence]
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        room = memoryview(buffer)[: max(0, self._file.size - self._offset)]
+        count = os.preadv(self._file.spool, [room], self._file.offset + self._offset)
+        self._offset += count
+        return count
+
+
+def _opened(member: File) -> IO[bytes]:
+    return io.BufferedReader(_Unpacked(member))
+
+
 class Unpacker:
     def __init__(
         self, spool: IO[bytes], *, folder: str, zip_encoding: str | None, found: Findings
@@ -91,7 +117,7 @@ class Unpacker:
         self._files: dict[bytes, File] = {}
         self._repeats: list[File] = []
         try:
-            with open(archive.path, "rb") as file:
+            with open(archive.path, "rb") if archive.spool < 0 else _opened(archive) as file:
                 magic = file.read(6)
                 file.seek(0)
                 if magic[:4] in (b"PK\3\4", b"PK\5\6", b"PK\7\10"):
@@ -100,7 +126,7 @@ class Unpacker:
                     self._unpack_tar(file, magic)
         except _DAMAGE as error:
             raise PackError(
-                f"cannot read the archive {quoted(archive.path)}: {error}; nothing was "
+                f"cannot read the archive {quoted(archive.label)}: {error}; nothing was "
                 "packed. Fetch it again, unpack it with another tool, or move it out of SRC"
             ) from error
         return [*self._files.values(), *self._repeats]
@@ -117,8 +143,7 @@ class Unpacker:
             for info in tar:
                 self._add_tar_member(tar, info)
             if not getattr(tar, "has_end_marker", False):
-                # zstandard takes a cut frame for a whole one.
-                if _ZSTD_MAGIC.match(magic) or not tar.offset:
+                if not tar.offset:
                     raise EOFError("it is cut short")
                 self._found.add(findings.UNENDED, self._archive.path)
 
@@ -216,8 +241,4 @@ def _decompressed(file: IO[bytes], magic: bytes) -> Any:
         return bz2.open(file)
     if magic == b"\xfd7zXZ\0":
         return lzma.open(file)
-    if _ZSTD_MAGIC.match(magic):
-        # `zstd --long=31` needs the largest window.
-        decompressor = zstandard.ZstdDecompressor(max_window_size=2**31)
-        return decompressor.stream_reader(file, read_across_frames=True)
-    return file
+    return io.BufferedReader(zstd.Reader(file)) if zstd.MAGIC.match(magic) else file

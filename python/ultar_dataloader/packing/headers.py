@@ -6,6 +6,7 @@ from ultar_dataloader.util.wording import text_of
 
 BLOCK_BYTES = 512
 END_MARKER = bytes(2 * BLOCK_BYTES)
+PADDINGS = [bytes(-size % BLOCK_BYTES) for size in range(BLOCK_BYTES)]
 
 _NAME_BYTES_MAX = 100
 _SIZE_MAX = 8**11 - 1

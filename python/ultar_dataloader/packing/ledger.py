@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ultar_dataloader._core import Shards
@@ -51,13 +51,20 @@ class Ledger:
         present = set(self._shard_stamps(shards))
         is_valid = present.issuperset(record.get("shards", ()))
         self._stamps = set(record.get("files", ()) if is_valid else ())
+        self._shard_count = len(record.get("shards", ())) if is_valid else 0
+
+    def settled_shard_count(self, files: Iterable[File]) -> int:
+        """How many shards hold exactly what it vouches for, if that is all among these files."""
+        return self._shard_count if self._stamps <= set(map(_stamp, files)) else 0
 
     def vouches_for(self, file: File) -> bool:
         return _stamp(file) in self._stamps
 
-    def vouch_for(self, file: File) -> None:
-        if file.stamp[1] < self._settled_before_ns:
+    def vouch_for(self, file: File) -> bool:
+        """Return whether it could, which it cannot for a file that has only just been written."""
+        if is_settled := file.stamp[1] < self._settled_before_ns:
             self._vouched.append(_stamp(file))
+        return is_settled
 
     def begin(self, settings: dict[str, Any]) -> None:
         if settings != self.settings:

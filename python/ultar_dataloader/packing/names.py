@@ -4,7 +4,7 @@ from ultar_dataloader._core import NameFault, split_name
 from ultar_dataloader.util.wording import text_of
 
 SET_BY_READERS = {"__key__", "__url__", "__source__", "__local_path__"}
-_NAME_BYTES_MAX = 16 * 1024 - 1
+NAME_BYTES_MAX = 16 * 1024 - 1
 """The indexer's limit, less the zero that ends a GNU long name."""
 
 
@@ -15,22 +15,26 @@ def folded(field: bytes) -> bytes:
     return text_of(field).lower().encode(errors="surrogateescape")
 
 
-def split(name: bytes) -> tuple[bytes, bytes]:
+def joined(key: bytes, field: bytes, key_rule: str) -> bytes:
+    return key + (b"/" if key_rule == "folder" else b".") + field
+
+
+def split(name: bytes, key_rule: str = "first-dot") -> tuple[bytes, bytes]:
     """Return the key and the field. Both are empty if the name belongs to no row."""
-    parts = split_name(name)
+    parts = split_name(name, key_rule)
     return (b"", b"") if isinstance(parts, NameFault) else parts
 
 
-def fault_of(name: bytes) -> str | None:
+def fault_of(name: bytes, key_rule: str = "first-dot") -> str | None:
     """Say why readers would pass over a member of this name, though it has a field, or fail."""
-    parts = split_name(name)
+    parts = split_name(name, key_rule)
     if parts is NameFault.LITTER:
         return "readers take the name for macOS's litter"
     if parts is NameFault.RESERVED or name.lower().endswith(b".__local_path__"):
         return "readers reserve top-level names like __name__, and fields like __key__"
     if 0 in name:
         return "a name in a tar cannot hold a zero byte"
-    if len(name) > _NAME_BYTES_MAX:
+    if len(name) > NAME_BYTES_MAX:
         return "the name is 16 KiB or longer"
     return None
 

@@ -11,14 +11,14 @@ from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing import findings, names
 from ultar_dataloader.packing.archives import Unpacker
+from ultar_dataloader.packing.encoding import Member, members_of
 from ultar_dataloader.packing.files import File, ReadAhead, UnreadableError
 from ultar_dataloader.packing.findings import Findings
 from ultar_dataloader.packing.labels import Labels
 from ultar_dataloader.packing.ledger import Ledger, exclusive
 from ultar_dataloader.packing.packed import packed_rows
 from ultar_dataloader.packing.samples import Naming, Samples, are_equal, gather
-from ultar_dataloader.packing.series import Member, Series, shards_in
-from ultar_dataloader.packing.writer import members_of
+from ultar_dataloader.packing.series import Series, shards_in
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.atomic import held
@@ -47,10 +47,10 @@ def pack_files(
     found: Findings,
     progress: Progress,
 ) -> Summary:
-    _check_source(source, out)
-    with _opened(out, shard_size) as (series, shards, ledger), contextlib.ExitStack() as stack:
+    check_source(source, out)
+    with opened(out, shard_size) as (series, shards, ledger), contextlib.ExitStack() as stack:
         settings = dataclasses.asdict(naming)
-        _check_settings(ledger, settings, out)
+        check_settings(ledger, settings, out)
         # /tmp is often small, or memory.
         spool = stack.enter_context(held(Path(series.folder)))
         os.unlink(spool.name)
@@ -62,7 +62,7 @@ def pack_files(
         except UnreadableError as error:
             raise PackError(f"cannot read {quoted(error.args[0])}; mend that") from error
         if shards:
-            with progress("comparing", _row_count(shards)) as advance:
+            with progress("comparing", row_count_of(shards)) as advance:
                 _take_out_packed(samples, spoiled, shards, ledger, naming, found, advance)
         keys = sorted(samples.keys() - spoiled)
 
@@ -81,18 +81,19 @@ def pack_files(
                 advance(1)
         series.finish()
         ledger.save(shards_in(series.folder))
-    return Summary(count, len(series.paths), _row_count(shards), labels.classes if labels else [])
+    return Summary(count, len(series.paths), row_count_of(shards), labels.classes if labels else [])
 
 
 def pack_version(
     view: View, *, source: str, version: int, out: str, shard_size: int, progress: Progress
 ) -> Summary:
     """Write a dataset's rows in their order. The folder's rows are those of a killed run."""
-    if _is_within(out, source):
+    if is_within(out, source):
         raise PackError(f"{out!r} would become part of {source!r}; choose a folder outside it")
-    with _opened(out, shard_size) as (series, shards, ledger):
+    key_rule = view.base.key_rule(0)
+    with opened(out, shard_size, key_rule) as (series, shards, ledger):
         settings = {"version": version, "identity": view.identity}
-        done_count = _row_count(shards)
+        done_count = row_count_of(shards)
         if shards and (ledger.settings != settings or not _is_unbroken(shards)):
             raise PackError(
                 f"{out!r} has shards that are not the start of version {version}; choose a new "
@@ -104,24 +105,27 @@ def pack_version(
             stream = stream_of_rows(view, range(done_count, view.row_count))
             with stream as rest, progress("packing", count) as advance:
                 for sample in rest:
-                    series.add(*members_of(sample))
+                    series.add(*members_of(sample, key_rule))
                     advance(1)
         series.finish()
     return Summary(max(count, 0), len(series.paths), done_count, [])
 
 
 @contextlib.contextmanager
-def _opened(out: str, shard_size: int) -> Iterator[tuple[Series, Shards | None, Ledger]]:
+def opened(
+    out: str, shard_size: int, key_rule: str = "first-dot"
+) -> Iterator[tuple[Series, Shards | None, Ledger]]:
     series = Series(out, shard_size)
+    series.key_rule = key_rule
     with exclusive(series.folder):
-        shards = shards_in(series.folder)
+        shards = shards_in(series.folder, key_rule)
         try:
             yield series, shards, Ledger(series.folder, shards)
         finally:
             series.discard()
 
 
-def _row_count(shards: Shards | None) -> int:
+def row_count_of(shards: Shards | None) -> int:
     return sum(shards.facts[1::3]) if shards else 0
 
 
@@ -129,26 +133,28 @@ def _is_unbroken(shards: Shards) -> bool:
     return all(path.endswith(b"/shard-%06d.tar" % i) for i, path in enumerate(shards.paths))
 
 
-def _is_within(path: str, folder: str) -> bool:
+def is_within(path: str, folder: str) -> bool:
     return (os.path.realpath(path) + "/").startswith(os.path.realpath(folder).rstrip("/") + "/")
 
 
-def _check_source(source: str, out: str) -> None:
+def check_source(source: str, out: str) -> None:
     if is_url(os.fsencode(source)):
         raise PackError("SRC is a URL, which only --version can read; download the files first")
     if not (os.path.isdir(source) or os.path.isfile(source)):
         raise PackError(f"{source!r} is no folder or archive; check the path")
-    if _is_within(source, out):
+    if is_within(source, out):
         raise PackError(f"{source!r} would be part of the dataset {out!r}; choose another OUT")
 
 
-def _check_settings(ledger: Ledger, settings: dict[str, Any], out: str) -> None:
+def check_settings(ledger: Ledger, settings: dict[str, Any], out: str) -> None:
     earlier = ledger.settings or settings
     if "version" in earlier:
         return
-    if different := [name for name in settings if earlier.get(name) != settings[name]]:
+    given = earlier | settings
+    if different := [x for x in given if (earlier.get(x) or None) != (settings.get(x) or None)]:
         options = " and ".join(
             f"{'with' if earlier.get(name) else 'without'} --{name.replace('_', '-')}"
+            + (f" {earlier[name]!r}" if isinstance(earlier.get(name), str) else "")
             for name in different
         )
         raise PackError(f"{out!r} was packed {options}; do the same now, or choose a new folder")

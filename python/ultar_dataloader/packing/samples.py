@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -100,10 +101,25 @@ def _files(
         suffix = archives.SUFFIX.search(file.name)
         if is_folder and (naming.keep_archives or not suffix):
             yield file
-        elif naming.by_archive:
-            yield from unpack(file, file.name[: suffix.start() if suffix else None] + b"/")
+            continue
+        own_folder = file.name[: suffix.start() if suffix else None] + b"/"
+        members = unpack(
+            file, own_folder if naming.by_archive else file.name[: file.name.rfind(b"/") + 1]
+        )
+        yield from members if naming.keep_archives else _with_inner_tars_opened(members, unpack)
+
+
+def _with_inner_tars_opened(
+    members: list[File], unpack: Callable[[File, bytes], list[File]]
+) -> Iterator[File]:
+    """Each becomes a folder. One that shares its key with another file is a sample's field."""
+    counts = Counter(names.split(member.name)[0] for member in members)
+    for member in members:
+        suffix = archives.SUFFIX.search(member.name)
+        if suffix and suffix[1].lower() != b"zip" and counts[names.split(member.name)[0]] == 1:
+            yield from unpack(member, member.name[: suffix.start()] + b"/")
         else:
-            yield from unpack(file, file.name[: file.name.rfind(b"/") + 1])
+            yield member
 
 
 def _respelled(name: bytes, naming: Naming) -> bytes:

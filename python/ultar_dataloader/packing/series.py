@@ -3,13 +3,14 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.packing.headers import BLOCK_BYTES, END_MARKER, header
+from ultar_dataloader.packing.encoding import Member
+from ultar_dataloader.packing.headers import BLOCK_BYTES, END_MARKER, PADDINGS, header
 from ultar_dataloader.shards.indexing import index
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.opening import open_shards
@@ -19,11 +20,9 @@ from ultar_dataloader.util.arguments import PathLike, byte_count
 from ultar_dataloader.util.atomic import NO_ROOM, held, publish_new, sweep
 from ultar_dataloader.util.walking import walk
 
-Member = tuple[bytes, int, Iterable[bytes]]
-"""A name, a size, and pieces that have exactly that many bytes."""
-
+_PATTERN = "shard-%06d.tar"
 _SHARD_NAME = re.compile(r"shard-([0-9]+)\.tar")
-_PADDINGS = [bytes(-size % BLOCK_BYTES) for size in range(BLOCK_BYTES)]
+_PLAIN: dict[str, Any] = {"group": "key", "meta_rule": (), "salvage": False, "checksums": True}
 _BUFFER_BYTES = 1 << 20
 
 
@@ -34,12 +33,12 @@ def local_folder(folder: PathLike) -> str:
     return os.path.abspath(os.fsdecode(encoded))
 
 
-def shards_in(folder: str) -> Shards | None:
+def shards_in(folder: str, key_rule: Any = None) -> Shards | None:
     """Open the folder's shards, if it has any. That builds missing indexes, and the manifest."""
     # A writer may have been killed between a shard and its index.
     names = set(os.listdir(folder))
     if bare := [x for x in names if _SHARD_NAME.fullmatch(x) and f"{x}.utix" not in names]:
-        index([os.path.join(folder, name) for name in bare], checksums=True)
+        index([os.path.join(folder, name) for name in bare], checksums=True, key_rule=key_rule)
     visible = walk(os.fsencode(folder), skips=lambda x: x.name[:1] == b".", follows_links=False)
     if any(entry.name.endswith(b".tar") for entry in visible):
         return open_shards(Inputs.of(folder, None, Storage()), io="auto")
@@ -49,7 +48,9 @@ def shards_in(folder: str) -> Shards | None:
 class Series:
     """It numbers on from the folder's last shard."""
 
-    def __init__(self, folder: PathLike, shard_size: int | str) -> None:
+    def __init__(self, folder: PathLike, shard_size: int | str, *, pattern: str = _PATTERN) -> None:
+        self.key_rule: Any = "first-dot"
+        self._pattern = pattern
         self.folder = local_folder(folder)
         self.shard_bytes_max = byte_count("shard_size", shard_size)
         if not self.shard_bytes_max:
@@ -63,7 +64,8 @@ class Series:
         try:
             os.makedirs(self.folder, exist_ok=True)
             sweep(Path(self.folder))
-            found = filter(None, map(_SHARD_NAME.fullmatch, os.listdir(self.folder)))
+            name = re.compile("([0-9]+)".join(map(re.escape, re.split(r"%[0-9]*d", pattern))))
+            found = filter(None, map(name.fullmatch, os.listdir(self.folder)))
         except OSError as error:
             raise self._failure(error) from error
         self._number = max((int(match[1]) + 1 for match in found), default=0)
@@ -76,14 +78,14 @@ class Series:
             sample_bytes += size + -size % BLOCK_BYTES
         # Two samples with one key would merge into one row.
         if self._offset + sample_bytes + len(END_MARKER) > self.shard_bytes_max or key in self.keys:
-            self._finish_shard()
+            self.finish_shard()
         try:
             file = self._file or self._start_shard()
             try:
                 for block, (_, size, pieces) in zip(headers, members, strict=True):
                     file.write(block)
                     file.writelines(pieces)
-                    file.write(_PADDINGS[size % BLOCK_BYTES])
+                    file.write(PADDINGS[size % BLOCK_BYTES])
             except BaseException:
                 file.seek(self._offset)
                 file.truncate()
@@ -95,8 +97,10 @@ class Series:
             raise self._failure(error) from error
 
     def finish(self) -> None:
-        self._finish_shard()
-        shards_in(self.folder)
+        self.finish_shard()
+        # The folder of a pattern may hold any other tars.
+        if self._pattern == _PATTERN:
+            shards_in(self.folder)
 
     def discard(self) -> None:
         """Remove the temporary file, with whatever has not become a shard."""
@@ -111,7 +115,7 @@ class Series:
         self._file = self._holding.enter_context(temporary)
         return self._file
 
-    def _finish_shard(self) -> None:
+    def finish_shard(self) -> None:
         try:
             if not (self._file and self._offset):
                 return
@@ -122,11 +126,11 @@ class Series:
         finally:
             self.discard()
         # An index that a removed shard of this name left behind must not be trusted.
-        index(self.paths[-1], force=True, group="key", meta_rule=(), salvage=False, checksums=True)
+        index(self.paths[-1], force=True, key_rule=self.key_rule, **_PLAIN)
 
     def _publish(self, file: BinaryIO) -> str:
         while True:
-            path = os.path.join(self.folder, f"shard-{self._number:06d}.tar")
+            path = os.path.join(self.folder, self._pattern % self._number)
             self._number += 1
             with contextlib.suppress(FileExistsError):
                 publish_new(file, Path(path))

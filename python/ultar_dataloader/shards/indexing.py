@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from ultar_dataloader._core import IndexerRun, OnWait, Outcome, RunOptions, Shape
+from ultar_dataloader._core import IndexerRun, KeyRule, OnWait, Outcome, RunOptions, Shape
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import Report, refuse_or_skip, warn_of
 from ultar_dataloader.storage.settings import RemoteArguments
@@ -21,6 +21,7 @@ def index(
     out_dir: "PathLike | None" = None,
     force: bool = False,
     fmt: Literal["msgpack", "rows", "jsonl"] = "msgpack",
+    key_rule: KeyRule | None = None,
     group: Literal["key", "adjacent"] | None = None,
     meta_rule: str | Sequence[str] | None = None,
     salvage: bool | None = None,
@@ -39,8 +40,8 @@ def index(
     those of `ultar-index`, and for URLs those of `Dataset`. An `executor` spreads the shards over
     its workers, and the manifest and the key index are then built here.
 
-    An index keeps the `group`, `meta_rule`, `salvage` and `checksums` that it was made with, unless
-    they are given. So `meta_rule=()` drops the metadata, and `checksums=False` the checksums.
+    An index keeps its `key_rule`, `group`, `meta_rule`, `salvage` and `checksums`, unless they are
+    given. So `meta_rule=()` drops the metadata, and `checksums=False` the checksums.
 
     If shards fail, the others are still indexed, and then the first failure is
     raised; with `skip_damaged` it is a warning, and its report says `failed`.
@@ -49,9 +50,11 @@ def index(
     options = RunOptions(
         mode="force" if force else "update",
         io=io,
-        shape=Shape(fmt, group, None if rules is None else tuple(rules), salvage, checksums),
+        shape=Shape(
+            fmt, group, None if rules is None else tuple(rules), salvage, checksums, key_rule
+        ),
         keys=bool(keys),
-        part=None if part is None else _parse_part(part),
+        part=None if part is None else parse_part(part),
         queue_depth=whole("queue_depth", queue_depth, most=2**32 - 1),
     )
     inputs = Inputs.of(paths, out_dir, Storage(**remote), name="out_dir")
@@ -98,7 +101,7 @@ class _DeniedError(Exception):
     """Ends a run, which would otherwise scan every shard in vain."""
 
 
-def _parse_part(part: tuple[int, int] | str) -> tuple[int, int]:
+def parse_part(part: tuple[int, int] | str) -> tuple[int, int]:
     try:
         number, count = map(int, part.split("/")) if isinstance(part, str) else part
     except (TypeError, ValueError):

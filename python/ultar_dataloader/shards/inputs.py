@@ -19,6 +19,8 @@ class Inputs:
     paths: list[bytes]
     index_dir: bytes | None
     storage: Storage
+    key_rule: str | None = None
+    """If it is given, an index that has another is not used."""
 
     @classmethod
     def of(

@@ -3,7 +3,17 @@
 import os
 from itertools import compress
 
-from ultar_dataloader._core import USABLE, Failure, IndexerRun, Outcome, RunOptions, Shards
+from ultar_dataloader._core import (
+    KEY_RULES,
+    USABLE,
+    Failure,
+    IndexerRun,
+    Outcome,
+    RunOptions,
+    Shape,
+    Shards,
+)
+from ultar_dataloader.errors import StaleIndexError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.reports import Report, refuse_or_skip, warn_of, warn_of_cut
@@ -55,6 +65,12 @@ class _Opening:
         self._seeks_damage = seeks_damage
         # Only a scan can tell whether a shard that has changed is damaged, and so to be skipped.
         self._wanting = {Outcome.MISSING_INDEX, *([Outcome.STALE_INDEX] if seeks_damage else [])}
+        self._shape = Shape(key_rule=inputs.key_rule)
+        self._cache = inputs.storage.index_cache + os.fsencode(
+            f"-{rule}" if (rule := inputs.key_rule) else ""
+        )
+        self._foreign: dict[bytes, str] = {}
+        """The shards whose index has another key rule, with that. It is not ours to replace."""
         self._survey = self._inspect()
         self._built: dict[bytes, tuple[IndexerRun, int]] = {}
         self.built_reports: list[Report] = []
@@ -74,9 +90,8 @@ class _Opening:
             self._survey = self._inspect()
             if missing := self._unbuilt(writable=True):
                 base = self._survey.base
-                self._note(
-                    self._inputs.run(RunOptions("update", self._io, base=base), list(missing))
-                )
+                options = RunOptions("update", self._io, self._shape, base=base)
+                self._note(self._inputs.run(options, list(missing)))
                 # This writes the manifest, too.
                 self._survey = self._inspect()
 
@@ -85,13 +100,19 @@ class _Opening:
         missing = self._unbuilt(writable=False)
         if not missing:
             return
-        with locked(self._inputs.storage.index_cache + self._survey.base):
-            options = self._inputs.in_cache(RunOptions("refresh", self._io))
+        with locked(self._cache + self._survey.base):
+            options = RunOptions("refresh", self._io, self._shape, out_dir=self._cache, base=b"/")
             self._note(self._inputs.run(options, list(missing)))
 
     def finish(self) -> tuple[Shards, list[Failure]]:
         """Return the usable shards, and the failures of the others."""
         survey = self._survey
+        for path in self._foreign.keys() - self._built.keys():
+            cause = f"its index has the key rule {self._foreign[path]}"
+            remedy = (
+                f"index it again with --key-rule {self._inputs.key_rule}, or leave out key_rule="
+            )
+            raise StaleIndexError._about(os.fsdecode(path), cause, remedy)
         if not survey.outcomes.translate(None, USABLE):
             return survey.shards, []
         usable, failures = [], []
@@ -113,7 +134,15 @@ class _Opening:
         return [path for path in dict.fromkeys(cut) if path not in reported]
 
     def _inspect(self) -> IndexerRun:
-        return self._inputs.run(RunOptions(io=self._io, ignores_manifest=self._seeks_damage))
+        run = self._inputs.run(RunOptions(io=self._io, ignores_manifest=self._seeks_damage))
+        if rule := self._inputs.key_rule:
+            outcomes, self._foreign = bytearray(run.outcomes), {}
+            for i, number in enumerate(run.key_rules):
+                if outcomes[i] in USABLE and number != KEY_RULES.index(rule):
+                    outcomes[i] = Outcome.MISSING_INDEX
+                    self._foreign[run.shards.paths[i]] = KEY_RULES[number % len(KEY_RULES)]
+            run.outcomes = bytes(outcomes)
+        return run
 
     def _unbuilt(self, *, writable: bool) -> dict[bytes, bytes]:
         """Map shards that want an index to its path: those whose place is writable, or the rest."""
@@ -132,14 +161,18 @@ class _Opening:
             if folder not in folders:
                 folders[folder] = self._index_dir is not None or _is_writable(folder)
             # Some file systems say that they are writable until they are written to.
-            fits = folders[folder] and not run and not self._was_cached(path)
+            fits = (
+                folders[folder]
+                and not run
+                and not (path in self._foreign or self._was_cached(path))
+            )
             if writable == fits and (writable or self._index_dir is None):
                 unbuilt[path] = index_path
         return unbuilt
 
     def _was_cached(self, path: bytes) -> bool:
         """Whether an earlier opening has had to put the shard's index into the cache."""
-        cached = self._inputs.storage.index_cache + os.path.abspath(path) + b".utix"
+        cached = self._cache + os.path.abspath(path) + b".utix"
         return self._index_dir is None and os.path.exists(cached)
 
     def _note(self, run: IndexerRun) -> None:

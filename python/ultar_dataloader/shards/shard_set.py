@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from ultar_dataloader._core import Catalog, CatalogPart, Lister, Remote, Shards
@@ -32,6 +32,12 @@ class ShardSet:
 
     table_digest: int | None = None
     """For the copy of a table: a hash of its cells that does not depend on their order."""
+
+    renames: tuple[tuple[str, str], ...] = ()
+    """Fields in lower case, each with its new name. Of those with one name, the first counts."""
+
+    has_own_keys = False
+    """Whether its rows are joined to rows with other keys, as a table of file names is."""
 
     def __init__(
         self,
@@ -93,10 +99,10 @@ class ShardSet:
         return Lister(self.catalog, io=self.io)
 
     def shard_rows(self, shard_index: int) -> range:
-        return range(*self._row_starts[shard_index : shard_index + 2])
+        return range(*self.row_starts[shard_index : shard_index + 2])
 
     def shard_of(self, row_number: int) -> int:
-        return bisect.bisect_right(self._row_starts, row_number) - 1
+        return bisect.bisect_right(self.row_starts, row_number) - 1
 
     def label(self, shard_index: int) -> str:
         if self._labels:
@@ -109,15 +115,45 @@ class ShardSet:
 
     def with_all_fields(self) -> Self:
         other = copy.copy(self)
-        other.fields = None
+        other.fields, other.renames = None, ()
         return other
 
-    def narrowed(self, fields: tuple[str, ...]) -> Self:
-        """A copy that reads only those of its fields."""
+    def narrowed(self, names: tuple[str, ...]) -> Self:
+        """A copy that reads only the fields that it gives under these names."""
+        wanted, renamed = {name.lower() for name in names}, dict(self.renames)
+        fields = [name for name in names if name.lower() not in renamed]
+        fields += [field for field, name in self.renames if name in wanted]
         own = None if self.fields is None else {name.lower() for name in self.fields}
         other = copy.copy(self)
         other.fields = tuple(name for name in fields if own is None or name.lower() in own)
         return other
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """A copy that gives fields under new names. Where several get one, the earlier wins."""
+        taken = dict(self.renames)
+        other = copy.copy(self)
+        other.renames = (
+            *((field, names.get(name, name)) for field, name in self.renames),
+            *(pair for pair in names.items() if pair[0] not in taken),
+        )
+        return other
+
+    def with_own_keys(self) -> Self:
+        other = copy.copy(self)
+        other.has_own_keys = True
+        return other
+
+    def of_shards(self, shard_indexes: Sequence[int]) -> "ShardSet":
+        """Some of its shards, which are quick to send to another process."""
+        shards = Shards.of(map(self.shards.at, shard_indexes))
+        labels = self._labels and [self._labels[i] for i in shard_indexes]
+        other = ShardSet(shards, fields=self.fields, io=self.io, labels=labels, packs=self.packs)
+        other.inputs, other._anchor = self.inputs, self._anchor
+        other.renames, other.has_own_keys = self.renames, self.has_own_keys
+        return other
+
+    def key_rule(self, shard_index: int) -> str:
+        return str((self.lister().summary(shard_index) or {}).get("key_rule", "first-dot"))
 
     def catalog_part(self) -> CatalogPart:
         shards = self.shards
@@ -126,10 +162,12 @@ class ShardSet:
             shards = shards._replace(paths=paths, index_paths=index_paths)
         fields = self.fields and {form for name in self.fields for form in _spellings(name)}
         packs = self.packs and os.path.join(self.anchored(self.packs), b"")
-        return CatalogPart(shards, fields, packs, self.serve())
+        renames = [(form, name) for field, name in self.renames for form in _spellings(field)]
+        return CatalogPart(shards, fields, renames, self.has_own_keys, packs, self.serve())
 
     @functools.cached_property
-    def _row_starts(self) -> "array[int]":
+    def row_starts(self) -> "array[int]":
+        """The number of each shard's first row, and then the count of all."""
         return array("Q", itertools.accumulate(self.shards.facts[1::3], initial=0))
 
 

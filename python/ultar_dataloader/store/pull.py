@@ -223,7 +223,7 @@ class _Pull:
                 fmt = "msgpack" if recipe.facts == file.facts else "rows"
                 checksums = recipe.has_checksums and fmt == "msgpack"
                 shapes[paths[i]] = Shape(
-                    fmt, file.group, recipe.meta_rules, file.salvage, checksums
+                    fmt, file.group, recipe.meta_rules, file.salvage, checksums, file.key_rule
                 )
         try:
             runs = inputs.reindex(shapes, RunOptions())

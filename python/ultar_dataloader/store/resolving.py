@@ -36,6 +36,8 @@ def open_view(
         return View.of(shard_set)
     from ultar_dataloader.versions import opening
 
+    if inputs.key_rule and not shard_set:
+        raise ValueError("a version has the key rule that it was made with; leave out key_rule=")
     if shard_set:
         return opening.with_latest_edits(shard_set, folders)
     if version is None or is_store(inputs):

@@ -1,4 +1,4 @@
-"""Shows the progress of a command's long work on a terminal."""
+"""Shows the progress of long work on a terminal."""
 
 import contextlib
 import sys

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import listed
@@ -61,6 +61,8 @@ class Placer:
 
     def place(self, edits: Sequence[Edit], label: str, *, is_whole: bool = True) -> list[Placed]:
         """`is_whole` says that these are all of the folder's shards, so what they lack is gone."""
+        if edits:
+            self._require_the_same_keys(label)
         placed = [Placed(edit, [], []) for edit in edits]
         strays = [self._place_by_row(each) for each in placed]
         keys = {edit.keys[i] for edit, own in zip(edits, strays, strict=True) for i in own}
@@ -92,6 +94,17 @@ class Placer:
         for remark, concerned in remarks.items():
             warnings.warn(f"{label!r}: {remark}: {listed(concerned)}", UltarWarning, stacklevel=5)
         return placed
+
+    def _require_the_same_keys(self, label: str) -> None:
+        """By another rule, a deleted key would not be found, and its sample would come back."""
+        for i in (i for same in self._new.values() for i in same):
+            file = self._files.get(self._names[i])
+            if file and (rule := self._shard_set.key_rule(i)) != file.key_rule:
+                raise VersionError(
+                    f"{label!r}: its deletions and overlays name keys by the rule {file.key_rule}, "
+                    f"but {self._names[i]!r} is indexed by {rule}; keep to {file.key_rule}, or "
+                    "make a copy with `ultar-dataloader pack --version`"
+                )
 
     def _place_by_row(self, placed: Placed) -> dict[int, str | None]:
         """Return the places of the keys that are left, each with the name of its last shard."""

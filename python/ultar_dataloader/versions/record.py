@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core import Shape, Shard
+from ultar_dataloader._core import KEY_RULES, Shape, Shard
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import Envelope
@@ -28,14 +28,15 @@ class File(NamedTuple):
     """While a local file has this mtime and size, it is not hashed again."""
     group: str = "key"
     salvage: bool = False
-    """With `group`, the options of a shard's index that decide its rows."""
+    """With `group` and `key_rule`, the options of a shard's index that decide its rows."""
     payload_digest: int = 0
     """That of a shard's index, if it had one."""
+    key_rule: str = "first-dot"
 
     @property
     def shape(self) -> Shape:
         """The options that gave a shard its recorded rows."""
-        return Shape(group=self.group, salvage=self.salvage)
+        return Shape(group=self.group, salvage=self.salvage, key_rule=self.key_rule)
 
     def is_same(self, known: "File") -> bool | None:
         """For a file as it is now, not hashed: whether it is the known one; None if unclear.
@@ -142,7 +143,7 @@ def _file(size: int, content: str, facts: Any = None, **rest: Any) -> File:
     require(are_counts([size, file.payload_digest, *(facts or ())]) and _CONTENT.fullmatch(content))
     require(facts is None or len(facts) == 2)
     require(type(file.mtime_ns) is int and file.group in ("key", "adjacent"))
-    require(type(file.salvage) is bool)
+    require(type(file.salvage) is bool and file.key_rule in KEY_RULES)
     return file
 
 

@@ -15,6 +15,8 @@ from ultar_dataloader.versions.folder import Folder, content_of, look_at
 from ultar_dataloader.versions.record import File, is_inside
 from ultar_dataloader.versions.shards import Indexed, by_name, shards_of
 
+_ROW_OPTIONS = {"group", "salvage", "key_rule"}
+
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|lost\+found/)")
 """Shard discovery passes these by."""
 
@@ -65,7 +67,7 @@ def take(
         if not files[name].fits(shard):
             facts = shard.row_count, shard.digest
             summary = lister.summary(i) or {}
-            options = {option: summary[option] for option in ("group", "salvage") if summary}
+            options = {option: summary[option] for option in summary.keys() & _ROW_OPTIONS}
             options |= {"facts": facts, "payload_digest": shard.payload_digest}
             files[name] = files[name]._replace(**options)
             folder.keep_index(shard.index_path, facts)
@@ -133,9 +135,10 @@ def _index(
         if name in sound and (summary is None or (folder.is_remote and not is_replaced)):
             continue
         like = summary or {"group": "key", "salvage": False, "meta_rules": ()}
-        shape = Shape(group=like["group"], salvage=like["salvage"])
+        key_rule = like.get("key_rule", "first-dot")
+        shape = Shape(group=like["group"], salvage=like["salvage"], key_rule=key_rule)
         if name not in sound:
-            shape = (known.get(name) or File(0, "", group=like["group"])).shape
+            shape = (known.get(name) or File(0, "", group=like["group"], key_rule=key_rule)).shape
         # A shard's own checksums stay, whether or not its neighbours have any.
         rules, checksums = tuple(like["meta_rules"]), like.get("checksums") or None
         shapes[folder.path(name)] = shape._replace(meta_rules=rules, checksums=checksums)

@@ -21,7 +21,11 @@ class Distinct:
         """Whether some rows of the view lack this part."""
         self._places: Numbers | None = None
         if part.rows is not None:
-            rows, places = np.unique(np.asarray(part.rows), return_inverse=True)
+            rows = np.asarray(part.rows)
+            if not len(rows) or (rows[0] >= 0 and (rows[1:] > rows[:-1]).all()):
+                self.rows = rows.astype(np.int64)
+                return
+            rows, places = np.unique(rows, return_inverse=True)
             self.has_gaps = len(rows) > 0 and rows[0] < 0
             self.rows = rows[int(self.has_gaps) :].astype(np.int64)
             self._places = places - int(self.has_gaps)

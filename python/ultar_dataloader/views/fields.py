@@ -1,9 +1,9 @@
-"""Notices a name in `fields=` that no row seems to have, which would give empty samples."""
+"""Fields as users name them, and the warning for one that no row seems to have."""
 
 import contextlib
 import warnings
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ultar_dataloader.errors import UltarError, UltarWarning
 from ultar_dataloader.shards.shard_set import ShardSet
@@ -17,16 +17,58 @@ _RUN_COUNT_MAX = 64
 _ALWAYS = {"__key__", "__url__", "__source__"}
 
 
-def warn_of_unknown(view: View, names: tuple[str, ...]) -> None:
-    wanted = {name.lower().removeprefix(".") for name in names} - _ALWAYS
+def names_of(fields: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if fields is None:
+        return None
+    names = (fields,) if isinstance(fields, str) else tuple(fields)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"fields must be strings, not {names!r}")
+    # Lua and meta rules spell a field with its dot.
+    return tuple({form: None for name in names for form in (name, name.removeprefix("."))})
+
+
+def alternatives(text: str) -> list[str]:
+    """The fields in a text such as `"jpg;png"`, as samples name them."""
+    found = text.split(";") if isinstance(text, str) else [""]
+    fields = [field.strip().lower().removeprefix(".") for field in found if field.strip()]
+    if not fields:
+        raise TypeError(f"a field is text, such as 'jpg', or 'jpg;png' for either, not {text!r}")
+    return fields
+
+
+def new_names(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """From pairs of alternatives and their new name, that name for each field."""
+    names: dict[str, str] = {}
+    for text, name in pairs:
+        if not isinstance(name, str) or not name or name != name.lower() or "\0" in name:
+            raise ValueError(f"a field's new name is text in lower case, not {name!r}")
+        if name in _ALWAYS:
+            raise ValueError(f"every sample has {name!r} already; choose another name")
+        for field in alternatives(text):
+            if names.setdefault(field, name) != name:
+                raise ValueError(
+                    f"{field!r} can have one name only, not {names[field]!r} and {name!r}; copy "
+                    "it in a transform"
+                )
+    return names
+
+
+def warn_of_unknown(view: View, names: Mapping[str, str]) -> None:
+    """`names` has each field's name in a sample, for which any one of its fields will do."""
+    own = {field.lower().removeprefix("."): x for field, x in names.items() if x not in _ALWAYS}
+
+    def missing() -> set[str]:
+        found = {own[field] for field in present & own.keys()}
+        return {field for field, name in own.items() if name not in found}
+
     present: set[str] = set()
     shard_sets = [part.shard_set.with_all_fields() for part in view.parts]
     runs = ((shard_set, rows) for shard_set in shard_sets for rows in _runs(shard_set))
     # Whatever is wrong with an index is for the read that needs it to report.
     with contextlib.suppress(UltarError):
-        while wanted - present and (run := next(runs, None)):
+        while missing() and (run := next(runs, None)):
             present |= _fields(*run)
-        if present and (unknown := sorted(wanted - present)):
+        if present and (unknown := sorted(missing())):
             is_sampled = view.base.row_count > _RUN_ROWS * _RUN_COUNT_MAX
             rows_seen = "in a sample of the rows, none" if is_sampled else "no row"
             message = (

@@ -42,7 +42,7 @@ def keys_and_members(view: View, rows: Sequence[int]) -> Iterator[tuple[int, byt
             own = numbers if part.rows is None else part.rows[numbers].astype(np.int64)
             places = np.flatnonzero(own >= 0)
             for i, (key, members) in zip(places, _list(lister, own[places]), strict=True):
-                keys[i] = key
+                keys[i] = keys[i] if part.shard_set.has_own_keys else key
                 merged[i].update((member[0].lower(), member) for member in members)
         yield from zip(numbers.tolist(), keys, (list(x.values()) for x in merged), strict=True)
 

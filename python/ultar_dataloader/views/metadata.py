@@ -1,72 +1,144 @@
-"""A `--meta-rule` column as an array."""
+"""A view's keys, the values of a meta rule or a joined table's column, as an array."""
 
 import itertools
 import json
-import warnings
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ultar_dataloader._core import InvalidError, fields_by_query
-from ultar_dataloader.errors import MissingMetadataError, UltarWarning
+from ultar_dataloader._core import InvalidError, fields_by_query, select_json
+from ultar_dataloader.errors import MissingMetadataError
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.wording import listed, text_of
 from ultar_dataloader.views.distinct import Distinct
+from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.sizes import first_sizes
 from ultar_dataloader.views.view import Part, View
 
 _NONE = type(None)
 _EXACT_MAX = 2**53
 """A float holds every integer up to this."""
 
+_CHUNK_ROWS = 2**14
 
-def column(view: View, query: str) -> NDArray[Any]:
-    """Return the values of the first part whose indexes have the query."""
-    if not isinstance(query, str) or not query.strip():
-        raise TypeError(f"a query is text, such as '.label', not {query!r}")
-    query = query.strip() if query.strip()[0] in ".[" else f".{query.strip()}"
+_INTEGER = re.compile(rb"[-+]?\d{1,40}")
+# A zero in front marks a name, such as a postal code.
+_NUMBER = re.compile(rb"(?i)[-+]?(?!0\d)((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)")
+_WORDS = {b"": None, b"na": None, b"n/a": None, b"null": None, b"true": True, b"false": False}
+
+
+def column(view: View, name: str) -> NDArray[Any]:
+    """A query that the indexes have comes before a table's column of that name."""
+    if not isinstance(name, str) or not name.strip():
+        raise TypeError(f"a query is text, such as '.label', not {name!r}")
+    if (name := name.strip()) == "__key__":
+        return keys(view)
+    query = name if name[0] in ".[" else f".{name}"
     problems = []
     for part in view.parts:
         if part.shard_set.inputs:
             try:
-                values = _column_of(part, query)
+                return _indexed(view, part, query)
             except InvalidError as refusal:
                 problems.append(refusal.problem)
-                continue
-            _warn_if_overlaid(view, part, query)
-            return values
+    columns = table_columns(view)
+    if (field := name.lower().removeprefix(".")) in columns:
+        return cells(view, field)
     rule = repr(f".json:{query}")
     remedy = f"index the shards again with it in their meta rules: --meta-rule {rule}"
+    remedy += f"; the joined tables have {listed(columns, most=40)}" if columns else ""
     problem = problems[0]
     error = MissingMetadataError(f"{problem.message}; {remedy}")
     raise error._with(path=problem.path, cause=problem.cause, remedy=remedy)
 
 
-def _warn_if_overlaid(view: View, part: Part, query: str) -> None:
-    """Overlays and tables have no metadata, so a field of theirs hides where a value came from."""
-    before = itertools.takewhile(lambda other: other is not part, view.parts)
-    fields = {
-        field
-        for other in before
-        if not other.shard_set.inputs and part.shard_set.row_count
-        for field in Distinct(other).fields()
-    }
-    summary = part.shard_set.lister().summary(0) if fields else None
-    field = fields_by_query(summary["meta_rules"] if summary else ()).get(query)
-    if field and field.lower() in fields:
-        message = (
-            f"{query!r} is as the shards have it, though {'.' + field!r} is replaced in some rows; "
-            "read those samples, or index a copy made with `ultar-dataloader pack --version`"
-        )
-        warnings.warn(message, UltarWarning, stacklevel=4)
+def keys(view: View) -> NDArray[Any]:
+    rows = Distinct(view.parts[view.base_index])
+    found = (text_of(key) for listing in rows.listings(keys=True) for key in listing.keys)
+    return rows.spread(np.fromiter(found, object, len(rows.rows)))
 
 
-def _column_of(part: Part, query: str) -> NDArray[Any]:
+def queries(part: Part) -> dict[str, str]:
+    """Those of the part's indexes, each with the field that it reads."""
+    has_index = part.shard_set.inputs and part.shard_set.row_count
+    summary = part.shard_set.lister().summary(part.shard_set.shard_of(0)) if has_index else None
+    return fields_by_query(summary["meta_rules"] if summary else ())
+
+
+def table_columns(view: View) -> list[str]:
+    tables = (part for part in view.parts if part.shard_set.table_digest is not None)
+    return sorted({field for part in tables for field in Distinct(part).fields()})
+
+
+def cells(view: View, field: str) -> NDArray[Any]:
+    """Numbers or booleans if every cell is one or is blank, and otherwise text."""
+    values = _Values()
+    try:
+        for chunk in _payloads(view, field, range(view.row_count)):
+            values.extend(list(map(_parsed, chunk)))
+    except ValueError:
+        values = _Values()
+        for chunk in _payloads(view, field, range(view.row_count)):
+            values.extend(list(map(_text, chunk)))
+    return values.finish()
+
+
+def _parsed(cell: bytes | None) -> Any:
+    word = (cell or b"").strip().lower()
+    if word in _WORDS:
+        return _WORDS[word]
+    if not _NUMBER.fullmatch(word):
+        raise ValueError
+    return int(word) if _INTEGER.fullmatch(word) else float(word)
+
+
+def _text(cell: bytes | None) -> str | bytes | None:
+    try:
+        return None if cell is None else cell.decode()
+    except UnicodeDecodeError:
+        return cell
+
+
+def _payloads(view: View, field: str, rows: Sequence[int]) -> Iterator[list[bytes | None]]:
+    reader = RowReader([view.narrowed((field,))])
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        yield [sample.get(field) for sample in reader.take(rows[start : start + _CHUNK_ROWS])]
+
+
+def _indexed(view: View, part: Part, query: str) -> NDArray[Any]:
     rows = Distinct(part)
     values = _Values()
     for listing in rows.listings(query=query):
         values.extend(json.loads(b"[%b]" % listing.values))
-    if rows.has_gaps:
-        values.extend([None])
-    return rows.spread(values.finish())
+    values.extend([None] * bool(rows.has_gaps))
+    # The new values join the others, so that one type is found for all.
+    replaced, new_values = _replaced(view, part, query)
+    values.extend(new_values)
+    found = values.finish()
+    old_count = len(found) - len(replaced)
+    result = rows.spread(found[:old_count])
+    result[replaced] = found[old_count:]
+    return result
+
+
+def _replaced(view: View, part: Part, query: str) -> tuple[list[int], list[Any]]:
+    """The rows in which an overlay or a join hides the query's member, and their values."""
+    before = list(itertools.takewhile(lambda other: other is not part, view.parts))
+    if not before or not (field := queries(part).get(query, "").lower()):
+        return [], []
+    # An overlay counts even if its field is not among those that are read.
+    before = [Part(x.with_all_fields() if _is_overlay(x) else x, rows) for x, rows in before]
+    hiding = View([*before, part], len(before)).narrowed((field,))
+    rows = np.flatnonzero(np.any([first_sizes(x) >= 0 for x in hiding.parts[:-1]], axis=0)).tolist()
+    payloads = itertools.chain.from_iterable(_payloads(hiding, field, rows))
+    return rows, [select_json(payload or b"", query) for payload in payloads]
+
+
+def _is_overlay(shard_set: ShardSet) -> bool:
+    return not shard_set.inputs and shard_set.table_digest is None
 
 
 class _Values:
@@ -78,6 +150,8 @@ class _Values:
         self._integer_max = 0
 
     def extend(self, values: list[Any]) -> None:
+        if not values:
+            return
         types = set(map(type, values))
         self._types |= types
         if int in types:

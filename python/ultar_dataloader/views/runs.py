@@ -62,6 +62,21 @@ class Runs:
             chunk[np.repeat(values < 0, counts)] = -1
             yield chunk.astype(values.dtype, copy=False)
 
+    def count_below(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        """How many are below each of those. The runs must ascend."""
+        if not self._length:
+            return np.zeros(len(numbers), np.int64)
+        run = np.maximum(self.values.searchsorted(numbers, "right") - 1, 0)
+        ends = np.append(self.starts[1:], self._length)
+        counts: NDArray[Any] = self.starts[run] + (numbers - self.values[run])
+        return counts.clip(self.starts[run], ends[run])
+
+    def at(self, places: "Runs") -> "Runs":
+        """What `self[places]` would give. The runs of `places` must ascend."""
+        starts = np.union1d(places.starts, places.count_below(self.starts))
+        starts = starts[starts < len(places)]
+        return Runs(starts, self[places[starts]], len(places), self.values.dtype)
+
     def places_of(self, numbers: NDArray[Any]) -> NDArray[Any]:
         """Where each number stands, or -1. The runs must ascend, as those of `without` do."""
         if not self._length:

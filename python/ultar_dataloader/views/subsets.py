@@ -13,6 +13,10 @@ from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.view import Numbers, View
 
 
+def all_rows(row_count: int) -> Numbers:
+    return np.ones(row_count, bool)
+
+
 def row_numbers(given: Any, row_count: int) -> Numbers:
     """Return numbers, a slice or a mask as a new array of numbers from 0."""
     if isinstance(given, slice):

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ultar_dataloader.shards.shard_set import ShardSet
@@ -86,6 +86,9 @@ class View:
     def subset(self, numbers: Numbers) -> "View":
         return View([part.subset(numbers) for part in self.parts], self.base_index)
 
+    def renamed(self, names: Mapping[str, str]) -> "View":
+        return View([Part(x.renamed(names), rows) for x, rows in self.parts], self.base_index)
+
     def narrowed(self, fields: tuple[str, ...] | None) -> "View":
         if fields is None:
             return self
@@ -100,7 +103,7 @@ def _by_layout(part: Part) -> Iterator[bytes | memoryview]:
 
 def _by_content(part: Part) -> Iterator[bytes | memoryview]:
     """Which of a view's rows is joined to a sample follows from the key."""
-    if part.shard_set.table_digest is None or part.rows is None:
+    if part.shard_set.table_digest is None or part.rows is None or part.shard_set.has_own_keys:
         yield from _by_layout(part)
     else:
         yield f"table {part.shard_set.table_digest}".encode()

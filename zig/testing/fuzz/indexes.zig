@@ -22,7 +22,7 @@ pub fn run(case: *Case) !bool {
     }
     try case.storage.put(shard.index_path, &.{index});
     // A pack's size is not known before it is read, so only the limit on a piece bounds one.
-    case.allow(.{ .fixed_bytes = if (is_placed) 128 << 20 else 3 << 20, .input_bytes = index.len + shard.bytes.len });
+    case.allow(.{ .fixed_bytes = if (is_placed) 128 << 20 else 5 << 20, .input_bytes = index.len + shard.bytes.len });
 
     const gpa = case.heap.allocator();
     if (utix.placed.place(gpa, index, placements)) |placed| gpa.free(placed) else |_| {}

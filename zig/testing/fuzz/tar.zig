@@ -21,6 +21,7 @@ pub fn run(case: *Case) !bool {
     const setup: indexing.Setup = .{ .options = .{
         .mode = .force,
         .format = case.pick(utix.Format, &.{ .msgpack, .msgpack, .rows, .jsonl }),
+        .key_rule = if (case.oneIn(4)) .folder else if (case.oneIn(4)) .@"last-dot" else .@"first-dot",
         .grouping = if (case.oneIn(4)) .adjacent else .key,
         .salvage = case.oneIn(2),
         .meta_rules = Shard.meta_rules,

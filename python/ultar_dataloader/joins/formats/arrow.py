@@ -106,7 +106,8 @@ def _choose(names: Sequence[str], request: Request) -> tuple[list[str], list[int
     """Return the fields to read, and the indexes of the key's column and of theirs."""
     key_index, field_indexes = request.checked_layout(names)
     fields = [field for field in field_indexes if not _PANDAS_INDEX.fullmatch(field)]
-    return fields, [key_index, *(field_indexes[field] for field in fields)]
+    keys = [] if request.on is None else [key_index]
+    return fields, [*keys, *(field_indexes[field] for field in fields)]
 
 
 def _from_pandas(frame: Any, request: Request) -> Any:
@@ -131,7 +132,7 @@ def _from_pandas(frame: Any, request: Request) -> Any:
 def _pieces(
     batches: Iterable[Any], names: list[str], fields: list[str], request: Request
 ) -> Iterator[Piece]:
-    """Convert the columns that have these names, of which the first is the key's."""
+    """Convert the columns that have these names, of which the first is the key's, if any."""
     done_count = 0
     for batch in batches:
         arrays = [batch.column(name) for name in names]
@@ -139,11 +140,16 @@ def _pieces(
         for start in range(0, len(batch), step):
             parts = [values.slice(start, step) for values in arrays]
             converted = [_convert(*pair, request) for pair in zip(parts, names, strict=True)]
-            _check_keys(converted[0], parts[0].type, request, done_count=done_count)
+            if request.on is None:
+                converted.insert(0, pa.nulls(len(parts[0]), pa.large_binary()))
+            else:
+                _check_keys(converted[0], parts[0].type, request, done_count=done_count)
             yield from _split(converted, fields)
             done_count += len(parts[0])
     if not done_count:
-        keys, *columns = (Column(bytearray(), array("q", [0]), bytearray()) for _ in names)
+        keys, *columns = (
+            Column(bytearray(), array("q", [0]), bytearray()) for _ in ["key", *fields]
+        )
         yield Piece(list(fields), keys, columns)
 
 

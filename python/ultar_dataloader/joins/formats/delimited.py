@@ -49,9 +49,8 @@ def read_delimited(
             break
         skipped_count += 1
     else:
-        raise request.error(
-            "the file is empty", f"it needs a header with the column {request.on!r}"
-        )
+        column = "" if request.on is None else f" with the column {request.on!r}"
+        raise request.error("the file is empty", f"it needs a header{column}")
 
     head = [first, *itertools.islice(lines, _HEAD_LINE_COUNT)]
     candidates = separator or separator_usual + _SEPARATORS.replace(separator_usual, "")
@@ -70,6 +69,7 @@ def read_delimited(
         read_count = reader.line_num
         width, key_index, key_name = header.width, header.key_index, header.key_name
         cells: list[str] = []
+        starts: list[int] = []
         cell_count_max = ROW_COUNT_MAX * width
         piece_end = PIECE_CHARS_MAX
         is_first = True
@@ -81,14 +81,16 @@ def read_delimited(
                 and key != key_name
             ) or header.admit(row, line=skipped_count + read_count + 1):
                 cells += row
+                starts.append(skipped_count + read_count + 1)
                 if text.char_count > piece_end or len(cells) >= cell_count_max:
-                    yield header.piece(cells)
-                    cells, piece_end, is_first = [], text.char_count + PIECE_CHARS_MAX, False
+                    yield header.piece(cells, starts)
+                    cells, starts, is_first = [], [], False
+                    piece_end = text.char_count + PIECE_CHARS_MAX
             read_count = reader.line_num
     except _csv().Error as error:
         raise _quote_error(error, request, line=skipped_count + read_count + 1) from None
     if cells or is_first:
-        yield header.piece(cells)
+        yield header.piece(cells, starts)
 
 
 def _is_unquoted_tsv(lines: Iterable[str]) -> bool:
@@ -163,7 +165,7 @@ class _Header:
                     f"name it in the header, or quote cells that hold {self._separator!r}",
                     line=line,
                 )
-        if not row[self.key_index].strip():
+        if self.key_index >= 0 and not row[self.key_index].strip():
             raise self._request.error("the key is empty", "add it or remove the row", line=line)
         if row == self._names and self.width > 1:
             raise self._request.error(
@@ -173,11 +175,13 @@ class _Header:
             )
         return True
 
-    def piece(self, cells: list[str]) -> Piece:
+    def piece(self, cells: list[str], lines: list[int]) -> Piece:
         column_of = _column_without_blanks if self._request.skips_blanks else column_of_texts
         columns = [column_of(cells[i :: self.width]) for i in self._field_indexes.values()]
-        keys = column_of_texts(cells[self.key_index :: self.width])
-        return Piece(list(self._field_indexes), keys, columns)
+        keys = column_of_texts(
+            cells[self.key_index :: self.width] if self.key_index >= 0 else [""] * len(lines)
+        )
+        return Piece(list(self._field_indexes), keys, columns, lines)
 
     def _ragged(self, cause: str, line: int) -> TableError:
         return self._request.error(
@@ -224,7 +228,8 @@ def _choose_separator(head: list[str], candidates: str, request: Request, *, lin
         raise request.error(
             f"there is no key column {request.on!r}; the only column is "
             f"{quoted(headers[likeliest][0])}",
-            "name the key column with on=, or the character between the columns with separator=",
+            f"name the key column with {request.on_option}, or the character between the columns "
+            "with separator=",
             line=line,
         )
     return likeliest

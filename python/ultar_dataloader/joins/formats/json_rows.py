@@ -40,6 +40,7 @@ def read_json(text: Text, request: Request) -> Iterator[Piece]:
     scanner = _Scanner(text, request)
     layouts: dict[tuple[str, ...], Layout] = {}
     keys: list[bytes] = []
+    lines: list[int] = []
     columns: dict[str, list[bytes | None]] = {}
     piece_end = PIECE_CHARS_MAX
     for pairs in scanner.rows():
@@ -47,7 +48,8 @@ def read_json(text: Text, request: Request) -> Iterator[Piece]:
         row_index = len(keys)
         try:
             layout = layouts.get(names) or layouts.setdefault(names, _layout(names, request))
-            keys.append(_key(values[layout.key_index]))
+            keys.append(b"" if request.on is None else _key(values[layout.key_index]))
+            lines.append(scanner.line)
             for field, i in layout.field_indexes.items():
                 if (column := columns.get(field)) is None:
                     column = columns[field] = []
@@ -71,24 +73,30 @@ def read_json(text: Text, request: Request) -> Iterator[Piece]:
             or len(keys) >= ROW_COUNT_MAX
             or len(keys) * len(columns) >= _CELL_COUNT_MAX
         ):
-            yield _piece(keys, columns)
-            keys, columns, layouts = [], {}, {}
+            yield _piece(keys, lines, columns)
+            keys, lines, columns, layouts = [], [], {}, {}
             piece_end = scanner.char_count + PIECE_CHARS_MAX
     if keys:
-        yield _piece(keys, columns)
+        yield _piece(keys, lines, columns)
 
 
 def _layout(names: tuple[str, ...], request: Request) -> Layout:
     layout = request.layout(names)
-    if request.fields is None and field_name(request.on) and not all(map(field_name, names)):
+    if (
+        request.fields is None
+        and field_name(request.on or "key")
+        and not all(map(field_name, names))
+    ):
         raise RowError("a value has an empty name", "name it or remove it")
     return layout
 
 
-def _piece(keys: list[bytes], columns: dict[str, list[bytes | None]]) -> Piece:
+def _piece(keys: list[bytes], lines: list[int], columns: dict[str, list[bytes | None]]) -> Piece:
     for column in columns.values():
         column += [None] * (len(keys) - len(column))
-    return Piece(list(columns), column_of_values(keys), [*map(column_of_values, columns.values())])
+    return Piece(
+        list(columns), column_of_values(keys), [*map(column_of_values, columns.values())], lines
+    )
 
 
 def _key(value: Any) -> bytes:
@@ -127,11 +135,11 @@ class _Scanner:
         self._lines = iter(text)
         self._request = request
         self._text, self._line, self._offset, self._row = "", 0, 0, 0
-        self.char_count = 0
+        self._counted = self.char_count = 0
 
     def rows(self) -> Iterator[Pairs]:
         for number, line in enumerate(self._lines, 1):
-            self._line, self._text, self._offset = number, line, 0
+            self._line, self._text, self._offset, self._counted = number, line, 0, 0
             if self._peek() == "[" and not self._row:
                 self._text += "".join(self._lines)
                 yield from self._array()
@@ -142,9 +150,17 @@ class _Scanner:
             message = "the file is empty; if it should have rows, write it again"
             warnings.warn(f"{self._request.title}: {message}", UltarWarning, stacklevel=2)
 
+    @property
+    def line(self) -> int:
+        """That of the row that was yielded last. It is counted on, so an array costs no more."""
+        if self._offset:
+            self._line += len(re.findall("\r\n?|\n", self._text[self._counted : self._offset]))
+            self._counted = self._offset
+        return self._line
+
     def error(self, cause: str, remedy: str) -> TableError:
         """Return an error about the row that was yielded last, or is being read."""
-        line = self._line + len(re.findall("\r\n?|\n", self._text[: self._offset]))
+        line = self.line
         cause += f" (row {self._row})" if self._row not in (0, line) else ""
         return self._request.error(cause, remedy, line=line, row=self._row or None)
 

@@ -21,7 +21,7 @@ SUFFIXES: dict[str, Format] = {
     ".arrow": "arrow",
     ".feather": "arrow",
     ".ipc": "arrow",
-    **{f"{suffix}.gz": kind for suffix, kind in _TEXT.items()},
+    **{suffix + end: kind for suffix, kind in _TEXT.items() for end in (".gz", ".zst", ".zstd")},
 }
 
 _SIGNATURES: list[tuple[bytes, Format | None, str, str]] = [
@@ -29,7 +29,6 @@ _SIGNATURES: list[tuple[bytes, Format | None, str, str]] = [
     (rb"\xd0\xcf\x11\xe0\xa1\xb1", None, "an .xls workbook", "save it as CSV"),
     (rb"version https://git-lfs", None, "a Git LFS pointer", "fetch the table with `git lfs pull`"),
     (rb"(?i)\s*<(!doctype html|html)", None, "a web page", "download the raw file"),
-    (rb"\x28\xb5\x2f\xfd", None, "compressed with zstd", "decompress it"),
     (rb"\xfd7zXZ\x00", None, "compressed with xz", "decompress it"),
     (rb"BZh[1-9]1AY&SY", None, "compressed with bzip2", "decompress it"),
     (rb"FEA1\x00", None, "in version 1 of Feather", "write it again in version 2"),

@@ -16,11 +16,16 @@ PIECE_CHARS_MAX = 4 << 20
 
 
 class Piece(NamedTuple):
-    """Consecutive rows of a table. `fields` names `columns`, in lower case and without the key."""
+    """Consecutive rows of a table. `fields` names `columns`, in lower case and without the key.
+
+    If no key column was asked for, `keys` only has their number.
+    """
 
     fields: list[str]
     keys: Column
     columns: list[Column]
+    lines: Sequence[int] = ()
+    """In a text file, the line on which each row starts."""
 
 
 def column_of_texts(cells: Sequence[str]) -> Column:

@@ -21,7 +21,8 @@ from ultar_dataloader.joins.formats.text import Text
 def read_table(
     source: Any,
     *,
-    on: str,
+    on: str | None,
+    on_option: str = "on=",
     fields: Collection[str] | None = None,
     label: str,
     encoding: str | None = None,
@@ -42,6 +43,7 @@ def read_table(
         title=label if in_memory else repr(label),
         path=None if in_memory else label,
         on=on,
+        on_option=on_option,
         fields=None if fields is None else frozenset(fields),
         skips_blanks=skips_blanks,
     )
@@ -53,7 +55,7 @@ def read_table(
 
     kind = format_of(label)
     if kind is None:
-        suffixes = " ".join(suffix for suffix in SUFFIXES if not suffix.endswith(".gz"))
+        suffixes = " ".join(suffix for suffix in SUFFIXES if suffix.count(".") == 1)
         raise request.error("the name tells no format of table", f"end it in one of {suffixes}")
     if found := impostor(read_head(source), kind):
         raise request.error(f"the file is {found[0]}", found[1])

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     """Where the key and the wanted fields are among a table's columns."""
 
     key_index: int
+    """-1 if there is to be no key."""
     field_indexes: dict[str, int]
 
 
@@ -30,7 +31,9 @@ class Request:
 
     title: str
     path: str | None
-    on: str
+    on: str | None
+    on_option: str = "on="
+    """How the user names the key column."""
     fields: frozenset[str] | None
     skips_blanks: bool = False
 
@@ -42,14 +45,14 @@ class Request:
         return error._with(path=self.path, line=line, row=row, cause=cause, remedy=remedy)
 
     def has_key(self, names: Sequence[str]) -> bool:
-        return field_name(self.on) in map(field_name, names)
+        return bool(names) if self.on is None else field_name(self.on) in map(field_name, names)
 
     def layout(self, names: Sequence[str]) -> Layout:
         """Choose among the columns, passing over those without a name.
 
         Raises `RowError`, since only the reader knows the place.
         """
-        key = field_name(self.on)
+        key = None if self.on is None else field_name(self.on)
         chosen: dict[str, int] = {}
         for i, name in enumerate(names):
             field = field_name(name)
@@ -62,19 +65,19 @@ class Request:
                     "rename or remove one",
                 )
             chosen[field] = i
-        if key not in chosen:
+        if key is not None and key not in chosen:
             columns = listed(names, quote=quoted, most=_COLUMNS_LISTED_MAX)
             raise RowError(
                 f"there is no key column {self.on!r}; the columns are {columns}",
-                "name the one that has the keys with on=",
+                f"name the one that has the keys with {self.on_option}",
             )
-        key_index = chosen.pop(key)
+        key_index = -1 if key is None else chosen.pop(key)
         for field in _RESERVED:
             if field in chosen:
                 raise RowError(
                     f"the column {quoted(names[chosen[field]])} has a name that every sample "
                     "uses itself",
-                    "rename or remove it, or name it with on= if it has the keys",
+                    f"rename or remove it, or name it with {self.on_option} if it has the keys",
                 )
         return Layout(key_index, chosen)
 

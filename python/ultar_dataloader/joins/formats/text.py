@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.joins.formats.kinds import read_head
 from ultar_dataloader.joins.formats.request import Request
+from ultar_dataloader.util import zstd
 from ultar_dataloader.util.text import encoding_of
 
 CHUNK_CHARS = 1 << 20
@@ -57,13 +58,18 @@ class Text:
 
     def _chunks(self, encoding: str, errors: str) -> Iterator[list[str]]:
         # The content decides, since browsers unpack a .gz and keep its name.
-        is_gzip = read_head(self._source).startswith(b"\x1f\x8b")
-        file: Any = gzip.GzipFile(fileobj=self._source, mode="rb") if is_gzip else self._source
+        head = read_head(self._source)
+        file: Any = self._source
+        if head.startswith(b"\x1f\x8b"):
+            file = gzip.GzipFile(fileobj=file, mode="rb")
+        elif zstd.MAGIC.match(head):
+            file = io.BufferedReader(zstd.Reader(file))
         text = _Borrowing(file, encoding, errors, newline="")
         try:
             yield from iter(lambda: text.readlines(CHUNK_CHARS), [])
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            cause = f"the gzip file is cut short or damaged ({error})"
+            kind = "zstd" if zstd.MAGIC.match(head) else "gzip"
+            cause = f"the {kind} file is cut short or damaged ({error})"
             raise self._request.error(cause, "copy or download it again") from None
 
     def _choose_encoding(self) -> str:

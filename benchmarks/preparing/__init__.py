@@ -1,0 +1,1 @@
+"""Deriving fields, packing records, and a dataset as arrays."""

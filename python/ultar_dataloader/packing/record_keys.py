@@ -1,0 +1,52 @@
+"""`RecordKeys`: the keys that a run of `pack --records` has met, on disk, so memory stays flat."""
+
+import contextlib
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ultar_dataloader.errors import PackError
+from ultar_dataloader.util.atomic import scratch_folder
+
+
+class Earlier(NamedTuple):
+    place: str | None
+    """Where a record with the key stands. None for a packed row that no record has claimed yet."""
+    digest: bytes | None
+    """Of such a row."""
+
+
+def digest_of(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
+    hasher = hashlib.blake2b(digest_size=16)
+    for field, payload in sorted(fields):
+        hasher.update(b"%d %d %b%b" % (len(field), len(payload), field, payload))
+    return hasher.digest()
+
+
+class RecordKeys:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._run = database.cursor().execute
+        for setting in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -32768"):
+            self._run(f"PRAGMA {setting}")
+        self._run("CREATE TABLE keys (key BLOB PRIMARY KEY, place, digest) WITHOUT ROWID")
+
+    def add(self, key: bytes, place: str | None, digest: bytes | None = None) -> Earlier | None:
+        """Note a key, and return what was known of it."""
+        if self._run("INSERT OR IGNORE INTO keys VALUES (?, ?, ?)", (key, place, digest)).rowcount:
+            return None
+        earlier = self._run("SELECT place, digest FROM keys WHERE key = ?", (key,)).fetchone()
+        self._run("UPDATE keys SET place = ? WHERE key = ?", (place, key))
+        return Earlier(*earlier)
+
+
+@contextlib.contextmanager
+def record_keys(folder: str) -> Iterator[RecordKeys]:
+    try:
+        with scratch_folder(folder.encode(errors="surrogateescape")) as scratch:
+            # Only this process knows the file, and some file systems have no locks.
+            address = f"{(scratch / 'keys').as_uri()}?nolock=1"
+            with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+                yield RecordKeys(database)
+    except sqlite3.OperationalError as error:
+        raise PackError(f"cannot keep a list of keys in {folder!r}: {error}; make room") from error

@@ -1,0 +1,94 @@
+"""Cuts a view into the units of `derive`: its rows in each source shard."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ultar_dataloader.shards.inputs import absolute_folder
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.views.runs import Runs
+from ultar_dataloader.views.view import Numbers, Part, View
+
+
+class Unit(NamedTuple):
+    shard_index: int
+    name: bytes
+    """Of its side shard."""
+    numbers: "range | Numbers"
+    """The view's first for each of its rows, in the order of the shard."""
+
+    def alone(self, view: View) -> View:
+        """Its rows, as a view that has no other shards than they need."""
+        numbers = self.numbers
+        if isinstance(numbers, range):
+            numbers = np.arange(numbers.start, numbers.stop)
+        return View([_trimmed(part.subset(numbers)) for part in view.parts], view.base_index)
+
+
+def units_of(view: View) -> Iterator[Unit]:
+    starts = np.asarray(view.base.row_starts, np.int64)
+    numbers: range | Numbers = range(view.row_count)
+    if isinstance(view.base_rows, Runs):
+        starts = view.base_rows.count_below(starts)
+    elif view.base_rows is not None:
+        rows, numbers = np.unique(view.base_rows, return_index=True)
+        starts = rows.searchsorted(starts)
+    for i, name in enumerate(_names(view.base)):
+        if starts[i] < starts[i + 1]:
+            yield Unit(i, name, numbers[starts[i] : starts[i + 1]])
+
+
+def others_of(alone: View) -> str:
+    """A hash of what the parts besides the base give to a unit's rows."""
+    parts = [
+        x for i, x in enumerate(alone.parts) if i != alone.base_index and x.shard_set.row_count
+    ]
+    described = (
+        (x.identity.encode(), (x.payload_identity or "").encode(), np.asarray(rows, np.int64).data)
+        for x, rows in parts
+    )
+    return short_hash(*(buffer for buffers in described for buffer in buffers)) if parts else ""
+
+
+def paths_of(shard_set: ShardSet) -> list[bytes]:
+    paths = map(shard_set.anchored, shard_set.shards.paths)
+    return [path if is_url(path) else os.path.normpath(path) for path in paths]
+
+
+def _trimmed(part: Part) -> Part:
+    rows = np.asarray(part.rows, np.int64)
+    starts = np.asarray(part.shard_set.row_starts, np.int64)
+    has_row = rows >= 0
+    kept, owners = np.unique(starts.searchsorted(rows[has_row], "right") - 1, return_inverse=True)
+    shard_set = part.shard_set.of_shards(kept.tolist())
+    own = np.full(len(rows), -1)
+    own[has_row] = (
+        rows[has_row] + (np.asarray(shard_set.row_starts[:-1], np.int64) - starts[kept])[owners]
+    )
+    return Part(shard_set, own)
+
+
+def _names(shard_set: ShardSet) -> list[bytes]:
+    """As in the folder that was opened, or else as short as can be: more shards change none."""
+    assert shard_set.inputs
+    paths, given = paths_of(shard_set), shard_set.inputs.paths
+    top = absolute_folder(shard_set.anchored(given[0]))
+    is_folder = len(given) == 1 and all(path.startswith(top) for path in paths)
+    names = [path[len(top) :] if is_folder else os.path.basename(path) for path in paths]
+    namesakes = defaultdict(list)
+    for i, name in enumerate(names):
+        namesakes[name].append(i)
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        columns = zip(*(paths[i].split(b"/")[:-1] for i in group), strict=False)
+        shared_count = len(list(itertools.takewhile(lambda x: len(set(x)) == 1, columns)))
+        are_distinct = len({paths[i] for i in group}) == len(group)
+        for count, i in enumerate(group):
+            parts = [x for x in paths[i].split(b"/")[shared_count:] if x]
+            names[i] = b"/".join(parts if are_distinct else [b"%d" % count, *parts])
+    return [name if name.endswith(b".tar") else name + b".tar" for name in names]
