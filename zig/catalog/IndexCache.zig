@@ -86,6 +86,7 @@ const Step = *const fn (*Page) Allocator.Error!void;
 pub fn deinit(cache: *IndexCache) void {
     while (cache.pages.count() > 0) cache.destroy(cache.pages.count() - 1);
     cache.pages.deinit(cache.gpa);
+    cache.gathering.deinit();
 }
 
 /// Pins a page, and starts to load it if need be. It is not `loading` once the loop has run dry.
@@ -306,7 +307,7 @@ fn onParentSettled(page: *Page) void {
 }
 
 fn readIndex(page: *Page, offset: u64, bytes: u64, step: Step) !void {
-    setBytes(page, try page.cache.gpa.alloc(u8, bytes));
+    setBytes(page, try io.memory.allocUnfilled(page.cache.gpa, bytes));
     read(page, page.key.source.index_path.?, offset, page.bytes, step);
 }
 
@@ -332,7 +333,7 @@ fn run(page: *Page, step: Step) void {
 
 fn setBytes(page: *Page, bytes: []u8) void {
     if (!(page.is_legacy and page.key.kind == .root)) page.cache.held_bytes = page.cache.held_bytes + bytes.len - page.bytes.len;
-    page.cache.gpa.free(page.bytes);
+    io.memory.freeUnfilled(page.cache.gpa, page.bytes);
     page.bytes = bytes;
 }
 

@@ -4,12 +4,16 @@
 const std = @import("std");
 const Files = @import("Files.zig");
 const Queue = @import("queue.zig").Queue;
+const memory = @import("memory.zig");
 const Gathering = @This();
 
 files: *Files,
 /// The two calls may nest.
 depth: u32 = 0,
 held: Queue(Files.Read) = .{},
+/// Fresh pages would cost more than the reads that are saved.
+spare: [4][]u8 = undefined,
+spare_count: usize = 0,
 
 const read_bytes_max = 256 << 10;
 
@@ -17,7 +21,12 @@ const read_bytes_max = 256 << 10;
 const gap_bytes_local = 16 << 10;
 const gap_bytes_remote = 64 << 10;
 
-const Merged = struct { read: Files.Read, parts: Queue(Files.Read), gpa: std.mem.Allocator };
+const Merged = struct { read: Files.Read, parts: Queue(Files.Read), gathering: *Gathering, buffer: []u8 };
+
+/// The loop must have been drained.
+pub fn deinit(gathering: *Gathering) void {
+    for (gathering.spare[0..gathering.spare_count]) |buffer| memory.freeUnfilled(gathering.files.loop.gpa, buffer);
+}
 
 pub fn begin(gathering: *Gathering) void {
     gathering.depth += 1;
@@ -46,16 +55,23 @@ fn canAppend(gathering: *const Gathering, read: *const Files.Read) bool {
 fn flush(gathering: *Gathering) void {
     var parts = gathering.held.take();
     if (parts.head != parts.tail) {
-        if (merge(gathering.files.loop.gpa, parts)) |read| return gathering.files.submit(read) else |_| {}
+        if (gathering.merge(parts)) |read| return gathering.files.submit(read) else |_| {}
     }
     while (parts.pop()) |read| gathering.files.submit(read);
 }
 
-fn merge(gpa: std.mem.Allocator, parts: Queue(Files.Read)) error{OutOfMemory}!*Files.Read {
+fn merge(gathering: *Gathering, parts: Queue(Files.Read)) error{OutOfMemory}!*Files.Read {
+    const gpa = gathering.files.loop.gpa;
     const merged = try gpa.create(Merged);
     errdefer gpa.destroy(merged);
-    merged.* = .{ .read = parts.head.?.*, .parts = parts, .gpa = gpa };
-    merged.read.buffer = try gpa.alloc(u8, endOf(parts.tail.?) - merged.read.offset);
+    const bytes = endOf(parts.tail.?) - parts.head.?.offset;
+    const is_large = bytes > read_bytes_max / 4;
+    const buffer = if (is_large and gathering.spare_count > 0) spare: {
+        gathering.spare_count -= 1;
+        break :spare gathering.spare[gathering.spare_count];
+    } else try memory.allocUnfilled(gpa, if (is_large) read_bytes_max else bytes);
+    merged.* = .{ .read = parts.head.?.*, .parts = parts, .gathering = gathering, .buffer = buffer };
+    merged.read.buffer = buffer[0..bytes];
     merged.read.wanted_bytes = merged.read.buffer.len;
     merged.read.callback = onMergedRead;
     return &merged.read;
@@ -63,9 +79,13 @@ fn merge(gpa: std.mem.Allocator, parts: Queue(Files.Read)) error{OutOfMemory}!*F
 
 fn onMergedRead(whole: *Files.Read) void {
     const merged: *Merged = @fieldParentPtr("read", whole);
-    const gpa = merged.gpa;
+    const gathering = merged.gathering;
+    const gpa = gathering.files.loop.gpa;
     defer gpa.destroy(merged);
-    defer gpa.free(whole.buffer);
+    defer if (merged.buffer.len == read_bytes_max and gathering.spare_count < gathering.spare.len) {
+        gathering.spare[gathering.spare_count] = merged.buffer;
+        gathering.spare_count += 1;
+    } else memory.freeUnfilled(gpa, merged.buffer);
     merged.parts.head.?.cost = whole.cost;
     merged.parts.head.?.opening_request_count = whole.opening_request_count;
     while (merged.parts.pop()) |read| {

@@ -24,6 +24,15 @@ pub fn map(bytes: usize) error{OutOfMemory}![]u8 {
     return start[0..bytes];
 }
 
+/// The same for a small buffer that no direct read needs. The caller frees it with `freeUnfilled`.
+pub fn allocUnfilled(gpa: std.mem.Allocator, bytes: usize) error{OutOfMemory}![]u8 {
+    return if (bytes == 0) &.{} else (gpa.rawAlloc(bytes, .@"1", @returnAddress()) orelse return error.OutOfMemory)[0..bytes];
+}
+
+pub fn freeUnfilled(gpa: std.mem.Allocator, buffer: []u8) void {
+    if (buffer.len > 0) gpa.rawFree(buffer, .@"1", @returnAddress());
+}
+
 pub fn preferHugePages(buffer: []u8) void {
     _ = std.os.linux.madvise(buffer.ptr, buffer.len, std.os.linux.MADV.HUGEPAGE);
 }

@@ -4,10 +4,12 @@ A note is removed before its shard is replaced, and written last. So one that is
 """
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ from ultar_dataloader.views.view import Numbers
 _NOTES = b".ultar-derived/"
 _FORMAT = 1
 _WRITE_BYTES = 1 << 20
+_SYNC_CHUNKS = 16
 
 
 class Note(NamedTuple):
@@ -131,22 +134,32 @@ class SideFolder:
     def _write_local(
         self, name: bytes, path: bytes, samples: Iterable[list[Member]], key_rule: str
     ) -> list[int]:
-        with self._files.replacing(path) as file:
-            pending = bytearray()
-            for members in samples:
-                for member_name, size, (payload,) in members:
-                    pending += header(member_name, size)
-                    pending += payload
-                    pending += PADDINGS[size % BLOCK_BYTES]
-                if len(pending) >= _WRITE_BYTES:
-                    file.write(pending)
-                    pending.clear()
-            file.write(pending + END_MARKER)
+        with self._files.replacing(path) as file, ThreadPoolExecutor(1) as pool:
+            # The disk works meanwhile, or the function would wait for all of it at the end.
+            syncing = pool.submit(os.fdatasync, file)
+            for count, chunk in enumerate(_chunks(samples), 1):
+                file.write(chunk)
+                if count % _SYNC_CHUNKS == 0 and syncing.done():
+                    syncing.result()
+                    syncing = pool.submit(os.fdatasync, file)
+            syncing.result()
             self._files.remove(self.path + _note_name(name))
         options = RunOptions("force", shape=Shape("msgpack", "adjacent", (), False, True, key_rule))
         run = Inputs([path], None, Storage()).run(options, [path])
         refuse(run.failures())
         return list(run.shards.at(0)[2:])
+
+
+def _chunks(samples: Iterable[list[Member]]) -> Iterator[bytes]:
+    pieces: list[bytes] = []
+    payload_bytes = 0
+    for name, size, payload in itertools.chain.from_iterable(samples):
+        pieces += (header(name, size), *payload, PADDINGS[size % BLOCK_BYTES])
+        payload_bytes += BLOCK_BYTES + size
+        if payload_bytes >= _WRITE_BYTES:
+            yield b"".join(pieces)
+            pieces, payload_bytes = [], 0
+    yield b"".join([*pieces, END_MARKER])
 
 
 def _note_name(name: bytes) -> bytes:

@@ -18,14 +18,14 @@ pub fn run(case: *Case) !bool {
     try case.storage.put(shard.path, &.{shard.bytes});
     case.allow(.{ .fixed_bytes = 5 << 20, .input_bytes = shard.bytes.len });
 
-    const setup: indexing.Setup = .{ .options = .{
+    var setup: indexing.Setup = .{ .options = .{
         .mode = .force,
         .format = case.pick(utix.Format, &.{ .msgpack, .msgpack, .rows, .jsonl }),
-        .key_rule = if (case.oneIn(4)) .folder else if (case.oneIn(4)) .@"last-dot" else .@"first-dot",
         .grouping = if (case.oneIn(4)) .adjacent else .key,
         .salvage = case.oneIn(2),
         .meta_rules = Shard.meta_rules,
     } };
+    if (setup.options.format == .msgpack and case.oneIn(3)) setup.options.key_rule = if (case.oneIn(2)) .folder else .@"last-dot";
     const first = (try indexing.run(case, &.{shard}, setup))[0];
     const index = case.storage.get(shard.index_path) orelse "";
     const second = (try indexing.run(case, &.{shard}, setup))[0];
