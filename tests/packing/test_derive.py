@@ -187,7 +187,7 @@ def test_an_executor_computes_the_shards(data, out, kind, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{REPOSITORY}/tests/packing:{REPOSITORY}/tests")
     if kind == "dask":
         distributed = pytest.importorskip("distributed")
-        options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
             derived = ultar.Dataset(data).derive(doubled, out, executor=client.get_executor())
     else:
