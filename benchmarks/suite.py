@@ -5,6 +5,7 @@ from benchmarks.harness.model import Case
 from benchmarks.harness.workspace import Workspace
 from benchmarks.indexing import cases as index_cases
 from benchmarks.keys import cases as key_cases
+from benchmarks.plans import cases as plans
 from benchmarks.preparing import cases as preparing
 from benchmarks.reading import cases as read_cases
 from benchmarks.remote import cases as remote_cases
@@ -21,6 +22,7 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         remote_cases,
         store_cases,
         preparing,
+        plans,
         growth,
         scale,
     )

@@ -37,6 +37,7 @@ class Metric(StrEnum):
     PICKLE_BYTES = auto()
     READS_PER_ROW = auto()
     THREADS = auto()
+    PERCENT_WASTED = auto()
     CPU_SECONDS = auto()
 
 

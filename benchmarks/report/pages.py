@@ -24,6 +24,7 @@ AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "keys": ("keys/|export/", {"Disk a row": Metric.INDEX_BYTES_PER_ROW}),
     "remote": ("remote/", {"Read": Metric.BYTES_READ}),
     "store": ("store/", {}),
+    "plans": ("plans/", {"Waste": Metric.PERCENT_WASTED}),
     "preparing": ("prepare/", {}),
     "scale": ("scale/", {"Reads a row": Metric.READS_PER_ROW}),
 }

@@ -11,6 +11,7 @@ _UNITS = {
     Metric.BYTES_READ: (MB, "MB"),
     Metric.BYTES_ADDED: (MB, "MB added"),
     Metric.INDEX_BYTES_PER_ROW: (1, "bytes"),
+    Metric.PERCENT_WASTED: (1, "percent"),
     Metric.READS_PER_ROW: (1, ""),
 }
 

@@ -29,12 +29,15 @@ from ultar_dataloader.packing.writer import ShardWriter
 from ultar_dataloader.shards.indexing import index
 from ultar_dataloader.shards.reports import Report
 from ultar_dataloader.stream.mix import Mix
+from ultar_dataloader.stream.plans import Bins, Buckets, Padded
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util import renamed
 from ultar_dataloader.views.columns import Column
 
 __all__ = [
     "AmbiguousKeyError",
+    "Bins",
+    "Buckets",
     "CheckpointError",
     "Column",
     "DamagedIndexError",
@@ -50,6 +53,7 @@ __all__ = [
     "MissingMetadataError",
     "Mix",
     "PackError",
+    "Padded",
     "RankError",
     "Report",
     "SampleError",

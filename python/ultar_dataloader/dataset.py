@@ -15,7 +15,7 @@ from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.resolving import open_view
-from ultar_dataloader.stream.mix import Mix, mix_of
+from ultar_dataloader.stream.mix import Mix, Weights, mix_of
 from ultar_dataloader.stream.options import MixArguments, StreamArguments
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util import renamed
@@ -358,7 +358,9 @@ class Dataset:
             start, limit: Skip that many global positions, and stop after that many more.
             uneven: If the rows do not divide by the ranks: `"pad"` (the default) repeats a few,
                 `"drop"` leaves a few out, and `"keep"` gives each exactly once.
-            batch_size: Give lists of that many samples.
+            weights: For each row, how often it comes in an epoch: 2.5 is two or three times.
+            plan: `Bins`, `Padded` or `Buckets`. The stream then gives a list for each group.
+            batch_size: Give lists of that many samples, or with a plan, of that many groups.
             drop_last: Leave out batches that are not full.
             columns: Give a batch as one `Column` for each field.
             transform: Applied to each sample.
@@ -394,8 +396,10 @@ class Dataset:
 
 
 def mix(
-    datasets: Sequence[Dataset] | Mapping[str, Dataset],
-    weights: Sequence[float] | Mapping[str, float] | None = None,
+    datasets: Sequence[Dataset | Mix] | Mapping[str, Dataset | Mix],
+    weights: Weights | None = None,
+    *,
+    schedule: Mapping[int, Weights] | None = None,
     **arguments: Unpack[MixArguments],
 ) -> Mix:
     """Blend datasets in the proportions of `weights`, which by default are their lengths.
@@ -403,8 +407,11 @@ def mix(
     Each dataset cycles through epochs of its own, so the mix ends only at `limit`. A sample's
     `__source__` is its dataset's position in the list, or its name in the mapping. The other
     arguments are those of `Dataset.stream`, except that `shuffle` is `True` by default.
+
+    `schedule` gives new weights from some global positions on. A mix can be one of the datasets.
     """
     named: dict[Any, Any] = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
-    if not named or not all(isinstance(dataset, Dataset) for dataset in named.values()):
+    if not named or not all(isinstance(dataset, Dataset | Mix) for dataset in named.values()):
         raise TypeError("mix takes a list of one or more datasets, not of paths or streams")
-    return mix_of({name: dataset._view for name, dataset in named.items()}, weights, arguments)
+    sources = {name: x if isinstance(x, Mix) else x._view for name, x in named.items()}
+    return mix_of(sources, weights, schedule, arguments)

@@ -66,9 +66,9 @@ def test_an_area_shows_the_median_spread_memory_and_each_tool_at_its_best(stored
 
 def test_targets_are_met_missed_or_not_measured(stored, tmp_path):
     text = block(stored, tmp_path, "targets")
-    assert "| at most 1.5 times the time of cat | 2 | **missed** |" in text
+    assert "| at most 1.8 times the time of cat | 2 | **missed** |" in text
     assert "| at least 3 times as fast as GNU tar at its best | 4 | met |" in text
-    assert "| at least 200 times as fast as Energon prepare |  | not measured |" in text
+    assert "| at most 32 index bytes a row |  | not measured |" in text
     assert text.startswith("1 of ")
 
 
@@ -83,8 +83,8 @@ def test_a_target_is_not_met_because_a_peers_better_setting_failed(stored, tmp_p
 
 
 def test_a_narrow_miss_is_not_rounded_to_its_bound(tmp_path):
-    stored = record_of({"index/text/warm": {"ultar": timed(1.5004), "cat": timed(1)}})
-    assert "| 1.5004 | **missed** |" in block(stored, tmp_path, "targets")
+    stored = record_of({"index/text/warm": {"ultar": timed(1.8004), "cat": timed(1)}})
+    assert "| 1.8004 | **missed** |" in block(stored, tmp_path, "targets")
 
 
 def test_a_shared_target_shows_its_worst_case_and_needs_them_all(tmp_path):

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import random
 import re
 import signal
 import socket
@@ -35,6 +36,8 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """Runs an example, and kills its rank with all its workers at a step."""
 
 EXAMPLES = REPOSITORY / "examples"
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--local-addr=127.0.0.1"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 
 
 @pytest.fixture(scope="module")
@@ -110,9 +113,7 @@ def test_a_run_that_is_killed_on_two_ranks_resumes_under_torchrun_on_three(image
     command = [EXAMPLES / "training/train_torchrun.py", images, tmp_path]
     run_ranks(2, "-c", DYING, 5, *command)
     before = take_logged(tmp_path)
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    assert run_ranks(1, *torchrun, *command)[0] == {0}
+    assert run_ranks(1, *TORCHRUN, *command)[0] == {0}
     trained = [key for keys in (before | take_logged(tmp_path)).values() for key in keys]
     assert sorted(trained) == sorted(order_of(images, 1))
 
@@ -154,3 +155,18 @@ def test_a_stream_takes_its_rank_from_its_data_parallel_group(images, tmp_path):
         "dist.destroy_process_group()\n"
     )
     assert run_ranks(3, script, images) == ({0}, "0/3 0/2\n1/3 0/1\n2/3 1/2\n")
+
+
+@pytest.mark.parametrize(("kind", "field", "unit"), [("text", "tok", 2), ("speech", "pcm", 400)])
+def test_a_planned_run_is_killed_on_two_ranks_and_finished_on_three(tmp_path, kind, field, unit):
+    rng, keys = random.Random(0), [f"{number:03d}" for number in range(120)]
+    with ultar.ShardWriter(tmp_path / "data") as writer:
+        for key in keys:
+            size = unit * min(2 + int(rng.lognormvariate(3.5, 0.7)), 256)
+            writer.write({"__key__": key, field: rng.randbytes(size), "cls": int(key) % 2})
+    command = [EXAMPLES / "training/train_planned.py", kind, tmp_path / "data", tmp_path]
+    assert run_ranks(2, "-c", DYING, 3, *command)[0] == {-signal.SIGKILL}
+    before = take_logged(tmp_path)
+    assert run_ranks(1, *TORCHRUN, *command)[0] == {0}
+    after = take_logged(tmp_path)
+    assert min(after) == 3 and sorted(key for x in (before | after).values() for key in x) == keys

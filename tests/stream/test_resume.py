@@ -141,7 +141,7 @@ def test_the_state_of_another_order_is_refused_by_name(numbered, dataset, option
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"format": "other"}, "not the state of a stream"),
         ({"position": -1}, "'position'"),
         ({"position": None}, "'position'"),

@@ -1,8 +1,9 @@
-//! `ultar_order_*` and `ultar_blend_*`.
+//! `ultar_order_*`, `ultar_blend_*` and `ultar_plan_cut`.
 
 const std = @import("std");
 const loader = @import("loader");
 const Status = @import("types.zig").Status;
+const gpa = @import("types.zig").gpa;
 
 const Source = loader.blend.Source;
 const position_max = 1 << 63;
@@ -22,5 +23,13 @@ export fn ultar_blend_places(sources: [*]Source, source_count: usize, seed: u64,
     const blend = loader.blend.Blend.init(sources[0..source_count], seed) catch return .invalid;
     if (position > position_max) return .invalid;
     blend.placesAt(position, places[0..source_count]);
+    return .ok;
+}
+
+export fn ultar_plan_cut(plan: loader.grouping.Plan, values: [*]const f64, row_count: u32, limits: [*]const f64, limit_count: usize, key: u64, order: [*]u32, groups: [*]loader.grouping.Group, group_count: *usize) Status {
+    if (limit_count == 0) return .invalid;
+    const most: f64 = if (plan == .buckets) @floatFromInt(limit_count - 1) else limits[0];
+    for (values[0..row_count]) |value| if (!(value >= 0 and value <= most)) return .invalid;
+    group_count.* = loader.grouping.cut(gpa, plan, values[0..row_count], limits[0..limit_count], key, order[0..row_count], groups[0..row_count]) catch return .out_of_memory;
     return .ok;
 }

@@ -225,6 +225,13 @@ ultar_status ultar_blend_rows(ultar_source *sources, size_t source_count, uint64
 ultar_status ultar_blend_places(ultar_source *sources, size_t source_count, uint64_t seed, uint64_t position,
                                 uint64_t *places);
 
+typedef enum { ULTAR_PLAN_BINS, ULTAR_PLAN_PADDED, ULTAR_PLAN_BUCKETS } ultar_plan;
+
+/* Groups rows by their lengths, within limits[0]; or by their buckets, which are places in `limits`.
+ * `order` gets the rows' places. `groups` has twice the room, and gets a start and a stop in it for each. */
+ultar_status ultar_plan_cut(ultar_plan plan, const double *values, uint32_t row_count, const double *limits, size_t limit_count,
+                            uint64_t key, uint32_t *order, uint32_t *groups, size_t *group_count);
+
 /* ---- Reading ---- */
 
 typedef struct ultar_catalog ultar_catalog;

@@ -7,6 +7,7 @@ pub const Batch = @import("Batch.zig");
 pub const Loader = @import("Loader.zig");
 pub const Packs = @import("Packs.zig");
 pub const Script = @import("Script.zig");
+pub const grouping = @import("grouping.zig");
 pub const blend = @import("blend.zig");
 pub const Order = @import("order.zig").Order;
 

@@ -36,7 +36,7 @@ from ultar_dataloader._core.names import (
     select_json,
     split_name,
 )
-from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source
+from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source, cut_groups
 from ultar_dataloader._core.remote import Answer, Kind, Remote, Ticket, read_cached
 from ultar_dataloader._core.shards import Shard, Shards
 from ultar_dataloader._native import Entries, Rows
@@ -82,6 +82,7 @@ __all__ = [
     "chunk_check",
     "complete_script",
     "cut",
+    "cut_groups",
     "encode_cells",
     "expand_braces",
     "fields_by_query",

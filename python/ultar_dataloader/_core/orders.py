@@ -1,8 +1,8 @@
-"""`ultar_blend_*`."""
+"""`ultar_blend_*` and `ultar_plan_cut`."""
 
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ultar_dataloader._core.calls import check
 from ultar_dataloader._native import ffi, lib
@@ -53,3 +53,20 @@ class Blend:
         places = ffi.new("uint64_t[]", self._arguments[1])
         check(lib.ultar_blend_places(*self._arguments, position, places))
         return list(places)
+
+
+_PLANS = {
+    "bins": lib.ULTAR_PLAN_BINS,
+    "padded": lib.ULTAR_PLAN_PADDED,
+    "buckets": lib.ULTAR_PLAN_BUCKETS,
+}
+
+
+def cut_groups(plan: str, values: Any, limits: Any, key: int) -> tuple["array[int]", "array[int]"]:
+    """From two buffers of doubles: the rows' places, and each group's start and stop in those."""
+    order, bounds = array("I", bytes(4 * len(values))), array("I", bytes(8 * len(values)))
+    given = [x for each in (values, limits) for x in (ffi.from_buffer("double[]", each), len(each))]
+    results = [ffi.from_buffer("uint32_t[]", each) for each in (order, bounds)]
+    count = ffi.new("size_t *")
+    check(lib.ultar_plan_cut(_PLANS[plan], *given, key, *results, count))
+    return order, bounds[: 2 * count[0]]

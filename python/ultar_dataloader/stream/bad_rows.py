@@ -13,6 +13,8 @@ from ultar_dataloader.views.reader import RowReader
 
 _Result = TypeVar("_Result")
 
+_PLAN_ATTEMPTS_MAX = 100_000
+
 
 class BadRows:
     """`use` takes one row from the `Rows` that it is given, and may raise `Rejected`."""
@@ -48,19 +50,24 @@ class BadRows:
                 self._forgive(rejected.error, rejected.name)
             finally:
                 self._reader.give_back(loader)
-        raise AssertionError("substitutes never run out")
+        raise UltarError("a row has failed, and no other fits its place in the plan; mend the data")
 
     def _substitutes(self, row_number: int) -> Iterator[int]:
         """Other rows of the same source. They depend on the row and the seed alone."""
         import hashlib  # Like logging, it is slow to import, and only failures need it.
 
         sources = self._ordering.sources
-        source = next(x for x in sources if row_number < x.first_row + x.order.row_count)
+        draws, plan = self._ordering.draws, self._options.plan
+        source = next(x for x in sources if draws or row_number < x.first_row + x.order.row_count)
         row_count, row_index = source.order.row_count, row_number - source.first_row
-        for attempt in itertools.count():
+        for attempt in range(_PLAN_ATTEMPTS_MAX) if plan else itertools.count():
             digest = hashlib.sha256(array("Q", [source.order.seed, row_index, attempt])).digest()
             distance = 1 + int.from_bytes(digest[:8], "little") % max(1, row_count - 1)
-            yield source.first_row + (row_index + distance) % row_count
+            other = source.first_row + (row_index + distance) % row_count
+            if draws:
+                (other,) = draws.rows(array("Q", [other]), range(1), source.order.seed)
+            if not plan or (other != row_number and plan._may_replace(row_number, other)):
+                yield other
 
     def _forgive(self, error: Exception, name: str) -> None:
         """Count and log the error, or raise it if the stream may not replace another row."""

@@ -25,7 +25,9 @@ class Delivery:
         self.loader.offers_destinations = not options.columns
         self._rows = self.loader.rows
         # Such rows go from the engine to the user with no Python in between.
-        self._is_plain = not (options.batch_size or options.transform or options.replaces)
+        self._is_plain = not (
+            options.batch_size or options.transform or options.replaces or options.plan
+        )
         self._step_count = 0
 
     @property
@@ -43,13 +45,18 @@ class Delivery:
                 raise failure[0]
             return self._rows
 
-        row_count = self._feed.batch_rows(self._options.batch_size or 1)
-        if not row_count:
+        options = self._options
+        if not (sizes := self._feed.next_step(options.batch_size or 1)):
             return None
-        slots = self._feed.take_slots(row_count) if self._feed.has_slots else []
-        step = (self._columns if self._options.columns else self._samples)(row_count, slots)
+        step = list(map(self._gathered, sizes))
         self._step_count += 1
-        return iter((step,) if self._options.batch_size else step)
+        if options.plan:
+            return iter((step,) if options.batch_size else step)
+        return iter(step if options.batch_size else step[0])
+
+    def _gathered(self, row_count: int) -> Any:
+        slots = self._feed.take_slots(row_count) if self._feed.has_slots else []
+        return (self._columns if self._options.columns else self._samples)(row_count, slots)
 
     def _samples(self, row_count: int, slots: list[Slot]) -> list[Any]:
         samples: list[Any] = []

@@ -1,18 +1,21 @@
 """`Mix`: one stream that blends several datasets."""
 
+import dataclasses
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Unpack
 
 from ultar_dataloader.errors import UltarWarning
-from ultar_dataloader.stream import blocks
+from ultar_dataloader.stream import blocks, mix_states
+from ultar_dataloader.stream.groups import GroupSchedule
 from ultar_dataloader.stream.options import MixArguments
+from ultar_dataloader.stream.ordering import Change
 from ultar_dataloader.stream.ranks import Authority
 from ultar_dataloader.stream.schedule import Cursor
 from ultar_dataloader.stream.states import StateReader, damaged
 from ultar_dataloader.stream.stream import Stream
-from ultar_dataloader.util.arguments import POSITION_MAX
+from ultar_dataloader.util.arguments import whole
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
 
@@ -20,24 +23,54 @@ _PERIOD_MAX = 2**30
 """The engine takes weights that sum to twice this, which leaves room for rounding up."""
 
 
+Weights = Sequence[float] | Mapping[str, float]
+
+
 def mix_of(
-    named: Mapping[Any, View],
-    weights: Sequence[float] | Mapping[str, float] | None,
+    named: Mapping[Any, "View | Mix"],
+    weights: Weights | None,
+    schedule: Mapping[int, Weights] | None,
     arguments: MixArguments,
 ) -> "Mix":
+    """The datasets of a mix within become sources of this one, and share its weight."""
+    views: dict[Any, View] = {}
+    inner: list[tuple[int, ...]] = []
+    for name, source in named.items():
+        own = source._as_sources(name) if isinstance(source, Mix) else {name: source}
+        inner.append(source._weights if isinstance(source, Mix) else (1,))
+        views |= own
+    if len(views) != sum(map(len, inner)):
+        raise ValueError("two datasets of the mix would have one name; rename one")
+    lengths = [
+        sum(x.row_count for x in (each._reader.views if isinstance(each, Mix) else [each]))
+        for each in named.values()
+    ]
+    phases = {whole("a position", at): each for at, each in (schedule or {}).items()}
+    if weights is not None and 0 in phases:
+        raise ValueError("give the first weights either as weights, or in the schedule at 0")
+    phases.setdefault(0, lengths if weights is None else weights)
+
+    changes = []
+    for position, given in sorted(phases.items()):
+        pairs = zip(_in_order(given, named, is_whole=given is weights), inner, strict=True)
+        shares = _whole_shares([weight * x / sum(own) for weight, own in pairs for x in own])
+        for (name, view), share in zip(views.items(), shares, strict=True):
+            if share and not view.row_count:
+                raise ValueError(f"dataset {name!r} has no rows, so its weight must be 0")
+        changes.append((position, shares))
+    reader = RowReader(list(views.values()), labels=list(views))
+    return Mix(reader, changes[0][1], arguments, tuple(changes[1:]))
+
+
+def _in_order(weights: Weights, names: Collection[Any], *, is_whole: bool) -> list[float]:
+    """In a schedule, a dataset that is not named has the weight 0."""
     if isinstance(weights, Mapping):
-        if weights.keys() != named.keys():
-            raise ValueError(f"weights are for {list(weights)} but the datasets are {list(named)}")
-        weights = [weights[name] for name in named]
-    lengths = [view.row_count for view in named.values()]
-    shares = _whole_shares(lengths if weights is None else list(weights))
-    if len(shares) != len(named):
-        raise ValueError(f"there are {len(shares)} weights for {len(named)} datasets")
-    for name, length, share in zip(named, lengths, shares, strict=True):
-        if share and not length:
-            raise ValueError(f"dataset {name!r} has no rows, so its weight must be 0")
-    reader = RowReader(list(named.values()), labels=list(named))
-    return Mix(reader, shares, arguments)
+        if weights.keys() - names or (is_whole and len(weights) != len(names)):
+            raise ValueError(f"weights are for {list(weights)} but the datasets are {list(names)}")
+        return [weights.get(name, 0) for name in names]
+    if len(listed := list(weights)) != len(names):
+        raise ValueError(f"there are {len(listed)} weights for {len(names)} datasets")
+    return listed
 
 
 class Mix(Stream):
@@ -51,16 +84,28 @@ class Mix(Stream):
     _epoch_start = 0
     """Where the epoch of an endless mix has begun, as far as is known."""
 
+    _changes: tuple[Change, ...] = ()
+    """Those of its schedule. The ordering has those that have held, which a state may differ in."""
+
+    _numbers: list[int] | None = None
+    """Where the sources stood in the mix that first had them, which gives each its order."""
+
     def __init__(
-        self, reader: RowReader, weights: tuple[int, ...], arguments: MixArguments
+        self,
+        reader: RowReader,
+        weights: tuple[int, ...],
+        arguments: MixArguments,
+        changes: tuple[Change, ...] = (),
     ) -> None:
+        if "weights" in arguments:
+            raise TypeError("the weights of a mix are given to mix(), and are for its datasets")
         if "epochs" in arguments:
             raise TypeError("a mix has no epochs, as each dataset has its own; give it epoch_rows")
-        self._weights = weights
+        self._weights, self._changes = weights, changes
         # A process group cannot be pickled, and has served once the rank is known.
         self._arguments: Any = {k: v for k, v in arguments.items() if k != "group"}
         given: Any = {"shuffle": True, **arguments}
-        super().__init__(reader, given, weights)
+        super().__init__(reader, given, weights, changes)
         if self._options.authority == Authority.ARGUMENTS:
             self._arguments |= {"rank": self.rank, "world_size": self.world_size}
 
@@ -70,40 +115,89 @@ class Mix(Stream):
         if arguments.keys() & {"rank", "world_size", "group"}:
             kept |= {"rank": None, "world_size": None}
         merged: Any = kept | arguments
-        return Mix(self._reader, self._weights, merged)
+        return Mix(self._reader, self._weights, merged, self._changes)
 
     def places(self) -> list[int]:
-        """How many rows each dataset has given so far, on all ranks together."""
-        return self._ordering.places(self.state_dict()["position"])
+        """How many rows each dataset has given so far, on all ranks together.
 
-    def state_dict(self) -> dict[str, Any]:
-        sources = self._ordering.sources
-        return super().state_dict() | {
-            "weights": [source.weight for source in sources],
-            "origin": self._ordering.origin,
-            "origin_places": [source.place for source in sources],
+        With a plan, they are counted up to the window in hand.
+        """
+        return self._ordering.places(self._window_at(self._current_cursor().position).start)
+
+    def stats(self) -> dict[str, Any]:
+        """What `Stream.stats` counts, and in `sources` each dataset's `rows` and `epochs`."""
+        triples = zip(self._reader.labels or (), self.places(), self._reader.views, strict=True)
+        sources = {
+            name: {"rows": x, "epochs": x / max(1, view.row_count)} for name, x, view in triples
+        }
+        return super().stats() | {"sources": sources}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """If the datasets have names, some may have been added or removed since."""
+        if self._names and not self._options.plan:
+            state = mix_states.by_name(state, self._names, self._terms(), self._ordering.seed)
+        super().load_state_dict(state)
+
+    @property
+    def _names(self) -> list[str] | None:
+        labels = self._reader.labels or ()
+        return list(map(str, labels)) if any(isinstance(x, str) for x in labels) else None
+
+    def _as_sources(self, name: Any) -> dict[str, View]:
+        own = self._arguments.keys() - {"rank", "world_size"}
+        if own or self._changes:
+            option = min(own, default="schedule")
+            raise ValueError(
+                f"a mix within a mix has only weights; give {option}= to the outer one"
+            )
+        pairs = zip(self._reader.labels or (), self._reader.views, strict=True)
+        return {f"{name}/{label}": view for label, view in pairs}
+
+    def _progress(self) -> dict[str, Any]:
+        ordering = self._ordering
+        optional = {
+            "names": self._names,
+            "numbers": self._numbers,
+            "changes": [[position, *weights] for position, weights in ordering.changes],
+        }
+        return {name: value for name, value in optional.items() if value} | {
+            "weights": [source.weight for source in ordering.sources],
+            "origin": ordering.origin,
+            "origin_places": [source.place for source in ordering.sources],
         }
 
+    def _window_at(self, position: int) -> range:
+        """The positions around this one whose rows are planned together."""
+        schedule = self._schedule
+        if isinstance(schedule, GroupSchedule) and position != schedule.end:
+            return schedule.window_at(position)
+        return range(position, position)
+
     def _restore(self, state: StateReader) -> None:
-        """If the weights are new, they hold from the state's position on."""
+        """New weights hold from the state's position on, or from its next window."""
         # Workers deal out rows only in a stream, and a round could lead to before the origin.
         if state.records("rounds", count=4):
             raise damaged("rounds")
-        count = len(self._weights)
-        origin, position = state.number("origin"), state.number("position")
-        weights = state.numbers("weights", count=count)
-        places = state.numbers("origin_places", count=count)
-        ordering = self._ordering.moved(origin, places=places, weights=weights)
-        try:
-            places = ordering.places(position)
-        except (OverflowError, ValueError):
-            raise damaged("weights") from None
-        if max(places) > POSITION_MAX:
-            raise damaged("origin_places")
-        if tuple(weights) != self._weights:
-            ordering = ordering.moved(position, places=places, weights=list(self._weights))
+        position, count = state.number("position"), len(self._weights)
+        numbers = mix_states.numbers_of(state, count)
+        ordering = mix_states.ordering_of(state, self._ordering.numbered(numbers))
         super()._restore(state)
-        self._ordering = ordering
+        window = self._window_at(position)
+        switch = position if position == window.start else window.stop
+
+        schedule = [(0, self._weights), *self._changes]
+        due = [weights for at, weights in schedule if at <= switch][-1]
+        past = [(ordering.origin, tuple(source.weight for source in ordering.sources))]
+        past += [change for change in ordering.changes if change[0] <= switch]
+        later = tuple(change for change in schedule if change[0] > switch)
+        if past[-1][1] != due and not self._options.plan:
+            ordering = ordering.moved(switch, places=ordering.places(switch), weights=list(due))
+            past = []
+        elif past[-1][1] != due:
+            past.append((switch, due))
+        self._ordering = dataclasses.replace(ordering, changes=(*past[1:], *later))
+        self._schedule = self._schedule_for(self._epoch)
+        self._numbers = None if numbers == list(range(count)) else numbers
         self._epoch_start = position if self._epoch and self._schedule.end is None else 0
 
     def _move_to_epoch(self, epoch: int) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypedDict
 
 from ultar_dataloader.stream import ranks
+from ultar_dataloader.stream.plans import Plan
 from ultar_dataloader.util.arguments import choice, seed_of, whole
 
 Shuffle = bool | Literal["blocks"]
@@ -35,10 +36,12 @@ class MixArguments(TypedDict, total=False):
     budget_bytes: int | None
     page_cache: bool | None
     epoch_rows: int | None
+    plan: Plan | None
 
 
 class StreamArguments(MixArguments, total=False):
     epochs: int | None
+    weights: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +67,7 @@ class Options:
     # The defaults serve pickles that are older than these fields.
     epoch_rows: int | None = None
     authority: ranks.Authority = ranks.Authority.ARGUMENTS
+    plan: Plan | None = None
 
     @property
     def place(self) -> ranks.Place:
@@ -102,12 +106,15 @@ class Options:
             page_cache=choice("page_cache", given.get("page_cache"), (None, False, True)),
             lanes=optional("lanes", least=1, most=2**20),
             run_rows=optional("run_rows", least=1, most=2**31),
+            plan=given.get("plan"),
             budget_bytes=optional("budget_bytes", least=1),
         )
 
     def __post_init__(self) -> None:
-        if self.batch_size is None and (self.columns or self.drop_last):
-            raise ValueError(f"{'columns' if self.columns else 'drop_last'} needs batch_size")
+        if not isinstance(self.plan, Plan | None):
+            raise TypeError(f"plan must be Bins, Padded or Buckets, not {self.plan!r}")
+        if self.batch_size is None and (self.drop_last or (self.columns and not self.plan)):
+            raise ValueError(f"{'drop_last' if self.drop_last else 'columns'} needs batch_size")
         if self.transform is not None and not callable(self.transform):
             raise TypeError(f"transform must be a function, not {self.transform!r}")
         if self.columns and self.transform is not None:

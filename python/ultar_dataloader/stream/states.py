@@ -7,13 +7,17 @@ from typing import Any
 from ultar_dataloader.errors import CheckpointError
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
 
-VERSION = 1
+VERSION = 2
+
+_SINCE_VERSION_2 = {"plan", "row_weights", "changes", "numbers"}
+"""A release that passed over these would resume in another order."""
 
 _REMEDY = "Resume with the same data and arguments, or start afresh"
 
 
 def new_state(kind: str, terms: Mapping[str, Any], **progress: Any) -> dict[str, Any]:
-    return {"format": f"ultar-{kind}", "version": VERSION, **terms, **progress}
+    version = 1 if _SINCE_VERSION_2.isdisjoint([*terms, *progress]) else 2
+    return {"format": f"ultar-{kind}", "version": version, **terms, **progress}
 
 
 def differing(other: Mapping[str, Any], terms: Mapping[str, Any]) -> list[str]:
@@ -60,6 +64,9 @@ class StateReader:
             raise CheckpointError(
                 f"the state belongs to another {kind}: {'; '.join(differences)}. {remedy}"
             )
+
+    def has(self, name: str) -> bool:
+        return name in self._state
 
     def number(self, name: str, *, least: int = 0) -> int:
         return self._whole(name, self._state.get(name), least, POSITION_MAX)

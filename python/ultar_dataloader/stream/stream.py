@@ -11,9 +11,10 @@ from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream import blocks, engine, ranks
 from ultar_dataloader.stream.agreement import Agreement
 from ultar_dataloader.stream.delivery import Delivery
-from ultar_dataloader.stream.feed import Feed
+from ultar_dataloader.stream.feed import Feed, GroupFeed, RowFeed
+from ultar_dataloader.stream.groups import GroupSchedule
 from ultar_dataloader.stream.options import Options, StreamArguments
-from ultar_dataloader.stream.ordering import Ordering
+from ultar_dataloader.stream.ordering import Change, Ordering
 from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
 from ultar_dataloader.stream.states import StateReader, damaged, new_state, remedy_for
 from ultar_dataloader.util import renamed
@@ -38,11 +39,23 @@ class Stream:
     _resumed_world_size: int | None = None
 
     def __init__(
-        self, reader: RowReader, arguments: StreamArguments, weights: tuple[int, ...] = (1,)
+        self,
+        reader: RowReader,
+        arguments: StreamArguments,
+        weights: tuple[int, ...] = (1,),
+        changes: tuple[Change, ...] = (),
     ) -> None:
         self._reader = reader
         self._options = Options.parse(arguments)
-        self._ordering = Ordering.of(reader, self._options, weights)
+        if self._options.plan:
+            self._options.plan._values.require_count(sum(x.row_count for x in reader.views))
+        draws = None
+        if arguments.get("weights") is not None:
+            from ultar_dataloader.stream.draws import Draws  # It imports numpy.
+
+            draws = Draws(arguments["weights"], reader.views[0].row_count)
+        ordering = Ordering.of(reader, self._options, weights, draws)
+        self._ordering = dataclasses.replace(ordering, changes=changes)
         self._delivery: Delivery | None = None
         self._totals = Counter(dict.fromkeys([*STATS, "errors"], 0))
         self._worker = Worker()
@@ -71,7 +84,7 @@ class Stream:
         return self._epoch
 
     def __len__(self) -> int:
-        """This rank's samples or batches in a whole pass, wherever the stream stands."""
+        """This rank's samples, groups or batches in a whole pass, wherever the stream stands."""
         self._settle()
         if self._schedule.end is None:
             raise TypeError("a stream without an end has no length; give it epochs or limit")
@@ -111,7 +124,9 @@ class Stream:
         """
         cursor = self._current_cursor()
         terms = {name: value for name, value in self._terms().items() if value is not None}
-        state = new_state(self._KIND, terms, epoch=self._epoch, position=cursor.position)
+        state = new_state(
+            self._KIND, terms, epoch=self._epoch, position=cursor.position, **self._progress()
+        )
         state["world_size"] = self.world_size
         if versions := self._versions():
             state["dataset_version"] = versions
@@ -131,7 +146,7 @@ class Stream:
         self._restore(reader)
         self._resumed_world_size = world_size
 
-    def stats(self) -> dict[str, int]:
+    def stats(self) -> dict[str, Any]:
         """Count for this stream what `Dataset.stats` counts, and the replaced `errors`."""
         totals = self._totals.copy()
         if self._delivery and not self._delivery.loader.is_inherited:
@@ -141,7 +156,7 @@ class Stream:
     def close(self) -> None:
         """Free the threads, files and buffers now. A later iteration goes on from here."""
         if self._delivery:
-            self._totals = Counter(self.stats())
+            self._totals = Counter(Stream.stats(self))
             self._past_steps = self._step_count
             delivery, self._delivery = self._delivery, None
             delivery.loader.close()
@@ -168,6 +183,10 @@ class Stream:
             return Cursor(max(cursor.position, self._schedule.end))
         return cursor
 
+    def _progress(self) -> dict[str, Any]:
+        """What a state needs besides the epoch and the position."""
+        return {}
+
     def _terms(self) -> dict[str, Any]:
         return self._ordering.terms(self._reader, self._options)
 
@@ -193,6 +212,7 @@ class Stream:
             terms = self._terms() | {
                 "the number of shards": sum(len(x.base.shards.paths) for x in self._reader.views),
                 "weights": [source.weight for source in self._ordering.sources],
+                "the schedule": [[at, *weights] for at, weights in self._ordering.changes],
                 "start": self._options.start,
                 "the position from another world size": is_resized and self._cursor.position,
             }
@@ -229,9 +249,17 @@ class Stream:
         reader, options, ordering = self._reader, self._options, self._ordering
         comes_again = self._epoch > 0 or options.epochs != 1 or reader.labels is not None
         loader = engine.start(reader, options, ordering, self._worker, comes_again=comes_again)
-        spans = self._schedule.spans(self._cursor, self._worker, self._past_steps)
+        start = self._cursor, self._worker, self._past_steps
         has_slots = options.replaces or options.transform is not None
-        feed = Feed(reader, loader, ordering, spans, has_slots=has_slots)
+        feed: Feed
+        if isinstance(self._schedule, GroupSchedule):
+            feed = GroupFeed(
+                reader, loader, ordering, self._schedule.steps(*start), has_slots=has_slots
+            )
+        else:
+            feed = RowFeed(
+                reader, loader, ordering, self._schedule.spans(*start), has_slots=has_slots
+            )
         return Delivery(reader, options, ordering, feed)
 
     def _end(self) -> None:
@@ -276,11 +304,13 @@ class Stream:
                 f"{epoch_rows} rows do not fill one step of {options.world_size} ranks, so the "
                 'endless stream would give nothing; use uneven="pad" without drop_last'
             )
+        if options.plan:
+            return GroupSchedule(**vars(schedule), plan=options.plan, ordering=self._ordering)
         return schedule
 
     def _extent(self, epoch: int) -> tuple[int, int | None, int | None]:
         """The first position, the end before any limit, and the rows of an epoch."""
-        rows, epochs = self._reader.views[0].row_count, self._options.epochs
+        rows, epochs = self._ordering.sources[0].order.row_count, self._options.epochs
         if self._options.epoch_rows and not rows:
             raise ValueError("epoch_rows needs a dataset that has rows")
         rows = self._options.epoch_rows or rows
@@ -306,6 +336,8 @@ class Stream:
             self._enter_epoch(epoch)
         except ValueError as error:
             raise damaged("epoch") from error
+        if self._options.plan and cursor.position < self._schedule.begin:
+            raise damaged("position")
         self._seek(cursor)
 
     def _check_blocks(self, reader_count: int) -> None:

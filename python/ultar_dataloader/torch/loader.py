@@ -12,7 +12,7 @@ from ultar_dataloader.stream.options import Transform
 from ultar_dataloader.stream.sharing import SharedStream
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.torch import frameworks
-from ultar_dataloader.torch.workers import COUNTERS, Channel, Steps, collate
+from ultar_dataloader.torch.workers import COUNTERS, Channel, Steps, collate, collate_groups
 from ultar_dataloader.util.arguments import whole
 
 _AS_THE_STREAM: Any = object()
@@ -33,7 +33,8 @@ class StreamLoader(data.DataLoader[Any]):
 
     Args:
         batch_size, drop_last: By default the stream's; without any, batches hold one sample.
-            `batch_size=None` gives samples as they are.
+            `batch_size=None` gives samples as they are. With a plan, a group is a batch; with a
+            `batch_size` too, a batch is a list of that many groups.
         transform: Applied to each sample in the workers, after the stream's own.
     """
 
@@ -67,7 +68,7 @@ class StreamLoader(data.DataLoader[Any]):
             raise ValueError("in_order=False would leave no position to resume from")
         own = SharedStream.options_of(stream)
         if batch_size is _AS_THE_STREAM or (batch_size is None and own.batch_size):
-            batch_size = own.batch_size or 1
+            batch_size = own.batch_size or (None if own.plan else 1)
         elif batch_size is not None:
             batch_size = whole("batch_size", batch_size, least=1, most=2**31)
         if own.batch_size not in (None, batch_size):
@@ -80,8 +81,8 @@ class StreamLoader(data.DataLoader[Any]):
         """Whether the next iteration starts where the stream stands."""
         self._iteration = object()
         self._past_counts: Counter[str] = Counter()
-        if collate_fn is None and batch_size is not None and not own.columns:
-            collate_fn = collate
+        if collate_fn is None and (batch_size or own.plan) and not own.columns:
+            collate_fn = collate_groups if batch_size and own.plan else collate
         super().__init__(_Rows(self._source), batch_size=None, collate_fn=collate_fn, **options)
         self._source.check_workers(self.num_workers)
 

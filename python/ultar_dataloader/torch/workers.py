@@ -56,11 +56,12 @@ class Steps(data.IterableDataset[Any]):
         counters, options = self._channel.counters[number].numpy(), self._source.options
         before, row_count = counters.copy(), 0
         for step in stream:
-            if options.batch_size is None:
-                row_count += 1
+            if options.batch_size or options.plan:
+                groups = step if options.batch_size and options.plan else [step]
+                row_count += sum(len(x["__key__"] if options.columns else x) for x in groups)
             else:
-                row_count += len(step["__key__"] if options.columns else step)
-            stats = stream.stats()
+                row_count += 1
+            stats = Stream.stats(stream)  # A mix would count each of its sources too.
             counters[:] = before + [row_count, *(stats[name] for name in COUNTERS[1:])]  # noqa: RUF005
             yield step
 
@@ -74,6 +75,10 @@ def this_worker() -> tuple[int, int]:
     """This worker's number, and how many there are."""
     info = data.get_worker_info()
     return (info.id, info.num_workers) if info else (0, 1)
+
+
+def collate_groups(groups: list[list[Any]]) -> list[Any]:
+    return list(map(collate, groups))
 
 
 def collate(batch: list[Any]) -> Any:
