@@ -211,3 +211,17 @@ def test_documents_are_packed_tokenized_across_a_kill_filtered_and_streamed(tmp_
     lengths = [len(json.loads(line)["text"].split()) for line in lines]
     kept = [length for length in lengths if 20 <= length <= 200]
     assert (report["documents"], report["tokens"]) == (len(kept), sum(kept))
+
+
+def test_the_sources_metadata_shows_through_also_where_no_row_has_a_result(data, out):
+    run_index(data, "--meta-rule", ".json:.n")
+    derived = ultar.Dataset(data).derive(lambda x: [{"a": 1}] + [None] * (len(x) - 1), out)
+    assert derived.metadata("n").tolist() == list(range(30))
+    assert derived.select([1, 2]).metadata("n").tolist() == [1, 2]
+
+
+def test_a_store_can_be_the_source(data, out, tmp_path):
+    assert (
+        main(["delete", str(data), "000003"]) == main(["push", str(data), str(tmp_path / "s")]) == 0
+    )
+    assert_doubled(ultar.Dataset(tmp_path / "s").derive(doubled, out), [0, 1, 2, *range(4, 30)])

@@ -233,6 +233,9 @@ def test_sources_come_and_go_by_name_and_the_others_go_on(numbered):
     alone = ultar.mix({name: datasets[name] for name in "ab"}, weights=[0, 1], limit=24)
     assert seen["b"] == [sample["__key__"] for sample in alone]
     assert len(set(seen["c"])) == len(seen["c"]) == 15
+    renamed = ultar.mix(dict(zip("xyz", (datasets[x] for x in "bca"), strict=True)), [1, 1, 1])
+    renamed.load_state_dict(state)
+    assert renamed.places() == mixed.places()
     with pytest.raises(ultar.CheckpointError, match="dataset is"):
         ultar.mix({"b": datasets["a"]}).load_state_dict(state)
 

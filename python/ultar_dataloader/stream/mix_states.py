@@ -45,6 +45,13 @@ def by_name(state: Any, names: list[str], terms: Mapping[str, Any], seed: int) -
     if not isinstance(former, list | tuple) or not all(isinstance(x, str) for x in former):
         raise damaged("names")
     known = {name: i for i, name in enumerate(former)}
+    # A dataset that has only been renamed goes on too.
+    identities = state.get("dataset") if isinstance(state.get("dataset"), list | tuple) else ()
+    for i, (old, new, was, now) in enumerate(
+        zip(former, names, identities, terms["dataset"], strict=False)
+    ):
+        if old not in names and new not in known and was == now:
+            known[new] = i
     if known.keys().isdisjoint(names):
         raise CheckpointError(
             f"the state is of a mix of {list(former)}, and of none of these; keep the names"

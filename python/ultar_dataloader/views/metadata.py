@@ -39,7 +39,8 @@ def column(view: View, name: str) -> NDArray[Any]:
     query = name if name[0] in ".[" else f".{name}"
     problems = []
     for part in view.parts:
-        if part.shard_set.inputs:
+        # Where no row has the part, no index would be read, and none could refuse the query.
+        if part.shard_set.inputs and (part.shard_set is view.base or _has_rows(part)):
             try:
                 return _indexed(view, part, query)
             except InvalidError as refusal:
@@ -53,6 +54,10 @@ def column(view: View, name: str) -> NDArray[Any]:
     problem = problems[0]
     error = MissingMetadataError(f"{problem.message}; {remedy}")
     raise error._with(path=problem.path, cause=problem.cause, remedy=remedy)
+
+
+def _has_rows(part: Part) -> bool:
+    return part.rows is None or any((chunk >= 0).any() for chunk in part.chunks())
 
 
 def keys(view: View) -> NDArray[Any]:
