@@ -1,7 +1,9 @@
 """The cases and targets of plans, on `text` with log-normal lengths."""
 
+import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 from benchmarks.harness import storage
 from benchmarks.harness.model import (
@@ -11,12 +13,14 @@ from benchmarks.harness.model import (
     Figures,
     Metric,
     Results,
+    at_least,
     at_most,
     figure,
+    ratio,
 )
 from benchmarks.harness.processes import run_probe
 from benchmarks.harness.workloads import TEXT
-from benchmarks.harness.workspace import Workspace, link_shards
+from benchmarks.harness.workspace import Workspace, emptied, link_shards
 
 UNPLANNED = "no plan"
 _WASTE = {
@@ -32,7 +36,36 @@ def _planning_percent(results: Results) -> float:
     )
 
 
+def _windows(workspace: Workspace) -> Case:
+    folder, mapped = workspace.scratch / "windows", "`numpy.memmap`"
+
+    @cache
+    def written() -> Path:
+        count = math.ceil(200_000 * workspace.scale) + 100
+        run_probe("plans.probes.write_tokens", folder=emptied(folder), document_count=count)
+        return folder
+
+    def measure(is_mapped: bool) -> Figures:
+        answer = run_probe("plans.probes.windows", folder=written(), is_mapped=is_mapped)
+        return {Metric(metric): value for metric, value in answer.items()}
+
+    return Case(
+        "plans/windows",
+        "windows of 2,049 tokens, shuffled",
+        [Contender(name, partial(measure, name == mapped)) for name in (ULTAR, mapped)],
+        [
+            at_least(
+                0.5,
+                f"times the rate of {mapped}",
+                ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=mapped),
+            )
+        ],
+        compared_by=Metric.ROWS_PER_SECOND,
+    )
+
+
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
+    yield _windows(workspace)
     shards = workspace.shards(TEXT)
 
     def measure(kind: str, world_size: int) -> Figures:

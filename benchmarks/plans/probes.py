@@ -42,3 +42,26 @@ def epoch(*, folder: str, kind: str, world_size: int) -> Figures:
         room = sum(CAPACITY if kind == "Bins" else len(x) * x.max() for x in groups)
         waste = 1 - lengths.sum() / room
     return figures | {Metric.PERCENT_WASTED: 100 * waste}
+
+
+def write_tokens(*, folder: str, document_count: int) -> dict[str, int]:
+    rng = np.random.default_rng(0)
+    with ultar.ShardWriter(f"{folder}/shards") as writer, open(f"{folder}/flat", "wb") as flat:
+        for number, count in enumerate(rng.lognormal(6, 1, document_count).astype(int) + 1):
+            flat.write(tokens := rng.bytes(2 * count))
+            writer.write({"__key__": f"{number:09d}", "tok": tokens})
+    return {}
+
+
+def windows(*, folder: str, is_mapped: bool) -> Figures:
+    """Both give each window of an epoch as an array of its own."""
+    dataset = ultar.Dataset(f"{folder}/shards").windows(
+        "tok", dtype="uint16", length=2049, stride=2048
+    )
+    flat = np.memmap(f"{folder}/flat", "uint16", "r")
+    starts = (2048 * np.random.default_rng(0).permutation(len(dataset))).tolist()
+    mapped = (np.array(flat[start : start + 2049]) for start in starts)
+    began = time.perf_counter()
+    arrays = mapped if is_mapped else (x["tok"] for x in dataset.stream(shuffle=True))
+    count = sum(len(tokens) == 2049 for tokens in arrays)
+    return {Metric.ROWS_PER_SECOND: count / (time.perf_counter() - began)}

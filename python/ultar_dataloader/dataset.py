@@ -23,7 +23,7 @@ from ultar_dataloader.util.arguments import Backend, PathLike, Paths, choice, wh
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.views.fields import names_of, new_names, warn_of_unknown
 from ultar_dataloader.views.reader import RowReader
-from ultar_dataloader.views.view import View
+from ultar_dataloader.views.view import SlicedView, View
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -131,7 +131,7 @@ class Dataset:
     def __contains__(self, item: object) -> bool:
         """Whether a row has this key; for a dict, whether it is one of the samples."""
         if isinstance(item, str | bytes):
-            return self._lookup.has(item)
+            return self._keys().has(item)
         if isinstance(item, Mapping):
             return any(sample == item for sample in self)
         raise TypeError(f"a key is text, such as '000123', not {item!r}")
@@ -150,15 +150,15 @@ class Dataset:
         An absent key raises `KeyError`, and one that several rows have `AmbiguousKeyError`. Then
         `shard` chooses: by its path, the end of its path, or its place in `shards`.
         """
-        return self._lookup.index_of(key, shard)
+        return (self._keys() if self._reader.has_slices else self._lookup).index_of(key, shard)
 
     def get(self, key: Key, *, shard: "Shard | None" = None) -> Sample:
         """Return the sample with this key, as `index_of` finds it."""
-        return self._reader.take([self._lookup.index_of(key, shard)])[0]
+        return self._reader.take([self._keys().index_of(key, shard)])[0]
 
     def get_many(self, keys: Iterable[Key], *, shard: "Shard | None" = None) -> list[Sample]:
         """Return the samples with these keys, in that order. They are found and read together."""
-        return self.take(self._lookup.indexes_of(keys, shard))
+        return self.take(self._keys().indexes_of(keys, shard))
 
     def metadata(self, query: str) -> "NDArray[Any]":
         """Return each row's value, without reading any shard.
@@ -169,7 +169,7 @@ class Dataset:
         """
         from ultar_dataloader.views import metadata  # These import numpy.
 
-        return metadata.column(self._view, query)
+        return metadata.column(self._samples(), query)
 
     def sizes(self, field: str) -> "NDArray[Any]":
         """Return the bytes of each row's payload, or -1 if it has none, without reading any shard.
@@ -178,7 +178,7 @@ class Dataset:
         """
         from ultar_dataloader.views import sizes
 
-        return sizes.sizes(self._view, field)
+        return sizes.sizes(self._samples(), field)
 
     def table(self) -> Any:
         """Return a `pyarrow.Table` with a row for each sample, without reading any shard.
@@ -187,7 +187,7 @@ class Dataset:
         """
         from ultar_dataloader.views import table
 
-        return table.table(self._view)
+        return table.table(self._samples())
 
     def select(
         self,
@@ -207,9 +207,9 @@ class Dataset:
         if having is not None:
             rows = subsets.all_rows(len(self))
             for field in [having] if isinstance(having, str) else having:
-                rows &= sizes.sizes(self._view, field) >= 0
+                rows &= sizes.sizes(self._samples(), field) >= 0
         if keys is not None:
-            rows = self._lookup.indexes_of(keys, None)
+            rows = self._keys().indexes_of(keys, None)
             # A set has another order in each process.
             rows = sorted(rows) if isinstance(keys, set | frozenset) else rows
         return self._of(self._view.subset(subsets.row_numbers(rows, len(self))))
@@ -259,7 +259,7 @@ class Dataset:
         if isinstance(other, Dataset):
             if on not in (None, "key", "__key__"):
                 raise ValueError("datasets are joined by their keys; on= is for tables")
-            right = other._view.narrowed(names)
+            right = other._samples().narrowed(names)
         elif formats.is_in_memory(other):
             right = View.of(cells.shard_set_of_frame(other, options, io=io))
         else:
@@ -268,7 +268,7 @@ class Dataset:
             right = View.of(shard_set) if shard_set else open_view(named, None, fields=names, io=io)
         if rename:
             right = joining.renamed(right, new_names(rename.items()))
-        view, unmatched = joining.join(self._view, right, how=how, prefer=prefer, key=key)
+        view, unmatched = joining.join(self._samples(), right, how=how, prefer=prefer, key=key)
         joined = self._of(view)
         joined.unmatched = unmatched
         return joined
@@ -322,9 +322,33 @@ class Dataset:
 
         storage = Storage(**remote) if remote else None
         view = derive(
-            self._view, function, out, storage, batch_size=batch_size, executor=executor, part=part
+            self._samples(),
+            function,
+            out,
+            storage,
+            batch_size=batch_size,
+            executor=executor,
+            part=part,
         )
         return None if view is None else self._of(view)
+
+    def windows(
+        self, field: str, *, dtype: Any, length: int, stride: int | None = None
+    ) -> "Dataset":
+        """Return windows over the tokens of all rows, laid end to end. Only their bytes are read.
+
+        A sample has the tokens as an array under `field`, and as `document_starts` a boolean for
+        each. Tokens after the last whole window are left out.
+
+        Args:
+            field: Raw numbers, or an array in the `.npy` format.
+            dtype: Of a token, such as `"uint16"`.
+            length: The tokens in a window.
+            stride: From one window's start to the next; by default `length`.
+        """
+        from ultar_dataloader.views.windows import Windows
+
+        return self._of(Windows(self._samples(), field, dtype=dtype, length=length, stride=stride))
 
     def stats(self) -> dict[str, int]:
         """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
@@ -373,6 +397,15 @@ class Dataset:
                 default it does, unless that is costly and unlikely to be of use.
         """
         return Stream(self._reader, arguments)
+
+    def _samples(self) -> View:
+        if isinstance(self._view, SlicedView):
+            raise TypeError("windows have no keys or fields to go by; do this before windows()")
+        return self._view
+
+    def _keys(self) -> Lookup:
+        self._samples()
+        return self._lookup
 
     def _adopt(self, view: View, key_index: KeyIndex) -> None:
         self._view = view

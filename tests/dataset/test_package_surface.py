@@ -30,11 +30,14 @@ ERRORS = [
     "VersionError",
 ]
 OTHERS = [
+    "Bins",
+    "Buckets",
     "Column",
     "DataLoader",
     "Dataset",
     "LoadedRow",
     "Mix",
+    "Padded",
     "Report",
     "ShardWriter",
     "Stream",

@@ -22,7 +22,7 @@ def test_a_newer_state_asks_for_an_upgrade(data, kind):
     if kind == "worker":
         source = pytest.importorskip("ultar_dataloader.torch").IterableStream(source)
     with pytest.raises(ultar.CheckpointError, match="upgrade"):
-        source.load_state_dict(source.state_dict() | {"version": 2})
+        source.load_state_dict(source.state_dict() | {"version": 3})
 
 
 def test_a_mix_refuses_rounds_which_it_never_writes(data):

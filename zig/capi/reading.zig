@@ -34,7 +34,7 @@ export fn ultar_catalog_new() ?*Catalog {
     return catalog;
 }
 
-export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fields: ?*const Text, renames: Text, has_own_keys: bool, packs_folder: Text, remote: ?*io.Remote) Status {
+export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fields: ?*const Text, renames: Text, has_own_keys: bool, is_sliced: bool, packs_folder: Text, remote: ?*io.Remote) Status {
     if (shards.count > 0) catalog.add(.{
         .paths = shards.paths.slice(),
         .index_paths = shards.index_paths.slice(),
@@ -42,6 +42,7 @@ export fn ultar_catalog_add(catalog: *Catalog, shards: *const types.Shards, fiel
         .fields = if (fields) |list| list.slice() else null,
         .renames = renames.slice(),
         .has_own_keys = has_own_keys,
+        .is_sliced = is_sliced,
         .packs_folder = if (packs_folder.size == 0) null else packs_folder.slice(),
         .storage = .{ .remote = remote },
     }) catch |err| return .of(err);
@@ -76,6 +77,11 @@ export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes
 
 export fn ultar_loader_push(handle: *Loader, rows: [*]const loader.Loader.Request, row_count: usize, together: bool) Status {
     if (row_count > 0) handle.engine.push(rows[0..row_count], together) catch |err| return .of(err);
+    return .ok;
+}
+
+export fn ultar_loader_push_slices(handle: *Loader, slices: [*]const loader.Loader.Slice, count: usize) Status {
+    if (count > 0) handle.engine.pushSlices(slices[0..count]) catch |err| return .of(err);
     return .ok;
 }
 

@@ -274,7 +274,7 @@ ultar_catalog *ultar_catalog_new(void);
  * first. With `has_own_keys`, these rows are joined to rows with other keys.
  * Unless `packs_folder` is empty, the indexes are placed ones, and payloads are read from there. */
 ultar_status ultar_catalog_add(ultar_catalog *catalog, const ultar_shards *shards, const ultar_text *fields,
-                               ultar_text renames, bool has_own_keys, ultar_text packs_folder, ultar_remote *remote);
+                               ultar_text renames, bool has_own_keys, bool is_sliced, ultar_text packs_folder, ultar_remote *remote);
 void ultar_catalog_free(ultar_catalog *catalog);
 
 /* Without a catalog, a script gives the rows. With no threads, `ultar_loader_next` reads by
@@ -286,6 +286,10 @@ ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint6
  * several rows with one key as its parts, and takes each field from the first that has it. Bit 63
  * says that another part follows, and bit 62 that this one is not the sample's source. */
 ultar_status ultar_loader_push(ultar_loader *loader, const uint64_t *rows, size_t row_count, bool together);
+/* For each row of shards that were added with `is_sliced`, and before that row is pushed, three numbers:
+ * the start and size of what to read of its first member, and its sample's key. Such a sample's
+ * fields are called 0, 1 and so on, after its parts. */
+ultar_status ultar_loader_push_slices(ultar_loader *loader, const uint64_t *slices, size_t count);
 /* Lets payloads of `size_min` bytes or more be read straight into the caller's memory. For some
  * that are yet to be read it calls `allocate`, which may give null, and must not call the loader.
  * The result becomes the entry's `data`, and must stay until its batch is given or the loader stopped. */

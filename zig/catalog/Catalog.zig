@@ -33,6 +33,7 @@ pub const Shards = struct {
     /// Each field is followed by its new name.
     renames: []const u8 = "",
     has_own_keys: bool = false,
+    is_sliced: bool = false,
     packs_folder: ?[]const u8 = null,
     storage: io.Storage = .{},
 };
@@ -66,6 +67,7 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
             .fields = if (shards.fields == null) null else fields.items,
             .renames = renames.items,
             .has_own_keys = shards.has_own_keys,
+            .is_sliced = shards.is_sliced,
         });
     }
 }

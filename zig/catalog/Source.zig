@@ -24,6 +24,8 @@ fields: ?[]const []const u8 = null,
 renames: []const Rename = &.{},
 /// Its rows are joined to rows with other keys, as those of a table of file names are.
 has_own_keys: bool = false,
+/// A loader reads only a slice of one member of each of its rows.
+is_sliced: bool = false,
 
 pub const Rename = struct { field: []const u8, name: []const u8 };
 

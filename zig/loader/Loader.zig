@@ -23,6 +23,7 @@ threads: std.ArrayList(std.Thread) = .empty,
 
 pub const Host = destinations.Host;
 pub const Request = Pipeline.Request;
+pub const Slice = Pipeline.Slice;
 pub const Stats = Pipeline.Stats;
 
 pub const Options = struct {
@@ -109,6 +110,15 @@ pub fn push(loader: *Loader, requests: []const Request, together: bool) error{ O
         pipeline.requests.pushBackAssumeCapacity(request);
     }
     pipeline.wake(0);
+}
+
+pub fn pushSlices(loader: *Loader, slices: []const Slice) error{ OutOfMemory, Invalid }!void {
+    const pipeline = &loader.pipeline;
+    pipeline.mutex.lock();
+    defer pipeline.mutex.unlock();
+    if (pipeline.is_stopped) return error.Invalid;
+    try pipeline.slices.ensureUnusedCapacity(pipeline.gpa, slices.len);
+    for (slices) |slice| pipeline.slices.pushBackAssumeCapacity(slice);
 }
 
 /// Asks the host for memory to read into, as far as that pays now. Call it before each `next`.

@@ -20,6 +20,8 @@ fetchers: [fetcher_count_max]Seat = @splat(.{}),
 
 /// Row numbers that are yet to be resolved.
 requests: std.Deque(Request) = .empty,
+/// One for each of those requests, or of later ones, whose source is sliced.
+slices: std.Deque(Slice) = .empty,
 /// Whether the resolver has taken requests that it has not yet put in a batch.
 has_unresolved: bool = false,
 /// The batch that a script is filling.
@@ -66,6 +68,8 @@ pub const Request = packed struct(u64) {
     continues: bool = false,
 };
 
+pub const Slice = extern struct { start: u64 = 0, bytes: u64 = 0, key: u64 = 0 };
+
 /// `ultar_stats` in ultar.h.
 pub const Stats = extern struct { cost: io.Request.Cost = .{}, used_bytes: u64 = 0, index_request_count: u64 = 0, wanted_ahead_count: u64 = 0 };
 
@@ -88,6 +92,8 @@ pub fn clear(pipeline: *Pipeline) void {
     pipeline.buffers = .{};
     pipeline.requests.deinit(gpa);
     pipeline.requests = .empty;
+    pipeline.slices.deinit(gpa);
+    pipeline.slices = .empty;
     for (&pipeline.fetchers) |*seat| {
         seat.retired.deinit(gpa);
         seat.* = .{};

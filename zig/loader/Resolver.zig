@@ -23,6 +23,7 @@ bytes_max: u64,
 packs: *Packs,
 /// Taken from the pipeline, and not yet looked up.
 requests: std.Deque(Pipeline.Request) = .empty,
+slices: std.Deque(Pipeline.Slice) = .empty,
 lookups: std.Deque(Lookup) = .empty,
 batch: ?*Batch = null,
 joint: Joint = .{},
@@ -58,6 +59,7 @@ comptime {
 pub fn deinit(resolver: *Resolver, pipeline: *Pipeline) void {
     if (resolver.batch) |batch| pipeline.destroy(batch);
     resolver.requests.deinit(pipeline.gpa);
+    resolver.slices.deinit(pipeline.gpa);
     while (resolver.lookups.popFront()) |lookup| if (lookup.copy) |copy| copy.destroy(pipeline.gpa);
     resolver.lookups.deinit(pipeline.gpa);
     resolver.lookahead.deinit(pipeline.gpa);
@@ -73,6 +75,8 @@ pub fn refill(resolver: *Resolver, pipeline: *Pipeline) Allocator.Error!void {
         try resolver.requests.ensureUnusedCapacity(pipeline.gpa, pipeline.requests.len);
         while (pipeline.requests.popFront()) |request| resolver.requests.pushBackAssumeCapacity(request);
     }
+    try resolver.slices.ensureUnusedCapacity(pipeline.gpa, pipeline.slices.len);
+    while (pipeline.slices.popFront()) |slice| resolver.slices.pushBackAssumeCapacity(slice);
     if (resolver.batch == null) resolver.batch = try pipeline.newBatch();
 }
 
@@ -172,13 +176,53 @@ fn addPart(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!v
     const is_first = joint.part_count == 0;
     const source_index = if (lookup.copy) |copy| copy.source_index else lookup.source_index;
     const source = &resolver.catalog.sources.items[source_index];
-    if (try resolver.addFields(batch, source, lookup, is_first)) |key| {
+    if (source.is_sliced) {
+        try resolver.addSlice(batch, source, lookup);
+    } else if (try resolver.addFields(batch, source, lookup, is_first)) |key| {
         if (is_first and !lookup.request.continues and joint.failure == null) return batch.finishRow(gpa, key, source_index);
         if (!source.has_own_keys) try joint.addKey(gpa, key, source);
     }
     joint.part_count += 1;
     if (!lookup.request.is_joined) joint.source_index = source_index;
     if (!lookup.request.continues) try joint.finish(gpa, batch);
+}
+
+fn addSlice(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup) Allocator.Error!void {
+    const gpa = resolver.cache.gpa;
+    const joint = &resolver.joint;
+    const slice: Pipeline.Slice = resolver.slices.popFront() orelse .{};
+    if (joint.part_count == 0) try joint.key.print(gpa, "{d}", .{slice.key});
+    if (lookup.page) |page| if (page.state == .failed) {
+        joint.failure = joint.failure orelse page.failure.clone(gpa);
+        return;
+    };
+    if (lookup.page) |page| if (page.is_legacy) {
+        joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.index_path.?, "an index in an older format " ++
+            "cannot check part of a member; run `ultar-index` without --fmt", .{});
+        return;
+    };
+    const member = firstMember(source, lookup);
+    if (member == null or slice.start +| slice.bytes > member.?.size or source.packs_folder != null) {
+        joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.path.?, "a document is shorter than its " ++
+            "windows say; delete the folder ultar/windows in the user's cache, and try again", .{});
+        return;
+    }
+    var buffer: [20]u8 = undefined;
+    const name = std.mem.print(&buffer, "{d}", .{joint.part_count}) catch unreachable;
+    try batch.addSlice(gpa, name, source, &member.?, .{ slice.start, slice.bytes });
+}
+
+fn firstMember(source: *const Source, lookup: Lookup) ?utix.Member {
+    const page = lookup.page orelse {
+        var members = lookup.copy.?.members();
+        return members.next();
+    };
+    const start, const end = page.block.memberSpan(lookup.row_index);
+    for (start..end) |member_index| {
+        const member = page.block.member(member_index);
+        if (source.nameOf(&page.block, lookup.row_index, member.field) != null) return member;
+    }
+    return null;
 }
 
 /// Returns the row's key, unless its block has failed to load.

@@ -60,7 +60,7 @@ fn explain(gpa: Allocator, need: *const Batch.Need, read: *const io.Files.Read) 
         return .at(gpa, .damaged_shard, .{ .path = path, .offset = range.offset }, "this copy of a table is damaged at byte {d}; delete it, and join again", .{range.offset});
     }
     if (range.check == .none) {
-        return .init(gpa, .damaged_shard, path, "its size has changed since the script opened it; wait for its writer to finish", .{});
+        return .init(gpa, .damaged_shard, path, "its size has changed since it was opened; wait for its writer to finish", .{});
     }
     if (read.stat.?.bytes != range.source.bytes) return .resized(gpa, path, .{ .before = range.source.bytes, .now = read.stat.?.bytes });
     if (range.end() - read.offset > read.done_bytes) return .stale(gpa, .{ .path = path, .offset = range.end() }, "it ends before byte {d}", .{range.end()});

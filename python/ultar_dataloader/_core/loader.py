@@ -27,6 +27,7 @@ class CatalogPart(NamedTuple):
     fields: Iterable[str] | None
     renames: Iterable[tuple[str, str]]
     has_own_keys: bool
+    is_sliced: bool
     packs: bytes
     remote: Remote | None
 
@@ -37,7 +38,7 @@ class Catalog:
     def __init__(self, parts: Iterable[CatalogPart], *, keeps: object) -> None:
         # It is plain memory, so a forked child may go on using it.
         self.handle = own(lib.ultar_catalog_new(), lib.ultar_catalog_free, needs=keeps)
-        for shards, fields, renames, has_own_keys, packs, remote in parts:
+        for shards, fields, renames, has_own_keys, is_sliced, packs, remote in parts:
             texts = Texts()
             given = {
                 "count": len(shards.paths),
@@ -50,7 +51,7 @@ class Catalog:
                 names = ffi.new("ultar_text *", texts.of_list(map(encode, fields)))
             added = ffi.new("ultar_shards *", given)
             pairs = texts.of_list(encode(name) for pair in renames for name in pair)
-            rest = pairs, has_own_keys, texts.of(packs), handle_of(remote)
+            rest = pairs, has_own_keys, is_sliced, texts.of(packs), handle_of(remote)
             check(lib.ultar_catalog_add(self.handle, added, names, *rest))
             ffi.release(facts)
 
@@ -114,6 +115,12 @@ class Loader:
         numbers = ffi.from_buffer("uint64_t[]", row_numbers)
         with self._lock:
             check(lib.ultar_loader_push(self._handle, numbers, len(row_numbers), together))
+
+    def push_slices(self, slices: Any) -> None:
+        """A buffer of 64-bit numbers, three for each slice."""
+        numbers = ffi.from_buffer("uint64_t[]", slices)
+        with self._lock:
+            check(lib.ultar_loader_push_slices(self._handle, numbers, len(numbers) // 3))
 
     def read_row(self, parts: "array[int]") -> dict[str, Any] | None:
         """For a loader without threads that does nothing else. None if another thread is in it.

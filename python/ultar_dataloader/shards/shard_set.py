@@ -39,6 +39,9 @@ class ShardSet:
     has_own_keys = False
     """Whether its rows are joined to rows with other keys, as a table of file names is."""
 
+    is_sliced = False
+    """Whether each of its rows is read with a slice, as `ultar_loader_push_slices` describes."""
+
     def __init__(
         self,
         shards: Shards,
@@ -143,6 +146,11 @@ class ShardSet:
         other.has_own_keys = True
         return other
 
+    def sliced(self) -> Self:
+        other = copy.copy(self)
+        other.is_sliced = True
+        return other
+
     def of_shards(self, shard_indexes: Sequence[int]) -> "ShardSet":
         """Some of its shards, which are quick to send to another process."""
         shards = Shards.of(map(self.shards.at, shard_indexes))
@@ -163,7 +171,9 @@ class ShardSet:
         fields = self.fields and {form for name in self.fields for form in _spellings(name)}
         packs = self.packs and os.path.join(self.anchored(self.packs), b"")
         renames = [(form, name) for field, name in self.renames for form in _spellings(field)]
-        return CatalogPart(shards, fields, renames, self.has_own_keys, packs, self.serve())
+        return CatalogPart(
+            shards, fields, renames, self.has_own_keys, self.is_sliced, packs, self.serve()
+        )
 
     @functools.cached_property
     def row_starts(self) -> "array[int]":

@@ -39,7 +39,7 @@ class BadRows:
     def _first_good(self, row_numbers: Iterator[int], use: Callable[[Rows], _Result]) -> _Result:
         for row_number in row_numbers:
             loader = self._reader.borrow()
-            loader.push(self._reader.requests(array("Q", [row_number])))
+            self._reader.push(loader, array("Q", [row_number]))
             loader.advance()
             try:
                 if failure := loader.failure():

@@ -86,7 +86,7 @@ class Feed:
             if not (chunk := next(self._chunks, None)):
                 break
             positions, row_numbers = chunk
-            self.loader.push(self._reader.requests(row_numbers), together=self._together)
+            self._reader.push(self.loader, row_numbers, together=self._together)
             self._untaken.append(
                 zip(itertools.chain.from_iterable(positions), row_numbers, strict=True)
             )

@@ -13,7 +13,7 @@ from ultar_dataloader.stream.agreement import Agreement
 from ultar_dataloader.stream.delivery import Delivery
 from ultar_dataloader.stream.feed import Feed, GroupFeed, RowFeed
 from ultar_dataloader.stream.groups import GroupSchedule
-from ultar_dataloader.stream.options import Options, StreamArguments
+from ultar_dataloader.stream.options import Options, StreamArguments, Transform
 from ultar_dataloader.stream.ordering import Change, Ordering
 from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
 from ultar_dataloader.stream.states import StateReader, damaged, new_state, remedy_for
@@ -47,6 +47,8 @@ class Stream:
     ) -> None:
         self._reader = reader
         self._options = Options.parse(arguments)
+        if reader.has_slices and self._options.columns:
+            raise ValueError("windows are arrays already, and cannot be columns")
         if self._options.plan:
             self._options.plan._values.require_count(sum(x.row_count for x in reader.views))
         draws = None
@@ -247,6 +249,10 @@ class Stream:
 
     def _start(self) -> Delivery:
         reader, options, ordering = self._reader, self._options, self._ordering
+        if reader.has_slices:
+            options = dataclasses.replace(
+                options, transform=_after(reader.finish, options.transform)
+            )
         comes_again = self._epoch > 0 or options.epochs != 1 or reader.labels is not None
         loader = engine.start(reader, options, ordering, self._worker, comes_again=comes_again)
         start = self._cursor, self._worker, self._past_steps
@@ -349,6 +355,10 @@ class Stream:
                 reader_count=reader_count,
                 budget_bytes=engine.budget_bytes(self._reader, self._options, self._ordering),
             )
+
+
+def _after(first: Transform, second: Transform | None) -> Transform:
+    return (lambda sample: second(first(sample))) if second else first
 
 
 def stream_of_rows(view: View, rows: range) -> Stream:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ultar_dataloader._core import CONTINUES, JOINED
-from ultar_dataloader.views.view import View
+from ultar_dataloader.views.view import SlicedView, View
 
 
 class Numbering:
@@ -21,8 +21,8 @@ class Numbering:
         self._is_plain = array("b", (view.is_plain for view in views))
         self._part_count = max(len(view.parts) for view in views)
 
-    def requests(self, row_numbers: "array[int]") -> "array[int]":
-        """What to push into a loader for those rows: the catalog's row for each part of each."""
+    def requests(self, row_numbers: "array[int]") -> tuple["array[int]", Any]:
+        """What to push into a loader: the catalog's row for each part of each, and any slices."""
         import numpy as np
 
         numbers = np.frombuffer(row_numbers, np.int64)
@@ -34,19 +34,37 @@ class Numbering:
         mapped = np.flatnonzero(np.asarray(self._is_plain)[owners] == 0)
         mapped = mapped[owners[mapped].argsort(kind="stable")]
         bounds = np.flatnonzero(np.diff(owners[mapped], prepend=-1, append=-1)).tolist()
+        sliced = []
         for begin, end in itertools.pairwise(bounds):
             places = mapped[begin:end]
             owner, own = owners[places[0]], numbers[places]
             view, start = self._views[owner], self._catalog_starts[owner]
+            if isinstance(view, SlicedView):
+                counts, rows, cuts = view.slices(own)
+                grid[places] = -1
+                # A sample's URL is that of its first slice.
+                rows += start + JOINED
+                rows[counts.cumsum() - counts] -= JOINED
+                sliced.append((np.repeat(places, counts), rows, cuts))
+                continue
             for i, part in enumerate(view.parts):
                 rows = own if part.rows is None else part.rows[own].astype(np.int64)
                 flags = 0 if i == view.base_index else JOINED
                 grid[places, i] = np.where(rows < 0, -1, rows + (start + flags))
                 start += part.shard_set.row_count
         is_present = grid >= 0
-        requests = grid[is_present].view(np.uint64) | np.uint64(CONTINUES)
-        requests[np.cumsum(is_present.sum(axis=1)) - 1] ^= np.uint64(CONTINUES)
-        return array("Q", requests.tobytes())
+        parts, counts, slices = grid[is_present], is_present.sum(axis=1), None
+        if sliced:
+            samples, rows, cuts = map(np.concatenate, zip(*sliced, strict=True))
+            slices = cuts[samples.argsort(kind="stable")]
+            samples = np.append(np.nonzero(is_present)[0], samples)
+            parts, counts = (
+                np.append(parts, rows)[samples.argsort(kind="stable")],
+                np.bincount(samples),
+            )
+        requests = parts.view(np.uint64) | np.uint64(CONTINUES)
+        requests[np.cumsum(counts) - 1] ^= np.uint64(CONTINUES)
+        return array("Q", requests.tobytes()), slices
 
 
 def _starts(counts: Iterable[int]) -> "array[int]":

@@ -10,7 +10,7 @@ from ultar_dataloader._core import Catalog, Loader
 from ultar_dataloader.util import machine
 from ultar_dataloader.util.spares import note_new_reader
 from ultar_dataloader.views.numbering import Describer, Numbering
-from ultar_dataloader.views.view import View
+from ultar_dataloader.views.view import SlicedView, View
 
 _BUDGET_BYTES = 256 * 2**20
 
@@ -36,6 +36,9 @@ class RowReader:
         self._shard_sets = [part.shard_set for view in self.views for part in view.parts]
         self._numbering = None if all(x.is_plain for x in self.views) else Numbering(self.views)
         self._has_small_rows = all(view.row_bytes < _SMALL_ROW_BYTES for view in self.views)
+        named = zip(labels or [None], self.views, strict=False)
+        self._sliced = {label: view for label, view in named if isinstance(view, SlicedView)}
+        self.has_slices = bool(self._sliced)
         self._catalog: Catalog | None = None
         self._shared: Loader | None = None
         self._idle: list[Loader] = []
@@ -81,18 +84,30 @@ class RowReader:
         loaders = [loader for loader in self._loaders.copy() if not loader.is_inherited]
         return {x: self._totals[x] + sum(each.stats()[x] for each in loaders) for x in STATS}
 
-    def requests(self, row_numbers: "array[int]") -> "array[int]":
-        return self._numbering.requests(row_numbers) if self._numbering else row_numbers
+    def push(self, loader: Loader, row_numbers: "array[int]", *, together: bool = False) -> None:
+        requests, slices = self._requests(row_numbers)
+        if slices is not None:
+            loader.push_slices(slices)
+        loader.push(requests, together=together)
+
+    def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """With `has_slices`, every sample must pass through this."""
+        view = self._sliced.get(sample.get("__source__"))
+        return view.finish(sample) if view else sample
+
+    def _requests(self, row_numbers: "array[int]") -> tuple["array[int]", Any]:
+        return self._numbering.requests(row_numbers) if self._numbering else (row_numbers, None)
 
     def take(self, row_numbers: Sequence[int]) -> list[dict[str, Any]]:
         """Read the rows on the calling thread, and raise at the first that fails."""
-        requests = self.requests(array("Q", row_numbers))
-        if len(row_numbers) == 1 and self._has_small_rows and (sample := self._read_row(requests)):
+        numbers = array("Q", row_numbers)
+        is_quick = len(numbers) == 1 and self._has_small_rows and not self.has_slices
+        if is_quick and (sample := self._read_row(self._requests(numbers)[0])):
             return [sample]
         loader = self.borrow()
         samples: list[dict[str, Any]] = []
         try:
-            loader.push(requests, together=self.is_remote)
+            self.push(loader, numbers, together=self.is_remote)
             while len(samples) < len(row_numbers):
                 loader.advance()
                 samples += loader.rows
@@ -102,7 +117,7 @@ class RowReader:
             loader.close()
             raise
         self.give_back(loader)
-        return samples
+        return list(map(self.finish, samples)) if self.has_slices else samples
 
     def _read_row(self, parts: "array[int]") -> dict[str, Any] | None:
         """All threads share one loader and its index blocks, as long as none has to wait in it."""

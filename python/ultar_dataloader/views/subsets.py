@@ -11,6 +11,7 @@ import numpy as np
 from ultar_dataloader.util.arguments import seed_of
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.view import Numbers, View
+from ultar_dataloader.views.windows import Windows
 
 
 def all_rows(row_count: int) -> Numbers:
@@ -41,6 +42,9 @@ def row_numbers(given: Any, row_count: int) -> Numbers:
 def split(view: View, fractions: Sequence[float], *, seed: int) -> list[Numbers]:
     """Each part takes its share of the range of hashes, in order. Stored splits rely on that."""
     bounds = np.array([min(bound, 2**64 - 1) for bound in _bounds(list(fractions))], np.uint64)
+    if isinstance(view, Windows):
+        parts = np.searchsorted(bounds, view.hashes(seed_of(seed)), "right")
+        return [np.flatnonzero(parts == i) for i in range(len(bounds) + 1)]
     rows = Distinct(view.parts[view.base_index])
     part_type = np.min_scalar_type(len(bounds))
     chunks = [

@@ -96,6 +96,33 @@ class View:
         return View(parts, self.base_index)
 
 
+class Slices(NamedTuple):
+    """The pieces of some rows, one after the other."""
+
+    counts: Numbers
+    """How many each row has."""
+    rows: Numbers
+    """The row that each is cut from, numbered through the shard sets of all parts."""
+    cuts: Numbers
+    """For each: its start in that row's payload, its size, and the key of its sample."""
+
+
+class SlicedView(View):
+    """Its rows are made of slices of payloads, and are not those of its parts."""
+
+    def __init__(self, source: View, row_count: int) -> None:
+        parts = [Part(shard_set.sliced(), rows) for shard_set, rows in source.parts]
+        super().__init__(parts, source.base_index)
+        self.row_count, self.is_plain = row_count, False
+
+    def slices(self, numbers: Numbers) -> Slices:
+        raise NotImplementedError
+
+    def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """Turn a sample as the engine gives it, with a field for each slice, into the user's."""
+        return sample
+
+
 def _by_layout(part: Part) -> Iterator[bytes | memoryview]:
     yield f"{part.shard_set.identity} {int(part.rows is not None)}".encode()
     yield from (chunk.data for chunk in part.chunks())

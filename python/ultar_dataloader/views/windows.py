@@ -1,0 +1,120 @@
+"""`Windows`: rows of a fixed length over the tokens of all documents, laid end to end."""
+
+import copy
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ultar_dataloader.errors import DamagedShardError
+from ultar_dataloader.util.arguments import whole
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.views.documents import NPY_MAGIC, Documents, documents_of
+from ultar_dataloader.views.fields import alternatives
+from ultar_dataloader.views.view import Numbers, SlicedView, Slices, View
+
+STARTS = "document_starts"
+
+
+class Windows(SlicedView):
+    def __init__(
+        self, source: View, field: str, *, dtype: Any, length: int, stride: int | None
+    ) -> None:
+        self._field, *others = alternatives(field)
+        self._dtype: np.dtype[Any] = np.dtype(dtype)
+        if others or self._field == STARTS or self._dtype.kind not in "iuf":
+            raise ValueError(
+                f"windows are of one field of numbers, not of {field!r} as {self._dtype}"
+            )
+        if any(part.shard_set.packs for part in source.parts):
+            raise ValueError(
+                "a store keeps payloads in chunks; `pull` the version to cut it into windows"
+            )
+        self._length = whole("length", length, least=1, most=2**31)
+        self._stride = self._length if stride is None else whole("stride", stride, least=1)
+        self._source = source.narrowed((self._field,))
+        self.numbers: Numbers | None = None
+        """The windows of a subset."""
+        ends = self._documents.ends
+        spare = (int(ends[-1]) if len(ends) else 0) - self._length
+        super().__init__(self._source, max(0, spare // self._stride + 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_documents"}
+
+    @property
+    def row_bytes(self) -> int:
+        return self._length * self._dtype.itemsize
+
+    @functools.cached_property
+    def identity(self) -> str:
+        terms = self._source.identity, self._field, self._dtype.str, self._length, self._stride
+        return short_hash(
+            repr(terms).encode(), b"all" if self.numbers is None else self.numbers.data
+        )
+
+    @functools.cached_property
+    def layout_identity(self) -> str:
+        return self.identity
+
+    def subset(self, numbers: Numbers) -> "Windows":
+        other = copy.copy(self)
+        for name in ("identity", "layout_identity"):
+            vars(other).pop(name, None)
+        other.numbers = numbers.astype(np.int64) if self.numbers is None else self.numbers[numbers]
+        other.row_count = len(numbers)
+        return other
+
+    def hashes(self, seed: int) -> Numbers:
+        """What `split` goes by, in place of the hashes of keys. It is SplitMix64."""
+        numbers = np.arange(self.row_count) if self.numbers is None else self.numbers
+        x = numbers.astype(np.uint64) + np.uint64(int(short_hash(str(seed).encode())[:16], 16))
+        for shift, factor in (
+            (0, 0x9E3779B97F4A7C15),
+            (30, 0xBF58476D1CE4E5B9),
+            (27, 0x94D049BB133111EB),
+        ):
+            x = (x ^ (x >> np.uint64(shift)) if shift else x) * np.uint64(factor)
+        hashes: Numbers = x ^ (x >> np.uint64(31))
+        return hashes
+
+    def slices(self, numbers: Numbers) -> Slices:
+        ends, rows, offsets = self._documents
+        numbers = numbers if self.numbers is None else self.numbers[numbers]
+        starts = numbers * self._stride
+        firsts = ends.searchsorted(starts, "right")
+        counts = ends.searchsorted(starts + self._length) - firsts + 1
+        heads = counts.cumsum() - counts
+        documents = np.repeat(firsts - heads, counts) + np.arange(counts.sum())
+        begins, starts = np.where(documents > 0, ends[documents - 1], 0), np.repeat(starts, counts)
+        low, high = np.maximum(begins, starts), np.minimum(ends[documents], starts + self._length)
+        # The lowest bit says whether the window starts where a document does.
+        keys = np.repeat(2 * numbers + (low == begins)[heads], counts)
+        size = self._dtype.itemsize
+        cuts = np.stack(
+            [offsets[documents] + (low - begins) * size, (high - low) * size, keys], axis=1
+        )
+        return Slices(counts, rows[documents], cuts)
+
+    def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
+        shared = dict(itertools.islice(sample.items(), 2 + ("__source__" in sample)))
+        pieces = list(sample.values())[len(shared) :]
+        key, marks, size = int(sample["__key__"]), bytearray(self._length), self._dtype.itemsize
+        place = 0
+        for piece in pieces:
+            marks[place] = place > 0 or key & 1
+            if marks[place] and piece.startswith(NPY_MAGIC):
+                cause = f"in window {key >> 1}, an array lies among raw tokens"
+                raise DamagedShardError._about(
+                    sample["__url__"], cause, "write them all in one way"
+                )
+            place += len(piece) // size
+        shared["__key__"] = f"{key >> 1:012d}"
+        shared[self._field] = np.frombuffer(bytearray().join(pieces), self._dtype)
+        shared[STARTS] = np.frombuffer(marks, np.bool_)
+        return shared
+
+    @functools.cached_property
+    def _documents(self) -> Documents:
+        return documents_of(self._source, self._field, self._dtype)
