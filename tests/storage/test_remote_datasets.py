@@ -264,3 +264,22 @@ def test_the_manuals_example_runs(s3, tmp_path, monkeypatch):
     (example,) = re.findall(r"(?ms)^```python\n(.*?)^```", page)
     exec(example, {})
     assert "data/ultar.keys" in s3.names()
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_plans_and_windows_work_on_a_joined_subset_of_remote_shards(http, tmp_path, shuffle):
+    ultar.index(local := write_numbered(tmp_path / "planned", [30, 30]))
+    http.upload(local)
+    (tmp_path / "t.csv").write_text("key,n\n" + "".join(f"{n:06d},{n % 7}\n" for n in range(9, 60)))
+
+    def results(path):
+        dataset = ultar.Dataset(path).select(range(0, 60, 2)).join(tmp_path / "t.csv")
+        stream = dataset.stream(shuffle=shuffle, plan=ultar.Bins(dataset.metadata("n"), 10))
+        windows = dataset.windows("txt", dtype="uint8", length=13)
+        return [[int(x["n"]) for x in group] for group in stream], [
+            x["txt"].tobytes() for x in windows
+        ]
+
+    groups, windows = results(http.url)
+    assert (groups, windows) == results(local) and windows
+    assert sum(map(len, groups)) == 25 and max(map(sum, groups)) == 10
