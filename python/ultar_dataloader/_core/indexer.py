@@ -18,7 +18,7 @@ from ultar_dataloader._core.calls import (
     own,
 )
 from ultar_dataloader._core.remote import Remote, handle_of
-from ultar_dataloader._core.shards import FACT_COUNT, Shard, Shards, native_facts, shards_of
+from ultar_dataloader._core.shards import Shard, Shards, fact_column, shards_of
 from ultar_dataloader._native import ffi, lib
 from ultar_dataloader.util.wording import text_of
 
@@ -125,8 +125,7 @@ class IndexerRun:
             raise
 
         self.shards = shards_of(found)
-        facts = native_facts(found)
-        self.may_be_cut, self.key_rules = facts[4::FACT_COUNT], facts[5::FACT_COUNT]
+        self.may_be_cut, self.key_rules = fact_column(found, 4), fact_column(found, 5)
         self.outcomes = bytes(ffi.buffer(found.outcomes, found.count))
         self.base = bytes_of(found.base)
         check(lib.ultar_indexer_warnings(self._handle, problem))

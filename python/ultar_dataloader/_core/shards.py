@@ -56,7 +56,7 @@ class Shards(NamedTuple):
 
     def native_facts(self) -> "array[int]":
         """As an array of `ultar_facts`."""
-        native = array("Q", bytes(8 * FACT_COUNT * len(self.paths)))
+        native: array[int] = array("Q", [0]) * (FACT_COUNT * len(self.paths))
         for i in range(3):
             native[i::FACT_COUNT] = self.facts[i::3]
         if self.payload_digests:
@@ -69,13 +69,15 @@ def _unpickled(paths: bytes, facts: "array[int]", payload_digests: Sequence[int]
     return Shards(names[:count], names[count : 2 * count], facts, payload_digests)
 
 
-def native_facts(found: Any) -> "array[int]":
-    return array("Q", ffi.buffer(found.facts, 8 * FACT_COUNT * found.count)[:])
+def fact_column(found: Any, i: int) -> "array[int]":
+    """One of the `ultar_facts` of each shard."""
+    facts = memoryview(ffi.buffer(found.facts, 8 * FACT_COUNT * found.count)).cast("Q")
+    return array("Q", facts[i::FACT_COUNT].tobytes())
 
 
 def shards_of(found: Any) -> Shards:
-    native, facts = native_facts(found), array("Q", bytes(24 * found.count))
+    facts = array("Q", [0]) * (3 * found.count)
     for i in range(3):
-        facts[i::3] = native[i::FACT_COUNT]
+        facts[i::3] = fact_column(found, i)
     paths, index_paths = (items_of(bytes_of(x)) for x in (found.paths, found.index_paths))
-    return Shards(paths, index_paths, facts, native[3::FACT_COUNT])
+    return Shards(paths, index_paths, facts, fact_column(found, 3))
