@@ -74,6 +74,12 @@ def run_probe(name: str, *, under: Command = (), **arguments: object) -> dict[st
     return answer
 
 
+def measure_probe(name: str, *, under: Command = (), **arguments: object) -> Figures:
+    """The same, for a probe whose answer is figures."""
+    answer = run_probe(name, under=under, **arguments)
+    return {Metric(metric): value for metric, value in answer.items()}
+
+
 @dataclass(frozen=True)
 class Timed:
     figures: Figures

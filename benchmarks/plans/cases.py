@@ -18,7 +18,7 @@ from benchmarks.harness.model import (
     figure,
     ratio,
 )
-from benchmarks.harness.processes import run_probe
+from benchmarks.harness.processes import measure_probe, run_probe
 from benchmarks.harness.workloads import TEXT
 from benchmarks.harness.workspace import Workspace, emptied, link_shards
 
@@ -46,8 +46,7 @@ def _windows(workspace: Workspace) -> Case:
         return folder
 
     def measure(is_mapped: bool) -> Figures:
-        answer = run_probe("plans.probes.windows", folder=written(), is_mapped=is_mapped)
-        return {Metric(metric): value for metric, value in answer.items()}
+        return measure_probe("plans.probes.windows", folder=written(), is_mapped=is_mapped)
 
     return Case(
         "plans/windows",
@@ -71,9 +70,9 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     def measure(kind: str, world_size: int) -> Figures:
         folder = shards.derived("deriving", lambda x: link_shards(source=shards.folder, links=x))
         probe = partial(
-            run_probe, "plans.probes.epoch", folder=folder, kind=kind, world_size=world_size
+            measure_probe, "plans.probes.epoch", folder=folder, kind=kind, world_size=world_size
         )
-        return storage.warm(shards, lambda _: {Metric(k): v for k, v in probe().items()})
+        return storage.warm(shards, lambda _: probe())
 
     for kind, world_size in [*((kind, 1) for kind in _WASTE), ("Bins", 64)]:
         bound, words = _WASTE[kind]

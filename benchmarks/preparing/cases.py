@@ -23,7 +23,7 @@ from benchmarks.harness.model import (
     figure,
     ratio,
 )
-from benchmarks.harness.processes import require_module, run_probe
+from benchmarks.harness.processes import measure_probe, require_module
 from benchmarks.harness.workloads import BILLION_SEED, IMAGE, TEXT
 from benchmarks.harness.workspace import Shards, Workspace, emptied, link_shards
 
@@ -34,8 +34,7 @@ WEBDATASET = "webdataset"
 
 
 def _probe(name: str, **arguments: object) -> Figures:
-    answer = run_probe(f"preparing.probes.{name}", under=(), **arguments)
-    return {Metric(metric): value for metric, value in answer.items()}
+    return measure_probe(f"preparing.probes.{name}", under=(), **arguments)
 
 
 def _writing(name: str, scratch: Path, **arguments: object) -> Figures:

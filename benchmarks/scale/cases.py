@@ -24,7 +24,7 @@ from benchmarks.harness.model import (
     peak_at_most,
     ratio,
 )
-from benchmarks.harness.processes import Command, find_program, run, run_probe
+from benchmarks.harness.processes import Command, find_program, measure_probe, run
 from benchmarks.harness.workloads import BILLION_SEED, IMAGE
 from benchmarks.harness.workspace import Workspace, emptied
 from benchmarks.remote.server import serving
@@ -33,8 +33,7 @@ RATE = Metric.ROWS_PER_SECOND
 
 
 def _probe(name: str, under: Command = (), **arguments: object) -> Figures:
-    answer = run_probe(f"scale.probes.{name}", under=under, **arguments)
-    return {Metric(metric): value for metric, value in answer.items()}
+    return measure_probe(f"scale.probes.{name}", under=under, **arguments)
 
 
 class _Rows:

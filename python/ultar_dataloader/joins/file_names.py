@@ -14,7 +14,7 @@ KeyFunction = Callable[[str], str | None]
 
 def may_name_files(left: View, right: View, partners: Numbers) -> bool:
     """Whether `match_names` could pair more than the keys themselves have."""
-    unused = _unused(right, partners)
+    unused = unused_rows(right, partners)
     return bool(len(unused)) and (
         any(b"." in b"".join(x.keys) for x in _base(right, unused).listings(keys=True))
         or any(
@@ -26,7 +26,7 @@ def may_name_files(left: View, right: View, partners: Numbers) -> bool:
 
 def match_names(left: View, right: View, partners: Numbers, key: KeyFunction | None) -> Numbers:
     """Return `partners` with the right side's rows that name a row's key or one of its members."""
-    unused = _unused(right, partners)
+    unused = unused_rows(right, partners)
     theirs, ours = _base(right, unused), _base(left, None)
     numbers = np.empty(len(theirs.rows), np.int64)
     numbers[theirs.spread(np.arange(len(numbers)))] = unused
@@ -55,7 +55,7 @@ def match_names(left: View, right: View, partners: Numbers, key: KeyFunction | N
     return ours.spread(found)
 
 
-def _unused(right: View, partners: Numbers) -> Numbers:
+def unused_rows(right: View, partners: Numbers) -> Numbers:
     is_used = np.zeros(right.row_count, bool)
     is_used[partners[partners >= 0]] = True
     return np.flatnonzero(~is_used)

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from ultar_dataloader.errors import FieldClashError, UltarWarning
-from ultar_dataloader.joins.file_names import KeyFunction, match_names, may_name_files
+from ultar_dataloader.joins.file_names import KeyFunction, match_names, may_name_files, unused_rows
 from ultar_dataloader.joins.match_cache import Match, cached_match
 from ultar_dataloader.joins.matching import match
 from ultar_dataloader.util.arguments import choice
@@ -33,9 +33,7 @@ def join(
             "out with fields="
         )
     has_partner = partners >= 0
-    is_used = np.zeros(right.row_count, bool)
-    is_used[partners[has_partner]] = True
-    unmatched = {"left": int((~has_partner).sum()), "right": int((~is_used).sum())}
+    unmatched = {"left": int((~has_partner).sum()), "right": len(unused_rows(right, partners))}
     if left.row_count and unmatched["left"] == left.row_count:
         message = f"the join matches no row: {_describe(left)}, and {_describe(right)}"
         warnings.warn(message, UltarWarning, stacklevel=3)

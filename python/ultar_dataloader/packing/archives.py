@@ -20,6 +20,7 @@ from ultar_dataloader.packing import findings, names
 from ultar_dataloader.packing.files import PIECE_BYTES, File, is_litter
 from ultar_dataloader.packing.findings import Findings
 from ultar_dataloader.util import zstd
+from ultar_dataloader.util.ranged import RangedFile
 from ultar_dataloader.util.wording import quoted
 
 SUFFIX = re.compile(rb"(?i)\.(zip|tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)\Z")
@@ -76,31 +77,13 @@ class _Spool:
             ) from error
 
 
-class _Unpacked(io.RawIOBase):
+def _opened(member: File) -> IO[bytes]:
     """A member of an archive, where it lies in the spool."""
 
-    def __init__(self, file: File) -> None:
-        self._file, self._offset = file, 0
+    def read(offset: int, size: int) -> bytes:
+        return os.pread(member.spool, size, member.offset + offset)
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._offset = offset + (0, self._offset, self._file.size)[whence]
-        return self._offset
-
-    def readinto(self, buffer: Any) -> int:
-        room = memoryview(buffer)[: max(0, self._file.size - self._offset)]
-        count = os.preadv(self._file.spool, [room], self._file.offset + self._offset)
-        self._offset += count
-        return count
-
-
-def _opened(member: File) -> IO[bytes]:
-    return io.BufferedReader(_Unpacked(member))
+    return io.BufferedReader(RangedFile(member.size, read))
 
 
 class Unpacker:

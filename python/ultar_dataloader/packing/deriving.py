@@ -109,7 +109,6 @@ def _notes(
 def _task(view: View, folder: SideFolder, unit: Unit, note: Note | None) -> Task | None:
     """What is left to do for a unit, if anything."""
     source = list(view.base.shards.at(unit.shard_index)[3:])
-    source += [0] * (3 - len(source))
     # An index of version 1 has no digest of the payloads.
     if note and (note.source[:2] != source[:2] or len({*note.source[2:], source[2]} - {0}) > 1):
         note = None

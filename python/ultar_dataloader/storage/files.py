@@ -11,6 +11,7 @@ from ultar_dataloader._core import Answer
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.atomic import create_atomically, replacing
+from ultar_dataloader.util.ranged import RangedFile
 
 if TYPE_CHECKING:
     from ultar_dataloader.storage.remote.client import Errand
@@ -81,7 +82,11 @@ class Files:
         """Return a shard or an index, to read parts of."""
         if not is_url(path):
             return open(path, "rb")
-        return io.BufferedReader(_Object(*self._remote(path)))
+        objects, url, errand = self._remote(path)
+        size = objects.pin(url, errand).size
+        return io.BufferedReader(
+            RangedFile(size, lambda at, count: objects.read(url, (at, count), (), errand))
+        )
 
     @contextlib.contextmanager
     def replacing(self, path: bytes) -> Iterator[BinaryIO]:
@@ -157,30 +162,3 @@ class Files:
         from ultar_dataloader.storage.remote.client import Errand
 
         return self._storage.service().objects, os.fsdecode(path), Errand(Answer())
-
-
-class _Object(io.RawIOBase):
-    """One version of an object, with a request for each read."""
-
-    def __init__(self, objects: "Objects", url: str, errand: "Errand") -> None:
-        self._objects = objects
-        self._url = url
-        self._errand = errand
-        self._size = objects.pin(url, errand).size
-        self._offset = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._offset = offset + (0, self._offset, self._size)[whence]
-        return self._offset
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._objects.read(self._url, (self._offset, len(buffer)), (), self._errand)
-        buffer[: len(data)] = data
-        self._offset += len(data)
-        return len(data)

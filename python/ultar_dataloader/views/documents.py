@@ -15,6 +15,7 @@ from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.views import metadata
+from ultar_dataloader.views.members import shard_of
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.sizes import first_sizes
 from ultar_dataloader.views.view import Numbers, SlicedView, Slices, View
@@ -68,9 +69,7 @@ def _surveyed(view: View, field: str, dtype: "np.dtype[Any]") -> Numbers:
 
     def refusal(number: int, cause: str, remedy: str) -> Exception:
         (key,) = metadata.keys(view.subset(np.array([number])))
-        shard = view.base.shard_of(
-            number if view.base_rows is None else int(view.base_rows[number])
-        )
+        shard = shard_of(view, number)
         return DamagedShardError._about(view.base.label(shard), f"{key!r} {cause}", remedy)
 
     if len(lacking := np.flatnonzero(sizes < 0)):

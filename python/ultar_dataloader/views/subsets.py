@@ -44,14 +44,14 @@ def split(view: View, fractions: Sequence[float], *, seed: int) -> list[Numbers]
     bounds = np.array([min(bound, 2**64 - 1) for bound in _bounds(list(fractions))], np.uint64)
     if isinstance(view, Windows):
         parts = np.searchsorted(bounds, view.hashes(seed_of(seed)), "right")
-        return [np.flatnonzero(parts == i) for i in range(len(bounds) + 1)]
-    rows = Distinct(view.parts[view.base_index])
-    part_type = np.min_scalar_type(len(bounds))
-    chunks = [
-        np.searchsorted(bounds, np.frombuffer(x.hashes, np.uint64), "right").astype(part_type)
-        for x in rows.listings(seeds=[seed_of(seed)])
-    ]
-    parts = rows.spread(np.concatenate([np.empty(0, part_type), *chunks]))
+    else:
+        rows = Distinct(view.parts[view.base_index])
+        part_type = np.min_scalar_type(len(bounds))
+        chunks = [
+            np.searchsorted(bounds, np.frombuffer(x.hashes, np.uint64), "right").astype(part_type)
+            for x in rows.listings(seeds=[seed_of(seed)])
+        ]
+        parts = rows.spread(np.concatenate([np.empty(0, part_type), *chunks]))
     return [np.flatnonzero(parts == i) for i in range(len(bounds) + 1)]
 
 
