@@ -1,5 +1,6 @@
 """All cases, in the order in which they run and are shown."""
 
+from benchmarks.decoding import cases as decoding
 from benchmarks.growth import cases as growth
 from benchmarks.harness.model import Case
 from benchmarks.harness.workspace import Workspace
@@ -16,6 +17,7 @@ from benchmarks.store import cases as store_cases
 def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
     """Nothing touches the disk until a contender is measured."""
     modules = (
+        decoding,
         index_cases,
         read_cases,
         key_cases,

@@ -8,6 +8,7 @@ pub const Libraries = struct {
     utix: Module.Import,
     io: Module.Import,
     chunk: Module.Import,
+    pixels: Module.Import,
     catalog: Module.Import,
     keys: Module.Import,
     indexer: Module.Import,
@@ -26,6 +27,7 @@ pub const Libraries = struct {
             .utix = utix,
             .io = io,
             .chunk = library(b, options, "chunk", &.{}),
+            .pixels = library(b, options, "pixels", &.{}),
             .catalog = catalog,
             .keys = keys,
             .indexer = indexer,
@@ -34,8 +36,8 @@ pub const Libraries = struct {
         };
     }
 
-    pub fn all(libraries: Libraries) [9]Module.Import {
-        return .{ libraries.tar, libraries.utix, libraries.io, libraries.chunk, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader, libraries.cli };
+    pub fn all(libraries: Libraries) [10]Module.Import {
+        return .{ libraries.tar, libraries.utix, libraries.io, libraries.chunk, libraries.pixels, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader, libraries.cli };
     }
 };
 

@@ -172,6 +172,7 @@ def test_the_readmes_loader_goes_on_where_it_was_stopped(folder):
             if len(keys) == step_count:
                 raise InterruptedError
             keys.append(variables["batch"]["__key__"])
+            assert variables["batch"]["jpg"].shape[1:] == (224, 224, 3)
 
         variables = {"print": step}
         run_python(block, variables)

@@ -34,11 +34,14 @@ class Metric(StrEnum):
     PAYLOAD_REQUESTS = auto()
     REFUSED_REQUESTS = auto()
     ROWS = auto()
+    ROWS_LOST = auto()
+    ROWS_REPEATED = auto()
     PICKLE_BYTES = auto()
     READS_PER_ROW = auto()
     THREADS = auto()
     PERCENT_WASTED = auto()
     CPU_SECONDS = auto()
+    DECIBELS = auto()
 
 
 JUDGED_AT_WORST = {

@@ -1,9 +1,7 @@
 """The cases and targets of plans, on `text` with log-normal lengths."""
 
-import math
 from collections.abc import Iterator
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 from benchmarks.harness import storage
 from benchmarks.harness.model import (
@@ -13,14 +11,13 @@ from benchmarks.harness.model import (
     Figures,
     Metric,
     Results,
-    at_least,
     at_most,
     figure,
-    ratio,
 )
-from benchmarks.harness.processes import measure_probe, run_probe
+from benchmarks.harness.processes import measure_probe
 from benchmarks.harness.workloads import TEXT
-from benchmarks.harness.workspace import Workspace, emptied, link_shards
+from benchmarks.harness.workspace import Workspace, link_shards
+from benchmarks.plans import peers
 
 UNPLANNED = "no plan"
 _WASTE = {
@@ -36,35 +33,8 @@ def _planning_percent(results: Results) -> float:
     )
 
 
-def _windows(workspace: Workspace) -> Case:
-    folder, mapped = workspace.scratch / "windows", "`numpy.memmap`"
-
-    @cache
-    def written() -> Path:
-        count = math.ceil(200_000 * workspace.scale) + 100
-        run_probe("plans.probes.write_tokens", folder=emptied(folder), document_count=count)
-        return folder
-
-    def measure(is_mapped: bool) -> Figures:
-        return measure_probe("plans.probes.windows", folder=written(), is_mapped=is_mapped)
-
-    return Case(
-        "plans/windows",
-        "windows of 2,049 tokens, shuffled",
-        [Contender(name, partial(measure, name == mapped)) for name in (ULTAR, mapped)],
-        [
-            at_least(
-                0.5,
-                f"times the rate of {mapped}",
-                ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=mapped),
-            )
-        ],
-        compared_by=Metric.ROWS_PER_SECOND,
-    )
-
-
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
-    yield _windows(workspace)
+    yield from peers.cases(workspace)
     shards = workspace.shards(TEXT)
 
     def measure(kind: str, world_size: int) -> Figures:

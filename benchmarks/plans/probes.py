@@ -1,15 +1,14 @@
 """The measurements of `cases`, each of which runs in a fresh interpreter."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 import ultar_dataloader as ultar
 from benchmarks.harness.model import Figures, Metric
-
-CAPACITY = 8192
+from benchmarks.plans.documents import CAPACITY, WINDOW_TOKENS
 
 
 def epoch(*, folder: str, kind: str, world_size: int) -> Figures:
@@ -44,24 +43,30 @@ def epoch(*, folder: str, kind: str, world_size: int) -> Figures:
     return figures | {Metric.PERCENT_WASTED: 100 * waste}
 
 
-def write_tokens(*, folder: str, document_count: int) -> dict[str, int]:
-    rng = np.random.default_rng(0)
-    with ultar.ShardWriter(f"{folder}/shards") as writer, open(f"{folder}/flat", "wb") as flat:
-        for number, count in enumerate(rng.lognormal(6, 1, document_count).astype(int) + 1):
-            flat.write(tokens := rng.bytes(2 * count))
-            writer.write({"__key__": f"{number:09d}", "tok": tokens})
-    return {}
-
-
-def windows(*, folder: str, is_mapped: bool) -> Figures:
-    """Both give each window of an epoch as an array of its own."""
-    dataset = ultar.Dataset(f"{folder}/shards").windows(
-        "tok", dtype="uint16", length=2049, stride=2048
+def _ultar_windows(folder: str) -> Iterable[Any]:
+    windows = ultar.Dataset(folder).windows(
+        "tok", dtype="uint16", length=WINDOW_TOKENS, stride=WINDOW_TOKENS - 1
     )
-    flat = np.memmap(f"{folder}/flat", "uint16", "r")
-    starts = (2048 * np.random.default_rng(0).permutation(len(dataset))).tolist()
-    mapped = (np.array(flat[start : start + 2049]) for start in starts)
+    return (sample["tok"] for sample in windows.stream(shuffle=True))
+
+
+def _mapped_windows(folder: str) -> Iterable[Any]:
+    flat = np.memmap(f"{folder}/tokens", "uint16", "r")
+    starts = np.arange(0, len(flat) - WINDOW_TOKENS + 1, WINDOW_TOKENS - 1)
+    np.random.default_rng(0).shuffle(starts)
+    return (np.array(flat[start : start + WINDOW_TOKENS]) for start in starts.tolist())
+
+
+def _litdata_windows(folder: str) -> Any:
+    from litdata.streaming import StreamingDataset, TokensLoader
+
+    return StreamingDataset(folder, item_loader=TokensLoader(WINDOW_TOKENS), shuffle=True)
+
+
+def windows(*, tool: str, folder: str) -> Figures:
+    """Each gives every window of an epoch as an array of its own."""
+    openers = {"ultar": _ultar_windows, "memmap": _mapped_windows, "litdata": _litdata_windows}
+    arrays = openers[tool](folder)
     began = time.perf_counter()
-    arrays = mapped if is_mapped else (x["tok"] for x in dataset.stream(shuffle=True))
-    count = sum(len(tokens) == 2049 for tokens in arrays)
+    count = sum(len(tokens) == WINDOW_TOKENS for tokens in arrays)
     return {Metric.ROWS_PER_SECOND: count / (time.perf_counter() - began)}

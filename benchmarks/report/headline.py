@@ -11,6 +11,7 @@ from benchmarks.report.judging import Measured, rivals
 from benchmarks.report.wording import amount, factor, number, table
 
 PLOTTED = {
+    "decode/photo": "photos decoded, cropped and flipped",
     "index/text/warm": "indexing 2.6 GB of text, cached",
     "index/image/slow": "indexing 2.3 GB of images, on slow storage",
     "read/text/warm/shuffled": "shuffled rows of 1.5 KB, cached",

@@ -8,6 +8,7 @@ from benchmarks.harness.model import Metric, Results
 from benchmarks.harness.processes import REPOSITORY
 from benchmarks.harness.record import Record, RecordError, replace_text
 from benchmarks.harness.workspace import Workspace
+from benchmarks.plans.peers import PACKERS
 from benchmarks.report import headline, plots, tables
 from benchmarks.report.judging import Measured
 from benchmarks.report.wording import paragraphs
@@ -20,15 +21,22 @@ PLOTS = Path("docs/plots")
 AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "indexing": ("index/", {"Read": Metric.BYTES_READ}),
     "reading": ("read/(text|image)/", {}),
+    "decoding": ("decode/", {}),
     "opening": ("read/billion|import", {}),
     "keys": ("keys/|export/", {"Disk a row": Metric.INDEX_BYTES_PER_ROW}),
     "remote": ("remote/", {"Read": Metric.BYTES_READ}),
     "store": ("store/", {}),
-    "plans": ("plans/", {"Waste": Metric.PERCENT_WASTED}),
+    "plans": ("plans/(?!packers)", {"Waste": Metric.PERCENT_WASTED}),
     "preparing": ("prepare/", {}),
     "scale": ("scale/", {"Reads a row": Metric.READS_PER_ROW}),
 }
 """For each block, how the names of its cases start, and its further columns."""
+PACKER_COLUMNS = {
+    "Rate": Metric.ROWS_PER_SECOND,
+    "Padding": Metric.PERCENT_WASTED,
+    "Rows lost": Metric.ROWS_LOST,
+    "Rows repeated": Metric.ROWS_REPEATED,
+}
 PLOTTED_AREAS = ("indexing", "reading")
 
 
@@ -70,6 +78,7 @@ def rendered(record: Record, root: Path) -> dict[Path, str]:
         "setup": tables.setup(record, measured),
         "losses": tables.losses(measured),
         "growth": tables.tenfold(_among(measured, "growth/")),
+        "packers": tables.by_tool(_among(measured, PACKERS), PACKER_COLUMNS),
         "targets": tables.targets(measured),
     }
     for name, (pattern, extras) in AREAS.items():

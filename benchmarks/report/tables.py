@@ -122,6 +122,16 @@ def area(measured: Measured, extras: dict[str, Metric]) -> str:
     return table(header, rows)
 
 
+def by_tool(measured: Measured, columns: dict[str, Metric]) -> str:
+    """A row for each contender, where more than their speeds differ."""
+    rows = [
+        [name.replace(ULTAR, "Ultar"), *(_amount(results, name, x) for x in columns.values())]
+        for _, results in measured
+        for name in results.runs
+    ]
+    return table(["Tool", *columns], rows)
+
+
 def _ways_measured(case: Case, results: Results) -> Iterator[str]:
     for contender in case.contenders:
         if contender.is_ultar and results.values(contender.name, case.compared_by):

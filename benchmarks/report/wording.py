@@ -13,6 +13,8 @@ _UNITS = {
     Metric.INDEX_BYTES_PER_ROW: (1, "bytes"),
     Metric.PERCENT_WASTED: (1, "percent"),
     Metric.READS_PER_ROW: (1, ""),
+    Metric.ROWS_LOST: (1, ""),
+    Metric.ROWS_REPEATED: (1, ""),
 }
 
 

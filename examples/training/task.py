@@ -1,17 +1,19 @@
 """What the training examples share: their arguments, a decoder, a small model and a log."""
 
 import argparse
-import io
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
+
+from ultar_dataloader.decode import Image
 
 SIDE = 8
 BATCH_SIZE = 4
 CHECKPOINT_STEPS = 5
+CROP = Image(SIDE, crop="random", flip=True)
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
@@ -26,20 +28,24 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
 
 
 def decode(sample: dict[str, Any]) -> dict[str, Any]:
-    image = Image.open(io.BytesIO(sample["jpg"])).convert("L").resize((SIDE, SIDE))
-    pixels = torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8)
-    return {"key": sample["__key__"], "pixels": pixels / 255 - 0.5, "label": int(sample["cls"])}
+    pixels = torch.from_numpy(CROP(sample["jpg"])).flatten()
+    return {"key": sample["__key__"], "pixels": pixels, "label": int(sample["cls"])}
 
 
 def new_model() -> torch.nn.Module:
-    return torch.nn.Linear(SIDE * SIDE, 2)
+    return torch.nn.Linear(SIDE * SIDE * 3, 2)
 
 
 def loss_of(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
-    return torch.nn.functional.cross_entropy(model(batch["pixels"]), batch["label"])
+    return torch.nn.functional.cross_entropy(model(batch["pixels"] / 255 - 0.5), batch["label"])
 
 
 def log_keys(output: Path, step: int, batch: dict[str, Any]) -> None:
-    """Note which samples this process has trained on, as a line of the step and the keys."""
+    """Note which samples this process has trained on, as a line of the step and the keys.
+
+    A picture's key is followed by a checksum of its pixels.
+    """
+    marks = [f":{zlib.crc32(bytes(x.tolist())):x}" for x in batch.get("pixels", ())]
+    names = map(str.__add__, batch["key"], marks) if marks else batch["key"]
     with open(output / f"keys-{os.getpid()}.log", "a") as log:
-        print(step, *batch["key"], file=log)
+        print(step, *names, file=log)

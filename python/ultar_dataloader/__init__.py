@@ -1,5 +1,6 @@
 """Random access, true shuffles and exact resume on plain tar shards."""
 
+from ultar_dataloader import decode
 from ultar_dataloader.dataset import Dataset, mix
 from ultar_dataloader.errors import (
     AmbiguousKeyError,
@@ -8,6 +9,7 @@ from ultar_dataloader.errors import (
     DamagedShardError,
     DamagedStoreError,
     DataError,
+    DecodeError,
     FieldClashError,
     MissingIndexError,
     MissingKeyIndexError,
@@ -28,10 +30,12 @@ from ultar_dataloader.lua.row import LoadedRow
 from ultar_dataloader.packing.writer import ShardWriter
 from ultar_dataloader.shards.indexing import index
 from ultar_dataloader.shards.reports import Report
+from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.mix import Mix
 from ultar_dataloader.stream.plans import Bins, Buckets, Padded
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util import renamed
+from ultar_dataloader.util.randomness import rng
 from ultar_dataloader.views.columns import Column
 
 __all__ = [
@@ -46,6 +50,8 @@ __all__ = [
     "DataError",
     "DataLoader",
     "Dataset",
+    "DecodeError",
+    "Failure",
     "FieldClashError",
     "LoadedRow",
     "MissingIndexError",
@@ -66,8 +72,10 @@ __all__ = [
     "UltarError",
     "UltarWarning",
     "VersionError",
+    "decode",
     "index",
     "mix",
+    "rng",
 ]
 
 renamed.install()

@@ -1,11 +1,12 @@
 """`Dataset`: the samples of tar shards, by number and by key."""
 
 import dataclasses
+import functools
 import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
+from typing import IO, TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
 from ultar_dataloader._core import KEY_RULES, KeyRule
 from ultar_dataloader.errors import UltarWarning
@@ -21,7 +22,8 @@ from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import Backend, PathLike, Paths, choice, whole
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.views.fields import names_of, new_names, warn_of_unknown
+from ultar_dataloader.views.fields import alternatives, names_of, new_names, warn_of_unknown
+from ultar_dataloader.views.member_files import MemberFiles
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import SlicedView, View
 
@@ -159,6 +161,17 @@ class Dataset:
     def get_many(self, keys: Iterable[Key], *, shard: "Shard | None" = None) -> list[Sample]:
         """Return the samples with these keys, in that order. They are found and read together."""
         return self.take(self._keys().indexes_of(keys, shard))
+
+    def open(self, row: SupportsIndex, field: str) -> IO[bytes]:
+        """Return a payload as a seekable file, which fetches only the ranges that are read.
+
+        Of alternatives such as `"mp4;webm"`, the first that the row has counts.
+        """
+        number = self._row_number(row)
+        for name in alternatives(field):
+            if file := self._files.open(number, name):
+                return file
+        raise KeyError(f"row {number} has no field {field!r}")
 
     def metadata(self, query: str) -> "NDArray[Any]":
         """Return each row's value, without reading any shard.
@@ -386,10 +399,16 @@ class Dataset:
             plan: `Bins`, `Padded` or `Buckets`. The stream then gives a list for each group.
             batch_size: Give lists of that many samples, or with a plan, of that many groups.
             drop_last: Leave out batches that are not full.
-            columns: Give a batch as one `Column` for each field.
-            transform: Applied to each sample.
-            on_error: `"replace"` gives another row for one that cannot be read or transformed.
-            max_errors: How many such failures a pass forgives in one process. The default is 100.
+            columns: Give a batch as a dict: a `Column` for each field of bytes, one array for
+                numbers and for arrays of one shape, and a list for anything else.
+            decode: `True` decodes fields by their extensions. A dict has a decoder, any function
+                or `True` for some fields, and leaves the others as bytes.
+            transform: Applied to each sample, after decoding. It can draw from `rng()`.
+            threads: Decode and transform on this many threads, ahead of the loop and in order.
+            on_error: For a row that cannot be read, decoded or transformed: `"raise"`, `"skip"`,
+                or `"replace"` to give another row. `Stream.failures` lists such rows.
+            max_errors: How many a pass forgives in one process. The default is 100.
+            max_error_rate: In its place, the share of the rows so far that may have failed.
             lanes, run_rows: The shape of `"blocks"`; the defaults follow from the dataset.
             budget_bytes: This rank's memory for reading ahead. The default is 256 MiB, or less
                 where ranks are short of memory; for long remote runs, as much as they need.
@@ -402,6 +421,10 @@ class Dataset:
         if isinstance(self._view, SlicedView):
             raise TypeError("windows have no keys or fields to go by; do this before windows()")
         return self._view
+
+    @functools.cached_property
+    def _files(self) -> MemberFiles:
+        return MemberFiles(self._reader, self._samples())
 
     def _keys(self) -> Lookup:
         self._samples()

@@ -44,6 +44,13 @@ class DamagedIndexError(DataError):
     """An index is unreadable, fails its checksums, or is of a newer format."""
 
 
+class DecodeError(DataError, ValueError):
+    """A payload is not what its decoder takes. In a stream, it has the `key` and the `field`."""
+
+    key: str | None = None
+    field: str | None = None
+
+
 class MissingIndexError(DataError):
     """A shard has no index, and none may be built."""
 

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -83,8 +84,10 @@ def take_logged(output):
 
 
 def order_of(images, epochs):
-    stream = ultar.Dataset(images).stream(shuffle=True, epochs=epochs)
-    return [sample["__key__"] for sample in stream]
+    """The keys and the random crops of a run that is never stopped."""
+    decoders = {"jpg": ultar.decode.Image(8, crop="random", flip=True)}
+    stream = ultar.Dataset(images).stream(shuffle=True, epochs=epochs, decode=decoders)
+    return [f"{sample['__key__']}:{zlib.crc32(sample['jpg']):x}" for sample in stream]
 
 
 @pytest.mark.parametrize("name", ["torchrun", "accelerate", "trainer", "lightning", "fabric"])
@@ -106,10 +109,10 @@ def test_a_run_that_is_killed_in_its_second_epoch_trains_on_each_row_once(images
     assert {step: sorted(keys) for step, keys in (before | after).items()} == expected
     if name == "lightning":
         validated = re.findall(r"\b\d{6}\b", output + later_output)
-        assert collections.Counter(validated) == dict.fromkeys(order[:16], 3)
+        assert collections.Counter(validated) == {name[:6]: 3 for name in order[:16]}
 
 
-def test_a_run_that_is_killed_on_two_ranks_resumes_under_torchrun_on_three(images, tmp_path):
+def test_a_run_that_is_killed_on_two_ranks_sees_the_same_pixels_on_three(images, tmp_path):
     command = [EXAMPLES / "training/train_torchrun.py", images, tmp_path]
     run_ranks(2, "-c", DYING, 5, *command)
     before = take_logged(tmp_path)

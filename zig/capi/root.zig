@@ -17,6 +17,7 @@ comptime {
     _ = @import("orders.zig");
     _ = @import("reading.zig");
     _ = @import("remote.zig");
+    _ = @import("resizing.zig");
     _ = @import("scripts.zig");
     _ = @import("storing.zig");
 

@@ -232,6 +232,22 @@ typedef enum { ULTAR_PLAN_BINS, ULTAR_PLAN_PADDED, ULTAR_PLAN_BUCKETS } ultar_pl
 ultar_status ultar_plan_cut(ultar_plan plan, const double *values, uint32_t row_count, const double *limits, size_t limit_count,
                             uint64_t key, uint32_t *order, uint32_t *groups, size_t *group_count);
 
+/* ---- Pictures ---- */
+
+/* Its rows lie side by side, with three bytes for each pixel. */
+typedef struct {
+    void *data;
+    uint32_t width, height;
+} ultar_picture;
+
+/* Where the first pixel starts and the last ends. Reversed, it mirrors. */
+typedef struct {
+    double from, to;
+} ultar_span;
+
+/* Fills `target` with a box of `source`, antialiased. It keeps no pointer. */
+ultar_status ultar_resize(const ultar_picture *source, const ultar_span *across, const ultar_span *down, const ultar_picture *target);
+
 /* ---- Reading ---- */
 
 typedef struct ultar_catalog ultar_catalog;

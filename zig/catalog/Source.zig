@@ -20,7 +20,7 @@ bytes: u64 = 0,
 rows: ?struct { count: u64, digest: u64, payload_digest: u64 = 0 } = null,
 /// The only fields to read, if not all.
 fields: ?[]const []const u8 = null,
-/// Of the fields that get one name, a row gives only the first that it has.
+/// Of the fields that get one name, a row gives only the first that it has. An empty name hides a field.
 renames: []const Rename = &.{},
 /// Its rows are joined to rows with other keys, as those of a table of file names are.
 has_own_keys: bool = false,
@@ -47,6 +47,7 @@ fn newNameOf(source: *const Source, block: *const utix.Block, row_index: usize, 
         if (std.ascii.eqlIgnoreCase(rename.field, field)) break i;
     } else return field;
     const name = source.renames[place].name;
+    if (name.len == 0) return null;
     const start, const end = block.memberSpan(row_index);
     for (source.renames[0..place]) |rival| if (std.mem.eql(u8, rival.name, name)) for (start..end) |member_index| {
         if (std.ascii.eqlIgnoreCase(rival.field, block.member(member_index).field)) return null;

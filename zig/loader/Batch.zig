@@ -76,7 +76,7 @@ pub const Need = struct {
     has_destination: bool = false,
 };
 
-pub const Piece = struct { need_index: u32, entry_index: u32, raw_bytes: u32, stored: []u8 = &.{} };
+pub const Piece = struct { need_index: u32, entry_index: u32, raw_bytes: u32, skipped_bytes: u32, stored: []u8 = &.{} };
 
 pub const Read = struct {
     read: io.Files.Read,
@@ -143,12 +143,12 @@ pub fn addRange(batch: *Batch, gpa: Allocator, field: []const u8, range: Range) 
     try batch.addEntry(gpa, field, range.size);
 }
 
-/// Adds a chunk of the entry that `addEntry` will complete.
-pub fn addPiece(batch: *Batch, gpa: Allocator, pack: *const Source, piece: utix.placed.Piece) Allocator.Error!void {
+/// Adds a chunk of the entry that `addEntry` will complete. The entry may start within its first.
+pub fn addPiece(batch: *Batch, gpa: Allocator, pack: *const Source, piece: utix.placed.Piece, skipped_bytes: u32) Allocator.Error!void {
     const need_index = std.math.cast(u32, batch.needs.items.len) orelse return error.OutOfMemory;
     const range: Range = .{ .source = pack, .offset = piece.offset, .size = piece.stored_bytes, .check = .piece, .check_value = piece.check };
     try batch.addNeed(gpa, range, @intCast(batch.pieces.items.len));
-    try batch.pieces.append(gpa, .{ .need_index = need_index, .entry_index = @intCast(batch.entries.items.len), .raw_bytes = piece.raw_bytes });
+    try batch.pieces.append(gpa, .{ .need_index = need_index, .entry_index = @intCast(batch.entries.items.len), .raw_bytes = piece.raw_bytes, .skipped_bytes = skipped_bytes });
     if (piece.stored_bytes != piece.raw_bytes) batch.unpacked_bytes += piece.raw_bytes;
 }
 

@@ -29,7 +29,9 @@ pub fn assemble(gpa: Allocator, batch: *Batch) Allocator.Error!void {
     var assembled_bytes: usize = 0;
     var rest = batch.pieces.items;
     while (takeEntry(batch, &rest)) |pieces| {
-        if (!isInPlace(pieces)) assembled_bytes += batch.entries.items[pieces[0].entry_index].size;
+        if (!isInPlace(pieces)) for (pieces) |piece| {
+            assembled_bytes += piece.raw_bytes;
+        };
     }
     // The decoder wants room for a whole block, however little is left.
     if (assembled_bytes > 0) try batch.assembled.ensureTotalCapacity(gpa, assembled_bytes + zstd.block_size_max);
@@ -37,7 +39,7 @@ pub fn assemble(gpa: Allocator, batch: *Batch) Allocator.Error!void {
     rest = batch.pieces.items;
     while (takeEntry(batch, &rest)) |pieces| {
         const is_in_place = isInPlace(pieces);
-        batch.entries.items[pieces[0].entry_index].data = if (is_in_place) pieces[0].stored.ptr else room.ptr;
+        batch.entries.items[pieces[0].entry_index].data = (if (is_in_place) pieces[0].stored.ptr else room.ptr) + pieces[0].skipped_bytes;
         if (!is_in_place) for (pieces) |piece| {
             if (!unpack(piece, room)) {
                 const need = batch.needs.items[piece.need_index];

@@ -202,14 +202,15 @@ fn addSlice(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: L
         return;
     };
     const member = firstMember(source, lookup);
-    if (member == null or slice.start +| slice.bytes > member.?.size or source.packs_folder != null) {
+    if (member == null or slice.start +| slice.bytes > member.?.size) {
         joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.path.?, "a document is shorter than its " ++
             "windows say; delete the folder ultar/windows in the user's cache, and try again", .{});
         return;
     }
     var buffer: [20]u8 = undefined;
     const name = std.mem.print(&buffer, "{d}", .{joint.part_count}) catch unreachable;
-    try batch.addSlice(gpa, name, source, &member.?, .{ slice.start, slice.bytes });
+    if (source.packs_folder == null) return batch.addSlice(gpa, name, source, &member.?, .{ slice.start, slice.bytes });
+    resolver.addPlaced(batch, source, lookup, .{ .slice = .{ .name = name, .start = slice.start, .bytes = slice.bytes } }) catch |err| try resolver.failPlaced(source, err);
 }
 
 fn firstMember(source: *const Source, lookup: Lookup) ?utix.Member {
@@ -239,11 +240,7 @@ fn addFields(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: 
         return null;
     }
     if (source.packs_folder == null) try addMembers(gpa, batch, source, lookup, is_first) else {
-        resolver.addPlaced(batch, source, lookup, is_first) catch |err| {
-            if (err == error.OutOfMemory) return error.OutOfMemory;
-            joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.index_path.?, "it does not say where in the " ++
-                "store a row lies; push the version to a new store", .{});
-        };
+        resolver.addPlaced(batch, source, lookup, if (is_first) .all else .new) catch |err| try resolver.failPlaced(source, err);
     }
     return page.block.key(lookup.row_index);
 }
@@ -261,7 +258,10 @@ fn addMembers(gpa: Allocator, batch: *Batch, source: *const Source, lookup: Look
     }
 }
 
-fn addPlaced(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) !void {
+/// Which of a row's members to add: all, those whose names the sample lacks, or a slice of the first.
+const Wanted = union(enum) { all, new, slice: struct { name: []const u8, start: u64, bytes: u64 } };
+
+fn addPlaced(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup, wanted: Wanted) !void {
     const gpa = resolver.cache.gpa;
     const block = &lookup.page.?.block;
     var pieces: utix.placed.Pieces = try .of(block, lookup.row_index);
@@ -270,10 +270,23 @@ fn addPlaced(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: 
         const member = block.member(member_index);
         const own = try pieces.take(member.size);
         const name = source.nameOf(block, lookup.row_index, member.field) orelse continue;
-        if (!is_first and batch.hasField(name)) continue;
-        for (own) |piece| try batch.addPiece(gpa, try resolver.packs.sourceOf(source, piece.pack), piece);
-        try batch.addEntry(gpa, name, member.size);
+        if (wanted == .new and batch.hasField(name)) continue;
+        const first: u64, const size: u64 = if (wanted == .slice) .{ wanted.slice.start, wanted.slice.bytes } else .{ 0, member.size };
+        var offset: u64 = 0;
+        for (own) |piece| {
+            defer offset += piece.raw_bytes;
+            if (offset + piece.raw_bytes <= first or offset >= first + size) continue;
+            try batch.addPiece(gpa, try resolver.packs.sourceOf(source, piece.pack), piece, @intCast(first -| offset));
+        }
+        if (wanted == .slice) return batch.addEntry(gpa, wanted.slice.name, size);
+        try batch.addEntry(gpa, name, size);
     }
+}
+
+fn failPlaced(resolver: *Resolver, source: *const Source, err: anyerror) Allocator.Error!void {
+    if (err == error.OutOfMemory) return error.OutOfMemory;
+    resolver.joint.failure = resolver.joint.failure orelse .init(resolver.cache.gpa, .damaged_index, source.index_path.?, "it does not " ++
+        "say where in the store a row lies; push the version to a new store", .{});
 }
 
 /// A sample that has several parts, or has failed.

@@ -37,6 +37,7 @@ from ultar_dataloader._core.names import (
     split_name,
 )
 from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source, cut_groups
+from ultar_dataloader._core.pixels import Span, resize
 from ultar_dataloader._core.remote import Answer, Kind, Remote, Ticket, read_cached
 from ultar_dataloader._core.shards import Shard, Shards
 from ultar_dataloader._native import Entries, Rows
@@ -78,6 +79,7 @@ __all__ = [
     "Shard",
     "Shards",
     "Source",
+    "Span",
     "Ticket",
     "chunk_check",
     "complete_script",
@@ -91,6 +93,7 @@ __all__ = [
     "parse_command",
     "place",
     "read_cached",
+    "resize",
     "select_json",
     "split_name",
 ]

@@ -7,7 +7,7 @@ import threading
 import weakref
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core.calls import WAIT_MS, Texts, bytes_of, check, encode, error_of, own
@@ -59,7 +59,7 @@ class Catalog:
 class Loader:
     """The read engine. `rows` gives the rows of the batch that `advance` has loaded.
 
-    `remote` is for a script's URLs. When the loader is dropped, its counts are added to `totals`.
+    `remote` is for a script's URLs. When the loader is dropped, its counts are added to all `totals`.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Loader:
         is_shuffled: bool = False,
         bypasses_cache: bool = False,
         remote: Remote | None = None,
-        totals: Counter[str] | None = None,
+        totals: Sequence[Counter[str]] = (),
     ) -> None:
         texts, made, problem = Texts(), ffi.new("ultar_loader **"), ffi.new("ultar_text *")
         shards = catalog.handle if catalog else ffi.NULL
@@ -228,14 +228,14 @@ def _stats_of(handle: Any) -> dict[str, int]:
     }
 
 
-def _counting_free(totals: Counter[str] | None) -> Callable[[Any], None]:
+def _counting_free(totals: Sequence[Counter[str]]) -> Callable[[Any], None]:
     """In a collection the handle may go before its `Loader`, so it is counted as it is freed."""
     # As Python exits, this module's names may be gone already.
     is_finalizing, free = sys.is_finalizing, lib.ultar_loader_free
 
     def count_and_free(handle: Any) -> None:
-        if totals is not None and not is_finalizing():
-            totals.update(_stats_of(handle))
+        for counter in () if is_finalizing() else totals:
+            counter.update(_stats_of(handle))
         free(handle)
 
     return count_and_free

@@ -25,11 +25,16 @@ def start(
     if page_cache is None:
         page_cache = _has_small_reads(reader, ordering) or (comes_again and _fits_in_memory(reader))
     return reader.new_loader(
-        budget_bytes=max(1, budget_bytes(reader, options, ordering) // worker.of),
+        budget_bytes=stage_bytes(reader, options, ordering, worker),
         thread_count=max(1, min(spare_count, _THREAD_COUNT_MAX)),
         is_shuffled=options.shuffle is True,
         bypasses_cache=not page_cache,
     )
+
+
+def stage_bytes(reader: RowReader, options: Options, ordering: Ordering, worker: Worker) -> int:
+    """A worker's budget for reading. A pool gets as much again for what it has processed."""
+    return max(1, budget_bytes(reader, options, ordering) // worker.of // (1 + options.has_pool))
 
 
 def budget_bytes(reader: RowReader, options: Options, ordering: Ordering) -> int:

@@ -4,9 +4,12 @@ import itertools
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
+from time import perf_counter
+from typing import Any
 
 from ultar_dataloader._core import Loader
 from ultar_dataloader.stream import blocks
+from ultar_dataloader.stream.failures import Fault
 from ultar_dataloader.stream.groups import Group
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.schedule import Span
@@ -45,6 +48,7 @@ class Feed:
         self._reader = reader
         self.loader = loader
         self.has_slots = has_slots
+        self.wait_seconds = 0.0
         self._together = ordering.has_runs
         self._chunks = chunks
         self._chunk_ends: deque[int] = deque()
@@ -65,8 +69,25 @@ class Feed:
         """Make sure that `loader.rows` stands at the next row, which must exist."""
         if self.loader.rows.index < self.loader.row_count:
             return
+        began = perf_counter()
         if not (self.has_rows() and self.loader.advance()):
             raise ValueError("the stream was closed while it was being read")
+        self.wait_seconds += perf_counter() - began
+
+    def next_row(self) -> dict[str, Any] | Fault:
+        """Wait for it, and take it. It must exist."""
+        while True:
+            self.wait()
+            if row := next(self.loader.rows, None) or self.pass_fault():
+                return row
+
+    def pass_fault(self) -> Fault | None:
+        """If the next row could not be read, move past it."""
+        if not (failure := self.loader.failure()):
+            return None
+        self.loader.rows.index += 1
+        self.loader.rows.delivered += 1
+        return Fault(*failure)
 
     def next_step(self, batch_size: int) -> list[int]:
         """The rows in each list of samples that the next step has; none after the last."""

@@ -2,9 +2,12 @@
 
 import copy
 import dataclasses
+import itertools
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
+from ultar_dataloader.stream.failures import Failure, Failures
 from ultar_dataloader.stream.options import Options, Transform
 from ultar_dataloader.stream.ranks import Authority
 from ultar_dataloader.stream.schedule import Worker
@@ -24,7 +27,7 @@ class SharedStream:
         changes["transform"] = Chain(own, transform) if own and transform else own or transform
         self.stream = other = copy.copy(stream)
         other._options = dataclasses.replace(stream._options, **changes)
-        other._totals = Counter(dict.fromkeys(stream._totals, 0))
+        other._totals, other._failures = Counter(), Failures()
         other._worker = Worker()
         other._schedule = other._schedule_for(stream.epoch)
         other._seek(stream._current_cursor())
@@ -58,6 +61,10 @@ class SharedStream:
         """This rank's rows in a whole pass."""
         len(self.stream)  # It settles the rank, and raises if there is no end.
         return self.stream._schedule.row_count(self.stream._schedule.begin)
+
+    @property
+    def past_steps(self) -> int:
+        return self.stream._past_steps
 
     def steps_left(self) -> int | None:
         position = self.stream._current_cursor().position
@@ -98,6 +105,19 @@ class SharedStream:
         """Return the stream, which from here on gives one worker's steps, less the first few."""
         self._become(number, of, past_steps)
         return self.stream
+
+    def steps(self) -> Iterator[tuple[Any, ...]]:
+        """Read the stream. Each step comes alone in a tuple, which is empty if all was skipped."""
+        stretches = iter(self.stream._next_steps, None)
+        if self.options.skips:
+            return map(tuple, stretches)
+        return zip(itertools.chain.from_iterable(stretches))
+
+    def failures_after(self, count: int) -> list[Failure]:
+        return self.stream._failures.listed[count:]
+
+    def add_failures(self, failures: list[Failure]) -> None:
+        self.stream._failures.add(*failures)
 
     def _become(self, number: int, of: int, past_steps: int) -> None:
         stream = self.stream

@@ -1,6 +1,7 @@
 """`Stream`: one rank's rows in a fixed order, and the state that resumes them."""
 
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections import Counter
@@ -10,16 +11,20 @@ from typing import Any, NoReturn, Self
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream import blocks, engine, ranks
 from ultar_dataloader.stream.agreement import Agreement
-from ultar_dataloader.stream.delivery import Delivery
+from ultar_dataloader.stream.bad_rows import BadRows
+from ultar_dataloader.stream.delivery import COUNTS, TIMES, Delivery
+from ultar_dataloader.stream.failures import Failure, Failures
 from ultar_dataloader.stream.feed import Feed, GroupFeed, RowFeed
 from ultar_dataloader.stream.groups import GroupSchedule
-from ultar_dataloader.stream.options import Options, StreamArguments, Transform
+from ultar_dataloader.stream.options import Options, StreamArguments
 from ultar_dataloader.stream.ordering import Change, Ordering
+from ultar_dataloader.stream.processing import Processor
 from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
 from ultar_dataloader.stream.states import StateReader, damaged, new_state, remedy_for
 from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
-from ultar_dataloader.views.reader import STATS, RowReader
+from ultar_dataloader.views.fields import warn_of_undecoded
+from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
 
 
@@ -47,8 +52,10 @@ class Stream:
     ) -> None:
         self._reader = reader
         self._options = Options.parse(arguments)
-        if reader.has_slices and self._options.columns:
-            raise ValueError("windows are arrays already, and cannot be columns")
+        if reader.has_slices and self._options.columns and not self._options.decode:
+            raise ValueError("windows are arrays already; columns of them need decode=True")
+        if isinstance(decode := arguments.get("decode"), Mapping):
+            warn_of_undecoded(reader.views, decode)
         if self._options.plan:
             self._options.plan._values.require_count(sum(x.row_count for x in reader.views))
         draws = None
@@ -59,7 +66,7 @@ class Stream:
         ordering = Ordering.of(reader, self._options, weights, draws)
         self._ordering = dataclasses.replace(ordering, changes=changes)
         self._delivery: Delivery | None = None
-        self._totals = Counter(dict.fromkeys([*STATS, "errors"], 0))
+        self._totals: Counter[str] = Counter()
         self._worker = Worker()
         self._has_ended = False
         self._agreement = Agreement(arguments.get("group"))
@@ -68,7 +75,7 @@ class Stream:
         if self._options.uneven == "keep" and self._options.replaces:
             message = (
                 'uneven="keep" gives each row once, but on_error="replace" gives another row twice '
-                "for each bad one; in an evaluation, let the error be raised"
+                'for each bad one; in an evaluation, give on_error="skip"'
             )
             warnings.warn(message, UltarWarning, stacklevel=3)
 
@@ -149,11 +156,26 @@ class Stream:
         self._resumed_world_size = world_size
 
     def stats(self) -> dict[str, Any]:
-        """Count for this stream what `Dataset.stats` counts, and the replaced `errors`."""
-        totals = self._totals.copy()
+        """Count for this stream what `Dataset.stats` counts, the forgiven `errors`, and times.
+
+        `wait_seconds` is how long the loop has waited for the stream. `read_seconds` is how long
+        the stream has waited for storage. `decode_seconds` and `transform_seconds` add up all
+        threads.
+        """
+        totals = Counter(dict.fromkeys(COUNTS + TIMES, 0))
+        totals.update(self._totals)
         if self._delivery and not self._delivery.loader.is_inherited:
-            totals.update(self._delivery.loader.stats(), errors=self._delivery.bad_rows.error_count)
+            totals.update(self._delivery.stats())
         return dict(totals)
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The rows that have been skipped or replaced, each once; at most the first 100,000."""
+        return list(self._failures.listed)
+
+    @functools.cached_property
+    def _failures(self) -> Failures:
+        return Failures()
 
     def close(self) -> None:
         """Free the threads, files and buffers now. A later iteration goes on from here."""
@@ -161,7 +183,7 @@ class Stream:
             self._totals = Counter(Stream.stats(self))
             self._past_steps = self._step_count
             delivery, self._delivery = self._delivery, None
-            delivery.loader.close()
+            delivery.close()
 
     def __enter__(self) -> Self:
         return self
@@ -172,7 +194,8 @@ class Stream:
     __setstate__ = renamed.restore
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_delivery": None, "_past_steps": self._step_count}
+        own = {"_past_steps": self._step_count, "_failures": Failures().add(*self.failures)}
+        return self.__dict__ | own | {"_delivery": None}
 
     @property
     def _step_count(self) -> int:
@@ -248,15 +271,13 @@ class Stream:
         return steps
 
     def _start(self) -> Delivery:
-        reader, options, ordering = self._reader, self._options, self._ordering
-        if reader.has_slices:
-            options = dataclasses.replace(
-                options, transform=_after(reader.finish, options.transform)
-            )
+        options, ordering, worker = self._options, self._ordering, self._worker
+        processor = Processor(self._reader, options)
+        reader = processor.reader
         comes_again = self._epoch > 0 or options.epochs != 1 or reader.labels is not None
-        loader = engine.start(reader, options, ordering, self._worker, comes_again=comes_again)
-        start = self._cursor, self._worker, self._past_steps
-        has_slots = options.replaces or options.transform is not None
+        loader = engine.start(reader, options, ordering, worker, comes_again=comes_again)
+        start = self._cursor, worker, self._past_steps
+        has_slots = options.forgives or options.processes
         feed: Feed
         if isinstance(self._schedule, GroupSchedule):
             feed = GroupFeed(
@@ -266,7 +287,9 @@ class Stream:
             feed = RowFeed(
                 reader, loader, ordering, self._schedule.spans(*start), has_slots=has_slots
             )
-        return Delivery(reader, options, ordering, feed)
+        bad_rows = BadRows(processor, options, ordering, self._failures)
+        budget = engine.stage_bytes(reader, options, ordering, worker)
+        return Delivery(options, feed, processor, bad_rows, budget=budget)
 
     def _end(self) -> None:
         self.close()
@@ -355,10 +378,6 @@ class Stream:
                 reader_count=reader_count,
                 budget_bytes=engine.budget_bytes(self._reader, self._options, self._ordering),
             )
-
-
-def _after(first: Transform, second: Transform | None) -> Transform:
-    return (lambda sample: second(first(sample))) if second else first
 
 
 def stream_of_rows(view: View, rows: range) -> Stream:

@@ -80,8 +80,8 @@ class Accelerated:
         step_count, self._is_padded = source.steps_left(), source.is_padded
         GradientState()._add_dataloader(self)
         try:
-            for number, batch in enumerate(batches, 1):
-                self.end_of_dataloader = number == step_count
+            for batch in batches:
+                self.end_of_dataloader = source.past_steps == step_count
                 if self._device:
                     batch = send_to_device(batch, self._device, non_blocking=self._non_blocking)
                 yield batch

@@ -73,11 +73,12 @@ class IterableStream(data.IterableDataset[Any]):
         self._is_restored = False
         if isinstance(source, DataLoader):
             rows: Any = source._shared(number=number, of=of, past_steps=self._step_count)
-            return self._counted((self._transform(x) if self._transform else x) for x in rows)
+            return self._counted((self._transform(x) if self._transform else x,) for x in rows)
         own = SharedStream(source, self._transform)
         if number == 0:
             own.check_workers(of)
-        return self._counted(iter(own.read_as(number=number, of=of, past_steps=self._step_count)))
+        own.read_as(number=number, of=of, past_steps=self._step_count)
+        return self._counted(own.steps())
 
     def state_dict(self) -> dict[str, Any]:
         """Return this worker's progress."""
@@ -116,7 +117,7 @@ class IterableStream(data.IterableDataset[Any]):
             source.load_state_dict(self._start or {})
         return source
 
-    def _counted(self, steps: Iterator[Any]) -> Iterator[Any]:
+    def _counted(self, steps: Iterator[tuple[Any, ...]]) -> Iterator[Any]:
         for step in steps:
             self._step_count += 1
-            yield step
+            yield from step

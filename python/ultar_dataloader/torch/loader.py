@@ -1,6 +1,8 @@
 """`StreamLoader`: torch's loader over a stream."""
 
+import functools
 import itertools
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, Self
@@ -8,11 +10,21 @@ from typing import Any, NoReturn, Self
 from torch.utils import data
 
 from ultar_dataloader.errors import RankError
+from ultar_dataloader.stream.delivery import TIMES
+from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.options import Transform
 from ultar_dataloader.stream.sharing import SharedStream
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.torch import frameworks
-from ultar_dataloader.torch.workers import COUNTERS, Channel, Steps, collate, collate_groups
+from ultar_dataloader.torch.workers import (
+    COUNTERS,
+    Channel,
+    Step,
+    Steps,
+    collate,
+    collate_groups,
+    collate_step,
+)
 from ultar_dataloader.util.arguments import whole
 
 _AS_THE_STREAM: Any = object()
@@ -45,6 +57,7 @@ class StreamLoader(data.DataLoader[Any]):
     _moves_on = False
     """Whether each loop gives the next epoch, as the users of Accelerate and Fabric expect."""
     _skipped_steps = 0
+    _wait_seconds = 0.0
     _channel: Channel | None = None
     _workers_place: tuple[int, int] | None = None
 
@@ -95,9 +108,8 @@ class StreamLoader(data.DataLoader[Any]):
         source = self._source
         self._begin_pass()
         self._iteration = iteration = object()
-        batches: Iterator[Any] = super().__iter__()
+        batches = self._batches(super().__iter__())
         for batch in self._accelerated.deliver(batches, source) if self._accelerated else batches:
-            source.count_step()
             yield batch
             if self._iteration is not iteration:
                 raise RuntimeError("the loader has been moved or restarted; iterate over it anew")
@@ -127,13 +139,19 @@ class StreamLoader(data.DataLoader[Any]):
         self._source.stream.load_state_dict(state)
         self._note_move()
 
-    def stats(self) -> dict[str, int]:
+    @property
+    def failures(self) -> list[Failure]:
+        """The rows that this rank has skipped or replaced, in whichever worker."""
+        return self._source.stream.failures
+
+    def stats(self) -> dict[str, Any]:
         """Count `rows` and what `Stream.stats` counts, over all of this rank's workers.
 
         Workers run a few batches ahead of the loop.
         """
         counts = self._past_counts + (self._channel.totals() if self._channel else Counter())
-        return {name: counts[name] for name in COUNTERS}
+        stats = {name: counts[name] if name in TIMES else int(counts[name]) for name in COUNTERS}
+        return stats | {"wait_seconds": self._wait_seconds}
 
     @property
     def epoch(self) -> int:
@@ -172,6 +190,16 @@ class StreamLoader(data.DataLoader[Any]):
             del state["_start"]
         vars(self).update(state)
 
+    def _batches(self, steps: Iterator[Step]) -> Iterator[Any]:
+        began = time.perf_counter()
+        for batches, failures in steps:
+            self._source.count_step()
+            self._source.add_failures(failures)
+            for batch in batches:
+                self._wait_seconds += time.perf_counter() - began
+                yield batch
+                began = time.perf_counter()
+
     def _begin_pass(self) -> None:
         source, worker_count = self._source, max(1, self.num_workers)
         if self._skipped_steps or not self._is_placed:
@@ -195,6 +223,7 @@ class StreamLoader(data.DataLoader[Any]):
         # A plain loader runs the workers. If they referred to this one, they would outlive it.
         assert self._channel
         options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
+        options["collate_fn"] = functools.partial(collate_step, self.collate_fn)
         steps = Steps(self._source.pinned(), self._channel)
         return iter(data.DataLoader(steps, batch_size=None, **options))
 

@@ -3,19 +3,23 @@
 import json
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils import data
 
 from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.stream.delivery import COUNTS, TIMES
+from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.sharing import SharedStream
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.views.reader import STATS
 
-COUNTERS = ("rows", *STATS, "errors")
+COUNTERS = ("rows", *COUNTS, *TIMES)
+
+Step = tuple[Sequence[Any], list[Failure]]
+"""What a worker sends: a batch, or none if all its rows were skipped, and the new failures."""
 
 
 class Channel:
@@ -27,7 +31,7 @@ class Channel:
     def __init__(self, example: Mapping[str, Any], worker_count: int) -> None:
         # A state's numbers grow, and resuming within a round adds a few.
         self._bytes = shared(torch.zeros(2 * len(json.dumps(example)) + 2**14, dtype=torch.uint8))
-        self.counters = shared(torch.zeros(worker_count, len(COUNTERS), dtype=torch.int64))
+        self.counters = shared(torch.zeros(worker_count, len(COUNTERS), dtype=torch.float64))
 
     def write(self, state: Mapping[str, Any]) -> None:
         text = bytearray(json.dumps(state).encode().ljust(len(self._bytes)))
@@ -50,20 +54,31 @@ class Steps(data.IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         source, (number, of) = SharedStream(self._source.stream), this_worker()
         source.stream.load_state_dict(self._channel.read())
-        return self._counted(source.read_as(number=number, of=of), number)
+        source.read_as(number=number, of=of)
+        return self._counted(source, number)
 
-    def _counted(self, stream: Stream, number: int) -> Iterator[Any]:
-        counters, options = self._channel.counters[number].numpy(), self._source.options
-        before, row_count = counters.copy(), 0
-        for step in stream:
+    def _counted(self, source: SharedStream, number: int) -> Iterator[Step]:
+        counters, options = self._channel.counters[number].numpy(), source.options
+        before, row_count, failure_count = counters.copy(), 0, 0
+        for batches in source.steps():
             if options.batch_size or options.plan:
-                groups = step if options.batch_size and options.plan else [step]
-                row_count += sum(len(x["__key__"] if options.columns else x) for x in groups)
+                groups = batches[0] if options.batch_size and options.plan and batches else batches
+                row_count += sum(map(_row_count if options.columns else len, groups))
             else:
-                row_count += 1
-            stats = Stream.stats(stream)  # A mix would count each of its sources too.
+                row_count += len(batches)
+            stats = Stream.stats(source.stream)  # A mix would count each of its sources too.
             counters[:] = before + [row_count, *(stats[name] for name in COUNTERS[1:])]  # noqa: RUF005
-            yield step
+            failures = source.failures_after(failure_count)
+            failure_count += len(failures)
+            yield batches, failures
+
+
+def _row_count(columns: dict[str, Any]) -> int:
+    return max(map(len, columns.values()), default=0)
+
+
+def collate_step(collate_fn: Callable[[Any], Any], step: Step) -> Step:
+    return list(map(collate_fn, step[0])), step[1]
 
 
 def shared(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """`RangedFile`: a seekable file over anything that can give a range of its bytes."""
 
+import errno
 import io
 import os
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import Any
 
 
 class RangedFile(io.RawIOBase):
-    """`read` takes an offset and a size. It gives fewer bytes only at the end."""
+    """`read` takes an offset and a size. It may give fewer bytes, but none only at the end."""
 
     def __init__(self, size: int, read: Callable[[int, int], Any]) -> None:
         self._size = size
@@ -21,8 +22,17 @@ class RangedFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._offset = offset + (0, self._offset, self._size)[whence]
-        return self._offset
+        if (offset := offset + (0, self._offset, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "a file has no place before its start")
+        self._offset = offset
+        return offset
+
+    def readall(self) -> bytes:
+        pieces = []
+        while (left := self._size - self._offset) > 0 and (data := self._read(self._offset, left)):
+            pieces.append(data)
+            self._offset += len(data)
+        return b"".join(pieces)
 
     def readinto(self, buffer: Any) -> int:
         data = self._read(self._offset, min(len(buffer), max(0, self._size - self._offset)))

@@ -3,8 +3,8 @@
 import itertools
 import operator
 from array import array
-from collections.abc import Callable
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Sequence
+from typing import Any, Self, SupportsIndex
 
 from ultar_dataloader._core import Rows
 
@@ -22,6 +22,13 @@ class Column:
         self.data = data
         self.offsets = offsets
         self.present = present
+
+    @classmethod
+    def of(cls, payloads: Sequence[bytes | None]) -> Self:
+        """Return a column with a copy of these, where None is an absent row."""
+        offsets = array("q", itertools.accumulate((len(x or b"") for x in payloads), initial=0))
+        present = bytearray(x is not None for x in payloads)
+        return cls(bytearray().join(filter(None, payloads)), offsets, present)
 
     def __len__(self) -> int:
         return len(self.present)

@@ -3,12 +3,12 @@
 import contextlib
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ultar_dataloader.errors import UltarError, UltarWarning
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import listed, text_of
-from ultar_dataloader.views.view import View
+from ultar_dataloader.views.view import SlicedView, View
 
 _RUN_ROWS = 256
 _RUN_COUNT_MAX = 64
@@ -55,6 +55,17 @@ def new_names(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def warn_of_unknown(view: View, names: Mapping[str, str]) -> None:
     """`names` has each field's name in a sample, for which any one of its fields will do."""
+    _warn_of_absent("fields", [part.shard_set.with_all_fields() for part in view.parts], names)
+
+
+def warn_of_undecoded(views: Sequence[View], texts: Iterable[str]) -> None:
+    """Each text names a field of the samples, or alternatives."""
+    if not any(isinstance(view, SlicedView) for view in views):
+        names = {field: text for text in texts for field in alternatives(text)}
+        _warn_of_absent("decode", [part.shard_set for x in views for part in x.parts], names)
+
+
+def _warn_of_absent(option: str, shard_sets: list[ShardSet], names: Mapping[str, str]) -> None:
     own = {field.lower().removeprefix("."): x for field, x in names.items() if x not in _ALWAYS}
 
     def missing() -> set[str]:
@@ -62,20 +73,19 @@ def warn_of_unknown(view: View, names: Mapping[str, str]) -> None:
         return {field for field, name in own.items() if name not in found}
 
     present: set[str] = set()
-    shard_sets = [part.shard_set.with_all_fields() for part in view.parts]
     runs = ((shard_set, rows) for shard_set in shard_sets for rows in _runs(shard_set))
     # Whatever is wrong with an index is for the read that needs it to report.
     with contextlib.suppress(UltarError):
         while missing() and (run := next(runs, None)):
             present |= _fields(*run)
         if present and (unknown := sorted(missing())):
-            is_sampled = view.base.row_count > _RUN_ROWS * _RUN_COUNT_MAX
+            is_sampled = any(x.row_count > _RUN_ROWS * _RUN_COUNT_MAX for x in shard_sets)
             rows_seen = "in a sample of the rows, none" if is_sampled else "no row"
             message = (
-                f"fields= names {listed(unknown)}, which {rows_seen} has; the fields are "
+                f"{option}= names {listed(unknown)}, which {rows_seen} has; the fields are "
                 f"{listed(sorted(present), most=40)}"
             )
-            warnings.warn(message, UltarWarning, stacklevel=3)
+            warnings.warn(message, UltarWarning, stacklevel=4 + (option == "decode"))
 
 
 def _runs(shard_set: ShardSet) -> Iterator["range | array[int]"]:

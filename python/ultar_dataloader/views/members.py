@@ -1,11 +1,15 @@
 """The keys, fields and sizes of a dataset's rows, from its indexes."""
 
+import contextlib
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ultar_dataloader._core import Lister
-from ultar_dataloader.views.view import View
+from ultar_dataloader.errors import UltarError
+from ultar_dataloader.util.wording import text_of
+from ultar_dataloader.views.view import SlicedView, View
 
 Members = list[tuple[bytes, int]]
 """A row's fields as they are spelled, with their sizes."""
@@ -49,6 +53,24 @@ def keys_and_members(view: View, rows: Sequence[int]) -> Iterator[tuple[int, byt
 
 def shard_of(view: View, row: int) -> int:
     return view.base.shard_of(row if view.base_rows is None else int(view.base_rows[row]))
+
+
+def place_of_fault(view: View, row: int, error: BaseException) -> tuple[str, str | None]:
+    """The shard of a row that could not be read, and the field at which the error points."""
+    path, offset = getattr(error, "path", None), getattr(error, "offset", None) or 0
+    if isinstance(view, SlicedView):
+        return path or "", None
+    shard = view.base.label(shard_of(view, row))
+    with contextlib.suppress(UltarError):
+        for part in view.parts if offset else ():
+            if (own := part.row_at(row)) >= 0:
+                shard_set = part.shard_set
+                own_path = shard_set.anchored(shard_set.shards.paths[shard_set.shard_of(own)])
+                (listing,) = shard_set.lister().listings(range(own, own + 1), members=True)
+                if os.fsdecode(own_path) == path and offset in listing.member_offsets:
+                    field = listing.member_fields[listing.member_offsets.index(offset)]
+                    return shard, text_of(listing.fields[field]).lower()
+    return shard, None
 
 
 def meanings(field: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import weakref
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Catalog, Loader
 from ultar_dataloader.util import machine
@@ -22,6 +22,12 @@ STATS = ("requests", "bytes_fetched", "bytes_used", "cache_hits", "index_request
 
 def default_budget_bytes() -> int:
     return min(_BUDGET_BYTES, machine.rank_memory_bytes() // 8)
+
+
+class _Tally(NamedTuple):
+    loaders: "weakref.WeakSet[Loader]"
+    totals: Counter[str]
+    """Of the loaders that are gone."""
 
 
 class RowReader:
@@ -44,13 +50,21 @@ class RowReader:
         self._idle: list[Loader] = []
         self._kept: weakref.WeakSet[Loader] = weakref.WeakSet()
         """Those that become idle when they are given back."""
-        self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
-        self._totals = Counter(dict.fromkeys(STATS, 0))
+        self._tallies = [_Tally(weakref.WeakSet(), Counter())]
+        """Its own, and then those of the readers that it was made of."""
         self.is_remote = any(x.inputs and x.inputs.storage.has_urls for x in self._shard_sets)
         self.describe = Describer(self.views, labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowReader, (self.views, self.labels)
+
+    def of_views(
+        self, views: Sequence[View], labels: Sequence[object] | None = None
+    ) -> "RowReader":
+        """Another reader, whose reads also count as this one's."""
+        other = RowReader(views, labels)
+        other._tallies += self._tallies
+        return other
 
     def new_loader(
         self,
@@ -75,14 +89,16 @@ class RowReader:
             thread_count=thread_count,
             is_shuffled=is_shuffled,
             bypasses_cache=bypasses_cache,
-            totals=self._totals,
+            totals=[tally.totals for tally in self._tallies],
         )
-        self._loaders.add(loader)
+        for tally in self._tallies:
+            tally.loaders.add(loader)
         return loader
 
     def stats(self) -> dict[str, int]:
-        loaders = [loader for loader in self._loaders.copy() if not loader.is_inherited]
-        return {x: self._totals[x] + sum(each.stats()[x] for each in loaders) for x in STATS}
+        loaders, totals = self._tallies[0]
+        live = [loader.stats() for loader in loaders.copy() if not loader.is_inherited]
+        return {name: totals[name] + sum(each[name] for each in live) for name in STATS}
 
     def push(self, loader: Loader, row_numbers: "array[int]", *, together: bool = False) -> None:
         requests, slices = self._requests(row_numbers)
@@ -104,11 +120,23 @@ class RowReader:
         is_quick = len(numbers) == 1 and self._has_small_rows and not self.has_slices
         if is_quick and (sample := self._read_row(self._requests(numbers)[0])):
             return [sample]
+        samples = self._read(numbers)
+        return list(map(self.finish, samples)) if self.has_slices else samples
+
+    def take_slice(self, row_number: int, start: int, size: int) -> bytes:
+        """Part of a row's payload, if the reader's one view is a whole shard set that is sliced."""
+        (sample,) = self._read(array("Q", [row_number]), array("Q", [start, size, 0]))
+        payload: bytes = sample["0"]
+        return payload
+
+    def _read(self, numbers: "array[int]", slices: Any = None) -> list[dict[str, Any]]:
         loader = self.borrow()
         samples: list[dict[str, Any]] = []
         try:
+            if slices:
+                loader.push_slices(slices)
             self.push(loader, numbers, together=self.is_remote)
-            while len(samples) < len(row_numbers):
+            while len(samples) < len(numbers):
                 loader.advance()
                 samples += loader.rows
                 if loader.rows.index < loader.row_count and (failure := loader.failure()):
@@ -117,7 +145,7 @@ class RowReader:
             loader.close()
             raise
         self.give_back(loader)
-        return list(map(self.finish, samples)) if self.has_slices else samples
+        return samples
 
     def _read_row(self, parts: "array[int]") -> dict[str, Any] | None:
         """All threads share one loader and its index blocks, as long as none has to wait in it."""

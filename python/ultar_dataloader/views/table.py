@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.util.extras import imported
 from ultar_dataloader.views import metadata, sizes
 from ultar_dataloader.views.view import View
 
@@ -16,12 +17,7 @@ _FIELDS_MAX = 1000
 
 
 def table(view: View) -> Any:
-    try:
-        import pyarrow as pa
-    except ImportError as error:
-        raise ImportError(
-            "table() takes pyarrow: pip install 'ultar-dataloader[tables]'"
-        ) from error
+    pa = imported("pyarrow", extra="tables")
     base, joined = view.base, metadata.table_columns(view)
     rows = np.arange(view.row_count) if view.base_rows is None else np.asarray(view.base_rows)
     shard_indexes = np.asarray(base.row_starts, np.int64).searchsorted(rows, "right") - 1

@@ -32,6 +32,10 @@ class Part(NamedTuple):
             rows[numbers < 0] = -1
         return Part(self.shard_set, rows)
 
+    def row_at(self, row_number: int) -> int:
+        """The shard set's row for one of the view's, or -1."""
+        return row_number if self.rows is None else int(self.rows[row_number])
+
     def chunks(self) -> Iterator[Numbers]:
         """`rows` as arrays, one after the other."""
         if self.rows is not None:

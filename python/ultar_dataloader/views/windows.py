@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,8 @@ from ultar_dataloader.views.view import Numbers, SlicedView, Slices, View
 
 STARTS = "document_starts"
 
+_JOIN, _BOOL = bytearray().join, np.dtype(bool)
+
 
 class Windows(SlicedView):
     def __init__(
@@ -26,10 +27,6 @@ class Windows(SlicedView):
         if others or self._field == STARTS or self._dtype.kind not in "iuf":
             raise ValueError(
                 f"windows are of one field of numbers, not of {field!r} as {self._dtype}"
-            )
-        if any(part.shard_set.packs for part in source.parts):
-            raise ValueError(
-                "a store keeps payloads in chunks; `pull` the version to cut it into windows"
             )
         self._length = whole("length", length, least=1, most=2**31)
         self._stride = self._length if stride is None else whole("stride", stride, least=1)
@@ -98,22 +95,22 @@ class Windows(SlicedView):
         return Slices(counts, rows[documents], cuts)
 
     def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
-        shared = dict(itertools.islice(sample.items(), 2 + ("__source__" in sample)))
-        pieces = list(sample.values())[len(shared) :]
-        key, marks, size = int(sample["__key__"]), bytearray(self._length), self._dtype.itemsize
-        place = 0
+        key, url, *pieces = sample.values()
+        number, size = int(key), self._dtype.itemsize
+        window = {"__key__": str(number >> 1).zfill(12), "__url__": url}
+        if "__source__" in sample:
+            window["__source__"] = pieces.pop(0)
+        marks, place = bytearray(self._length), 0
         for piece in pieces:
-            marks[place] = place > 0 or key & 1
-            if marks[place] and piece.startswith(NPY_MAGIC):
-                cause = f"in window {key >> 1}, an array lies among raw tokens"
-                raise DamagedShardError._about(
-                    sample["__url__"], cause, "write them all in one way"
-                )
+            if place or number & 1:
+                marks[place] = True
+                if piece[:6] == NPY_MAGIC:
+                    cause = f"in window {number >> 1}, an array lies among raw tokens"
+                    raise DamagedShardError._about(url, cause, "write them all in one way")
             place += len(piece) // size
-        shared["__key__"] = f"{key >> 1:012d}"
-        shared[self._field] = np.frombuffer(bytearray().join(pieces), self._dtype)
-        shared[STARTS] = np.frombuffer(marks, np.bool_)
-        return shared
+        window[self._field] = np.frombuffer(_JOIN(pieces), self._dtype)
+        window[STARTS] = np.frombuffer(marks, _BOOL)
+        return window
 
     @functools.cached_property
     def _documents(self) -> Documents:

@@ -1,0 +1,1 @@
+"""From tar to augmented batches, and clips of long videos."""

@@ -1,0 +1,8 @@
+"""Decoders for a stream's `decode=`. Each is a function of one payload, and can be called alone."""
+
+from ultar_dataloader.decode.audio import Audio
+from ultar_dataloader.decode.clip import Clip
+from ultar_dataloader.decode.decoder import file
+from ultar_dataloader.decode.image import Image
+
+__all__ = ["Audio", "Clip", "Image", "file"]

@@ -1,0 +1,57 @@
+"""`Batch`: the rows of one list of samples while they are worked on, and their form as columns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ultar_dataloader.stream.feed import Feed, Slot
+from ultar_dataloader.views.columns import Column
+
+
+class Batch:
+    """A batch, a plan's group, or a single row."""
+
+    def __init__(
+        self, row_count: int, slots: list[Slot], shapes: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        self.row_count = row_count
+        self.slots = slots
+        self.outcomes: list[Any] = [None] * len(slots)
+        """A pool's threads put each row's sample or `Fault` here."""
+        self.arrays: dict[str, Any] = {}
+        """Decoders fill these, each its own row."""
+        if shapes:
+            import numpy as np
+
+            self.arrays = {x: np.empty((row_count, *shapes[x]), np.uint8) for x in shapes}
+
+    def columns(self, samples: list[Any]) -> dict[str, Any]:
+        if not all(isinstance(sample, dict) for sample in samples):
+            raise TypeError("with columns=True, the transform must return a dict of fields")
+        names = {name: None for sample in samples for name in sample}
+        return {name: self._column(name, [x.get(name) for x in samples]) for name in names}
+
+    def _column(self, name: str, values: list[Any]) -> Any:
+        import numpy as np
+
+        filled = self.arrays.get(name)
+        is_whole = filled is not None and len(values) == len(filled)
+        if is_whole and all(value is not None and value.base is filled for value in values):
+            return filled
+        kinds = set(map(type, values))
+        if name in ("__key__", "__url__", "__source__"):
+            return values
+        if kinds - {type(None)} == {bytes}:
+            return Column.of(values)
+        if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+            return np.array(values)
+        if kinds == {np.ndarray} and len({(x.shape, x.dtype) for x in values}) == 1:
+            return np.stack(values)
+        return values
+
+
+def next_batches(feed: Feed, batch_size: int, shapes: Mapping[str, tuple[int, ...]]) -> list[Batch]:
+    """Those of the next step; none after the last. All rows before them must have been taken."""
+    return [
+        Batch(count, feed.take_slots(count) if feed.has_slots else [], shapes)
+        for count in feed.next_step(batch_size)
+    ]

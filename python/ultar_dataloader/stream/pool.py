@@ -1,0 +1,179 @@
+"""`Pool`: threads that process a feed's rows ahead of the consumer, who gets them in order."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ultar_dataloader.stream.batches import Batch, next_batches
+from ultar_dataloader.stream.failures import Fault
+from ultar_dataloader.stream.feed import Feed
+from ultar_dataloader.stream.processing import Processor
+
+_AHEAD_STEPS = 2
+_AHEAD_ROWS_PER_THREAD = 16
+"""So that one slow row does not stop the other threads, however small the steps are."""
+
+_JOIN_SECONDS = 0.2
+"""A thread cannot be stopped within a row. If that takes longer, it is left to end by itself."""
+
+
+@dataclass
+class _Step:
+    batches: list[Batch]
+    row_count: int
+    left_count: int
+    held_bytes: int = 0
+
+
+class Pool:
+    """The threads take their rows from the feed themselves, so they work while the model does.
+
+    They always work on the next step, and on later ones as long as all fits in `budget_bytes`.
+    """
+
+    def __init__(
+        self,
+        feed: Feed,
+        processor: Processor,
+        *,
+        batch_size: int,
+        thread_count: int,
+        budget_bytes: int,
+    ) -> None:
+        self._feed, self._processor = feed, processor
+        self._batch_size, self._budget_bytes = batch_size, budget_bytes
+        self._rows = self._walk()
+        self._feed_lock = threading.Lock()
+        lock = threading.Lock()
+        """For all that follows."""
+        self._has_room, self._has_step = threading.Condition(lock), threading.Condition(lock)
+        self._steps: deque[_Step] = deque()
+        self._row_count = self._held_bytes = 0
+        self._end: BaseException | None = None
+        """Why there are no further rows."""
+        self._is_closed = False
+        self._process_id = os.getpid()
+        self._threads = [
+            threading.Thread(target=self._work, name="ultar-decode", daemon=True)
+            for _ in range(thread_count)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def next_step(self) -> list[Batch]:
+        """Wait for it. There are no batches after the last."""
+        with self._has_step:
+            while not self._is_closed:
+                if self._steps and not self._steps[0].left_count:
+                    step = self._steps.popleft()
+                    self._row_count -= step.row_count
+                    self._held_bytes -= step.held_bytes
+                    self._has_room.notify()
+                    return step.batches
+                if self._end and not self._steps:
+                    if isinstance(self._end, StopIteration):
+                        return []
+                    raise self._end
+                self._has_step.wait()
+        raise ValueError("the stream was closed while it was being read")
+
+    def close(self) -> None:
+        """Close the feed's loader first, in which a thread may wait."""
+        if self._is_closed or os.getpid() != self._process_id:
+            return
+        self._is_closed = True
+        # A collection may call this on one of the threads, while it holds the lock.
+        if threading.current_thread() in self._threads:
+            threading.Thread(target=self._wake_all, daemon=True).start()
+            return
+        self._wake_all()
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _wake_all(self) -> None:
+        with self._has_step:
+            self._has_step.notify_all()
+            self._has_room.notify_all()
+
+    def _work(self) -> None:
+        while row := self._next_row():
+            step, batch, index, sample = row
+            read_bytes = _bytes_in(sample)
+            try:
+                outcome = self._processor(sample, batch.slots[index], batch, index)
+            except BaseException as error:
+                outcome = Fault(error)
+            held_bytes = max(read_bytes, _bytes_in(outcome))
+            with self._has_step:
+                batch.outcomes[index] = outcome
+                step.held_bytes += held_bytes
+                self._held_bytes += held_bytes
+                step.left_count -= 1
+                if not step.left_count:
+                    self._has_step.notify()
+            # The consumer's batch must be freed when it lets go of it.
+            del row, step, batch, sample, outcome
+
+    def _next_row(self) -> tuple[_Step, Batch, int, Any] | None:
+        with self._feed_lock:
+            try:
+                return next(self._rows, None)
+            except BaseException as error:
+                self._finish(error)
+                return None
+
+    def _walk(self) -> Iterator[tuple[_Step, Batch, int, Any]]:
+        """One thread at a time runs it, with the feed's lock."""
+        feed, shapes = self._feed, self._processor.shapes
+        while self._wait_for_room(None):
+            if not (batches := next_batches(feed, self._batch_size, shapes)):
+                return self._finish(StopIteration())
+            row_count = sum(batch.row_count for batch in batches)
+            step = _Step(batches, row_count, row_count)
+            with self._has_step:
+                self._steps.append(step)
+                self._row_count += row_count
+            try:
+                for batch in batches:
+                    for index in range(batch.row_count):
+                        if not self._wait_for_room(step):
+                            return None
+                        yield step, batch, index, feed.next_row()
+            except Exception:
+                with self._has_step:
+                    self._steps.pop()
+                raise
+        return None
+
+    def _wait_for_room(self, step: _Step | None) -> bool:
+        """For a row of this step, or for a new step. False once the pool is closed."""
+        with self._has_room:
+            while not self._is_closed and self._steps and self._steps[0] is not step:
+                has_few_rows = self._row_count < _AHEAD_ROWS_PER_THREAD * len(self._threads)
+                is_near = step or has_few_rows or len(self._steps) < _AHEAD_STEPS
+                if is_near and self._held_bytes < self._budget_bytes:
+                    break
+                self._has_room.wait()
+            return not self._is_closed
+
+    def _finish(self, end: BaseException) -> None:
+        with self._has_step:
+            self._end = end
+            self._has_step.notify()
+
+
+def _bytes_in(value: Any, depth: int = 2) -> int:
+    """Those of the arrays, tensors and bytes in a sample."""
+    if depth and isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value[:64]
+        return sum(_bytes_in(item, depth - 1) for item in items)
+    size = getattr(value, "nbytes", None)
+    return size if isinstance(size, int) else sys.getsizeof(value)

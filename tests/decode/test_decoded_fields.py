@@ -1,0 +1,102 @@
+"""Which decoder a field gets, and what its errors say."""
+
+import gzip
+import io
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import ultar_dataloader as ultar
+from media_support import saved, scene, tone, wav_of, write_pictures
+from support import write_tar
+from ultar_dataloader import decode
+
+
+def npy_of(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def dataset_of(folder, payloads, **options):
+    members = {f"a.{field}": payload for field, payload in payloads.items()}
+    return ultar.Dataset(write_tar(folder / "a.tar", members), **options)
+
+
+def test_fields_are_decoded_by_their_extensions(tmp_path):
+    fields = {
+        "left.JPG": saved(scene(9, 7), "PNG"),
+        "wav": wav_of(8000, tone(8000)),
+        "txt": "\ufeffgrün".encode(),
+        "cls": b"7\r\n",
+        "json.gz": gzip.compress(b'{"a": [1]}'),
+        "bin.gz": gzip.compress(b"plain"),
+        "npy": npy_of(np.arange(3)),
+        "pkl": pickle.dumps(1),
+    }
+    (sample,) = dataset_of(tmp_path, fields).stream(decode=True)
+    assert np.array_equal(sample["left.jpg"], scene(9, 7))
+    assert (sample["wav"][0].shape, sample["wav"][1]) == ((8000,), 8000)
+    assert sample["npy"].tolist() == [0, 1, 2] and sample["npy"].flags.writeable
+    plain = [sample[x] for x in ("txt", "cls", "json.gz", "bin.gz", "pkl")]
+    assert plain == ["grün", 7, {"a": [1]}, b"plain", fields["pkl"]]
+
+
+def test_a_dict_decodes_only_its_fields(tmp_path):
+    dataset = dataset_of(tmp_path, {"cls": b"7", "txt": b"a", "json": b"[]"})
+    (sample,) = dataset.stream(decode={"label;.CLS": int, "json": True})
+    assert (sample["cls"], sample["txt"], sample["json"]) == (7, b"a", [])
+    with pytest.warns(ultar.UltarWarning, match="decode= names 'jpeg', which no row has"):
+        dataset.stream(decode={"jpeg": True})
+    for wrong in "pil", {"cls": 1}, {"jpg": decode.Image}:
+        with pytest.raises(TypeError, match="decode"):
+            dataset.stream(decode=wrong)
+
+
+def test_a_renamed_field_is_decoded_as_what_it_was(tmp_path):
+    dataset = dataset_of(tmp_path, {"png": saved(scene(9, 7), "PNG")}, fields={"image": "jpg;png"})
+    assert next(dataset.stream(decode=True))["image"].shape == (7, 9, 3)
+    assert next(dataset.stream(decode={"image": decode.Image(4)}))["image"].shape == (4, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("field", "payload", "cause"),
+    [
+        ("npy", npy_of(np.array([{}])), "allow_pickle"),
+        ("jpg", b"<html>", "no picture of a known format"),
+        ("txt", b"\xff", "UnicodeDecodeError"),
+        ("cls", b"cat", "invalid literal"),
+        ("txt.gz", gzip.compress(b"text")[:-9], "EOFError"),
+    ],
+    ids=range(5),
+)
+def test_an_error_names_the_shard_the_key_and_the_field(tmp_path, field, payload, cause):
+    with pytest.raises(ultar.DecodeError, match=cause) as caught:
+        next(dataset_of(tmp_path, {field: payload}).stream(decode=True))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.path, error.key, error.field) == (str(tmp_path / "a.tar"), "a", field)
+
+
+def test_a_missing_extra_is_no_bad_row(tmp_path, monkeypatch):
+    dataset = write_pictures(tmp_path, 2)
+    monkeypatch.setitem(sys.modules, "simplejpeg", None)
+    with pytest.raises(ImportError, match=r"pip install 'ultar-dataloader\[decode\]'"):
+        next(dataset.stream(decode=True, on_error="skip"))
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_columns_are_arrays_where_they_can_be(tmp_path, threads):
+    dataset = write_pictures(tmp_path, 10, broken=[5])
+    options = {"batch_size": 4, "threads": threads, "on_error": "skip"}
+    options["decode"] = {"jpg": decode.Image(16, "random"), "cls": int}
+    batches = list(dataset.stream(columns=True, **options))
+    assert [x["cls"].tolist() for x in batches] == [[0, 1, 2, 3], [4, 6, 7], [8, 9]]
+    for columns, samples in zip(batches, dataset.stream(**options), strict=True):
+        assert columns["jpg"].flags.c_contiguous and columns["jpg"].flags.owndata
+        assert np.array_equal(columns["jpg"], [x["jpg"] for x in samples])
+        assert columns["__key__"] == [x["__key__"] for x in samples]
+    uneven = next(dataset.stream(columns=True, batch_size=2, decode={"jpg": True}))
+    assert [x.shape for x in uneven["jpg"]] == [(40, 48, 3), (48, 57, 3)]
+    assert uneven["cls"][1] == b"1" and isinstance(uneven["cls"], ultar.Column)
