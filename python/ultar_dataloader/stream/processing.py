@@ -67,8 +67,13 @@ class Processor:
             randomness.current.reset(token)
 
     def view_row(self, row_number: int) -> tuple[View, int]:
+        i, row = self._locate(row_number)
+        return self._views[i], row
+
+    def _locate(self, row_number: int) -> tuple[int, int]:
+        """Which view has the row, and its number there."""
         i = bisect.bisect_right(self._starts, row_number) - 1
-        return self._views[i], row_number - self._starts[i]
+        return i, row_number - self._starts[i]
 
     def _decode(
         self, sample: dict[str, Any], row_number: int, batch: Batch | None, index: int
@@ -91,10 +96,8 @@ class Processor:
         return None
 
     def _open(self, row_number: int, field: str) -> Any:
-        i = bisect.bisect_right(self._starts, row_number) - 1
-        if isinstance(self._views[i], SlicedView):
-            return None
-        return self._files[i].open(row_number - self._starts[i], field)
+        i, row = self._locate(row_number)
+        return None if isinstance(self._views[i], SlicedView) else self._files[i].open(row, field)
 
 
 def _named(error: Exception, key: str, shard: str, field: str) -> Exception:
