@@ -77,16 +77,17 @@ def energon(folder: str, state: Any, worker_count: int) -> Packer:
     def cook(sample: dict[str, Any]) -> dict[str, Any]:
         return dict(sample)
 
-    @en.stateless  # type: ignore[untyped-decorator]
-    def pack(self: object, samples: Group) -> dict[str, Group]:
-        return {"group": [{"__key__": x["__key__"], "tok": x["tok"]} for x in samples]}
+    class Packing(en.TaskEncoder):  # type: ignore[misc]
+        decoder = None
+        cookers = (en.Cooker(cook),)
 
-    methods = {
-        "decoder": None,
-        "cookers": [en.Cooker(cook)],
-        "select_samples_to_pack": lambda self, samples: best_fit(samples),
-        "pack_selected_samples": pack,
-    }
+        def select_samples_to_pack(self, samples: Group) -> list[Group]:
+            return best_fit(samples)
+
+        @en.stateless  # type: ignore[untyped-decorator]
+        def pack_selected_samples(self, samples: Group) -> dict[str, Group]:
+            return {"group": [{"__key__": x["__key__"], "tok": x["tok"]} for x in samples]}
+
     place = {name: int(os.environ[name.upper()]) for name in ("rank", "world_size")}
     dataset = en.get_train_dataset(
         folder,
@@ -95,7 +96,7 @@ def energon(folder: str, state: Any, worker_count: int) -> Packer:
         packing_buffer_size=BUFFER_ROWS,
         shuffle_buffer_size=None,
         max_samples_per_sequence=100,
-        task_encoder=type("Packing", (en.TaskEncoder,), methods)(),
+        task_encoder=Packing(),
         repeat=False,
     )
     loader = en.get_savable_loader(dataset, watchdog_timeout_seconds=None)

@@ -145,7 +145,8 @@ def test_every_case_with_results_has_a_place_and_every_target_a_figure(tmp_path)
     assert "not measured" not in block(stored, tmp_path, "targets")
     areas = "".join(block(stored, tmp_path, name) for name in [*pages.AREAS, "growth"])
     absent = [case.name for case in CASES if f"{case.title} |" not in areas]
-    assert absent == ["read/text/slow/amplification"]
+    assert absent == ["read/text/slow/amplification", "plans/packers"]
+    assert "Rows lost" in block(stored, tmp_path, "packers")
 
 
 def test_writing_changes_only_what_is_between_the_markers(stored, tmp_path):

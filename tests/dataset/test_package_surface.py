@@ -16,6 +16,7 @@ ERRORS = [
     "DamagedShardError",
     "DamagedStoreError",
     "DataError",
+    "DecodeError",
     "FieldClashError",
     "MissingIndexError",
     "MissingKeyIndexError",
@@ -35,14 +36,17 @@ OTHERS = [
     "Column",
     "DataLoader",
     "Dataset",
+    "Failure",
     "LoadedRow",
     "Mix",
     "Padded",
     "Report",
     "ShardWriter",
     "Stream",
+    "decode",
     "index",
     "mix",
+    "rng",
 ]
 
 

@@ -56,13 +56,14 @@ def class_lines(name, kind):
             yield f"{name}.{member}{signature_of(function) if inspect.isfunction(function) else ''}"
 
 
-def python_lines():
-    for prefix, module in [("", ultar_dataloader), ("torch.", ultar_dataloader.torch)]:
-        for name in sorted(module.__all__):
-            if inspect.isclass(value := getattr(module, name)):
-                yield from class_lines(prefix + name, value)
-            else:
-                yield f"{prefix}{name}{signature_of(value)}"
+def python_lines(prefix="", module=ultar_dataloader):
+    for name in sorted(module.__all__):
+        if inspect.isclass(value := getattr(module, name)):
+            yield from class_lines(prefix + name, value)
+        elif inspect.ismodule(value):
+            yield from python_lines(f"{name}.", value)
+        else:
+            yield f"{prefix}{name}{signature_of(value)}"
 
 
 def command_lines(words, parser):
@@ -97,7 +98,8 @@ def lua_lines():
 
 def text():
     commands = command_lines("ultar-dataloader", cli._build_parser())
-    return HEADER + "\n".join([*python_lines(), *commands, *indexer_lines(), *lua_lines()]) + "\n"
+    python = [*python_lines(), *python_lines("torch.", ultar_dataloader.torch)]
+    return HEADER + "\n".join([*python, *commands, *indexer_lines(), *lua_lines()]) + "\n"
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def is_right(sample, members):
 def destinations_of(dataset):
     return [
         destination
-        for loader in dataset._reader._loaders
+        for loader in dataset._reader._kept
         for destination in loader._destinations.values()
     ]
 

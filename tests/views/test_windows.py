@@ -139,3 +139,13 @@ def test_without_tokens_there_are_no_windows(tmp_path):
     dataset = ultar.Dataset(write_tar(tmp_path / "a.tar", {"0.tok": b""}))
     for each in (dataset, dataset.select([])):
         assert list(each.windows("tok", dtype="uint8", length=1)) == []
+
+
+def test_windows_come_from_a_store_and_in_columns(tmp_path):
+    documents, data, store = documents_for(2), str(tmp_path / "data"), str(tmp_path / "store")
+    write(tmp_path / "data", documents)
+    assert main(["commit", data]) == main(["push", data, store]) == 0
+    windows = ultar.Dataset(store).windows("tok", dtype="uint16", length=100)
+    assert_cut_from(windows, documents, 100, 100)
+    batch = next(windows.stream(batch_size=3, columns=True))
+    np.testing.assert_array_equal(batch["tok"], np.concatenate(documents)[:300].reshape(3, 100))

@@ -91,7 +91,7 @@ fn blendRows(first: [*]const u8, row_bytes: usize, weights: []const f32, line: [
 }
 
 inline fn blendColumns(line: []const f32, left: usize, filter: Filter, tap_count: usize, sums: []f32) void {
-    // `resize` has sized the buffers by these starts. Checking each tap would cost a third more.
+    // `resize` has sized the buffers by these starts.
     @setRuntimeSafety(false);
     for (filter.starts, 0..) |start, x| {
         var sum: Pixel = @splat(0.5);

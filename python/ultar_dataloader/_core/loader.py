@@ -59,7 +59,7 @@ class Catalog:
 class Loader:
     """The read engine. `rows` gives the rows of the batch that `advance` has loaded.
 
-    `remote` is for a script's URLs. When the loader is dropped, its counts are added to all `totals`.
+    `remote` is for a script's URLs. A loader that is dropped adds its counts to all `totals`.
     """
 
     def __init__(

@@ -28,7 +28,7 @@ def parse(given: Given) -> Decoding:
             raise TypeError(f"decode[{text!r}] is a class; call it, as in {function.__name__}(...)")
         if function is not True and not callable(function):
             raise TypeError(f"decode[{text!r}] must be a function or True, not {function!r}")
-    return {field: x for text, x in given.items() for field in alternatives(text)} or None
+    return {field: x for text, x in given.items() for field in alternatives(text)}
 
 
 class FieldDecoders(dict[str, Function | None]):

@@ -51,9 +51,10 @@ class Stream:
         changes: tuple[Change, ...] = (),
     ) -> None:
         self._reader = reader
+        if reader.has_slices and arguments.get("columns") and not arguments.get("decode"):
+            # Windows are arrays, and so are gathered as decoded fields are.
+            arguments = arguments | {"decode": {}}
         self._options = Options.parse(arguments)
-        if reader.has_slices and self._options.columns and not self._options.decode:
-            raise ValueError("windows are arrays already; columns of them need decode=True")
         if isinstance(decode := arguments.get("decode"), Mapping):
             warn_of_undecoded(reader.views, decode)
         if self._options.plan:
