@@ -1,5 +1,6 @@
 """Fixtures and settings for all tests."""
 
+import os
 import signal
 
 import pytest
@@ -18,6 +19,10 @@ settings.load_profile("seeded")
 
 # A shell starts its background jobs with Ctrl-C ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# These libraries read their addresses once, when they are imported. Nothing listens on this one.
+os.environ |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), "127.0.0.1:9")
+os.environ |= {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 FULL_PLACES = (
     *("tests/nfs/", "tests/pytorch/", "tests/benchmarks/", "tests/test_manual.py"),

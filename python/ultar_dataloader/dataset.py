@@ -15,7 +15,7 @@ from ultar_dataloader.keys.lookup import Key, Lookup, Shard
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.store.resolving import open_view
+from ultar_dataloader.store.resolving import DatasetOpening, open_view
 from ultar_dataloader.stream.mix import Mix, Weights, mix_of
 from ultar_dataloader.stream.options import MixArguments, StreamArguments
 from ultar_dataloader.stream.stream import Stream
@@ -56,7 +56,7 @@ class Dataset:
             cache folder if the shards' own is read-only.
         skip_damaged: Leave out shards that cannot be indexed, with a warning.
         io: `"uring"` or `"threads"`; `"auto"` takes io_uring where it can run.
-        storage_options: For URLs: obstore's keywords, such as `endpoint` and `access_key_id`.
+        storage_options: For URLs: a login and the like, such as `endpoint` and `access_key_id`.
         max_requests_per_second: For each host, and for all processes of this machine together.
         cache_dir, cache_size: Keep fetched members there, up to that size; by default `"10GB"`.
     """
@@ -94,7 +94,16 @@ class Dataset:
         )
         if names and not odd:
             warn_of_unknown(view, renames or {name: name.lower().lstrip(".") for name in names})
-        self._adopt(view.renamed(renames) if renames else view, KeyIndex(view.base))
+        opening = DatasetOpening(
+            inputs=inputs,
+            version=number,
+            fields=names,
+            renames=renames,
+            io=io,
+            build=build_index,
+            skip_damaged=skip_damaged,
+        )
+        self._adopt(opening.finish(view), KeyIndex(view.base))
 
     @property
     def version(self) -> int | None:

@@ -364,12 +364,18 @@ class S3Bucket(Bucket):
 
 
 def forget_clouds(monkeypatch):
-    """Hide the credentials and proxies of whoever runs the tests."""
+    """Hide the credentials and proxies of whoever runs the tests, and the metadata services."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) or name.lower().endswith("_proxy"):
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_TOKEN")) or name.lower().endswith(
+            "_proxy"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "/nonexistent/credentials")
     monkeypatch.setenv("AWS_CONFIG_FILE", "/nonexistent/config")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
+    monkeypatch.setenv("CLOUDSDK_CONFIG", "/nonexistent/gcloud")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
 
 
 def s3_client(endpoint):

@@ -55,7 +55,7 @@ export fn ultar_catalog_free(catalog: *Catalog) void {
 }
 
 export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes: u64, thread_count: u32, is_shuffled: bool, bypasses_cache: bool, out: **Loader, problem: *Text) Status {
-    const options: loader.Loader.Options = .{
+    var options: loader.Loader.Options = .{
         .catalog = catalog,
         .budget_bytes = @min(budget_bytes, 1 << 60),
         .thread_count = thread_count,
@@ -63,6 +63,7 @@ export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes
         .caching = if (bypasses_cache) .bypass_if_cold_and_remote else .keep,
         .loop = .{ .backend = types.choose(io.Loop.Backend, "io", backend, problem) catch return .invalid },
     };
+    if (catalog) |known| options.loop.depth = @intCast(@max(options.loop.depth, @min(known.remote_depth, io.Loop.depth_max)));
     const handle = gpa.create(Loader) catch return .out_of_memory;
     handle.* = .{ .engine = undefined };
     var reason: []const u8 = "";

@@ -6,6 +6,7 @@ const types = @import("types.zig");
 const gpa = types.gpa;
 
 const Answer = extern struct { error_number: u16, size: u64, stamp: u64, cost: io.Request.Cost };
+const Reply = extern struct { code: c_int, status: u16, body_bytes: usize, head_bytes: usize, head: [io.Http.head_bytes_max]u8 };
 
 export fn ultar_remote_new() ?*io.Remote {
     const remote = gpa.create(io.Remote) catch return null;
@@ -15,6 +16,24 @@ export fn ultar_remote_new() ?*io.Remote {
 
 export fn ultar_remote_reset(remote: *io.Remote) void {
     remote.* = .{ .gpa = gpa };
+}
+
+export fn ultar_remote_connect(remote: *io.Remote, library_path: [*:0]const u8, settings: [*]const io.Http.Setting, count: usize, silence_ms_max: u64, transfer_count_max: usize) types.Status {
+    remote.connect(.{ .library_path = library_path, .settings = settings[0..count], .silence_ms_max = silence_ms_max, .transfer_count_max = transfer_count_max }) catch |err| return .of(err);
+    return .ok;
+}
+
+export fn ultar_remote_get(remote: *io.Remote, request: types.Text, range: ?*const io.Request.Part, body: [*]u8, size: usize, reply: *Reply) types.Status {
+    var transfer: io.Http.Transfer = .{ .request = request.slice(), .range = if (range) |part| part.* else null, .buffer = body[0..size], .callback = undefined };
+    reply.head_bytes = (remote.http.?.perform(&transfer, &reply.head) catch |err| return .of(err)).len;
+    reply.code = @backingInt(transfer.code);
+    reply.status = transfer.status;
+    reply.body_bytes = transfer.done_bytes;
+    return .ok;
+}
+
+export fn ultar_remote_grant(remote: *io.Remote, url: types.Text, request: types.Text, tag: types.Text, object_bytes: u64, milliseconds: u32) void {
+    remote.grant(url.slice(), .{ .request = request.slice(), .tag = tag.slice(), .object_bytes = object_bytes, .expiry = .after(milliseconds) });
 }
 
 export fn ultar_remote_set_cost(remote: *io.Remote, bytes: u64) void {

@@ -72,10 +72,34 @@ typedef struct {
     ultar_cost cost;
 } ultar_answer;
 
+/* An option of libcurl's easy handles. Its number tells which of the values it takes. */
+typedef struct {
+    int option;
+    long number;
+    const char *text;
+} ultar_http_option;
+
+typedef struct {
+    int code; /* a CURLcode; a body that does not fit gives CURLE_WRITE_ERROR */
+    uint16_t status;
+    size_t body_bytes;
+    size_t head_bytes;
+    char head[16384]; /* the status line and the headers of the last answer */
+} ultar_reply;
+
 /* Null if memory is short. It must outlive all that it is given to. Any thread may use it. */
 ultar_remote *ultar_remote_new(void);
 /* Lets a forked child use it, by forgetting all that the parent had under way. */
 void ultar_remote_reset(ultar_remote *remote);
+/* Call it once, before the next two. `library_path` is linked to libcurl, which has been initialized. */
+ultar_status ultar_remote_connect(ultar_remote *remote, const char *library_path, const ultar_http_option *options, size_t count,
+                                  uint64_t silence_ms_max, size_t transfer_count_max);
+/* Makes one GET, and waits for it. `request` is a list: the address, and then each line of the header.
+ * `range` is an offset and a size, or null. */
+ultar_status ultar_remote_get(ultar_remote *remote, ultar_text request, const uint64_t *range, char *body, size_t size, ultar_reply *reply);
+/* For that long, reads of the URL are tried with this request before they become tickets. An answer
+ * counts if it has the range, this size and, unless the tag is empty, this ETag. */
+void ultar_remote_grant(ultar_remote *remote, ultar_text url, ultar_text request, ultar_text tag, uint64_t object_bytes, uint32_t milliseconds);
 /* How many unwanted bytes are worth fetching to save a request; 0 unless requests are limited. */
 void ultar_remote_set_cost(ultar_remote *remote, uint64_t bytes);
 /* While it waits, the thread serves the reads that the member cache can answer. */

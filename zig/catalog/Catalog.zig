@@ -10,6 +10,8 @@ arena: std.heap.ArenaAllocator,
 sources: std.ArrayList(Source) = .empty,
 /// For each source, the number of the row after its last.
 row_ends: std.ArrayList(u64) = .empty,
+/// How many reads its remotes can have under way.
+remote_depth: usize = 0,
 
 /// Leaves the top bits of a row number for flags.
 pub const row_count_max = 1 << 61;
@@ -48,6 +50,7 @@ pub fn add(catalog: *Catalog, shards: Shards) error{ OutOfMemory, Invalid }!void
     var pairs: []const u8 = try arena.dupe(u8, shards.renames);
     while (pairs.len > 0) try renames.append(arena, .{ .field = try takeName(&pairs), .name = try takeName(&pairs) });
 
+    if (shards.storage.remote) |remote| catalog.remote_depth = @max(catalog.remote_depth, remote.depth());
     const packs_folder = if (shards.packs_folder) |folder| try arena.dupe(u8, folder) else null;
     var paths: []const u8 = try arena.dupe(u8, shards.paths);
     var index_paths: []const u8 = try arena.dupe(u8, shards.index_paths);

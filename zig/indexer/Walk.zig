@@ -70,11 +70,12 @@ fn visitRemote(walk: *Walk, storage: io.Storage, root: []const u8, index_folder:
     var names: std.ArrayList([]const u8) = .empty;
     var errno = try storage.list(arena, root, &names);
     for ([_]?[]const u8{ root, index_folder }) |folder| {
-        if (errno != .OPNOTSUPP) break;
+        if (errno != .OPNOTSUPP and errno != .ACCES) break;
         const path = try std.mem.concatWithSentinel(arena, u8, &.{ folder orelse break, utix.Manifest.file_name }, 0);
         var stat: io.Stat = undefined;
         const found = storage.statFile(path, &stat);
-        if (found != .SUCCESS and found != .NOENT) errno = found;
+        // Where a listing is denied, so is an object that is not there.
+        if (found != .SUCCESS and found != .NOENT and found != .ACCES) errno = found;
         if (found != .SUCCESS) continue;
         const manifest = utix.Manifest.decode(storage.readStart(path, try arena.alloc(u8, stat.bytes)) orelse continue) catch |err| {
             if (err == error.Newer) try walk.warnings.append(arena, try describeNewer(arena, path));
@@ -90,8 +91,15 @@ fn visitRemote(walk: *Walk, storage: io.Storage, root: []const u8, index_folder:
     // Passing over `..` with the hidden names keeps a server from placing an index.
     each: for (names.items) |name| {
         var parts = std.mem.splitScalar(u8, name, '/');
-        while (parts.next()) |part| if (part.len == 0 or isHidden(part) or std.mem.findScalar(u8, part, 0) != null) continue :each;
-        try walk.addFile(root, name);
+        var has_empty_part = false;
+        while (parts.next()) |part| {
+            if (part.len == 0) has_empty_part = true else if (isHidden(part) or std.mem.findScalar(u8, part, 0) != null) continue :each;
+        }
+        if (!has_empty_part) {
+            try walk.addFile(root, name);
+        } else if (isShardName(name)) {
+            try walk.warnings.append(arena, try arena.print("{f}{f}: this shard is left out, as its name has //; rename it", .{ tar.printable(root), tar.printable(name) }));
+        }
     }
 }
 

@@ -80,7 +80,7 @@ const Finder = struct {
         if (std.mem.find(u8, input, "://") != null and !finder.isRemote(input) and !try finder.exists(input)) {
             // What follows may hold a password or a signature.
             const scheme = input[0 .. std.mem.find(u8, input, "://").? + "://".len];
-            return finder.refuse(scheme, "starts a URL; those of s3, gs, az and http(s) are for `ultar-dataloader index` and for Python");
+            return finder.refuse(scheme, "starts a URL; those of s3, gs, az, hf and http(s) are for `ultar-dataloader index` and for Python");
         }
         const braced = try ranges.toBraces(finder.arena, input);
         const is_plain = std.mem.findScalar(u8, braced, '{') == null;

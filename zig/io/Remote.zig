@@ -2,12 +2,16 @@
 //!
 //! The host never holds a pointer into a request. So a request can be cancelled at any time, and
 //! a server that hangs keeps nobody from closing a loader. Any thread may call any function.
+//!
+//! A read for which the host has granted a route does not wait for it, unless that fails.
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const CachedObject = @import("CachedObject.zig");
+const Http = @import("Http.zig");
 const Pool = @import("Pool.zig");
 const Request = @import("Request.zig");
+const Routes = @import("Routes.zig");
 const sync = @import("sync.zig");
 const Remote = @This();
 
@@ -27,6 +31,9 @@ problems: std.array_hash_map.Auto(u64, []const u8) = .empty,
 texts: std.array_hash_map.String(void) = .empty,
 /// By path, what the answer to a stat has said of the object's place in the cache. Kept until `deinit`.
 cached: std.array_hash_map.String([]const u8) = .empty,
+/// Null until the host connects it.
+http: ?Http = null,
+routes: Routes = .{},
 
 const Errno = Request.Errno;
 
@@ -52,12 +59,16 @@ pub const Ticket = struct {
     /// Of a list. The caller frees them with the remote's allocator.
     names: []u8 = &.{},
     is_answered: bool = false,
-    /// While the cache is read into the buffer, a cancellation has to wait.
-    cache_read: enum { none, running, cancelled } = .none,
+    /// While the cache or a transfer fills the buffer, a cancellation has to wait.
+    filling: enum { none, running, cancelled } = .none,
+    /// A ticket tries a route only once.
+    routed: ?Routed = null,
 
     /// Null for a caller that waits in `perform`.
     origin: ?struct { request: *Request, pool: *Pool, parts: [1][]const u8 = undefined } = null,
 };
+
+const Routed = struct { transfer: Http.Transfer, remote: *Remote, id: u64, ticket: *Ticket, route: Routes.Route, text: []u8 };
 
 /// `ultar_ticket` in ultar.h. The text is the taker's: the path, and then the pieces.
 pub const Taken = extern struct { id: u64, kind: Kind, offset: u64, size: u64, path_bytes: usize, text: [*]u8, text_bytes: usize };
@@ -66,9 +77,35 @@ pub const Answer = struct { errno: Errno, data: []const u8, stat: Request.Stat, 
 
 /// No ticket may be left.
 pub fn deinit(remote: *Remote) void {
+    if (remote.http) |*http| http.deinit();
+    remote.routes.deinit(remote.gpa);
     for (remote.texts.keys()) |text| remote.gpa.free(text);
     for (remote.cached.keys(), remote.cached.values()) |path, description| remote.gpa.free(path.ptr[0 .. path.len + description.len]);
     inline for (.{ "tickets", "problems", "texts", "cached" }) |name| @field(remote, name).deinit(remote.gpa);
+}
+
+/// For the host, once, before it makes a request or grants a route.
+pub fn connect(remote: *Remote, options: Http.Options) error{ OutOfMemory, Unavailable, Invalid }!void {
+    const http: Http = try .init(remote.gpa, options);
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    std.debug.assert(remote.http == null);
+    remote.http = http;
+    if (remote.is_closed) remote.http.?.stop();
+}
+
+/// For the host.
+pub fn grant(remote: *Remote, path: []const u8, route: Routes.Route) void {
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    remote.routes.put(remote.gpa, path, route) catch {};
+}
+
+/// How many reads are worth having under way.
+pub fn depth(remote: *Remote) usize {
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    return if (remote.http) |*http| http.slot_count_max else 0;
 }
 
 /// Performs an operation for a caller without a loop.
@@ -113,13 +150,15 @@ pub fn cancel(remote: *Remote, pool: ?*const Pool) void {
         i -= 1;
         const ticket = remote.tickets.values()[i];
         if (pool != null and (ticket.origin == null or ticket.origin.?.pool != pool)) continue;
-        if (ticket.cache_read != .none) {
-            ticket.cache_read = .cancelled;
+        if (ticket.filling != .none) {
+            ticket.filling = .cancelled;
+            if (ticket.routed) |*routed| remote.http.?.cancel(&routed.transfer);
             continue;
         }
         remote.tickets.swapRemoveAt(i);
         remote.settle(ticket, .CANCELED, .{});
     }
+    if (pool == null) if (remote.http) |*http| http.stop();
     remote.has_work.broadcast();
 }
 
@@ -136,7 +175,7 @@ pub fn take(remote: *Remote, deadline: sync.Deadline) error{ Timeout, Stopped }!
         const id = remote.taken_count;
         remote.taken_count += 1;
         const ticket = remote.tickets.get(id) orelse continue;
-        if (remote.settleFromCache(id, ticket)) continue;
+        if (ticket.filling != .none or remote.sendByRoute(id, ticket) or remote.settleFromCache(id, ticket)) continue;
         const text = textOf(remote.gpa, ticket) catch {
             _ = remote.tickets.swapRemove(id);
             remote.settle(ticket, .NOMEM, .{});
@@ -183,19 +222,59 @@ fn issue(remote: *Remote, ticket: *Ticket) void {
     if (ticket.kind == .read and ticket.buffer.len == 0) return remote.settle(ticket, .SUCCESS, .{});
     remote.tickets.put(remote.gpa, remote.issued_count, ticket) catch return remote.settle(ticket, .NOMEM, .{});
     remote.issued_count += 1;
-    remote.has_work.signal();
+    if (!remote.sendByRoute(remote.issued_count - 1, ticket)) remote.has_work.signal();
+}
+
+/// False if the host has to answer, as it has wherever requests are limited.
+fn sendByRoute(remote: *Remote, id: u64, ticket: *Ticket) bool {
+    if (ticket.kind != .read or ticket.routed != null or remote.request_cost_bytes.load(.monotonic) > 0) return false;
+    const granted = remote.routes.find(ticket.path) orelse return false;
+    const buffer = ticket.buffer[0..@min(ticket.buffer.len, granted.object_bytes -| ticket.offset)];
+    if (buffer.len == 0) return false;
+    const text, const route = granted.clone(remote.gpa, "") catch return false;
+    ticket.routed = .{ .remote = remote, .id = id, .ticket = ticket, .route = route, .text = text, .transfer = .{
+        .request = route.request,
+        .range = .{ .offset = ticket.offset, .bytes = buffer.len },
+        .buffer = buffer,
+        .callback = onTransfer,
+    } };
+    remote.http.?.start(&ticket.routed.?.transfer) catch {
+        remote.gpa.free(text);
+        return false;
+    };
+    ticket.filling = .running;
+    return true;
+}
+
+fn onTransfer(transfer: *Http.Transfer, head: []const u8) void {
+    const routed: *Routed = @fieldParentPtr("transfer", transfer);
+    const remote, const ticket = .{ routed.remote, routed.ticket };
+    const is_right = routed.route.accepts(transfer, head);
+    remote.gpa.free(routed.text);
+    remote.mutex.lock();
+    defer remote.mutex.unlock();
+    _ = remote.tickets.swapRemove(routed.id);
+    if (ticket.filling == .cancelled) return remote.settle(ticket, .CANCELED, .{});
+    ticket.filling = .none;
+    if (!is_right) {
+        remote.routes.noteFailure(remote.gpa, ticket.path, transfer.status);
+        return remote.issue(ticket);
+    }
+    remote.routes.noteSuccess();
+    ticket.done_bytes = transfer.done_bytes;
+    remote.settle(ticket, .SUCCESS, .{ .fetched_bytes = transfer.done_bytes });
 }
 
 /// Lets go of the mutex meanwhile. False if the host has to answer.
 fn settleFromCache(remote: *Remote, id: u64, ticket: *Ticket) bool {
     if (ticket.kind != .read or ticket.pieces.len == 0 or ticket.pieces[0].len == 0) return false;
     const object = CachedObject.of(remote.cached.get(ticket.path) orelse return false) orelse return false;
-    ticket.cache_read = .running;
+    ticket.filling = .running;
     remote.mutex.unlock();
     const hit_count = object.read(ticket.buffer, ticket.offset, std.mem.bytesAsSlice(Request.Part, ticket.pieces[0])) catch 0;
     remote.mutex.lock();
-    const is_cancelled = ticket.cache_read == .cancelled;
-    ticket.cache_read = .none;
+    const is_cancelled = ticket.filling == .cancelled;
+    ticket.filling = .none;
     if (hit_count == 0 and !is_cancelled) return false;
     _ = remote.tickets.swapRemove(id);
     ticket.done_bytes = if (is_cancelled) 0 else ticket.buffer.len;
@@ -253,11 +332,14 @@ fn settle(remote: *Remote, ticket: *Ticket, errno: Errno, cost: Request.Cost) vo
         .read => |*read| {
             read.step_bytes = ticket.done_bytes;
             read.cost.add(cost);
+            read.cost.request_count += @intFromBool(ticket.routed != null);
         },
     }
     origin.pool.deliver(origin.request);
 }
 
 test {
+    _ = Http;
+    _ = Routes;
     _ = @import("crc32.zig");
 }

@@ -3,6 +3,7 @@
 pub const CachedObject = @import("CachedObject.zig");
 pub const Files = @import("Files.zig");
 pub const Gathering = @import("Gathering.zig");
+pub const Http = @import("Http.zig");
 pub const Lock = @import("Lock.zig");
 pub const Loop = @import("Loop.zig");
 pub const Output = @import("Output.zig");

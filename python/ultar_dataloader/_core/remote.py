@@ -1,14 +1,17 @@
 """`ultar_remote_*`."""
 
 import enum
+import errno
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core.calls import Texts, own, take_text
 from ultar_dataloader._native import ffi, lib
+
+_new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 class Kind(enum.IntEnum):
@@ -70,6 +73,50 @@ class Remote:
         given = ffi.new("ultar_answer *", (answer.error_number, answer.size, answer.stamp, cost))
         data = ffi.from_buffer(answer.data)
         lib.ultar_remote_answer(self.handle, ticket.id, given, data, len(data))
+
+    def connect(
+        self,
+        library_path: str,
+        options: Mapping[int, int | str | None],
+        *,
+        silence_seconds: float,
+        transfer_count: int,
+    ) -> None:
+        """Give it libcurl, and the options for all requests."""
+        given = [
+            (option, x, ffi.NULL)
+            if isinstance(x, int)
+            else (option, 0, ffi.NULL if x is None else ffi.new("char[]", os.fsencode(x)))
+            for option, x in options.items()
+        ]
+        limits = round(1000 * silence_seconds), transfer_count
+        path = os.fsencode(library_path)
+        if lib.ultar_remote_connect(self.handle, path, given, len(given), *limits):
+            raise ValueError("libcurl refuses an option; check storage_options=, or upgrade pycurl")
+
+    def get(
+        self, request: Sequence[bytes], span: tuple[int, int] | None, body_bytes_max: int
+    ) -> tuple[int, int, bytes, memoryview]:
+        """Make one GET. Return libcurl's code, the status, the head and the body."""
+        texts, reply = Texts(), _new_uncleared("ultar_reply *")
+        body = _new_uncleared("char[]", body_bytes_max)
+        status = lib.ultar_remote_get(
+            self.handle, texts.of_list(request), span or ffi.NULL, body, len(body), reply
+        )
+        if status == lib.ULTAR_STOPPED:
+            raise OSError(errno.ECANCELED, "the request was cancelled")
+        if status != lib.ULTAR_OK:
+            raise OSError(errno.EMFILE, "too many files or threads are open; see ulimit -n and -u")
+        head = ffi.unpack(reply.head, reply.head_bytes)
+        assert isinstance(head, bytes)
+        return reply.code, reply.status, head, memoryview(ffi.buffer(body))[: reply.body_bytes]
+
+    def grant(
+        self, url: str, request: Sequence[bytes], *, size: int, tag: str, seconds: float
+    ) -> None:
+        texts = Texts()
+        route = texts.of(os.fsencode(url)), texts.of_list(request), texts.of(os.fsencode(tag))
+        lib.ultar_remote_grant(self.handle, *route, size, round(1000 * seconds))
 
     def set_cost(self, request_bytes: int) -> None:
         lib.ultar_remote_set_cost(self.handle, request_bytes)

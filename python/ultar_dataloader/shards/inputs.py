@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ultar_dataloader._core import Delegate, IndexerRun, OnWait, RunOptions, Shape
@@ -37,6 +37,21 @@ class Inputs:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, paths=state.get("paths", state.get("inputs")))
+
+    def at_commits(self, commits: Mapping[str, str]) -> Self:
+        """With these in the place of the commits that the Hub's branches were pinned to."""
+        storage, moves = self.storage.narrowed([]), {}
+        for name in commits.keys() & storage.commits.keys():
+            start = name.partition("@")[0].rstrip("/")
+            moves[f"{start}@{storage.commits[name]}/"] = f"{start}@{commits[name]}/"
+            storage.commits[name] = commits[name]
+
+        def moved(path: bytes) -> bytes:
+            pairs = ((os.fsencode(old), os.fsencode(new)) for old, new in moves.items())
+            return next((y + path[len(x) :] for x, y in pairs if path.startswith(x)), path)
+
+        index_dir = self.index_dir and moved(self.index_dir)
+        return replace(self, paths=[*map(moved, self.paths)], index_dir=index_dir, storage=storage)
 
     def run(
         self,

@@ -17,8 +17,12 @@ from ultar_dataloader.errors import StaleIndexError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.reports import Report, refuse_or_skip, warn_of, warn_of_cut
+from ultar_dataloader.storage.hub_urls import borrow_indexes, index_in
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.log import tell
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import counted, size_text
 
 _CALLER = 5
 """From a warning in `_reports` up to the line that makes the `Dataset`."""
@@ -91,7 +95,7 @@ class _Opening:
             if missing := self._unbuilt(writable=True):
                 base = self._survey.base
                 options = RunOptions("update", self._io, self._shape, base=base)
-                self._note(self._inputs.run(options, list(missing)))
+                self._build(options, list(missing), os.fsdecode(folder))
                 # This writes the manifest, too.
                 self._survey = self._inspect()
 
@@ -102,7 +106,7 @@ class _Opening:
             return
         with locked(self._cache + self._survey.base):
             options = RunOptions("refresh", self._io, self._shape, out_dir=self._cache, base=b"/")
-            self._note(self._inputs.run(options, list(missing)))
+            self._build(options, list(missing), os.fsdecode(self._cache))
 
     def finish(self) -> tuple[Shards, list[Failure]]:
         """Return the usable shards, and the failures of the others."""
@@ -175,11 +179,36 @@ class _Opening:
         cached = self._cache + os.path.abspath(path) + b".utix"
         return self._index_dir is None and os.path.exists(cached)
 
-    def _note(self, run: IndexerRun) -> None:
+    def _build(self, options: RunOptions, paths: list[bytes], place: str) -> None:
+        inputs, is_remote = self._inputs, any(map(is_url, paths))
+        new = paths
+        if is_remote and options.out_dir:
+            borrow_indexes(self._cache, paths)
+            new = [path for path in paths if not os.path.exists(index_in(self._cache, path))]
+        if new and is_remote:
+            tell(_notice(inputs, new, place))
+        with progress("indexing", len(paths), "shards", is_quiet=not is_remote) as advance:
+            shown_count = 0
+
+            def show(finished_count: int, _: int) -> None:
+                nonlocal shown_count
+                advance(finished_count - shown_count)
+                shown_count = finished_count
+
+            run = inputs.run(options, paths, on_wait=show)
         for i, path in enumerate(run.shards.paths):
             self._built[path] = run, i
             if run.outcomes[i] == Outcome.INDEXED:
                 self.built_reports.append(run.report(i))
+
+
+def _notice(inputs: Inputs, paths: list[bytes], place: str) -> str:
+    size = inputs.storage.known_bytes(paths)
+    return (
+        f"indexing {counted(len(paths), 'remote shard')}"
+        f"{f' of {size_text(size)}' if size else ''}, once. This fetches some KB for each member, "
+        f"or all of a shard whose members are under 40 KB. The indexes are kept in {place!r}"
+    )
 
 
 def _is_writable(folder: bytes) -> bool:

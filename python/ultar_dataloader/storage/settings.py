@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
@@ -11,6 +12,12 @@ from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.util.hashing import short_hash
 
 _CACHE_BYTES_DEFAULT = 10 * 10**9
+
+TIMEOUTS = {"connect_timeout": 10.0, "read_timeout": 30.0, "timeout": 3600.0}
+"""It is silence that ends a request. A large one that shares a slow link may take long."""
+
+_UNIT_SECONDS = {"ms|msec|millis": 1e-3, "|sec|second": 1, "m|min|minute": 60}
+_UNIT_SECONDS |= {"h|hr|hour": 3600, "d|day": 86400}
 
 _FSSPEC_NAMES = {
     "key": "access_key_id",
@@ -26,8 +33,11 @@ _CLIENT_NAMES = {
     "allow_invalid_certificates",
     "connect_timeout",
     "default_headers",
+    "proxy_ca_certificate",
+    "proxy_excludes",
     "proxy_url",
     "read_timeout",
+    "root_certificate",
     "timeout",
     "user_agent",
 }
@@ -76,7 +86,7 @@ class Settings:
         return cls(
             max_retries=whole("max_retries", _number(retries), most=1000),
             max_concurrency=whole(
-                "max_concurrency", _number(config.pop("max_concurrency", 128)), least=1, most=4096
+                "max_concurrency", _number(config.pop("max_concurrency", 256)), least=1, most=4096
             ),
             config=config,
             client_options=client,
@@ -85,6 +95,25 @@ class Settings:
             cache_bytes=_CACHE_BYTES_DEFAULT if size is None else byte_count("cache_size", size),
         )
 
+    def seconds(self, name: str) -> float:
+        """One of `TIMEOUTS`. It was given in seconds, as a `timedelta`, or as in "1m 30s"."""
+        given = self.client_options.get(name, TIMEOUTS[name])
+        if isinstance(given, str):
+            parts = re.findall(r"([0-9]*\.?[0-9]+) *([^0-9 ]*)", given)
+            given = sum(float(number) * _unit_seconds(unit) for number, unit in parts)
+        seconds = given.total_seconds() if hasattr(given, "total_seconds") else given
+        if not (isinstance(seconds, int | float) and seconds > 0):
+            raise ValueError(f"{name} in storage_options= must be a number of seconds above 0")
+        return min(float(seconds), 2e6)
+
+    def scrubbed(self, text: str) -> str:
+        """The first line of a library's words, without URLs or the values of options."""
+        line = re.sub(r"\w+://\S+", "the URL", text.partition("\n")[0])
+        for value in self.config.values():
+            if isinstance(value, str) and len(value) > 3:
+                line = line.replace(value, "...")
+        return "".join(c if c.isprintable() else "?" for c in line[:300])
+
     @property
     def place(self) -> str:
         """Tells apart the servers that one URL can mean. It is empty for the usual ones."""
@@ -92,6 +121,16 @@ class Settings:
         named = (variables | self.config).items()
         parts = sorted(f"{k}={v}" for k, v in named if any(x in k.lower() for x in _PLACE_NAMES))
         return short_hash(ascii(parts).encode())[:16] if parts else ""
+
+
+def is_true(value: Any) -> bool:
+    """Variables and the command line give text."""
+    return str(value).lower() in ("true", "1", "yes", "y", "on")
+
+
+def _unit_seconds(unit: str) -> float:
+    found = (x for names, x in _UNIT_SECONDS.items() if re.fullmatch(f"({names})s?", unit))
+    return next(found, math.nan)
 
 
 def _flattened(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,9 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from ultar_dataloader._core import Remote
+from ultar_dataloader._core import Answer, Remote
+from ultar_dataloader.errors import UltarError
+from ultar_dataloader.storage.hub_urls import HubPlace
 from ultar_dataloader.storage.remote import library  # noqa: F401 - it must see every fork
 from ultar_dataloader.storage.remote.versions import Version
 from ultar_dataloader.storage.settings import CacheArguments, Settings
@@ -15,6 +17,9 @@ from ultar_dataloader.util.cache import cache_folder
 
 if TYPE_CHECKING:
     from ultar_dataloader.storage.remote.service import Service
+
+_THREAD_COUNT_MAX = 128
+"""More of Python's threads would only wait for each other."""
 
 _all: "weakref.WeakSet[Storage]" = weakref.WeakSet()
 
@@ -31,7 +36,7 @@ class Storage:
 
     def __getstate__(self) -> tuple[Any, ...]:
         versions = self._pins.copy(), self._index_versions.copy()
-        return self._settings, self._secrets, *versions, self.has_urls
+        return self._settings, self._secrets, *versions, self.has_urls, self.commits, self._id
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._settings: Settings = state[0]
@@ -39,6 +44,9 @@ class Storage:
         self._pins: dict[str, Version] = state[2]
         self._index_versions: dict[str, Version] = state[3]
         self.has_urls: bool = state[4]
+        self.commits: dict[str, str] = state[5] if len(state) > 5 else {}
+        """What each repository of the Hub, with its revision as given, has been pinned to."""
+        self._id: str = state[6] if len(state) > 6 else os.urandom(8).hex()
         self.remote = Remote()
         """The engine's side. Nobody answers it before `serve`."""
         self._service: Service | None = None
@@ -49,7 +57,8 @@ class Storage:
         """A copy that knows the versions of these paths alone."""
         other = type(self).__new__(type(self))
         pins = {url: self._pins[url] for url in map(os.fsdecode, paths) if url in self._pins}
-        other.__setstate__((self._settings, self._secrets, pins, {}, self.has_urls))
+        rest = self.has_urls, self.commits.copy(), self._id
+        other.__setstate__((self._settings, self._secrets, pins, {}, *rest))
         return other
 
     def admit(self, given: bytes, *, may_replace: bool = False) -> bytes:
@@ -58,11 +67,34 @@ class Storage:
             return given
         url, secret = split_secret(os.fsdecode(given))
         self._secrets.keep(url, secret, may_replace=may_replace)
+        self._secrets.keep_spelling(url, os.fsdecode(given))
         if not self.has_urls:
             # Wrong options should be refused here, and not as the fault of each shard.
-            self.service().objects.client.stores.locate(url)
+            self.service().objects.servers.of(url)
             self.has_urls = True
-        return os.fsencode(url)
+        return os.fsencode(self._pinned(url) if url.startswith("hf:") else url)
+
+    def _pinned(self, url: str) -> str:
+        """A branch of the Hub moves, so its commit takes its place."""
+        from ultar_dataloader.storage.remote.client import Errand
+        from ultar_dataloader.storage.remote.servers.hub import Hub
+
+        if not (place := HubPlace.of(url)):
+            raise ValueError(f"{url!r} is not of the form hf://datasets/OWNER/NAME@REVISION/PATH")
+        if place.is_pinned:
+            return place.url
+        if (name := place._replace(path="").url) not in self.commits:
+            hub = self.service().objects.servers.of(url)
+            assert isinstance(hub, Hub)
+            try:
+                self.commits[name] = hub.commit_of(place, Errand(Answer()))
+            except OSError as error:
+                raise UltarError(f"{url!r}: {error.strerror}") from None
+        return place._replace(revision=self.commits[name]).url
+
+    def known_bytes(self, paths: Iterable[bytes]) -> int:
+        """The size of these remote shards, as far as they have been seen."""
+        return sum(x.size for x in map(self._pins.get, map(os.fsdecode, paths)) if x)
 
     def serve(self) -> Remote | None:
         """Have this process answer the engine. Return the remote, unless no URL needs one."""
@@ -94,22 +126,33 @@ class Storage:
         return cache_folder(b"indexes" + (b"-" + place.encode() if place else b""))
 
     def _start(self) -> "Service":
+        if missing := [x for x in ("cachetools", "obstore", "pycurl") if not _is_installed(x)]:
+            raise UltarError(f"URLs need {missing[0]}: pip install 'ultar-dataloader[remote]'")
         # These take longer to import than all the rest of the package.
         from ultar_dataloader.storage.remote.client import Client
+        from ultar_dataloader.storage.remote.curl import Curl
         from ultar_dataloader.storage.remote.indexes import Indexes
         from ultar_dataloader.storage.remote.objects import Objects
+        from ultar_dataloader.storage.remote.servers.server import Context
         from ultar_dataloader.storage.remote.service import Service
-        from ultar_dataloader.storage.remote.stores import Stores
 
         settings = self._settings
-        client = Client(settings, Stores(settings, self._secrets), self.remote.set_cost)
-        objects = Objects(settings, client, self._pins)
+        client, curl = Client(settings, self.remote.set_cost), Curl(settings, self.remote)
+        context = Context(settings, self._secrets, client, curl, has_read=bool(self._pins))
+        objects = Objects(context, self._pins, self._id)
         indexes = Indexes(objects, self._index_versions)
-        service = Service(self.remote, objects, indexes, thread_count_max=settings.max_concurrency)
+        thread_count = min(settings.max_concurrency, _THREAD_COUNT_MAX)
+        service = Service(self.remote, objects, indexes, thread_count_max=thread_count)
         closer = weakref.finalize(self, _close, self.remote, service, os.getpid())
         # Daemon threads and other handlers may still read while Python exits.
         closer.atexit = False
         return service
+
+
+def _is_installed(name: str) -> bool:
+    import importlib.util
+
+    return importlib.util.find_spec(name) is not None
 
 
 def _close(remote: Remote, service: "Service | None", process_id: int) -> None:

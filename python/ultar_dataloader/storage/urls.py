@@ -1,13 +1,17 @@
 """Takes the secrets out of URLs. What is left names an object in messages, samples and caches."""
 
 import functools
+import os
 import re
-from typing import NamedTuple
-from urllib.parse import unquote
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote, unquote
 
 WEB = ("http", "https")
 FAMILIES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
-FAMILIES |= {"abfs": "az", "abfss": "az", "http": "http", "https": "http"}
+FAMILIES |= {"abfs": "az", "abfss": "az", "http": "http", "https": "http", "hf": "hf"}
+
+SAFE = "%/:@!$&'()*+,;=?[]"
+"""What may stand in an address as it is."""
 
 _START = re.compile(f"(?i)(?:{'|'.join(FAMILIES)})://".encode())
 
@@ -31,6 +35,8 @@ class Secret(NamedTuple):
 
 
 _NO_SECRET = Secret()
+
+_Value = TypeVar("_Value")
 
 
 class Place(NamedTuple):
@@ -67,10 +73,22 @@ def split_secret(given: str) -> tuple[str, Secret]:
             f"a {scheme}:// URL has no host, or a wrong port; in a password, percent-encode / ? #"
         )
     if scheme in WEB:
-        # An encoded slash is part of a name, and stays so.
-        path = "%2F".join(map(unquote, re.split("(?i)%2f", path)))
+        path = _decoded(path)
     # Without the slash, its secret would also be sent to hosts whose names start the same.
     return f"{scheme}://{host}/{path}", Secret(login, query)
+
+
+def _decoded(path: str) -> str:
+    """An encoded slash is part of a name, and stays so."""
+    return "%2F".join(map(unquote, re.split("(?i)%2f", path)))
+
+
+def _encoded(path: str) -> str:
+    return "%2F".join(quote(os.fsencode(part)) for part in path.split("%2F"))
+
+
+def _fixed_start(path: str) -> str:
+    return re.split(r"[{*?\[]", path)[0]
 
 
 def without_secrets(text: bytes) -> bytes:
@@ -88,6 +106,10 @@ class Secrets:
     def __init__(self) -> None:
         self._by_url: dict[str, Secret] = {}
         self._by_prefix: dict[str, Secret] = {}
+        self._spellings: dict[str, str] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_spellings": {}} | state)
 
     def keep(self, url: str, secret: Secret, *, may_replace: bool) -> None:
         if not any(secret):
@@ -97,12 +119,30 @@ class Secrets:
             raise ValueError(f"{url!r} is given with two queries; each shard needs its own path")
         self._by_url[url] = secret
         top = len(url) - len(Place.of(url).path)
-        self._by_prefix[url[:top] + re.split(r"[{*?\[]", url[top:])[0]] = secret
+        self._by_prefix[url[:top] + _fixed_start(url[top:])] = secret
+
+    def keep_spelling(self, url: str, given: str) -> None:
+        """Some servers tell `+` from `%2B`, and a signature holds for one spelling."""
+        scheme, host, _ = Place.of(url)
+        typed = _fixed_start(Place.of(re.split("[?#]", given)[0]).path)
+        spelling = quote(os.fsencode(re.sub("%(?![0-9A-Fa-f]{2})", "%25", typed)), SAFE)
+        if scheme in WEB and spelling != _encoded(_decoded(typed)):
+            root = f"{scheme}://{host}/"
+            self._spellings[root + _decoded(typed)] = root + spelling
 
     def of(self, url: str) -> Secret:
-        """That of the longest input with which it starts, as an index starts with its shard."""
-        if self._by_prefix:
-            for end in range(len(url), 0, -1):
-                if secret := self._by_prefix.get(url[:end]):
-                    return secret
-        return _NO_SECRET
+        return _longest_start(self._by_prefix, url)[1] or _NO_SECRET
+
+    def spelled(self, url: str) -> str:
+        """A web URL as it is sent, less its query."""
+        end, start = _longest_start(self._spellings, url)
+        end = end or len(url) - len(Place.of(url).path)
+        return (start or url[:end]) + _encoded(url[end:])
+
+
+def _longest_start(known: dict[str, _Value], url: str) -> tuple[int, _Value | None]:
+    """Of the inputs with which it starts, as an index starts with its shard."""
+    for end in range(len(url) if known else 0, 0, -1):
+        if value := known.get(url[:end]):
+            return end, value
+    return 0, None

@@ -58,7 +58,7 @@ def choose(store: Store, history: History, number: int | None) -> tuple[Version,
         raise VersionError(
             f"{str(store)!r}: the store has no version yet; finish `ultar-dataloader push`"
         )
-    version = history.version(history.latest if number is None else number)
+    version = history.newest() if number is None else history.version(number)
     if contents := find(store, version):
         return version, contents
     name, start = name_of(version), f"{str(store)!r}: version {version.number}"

@@ -50,10 +50,10 @@ class Store:
             )
 
     def check_writable(self) -> None:
-        if self.is_remote and Place.of(str(self)).scheme in WEB:
+        if self.is_remote and Place.of(str(self)).scheme in (*WEB, "hf"):
             raise StoreError(
-                f"{str(self)!r}: a web server cannot be written to; give the folder or the bucket "
-                "that it serves"
+                f"{str(self)!r}: a web server cannot be written to; give a folder or a bucket, "
+                "and serve or upload that"
             )
 
     def create(self) -> None:

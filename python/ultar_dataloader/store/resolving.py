@@ -3,7 +3,9 @@
 Plain shards pay for no import and no request on account of the other two.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store, versioned_folders
@@ -14,6 +16,34 @@ from ultar_dataloader.views.view import View
 
 if TYPE_CHECKING:
     from ultar_dataloader.versions.history import History
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetOpening:
+    """The arguments of a `Dataset`."""
+
+    inputs: Inputs
+    version: int | None
+    fields: tuple[str, ...] | None
+    renames: Mapping[str, str]
+    io: Backend
+    build: bool
+    skip_damaged: bool
+
+    def view(self) -> View:
+        options = {"build": self.build, "skip_damaged": self.skip_damaged}
+        return self.finish(
+            open_view(self.inputs, self.version, fields=self.fields, io=self.io, **options)
+        )
+
+    def finish(self, opened: View) -> View:
+        """From the view whose fields have their stored names."""
+        view = opened.renamed(self.renames) if self.renames else opened
+        view.opening = self
+        return view
+
+    def at_commits(self, commits: Mapping[str, str]) -> Self:
+        return replace(self, inputs=self.inputs.at_commits(commits))
 
 
 def open_view(

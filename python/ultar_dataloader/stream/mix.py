@@ -132,11 +132,11 @@ class Mix(Stream):
         }
         return super().stats() | {"sources": sources}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def _load(self, state: Mapping[str, Any]) -> None:
         """If the datasets have names, some may have been added or removed since."""
         if self._names and not self._options.plan:
             state = mix_states.by_name(state, self._names, self._terms(), self._ordering.seed)
-        super().load_state_dict(state)
+        super()._load(state)
 
     @property
     def _names(self) -> list[str] | None:

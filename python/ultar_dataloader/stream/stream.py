@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, Self
 
-from ultar_dataloader.errors import UltarWarning
-from ultar_dataloader.stream import blocks, engine, ranks
+from ultar_dataloader.errors import CheckpointError, UltarWarning
+from ultar_dataloader.stream import blocks, commits, engine, ranks
 from ultar_dataloader.stream.agreement import Agreement
 from ultar_dataloader.stream.bad_rows import BadRows
 from ultar_dataloader.stream.delivery import COUNTS, TIMES, Delivery
@@ -23,6 +23,7 @@ from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
 from ultar_dataloader.stream.states import StateReader, damaged, new_state, remedy_for
 from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
+from ultar_dataloader.util.log import tell
 from ultar_dataloader.views.fields import warn_of_undecoded
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
@@ -140,12 +141,39 @@ class Stream:
         state["world_size"] = self.world_size
         if versions := self._versions():
             state["dataset_version"] = versions
+        if pinned := commits.of_views(self._reader.views):
+            state["commits"] = pinned
         if cursor.rounds:
             state["rounds"] = [list(each) for each in cursor.rounds]
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a state at once. Raises `CheckpointError` if it is of another order."""
+        """Go on from a state at once. Raises `CheckpointError` if it is of another order.
+
+        If a branch of the Hub has moved since, the stream goes back to the state's commit.
+        """
+        self.close()
+        before, moved = dict(vars(self)), commits.differing(state, self._reader.views)
+        try:
+            if moved and not (self._options.plan or self._ordering.draws):
+                self._take_views([commits.reopened(x, moved) for x in self._reader.views])
+            self._load(state)
+        except BaseException as error:
+            self.__dict__ = before
+            if moved and isinstance(error, CheckpointError):
+                advice = f"It was taken on {commits.described(moved)}: put that after @ in the URL"
+                raise CheckpointError(f"{error}. {advice}") from None
+            raise
+        if self._reader.views != before["_reader"].views:
+            tell(f"the stream goes on at {commits.described(moved)}, where its state was taken")
+
+    def _take_views(self, views: list[View]) -> None:
+        self._reader = self._reader.of_views(views, self._reader.labels)
+        weights = tuple(source.weight for source in self._ordering.sources)
+        ordering = Ordering.of(self._reader, self._options, weights, self._ordering.draws)
+        self._ordering = dataclasses.replace(ordering, changes=self._ordering.changes)
+
+    def _load(self, state: Mapping[str, Any]) -> None:
         terms = self._terms()
         if isinstance(state, Mapping) and "payloads" not in state:
             names = [view.layout_identity for view in self._reader.views]

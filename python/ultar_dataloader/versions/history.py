@@ -4,10 +4,11 @@ import errno
 import functools
 import os
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ultar_dataloader.errors import VersionError
+from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.versions.record import OVERLAYS, File, Record, content_id, damaged
@@ -44,6 +45,7 @@ class History:
         self.folder = folder
         self._files = files
         self._records: list[tuple[Record, bytes]] = []
+        self._is_end_denied = False
 
     @functools.cached_property
     def latest(self) -> int:
@@ -57,6 +59,18 @@ class History:
                 raise self._unreadable(self.folder, error) from None
             return self._count_unlisted()
         return max((int(x) for x in names if len(x) == 8 and x.isdigit()), default=0)
+
+    def newest(self) -> Version:
+        """The latest version, for a reader who has named none."""
+        version = self.version(self.latest)
+        if self._is_end_denied:
+            message = (
+                f"{os.fsdecode(self.path(self.latest + 1))!r}: the server denies this as it does "
+                f"what is absent, so version {self.latest} is taken for the latest. If there is a "
+                "later one, its deleted rows are read; allow listing, or give version="
+            )
+            warnings.warn(message, UltarWarning, stacklevel=2)
+        return version
 
     def version(self, number: int) -> Version:
         if not 1 <= number <= self.latest:
@@ -126,13 +140,31 @@ class History:
     def _count_unlisted(self) -> int:
         """Double the step while records exist, and then halve it."""
         count, step = 0, 1
-        while self._files.exists(self.path(count + step)):
+        while self._exists(count + step):
             # This ends the search on a server that answers every request.
             self._load(1)
             count, step = count + step, step * 2
         while step := step // 2:
-            count += step * self._files.exists(self.path(count + step))
+            count += step * self._exists(count + step)
         return count
+
+    def _exists(self, number: int) -> bool:
+        """Where listing is not allowed, S3 and CloudFront deny what is absent."""
+        try:
+            return self._files.exists(self.path(number))
+        except OSError as error:
+            if error.errno != errno.EACCES or number == 1 or not self._denies_the_absent:
+                raise self._unreadable(self.path(number), error) from None
+        self._is_end_denied = True
+        return False
+
+    @functools.cached_property
+    def _denies_the_absent(self) -> bool:
+        try:
+            self._files.exists(self.path(0))
+        except OSError as error:
+            return error.errno == errno.EACCES
+        return False
 
     @staticmethod
     def _unreadable(path: bytes, error: OSError) -> VersionError:

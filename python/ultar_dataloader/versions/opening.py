@@ -50,7 +50,7 @@ def with_latest_edits(shard_set: ShardSet, tops: Sequence[bytes]) -> View:
         folder = Folder(shard_set.inputs, top)
         if not folder.history.latest:
             continue
-        version = folder.history.version(folder.history.latest)
+        version = folder.history.newest()
         names = {i: folder.name(path) for i, path in enumerate(paths) if path.startswith(top)}
         placer = Placer(shard_set, names, version.files)
         own = read_edits(version, folder.fetch)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.hashing import hash_of_all
@@ -42,12 +42,23 @@ class Part(NamedTuple):
             yield from self.rows.chunks() if hasattr(self.rows, "chunks") else [self.rows]
 
 
+class Opening(Protocol):
+    """How a dataset was opened, so that it can be opened as it was before."""
+
+    def view(self) -> "View": ...
+
+    def at_commits(self, commits: Mapping[str, str]) -> "Opening": ...
+
+
 class View:
     """Maps row numbers to rows of shard sets. It is immutable, and can be pickled.
 
     A row has the fields of all its parts, each from the first that has it. The base is the part
     that every row has, and that gives its `__url__`.
     """
+
+    opening: Opening | None = None
+    """Only a whole dataset has one."""
 
     def __init__(self, parts: Sequence[Part], base_index: int) -> None:
         self.parts = tuple(parts)

@@ -6,13 +6,11 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ultar_dataloader._core import Answer
 from ultar_dataloader.storage.remote import faults
-from ultar_dataloader.storage.remote.library import obstore
 from ultar_dataloader.storage.remote.pace import Pace
-from ultar_dataloader.storage.remote.stores import Stores
 from ultar_dataloader.storage.settings import Settings
 from ultar_dataloader.storage.urls import Place
 
@@ -40,13 +38,10 @@ class Errand(NamedTuple):
     is_wanted: Callable[[], bool] = lambda: True
 
 
-class TransientError(Exception):
-    """An attempt has given an answer that is of no use."""
-
-
 class _Host:
-    def __init__(self, pace: Pace) -> None:
+    def __init__(self, pace: Pace, *, is_side: bool) -> None:
         self.pace = pace
+        self.is_side = is_side
         self.answered_at = 0.0
         self.given_up_at = -_SILENCE_SECONDS_MAX
 
@@ -54,8 +49,7 @@ class _Host:
 class Client:
     """It belongs to one process. `set_cost` is told how many bytes a request is worth."""
 
-    def __init__(self, settings: Settings, stores: Stores, set_cost: Callable[[int], None]) -> None:
-        self.stores = stores
+    def __init__(self, settings: Settings, set_cost: Callable[[int], None]) -> None:
         self.closing = threading.Event()
         self._settings = settings
         self._set_cost = set_cost
@@ -65,10 +59,13 @@ class Client:
         self._update_cost()
 
     def request(
-        self, url: str, errand: Errand, attempt: Callable[[Any, Any, str], _Result]
+        self, url: str, errand: Errand, attempt: Callable[[], _Result], *, side_host: str = ""
     ) -> _Result:
-        """Return `attempt(obstore, store, path)`, or raise `OSError` with the cause."""
-        library, (store, path), host = obstore(), self.stores.locate(url), self._host_of(url)
+        """Return what an attempt gives, or raise `OSError` with the cause.
+
+        A `side_host` is asked about the URL, but has none of its bytes, and has a pace of its own.
+        """
+        host = self._host_of(side_host or Place.of(url).host, is_side=bool(side_host))
         started_at = failed_at = time.monotonic()
         failure_count = 0
         for attempt_count in itertools.count(1):
@@ -80,11 +77,9 @@ class Client:
             sent_at = time.monotonic()
             errand.answer.request_count += 1
             try:
-                result = attempt(library, store, path)
-            except TransientError:
-                fault = faults.SHORT
-            except (library.exceptions.BaseError, FileNotFoundError, ValueError) as error:
-                fault = faults.classify(error, self.stores.scrubbed)
+                result = attempt()
+            except faults.AttemptError as error:
+                fault, ask_wait = error.fault, error.ask_wait
             else:
                 host.answered_at = time.monotonic()
                 host.pace.note_success()
@@ -100,15 +95,17 @@ class Client:
             if self._gives_up(host, fault, failure_count, started_at):
                 raise _exhausted(fault, url, attempt_count)
             if fault.is_throttle:
-                host.pace.note_refusal(
-                    sent_at, is_repeated=attempt_count >= 3, ask=lambda: self._retry_after(url)
-                )
+                host.pace.note_refusal(sent_at, is_repeated=attempt_count >= 3, ask=ask_wait)
             else:
                 pause = min(
                     _BACKOFF_SECONDS_FIRST * 2 ** min(failure_count, 20), _BACKOFF_SECONDS_MAX
                 )
                 self.closing.wait(pause * self._random.uniform(0.5, 1))
-        raise OSError(errno.ECANCELED, "the request was cancelled", url)
+        raise faults.error_of(faults.CANCELLED, url)
+
+    def is_unhindered(self, url: str) -> bool:
+        """Whether requests to its host may go out without waiting for their turn."""
+        return self._host_of(Place.of(url).host, is_side=False).pace.is_free
 
     def _gives_up(self, host: _Host, fault: faults.Fault, failure_count: int, since: float) -> bool:
         now = time.monotonic()
@@ -122,39 +119,15 @@ class Client:
         # Otherwise each of many shards would find out at length that the host is down.
         return host.answered_at < host.given_up_at > now - _BACKOFF_SECONDS_MAX
 
-    def _retry_after(self, url: str) -> float:
-        """obstore does not show a refusal's headers, so they are asked for with a plain request."""
-        import email.utils
-        import urllib.error
-        import urllib.request
-
-        try:
-            address, headers = self.stores.web_request(url)
-            request = urllib.request.Request(address, headers={"Range": "bytes=0-0"})
-            for name, value in headers.items():
-                request.add_unredirected_header(name, value)
-            urllib.request.urlopen(request, timeout=10).close()
-        except urllib.error.HTTPError as refusal:
-            with refusal:
-                said = refusal.headers.get("Retry-After", "").strip()
-            if date := email.utils.parsedate_tz(said):
-                return max(0.0, email.utils.mktime_tz(date) - time.time())
-            return float(said) if said.isascii() and said.replace(".", "", 1).isdigit() else 0.0
-        except Exception:
-            # Whatever has gone wrong, the next attempt will meet it and say so.
-            return 0.0
-        return 0.0
-
-    def _host_of(self, url: str) -> _Host:
-        name = Place.of(url).host
+    def _host_of(self, name: str, *, is_side: bool) -> _Host:
         if name not in self._hosts:
             limit = self._settings.max_requests_per_second
             pace = Pace(f"{self._settings.place} {name}", limit, self.closing, self._update_cost)
-            self._hosts.setdefault(name, _Host(pace))
+            self._hosts.setdefault(name, _Host(pace, is_side=is_side))
         return self._hosts[name]
 
     def _update_cost(self) -> None:
-        rates = [host.pace.rate for host in self._hosts.copy().values()]
+        rates = [host.pace.rate for host in self._hosts.copy().values() if not host.is_side]
         rate = min(filter(None, [self._settings.max_requests_per_second, *rates]), default=None)
         self._set_cost(min(_REQUEST_BYTES_MAX, int(_LINK_BYTES_PER_SECOND / rate)) if rate else 0)
 

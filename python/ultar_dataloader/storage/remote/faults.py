@@ -1,19 +1,9 @@
-"""What a failed request means. The words are ours, since obstore's may hold a signed URL."""
+"""What a failed request means. The words are ours, since a library's may hold a signed URL."""
 
 import errno
 import re
 from collections.abc import Callable
 from typing import NamedTuple
-
-_CAUSES = {
-    "TimedOut|kind: Timeout": "no answer came in time",
-    "ConnectionRefused": "the connection was refused",
-    "dns error": "the host's name is unknown",
-    "error sending request": "the connection was lost",
-    "IncompleteBody|UnexpectedEof|kind: Interrupted": "the answer was cut short",
-    r"Requested \d+\.\.\d+, got|Content-Range": "the answer had another range",
-    "HTTP error": "the connection was lost",
-}
 
 
 class Fault(NamedTuple):
@@ -22,10 +12,25 @@ class Fault(NamedTuple):
     problem: str
     """The cause; and the way out, if no attempt will succeed."""
     status: int = 0
+    code: str = ""
+    """The name that a cloud gives it."""
 
     @property
     def is_throttle(self) -> bool:
         return self.status in (429, 503)
+
+
+class AttemptError(Exception):
+    """`ask_wait` gives the seconds from now for which a throttling server wants peace, or 0."""
+
+    def __init__(self, fault: Fault, ask_wait: Callable[[], float] = float) -> None:
+        super().__init__(fault.problem)
+        self.fault = fault
+        self.ask_wait = ask_wait
+
+
+def passing(problem: str) -> Fault:
+    return Fault(errno.ETIMEDOUT, problem)
 
 
 REPLACED = Fault(
@@ -33,59 +38,49 @@ REPLACED = Fault(
     "the object has been replaced since it was opened; index it again if need be, and open it anew",
 )
 ABSENT = Fault(errno.ENOENT, "there is no such object or bucket (404); check the URL", 404)
-SHORT = Fault(errno.ETIMEDOUT, "the answer was cut short")
+EXISTS = Fault(errno.EEXIST, "the object exists already", 409)
+CANCELLED = Fault(errno.ECANCELED, "the request was cancelled")
+NO_RANGES = Fault(
+    errno.ESPIPE,
+    "the server ignores Range, so each sample would cost its whole shard; use a server that "
+    "answers ranges, such as nginx, or download the shards",
+)
+UNTRUSTED = Fault(errno.EIO, "the server's certificate is not trusted; see SSL_CERT_FILE")
+SHORT = passing("the answer was cut short")
+OTHER_RANGE = passing("the answer had another range")
+SILENCE = passing("no answer came in time")
+REFUSED = passing("the connection was refused")
+UNKNOWN_HOST = passing("the host's name is unknown")
+LOST = passing("the connection was lost")
+
+_PASSING_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted"}
+EXPIRED_CODES = {"ExpiredToken", "TokenRefreshRequired"}
 
 
-def classify(error: Exception, scrub: Callable[[str], str]) -> Fault:
-    text, kind = str(error), type(error).__name__
-    found = re.search(r"non-2xx status code: (\d{3})", text)
-    status = int(found[1]) if found else 0
-    code = re.search(r"<Code>([A-Za-z]{1,60})</Code>", text)
-    said = f"{status} {code[1]}" if code else str(status)
-    if re.search(r"/latest/api/token|/computeMetadata/|/metadata/identity/", text):
-        return Fault(
-            errno.EPERM,
-            "no credentials were found; give them in storage_options= or in the environment, "
-            'or pass storage_options={"skip_signature": True} for a public bucket',
-        )
-    if status == 404 or isinstance(error, FileNotFoundError):
+def of_status(status: int, body: str = "") -> Fault:
+    found = re.search(r"<Code>([A-Za-z]{1,60})</Code>", body)
+    code = found[1] if found else ""
+    said = f"{status} {code}".strip()
+    if status == 404:
         return ABSENT
-    if status == 412 and kind != "AlreadyExistsError":
+    if status == 412:
         return REPLACED
     if status == 416:
         return Fault(errno.ERANGE, "the server refuses a range (416) that the object has", status)
-    if status == 409 or kind == "AlreadyExistsError":
-        return Fault(errno.EEXIST, "the object exists already", status)
+    if code in EXPIRED_CODES:
+        return Fault(errno.ETIMEDOUT, f"the credentials had expired ({said})", status, code)
+    if status in (408, 429) or (status >= 500 and status != 501) or code in _PASSING_CODES:
+        return Fault(errno.ETIMEDOUT, f"the server answered {said}", status, code)
+    if status == 409:
+        return EXISTS
     if status in (401, 403):
-        return Fault(
-            errno.EACCES,
-            f"access is denied ({said}); check the credentials and what they allow, and that a "
-            "signed URL has not expired",
-            status,
+        problem = (
+            f"access is denied ({said}); check the name, the credentials and what they allow, "
+            "and that a signed URL has not expired"
         )
-    if kind == "NotSupportedError" or "non-partial response" in text:
-        return Fault(
-            errno.ESPIPE,
-            "the server ignores Range, so each sample would cost its whole shard; use a server "
-            "that answers ranges, such as nginx, or download the shards",
-        )
-    if "redirect without LOCATION" in text:
-        return Fault(
-            errno.EIO, "the bucket is in another region; give `region` in storage_options="
-        )
-    if kind == "InvalidPathError" or "Could not parse path" in text or "illegal" in text:
-        return Fault(errno.EIO, "a name has //, a part . or .., or a control character; rename it")
-    if "InvalidCertificate" in text:
-        return Fault(errno.EIO, "the server's certificate is not trusted; see SSL_CERT_FILE")
-    if status in (408, 429) or (status >= 500 and status != 501) or "RequestTimeout" in said:
-        return Fault(errno.ETIMEDOUT, f"the server answered {said}", status)
-    if status:
-        problem = f"the server refuses the request ({said}); check the URL and storage_options="
-        return Fault(errno.EIO, problem, status)
-    for pattern, cause in _CAUSES.items():
-        if re.search(pattern, text):
-            return Fault(errno.ETIMEDOUT, cause)
-    return Fault(errno.EIO, f"the request has failed: {scrub(text)}; check the URL and the server")
+        return Fault(errno.EACCES, problem, status, code)
+    problem = f"the server refuses the request ({said}); check the URL and storage_options="
+    return Fault(errno.EIO, problem, status, code)
 
 
 def error_of(fault: Fault, url: str) -> OSError:

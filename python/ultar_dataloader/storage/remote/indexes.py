@@ -11,8 +11,8 @@ from cachetools import LRUCache
 from ultar_dataloader._core import is_ours
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
-from ultar_dataloader.storage.remote.objects import Objects, Span
-from ultar_dataloader.storage.remote.versions import Version
+from ultar_dataloader.storage.remote.objects import Objects
+from ultar_dataloader.storage.remote.versions import Span, Version
 
 _CHUNK_BYTES = 64 << 10
 """Some 2,500 rows. It costs little more than the request."""

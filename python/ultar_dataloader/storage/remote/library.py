@@ -12,8 +12,6 @@ import sys
 import threading
 from typing import Any
 
-from ultar_dataloader.errors import UltarError
-
 _NAME = "obstore._obstore"
 
 _lock = threading.Lock()
@@ -27,12 +25,7 @@ def obstore() -> Any:
         return _module
     with _lock:
         if _module is None:
-            try:
-                installed = importlib.import_module(_NAME)
-            except ImportError:
-                raise UltarError(
-                    "URLs need obstore: pip install 'ultar-dataloader[remote]'"
-                ) from None
+            installed = importlib.import_module(_NAME)
             _module = _load_copy(str(installed.__file__)) if _is_inherited else installed
         return _module
 

@@ -10,7 +10,8 @@ from ultar_dataloader.storage.remote.shared_clock import SharedClock
 _PAUSE_SECONDS = 1.0
 """Before asking when to come back. It is the least that Retry-After can say."""
 
-_RETRY_AFTER_SECONDS_MAX = 120.0
+_RETRY_AFTER_SECONDS_MAX = 300.0
+"""The Hub counts requests in windows of five minutes."""
 
 _MARGIN = 0.98
 """Requests do not arrive as evenly as they are sent."""
@@ -52,9 +53,13 @@ class Pace:
         self._turnstile = threading.Lock()
         self._inquiry = threading.Lock()
 
+    @property
+    def is_free(self) -> bool:
+        return self.rate is None and self._open.is_set()
+
     def wait(self, is_wanted: Callable[[], bool]) -> None:
         """Wait until a request may be sent."""
-        while not (self._open.is_set() and self.rate is None):
+        while not self.is_free:
             self._open.wait()
             with self._turnstile:
                 if not is_wanted():

@@ -90,7 +90,7 @@ class Service:
             answer.error_number, answer.data = errno.ENOMEM, b"out of memory; lower budget_bytes"
         except BaseException as error:
             # The engine would wait for ever for a ticket without an answer.
-            cause = self.objects.client.stores.scrubbed(f"{type(error).__name__}: {error}")
+            cause = self.objects.settings.scrubbed(f"{type(error).__name__}: {error}")
             answer.error_number, answer.data = errno.EIO, cause.encode()
         return answer
 
@@ -101,6 +101,7 @@ class Service:
         elif ticket.kind == Kind.READ:
             parts = list(struct.iter_unpack("QQ", ticket.data)) if objects.cache else []
             answer.data = objects.read(url, (ticket.offset, ticket.size), parts, errand)
+            objects.grant(url)
         elif ticket.kind == Kind.STAT:
             if self._is_known_absent(url):
                 raise faults.error_of(faults.ABSENT, url)

@@ -1,0 +1,1 @@
+"""One class for each kind of server, behind the interface in `server`."""

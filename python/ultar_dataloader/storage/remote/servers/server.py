@@ -1,0 +1,111 @@
+"""What every kind of server can be asked, and the ranged GET that all of them answer."""
+
+import abc
+import contextlib
+import re
+from typing import NamedTuple
+
+from ultar_dataloader.storage.remote import faults
+from ultar_dataloader.storage.remote.client import Client, Errand
+from ultar_dataloader.storage.remote.curl import Curl, Request
+from ultar_dataloader.storage.remote.faults import AttemptError
+from ultar_dataloader.storage.remote.versions import Span, Version
+from ultar_dataloader.storage.settings import Settings
+from ultar_dataloader.storage.urls import Secrets
+
+Fetched = tuple[memoryview, Version]
+
+_ROUTE_SECONDS = 120.0
+"""Well within the 15 minutes for which clouds accept a signature."""
+
+
+class Context(NamedTuple):
+    settings: Settings
+    secrets: Secrets
+    client: Client
+    curl: Curl
+    has_read: bool
+    """Whether another process has read with these settings, so that they are known to be right."""
+
+
+class Server(abc.ABC):
+    """It belongs to one process, whose threads share it. Failures are `OSError`s with a cause."""
+
+    def __init__(self, context: Context) -> None:
+        self.settings, self.secrets, self.client, self.curl, self.has_read = context
+
+    @abc.abstractmethod
+    def look_up(self, url: str, errand: Errand) -> Version: ...
+
+    @abc.abstractmethod
+    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+        """One ranged request. It gives fewer bytes only where the object ends."""
+
+    @abc.abstractmethod
+    def list(self, folder: str, errand: Errand) -> dict[str, Version]:
+        """The objects below a folder, by relative name."""
+
+    @abc.abstractmethod
+    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> Version:
+        """Write bytes, or the file at a path. With `is_new`, raise if the object exists."""
+
+    @abc.abstractmethod
+    def remove(self, url: str, errand: Errand) -> None: ...
+
+    @abc.abstractmethod
+    def request_for(self, url: str) -> Request | None:
+        """How any client can get the object for some minutes, if that is known without asking."""
+
+    def etag_of(self, version: Version) -> str | None:
+        """What an answer's ETag must be, or "" for any. None if an ETag cannot tell."""
+        return version.tag if version.is_strong else None
+
+    def grant(self, url: str, version: Version) -> None:
+        """Let the engine read an object without us, until it meets anything but the right bytes."""
+        tag = self.etag_of(version)
+        with contextlib.suppress(AttemptError):
+            if tag is not None and (request := self.request_for(url)):
+                request = _pinned(request, version) if tag else request
+                self.curl.grant(url, request, size=version.size, tag=tag, seconds=_ROUTE_SECONDS)
+
+    def get_range(
+        self, request: Request, span: Span, errand: Errand, *, pinned: Version | None
+    ) -> Fetched:
+        """One attempt at `fetch`."""
+        offset = span[0]
+        reply = self.curl.get(_pinned(request, pinned), span)
+        said = reply.headers.get("content-range", "")
+        found = re.fullmatch(r"bytes (?:([0-9]{1,18})-[0-9]+|\*)/([0-9]{1,18})", said)
+        if reply.status == 206:
+            errand.answer.fetched_bytes += len(reply.body)
+            if not found or found[1] is None or int(found[1]) != offset:
+                raise AttemptError(faults.OTHER_RANGE)
+            body, total = reply.body, int(found[2])
+        elif reply.status == 416 and (found or not offset):
+            body, total = memoryview(b""), int(found[2]) if found else 0
+            if offset < total:
+                raise reply.refusal()
+        elif reply.status == 200:
+            # No range of an empty object exists, and some servers send it whole.
+            if reply.body or reply.headers.get("content-length") != "0":
+                raise AttemptError(faults.NO_RANGES)
+            body, total = reply.body, 0
+        else:
+            raise reply.refusal()
+        version = Version.of_headers(total, reply.headers)
+        check_fetched(len(body), span, version, pinned)
+        return body, version
+
+
+def check_fetched(byte_count: int, span: Span, version: Version, pinned: Version | None) -> None:
+    # Not every server heeds If-Match.
+    if pinned and not version.is_same(pinned):
+        raise AttemptError(faults.REPLACED)
+    if byte_count != max(0, min(span[1], version.size - span[0])):
+        raise AttemptError(faults.SHORT)
+
+
+def _pinned(request: Request, version: Version | None) -> Request:
+    if not (version and version.is_strong):
+        return request
+    return request._replace(headers={**request.headers, "If-Match": f'"{version.tag}"'})

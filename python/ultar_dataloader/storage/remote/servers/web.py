@@ -1,0 +1,47 @@
+"""A web server. It is only ever sent GETs, since a signature holds for one method."""
+
+import base64
+import errno
+from typing import NoReturn
+from urllib.parse import quote, unquote
+
+from ultar_dataloader.storage.remote.client import Errand
+from ultar_dataloader.storage.remote.curl import Request
+from ultar_dataloader.storage.remote.servers.server import Fetched, Server
+from ultar_dataloader.storage.remote.versions import Span, Version
+from ultar_dataloader.storage.urls import SAFE
+
+
+class Web(Server):
+    def look_up(self, url: str, errand: Errand) -> Version:
+        return self.fetch(url, (0, 1), errand, pinned=None)[1]
+
+    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+        request = self.request_for(url)
+        return self.client.request(
+            url, errand, lambda: self.get_range(request, span, errand, pinned=pinned)
+        )
+
+    def list(self, folder: str, errand: Errand) -> NoReturn:
+        raise OSError(
+            errno.EOPNOTSUPP,
+            "a web server cannot list a folder, and this one has no ultar.manifest; give a "
+            "pattern such as train-{000..127}.tar or a list, or upload the manifest",
+            folder,
+        )
+
+    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> NoReturn:
+        self.remove(url, errand)
+
+    def remove(self, url: str, errand: Errand) -> NoReturn:
+        problem = "a web server cannot be written to; choose another folder with --out-dir"
+        raise OSError(errno.EACCES, problem, url)
+
+    def request_for(self, url: str) -> Request:
+        login, query = self.secrets.of(url)
+        address = self.secrets.spelled(url) + (f"?{quote(query, SAFE)}" if query else "")
+        if not login:
+            return Request(address)
+        login = unquote(login) + ("" if ":" in login else ":")
+        basic = base64.b64encode(login.encode()).decode()
+        return Request(address, {"Authorization": f"Basic {basic}"})
