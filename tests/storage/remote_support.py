@@ -5,6 +5,7 @@ Nothing here uses obstore, which hangs in a process forked after its first use.
 
 import contextlib
 import email.utils
+import json
 import math
 import os
 import re
@@ -97,7 +98,7 @@ def window_limit(count, seconds, status=429, retry_after=True):
     return rule
 
 
-class _Server(ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     """Serves from threads for the length of a `with` block."""
 
     # A full backlog costs a client a second.
@@ -122,7 +123,7 @@ class _Server(ThreadingHTTPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -147,8 +148,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
+    def answer(self, status, headers, body=b""):
+        self.send(status, {"content-length": len(body), **headers}, body)
 
-def _parse_range(header):
+
+def parse_range(header):
     match = re.fullmatch(r"bytes=(?:(\d+)-(\d*)|(-\d+))", header or "")
     if not match:
         return None
@@ -156,7 +160,7 @@ def _parse_range(header):
     return int(first or suffix), int(last) + 1 if last else None
 
 
-class Proxy(_Server):
+class Proxy(Server):
     """Forwards to `upstream_url`. Tests read `log`, and set `delay` and `rule` at any time.
 
     `rule` takes an `Exchange` and gives a fault or None. Several threads may call it at once.
@@ -170,7 +174,7 @@ class Proxy(_Server):
         self.rule = None
 
 
-class _ProxyHandler(_Handler):
+class _ProxyHandler(Handler):
     HOP_HEADERS = frozenset({"connection", "expect", "keep-alive", "transfer-encoding"})
 
     def handle(self):
@@ -182,7 +186,7 @@ class _ProxyHandler(_Handler):
         proxy = self.server
         path, _, query = self.path.partition("?")
         headers = {name.lower(): value for name, value in self.headers.items()}
-        span = _parse_range(headers.get("range"))
+        span = parse_range(headers.get("range"))
         exchange = Exchange(self.command, unquote(path), query, headers, span, time.monotonic())
         payload = self.read_body()
         rule = proxy.rule
@@ -243,7 +247,44 @@ def _without(headers, names):
     return {name: value for name, value in headers.items() if name not in names}
 
 
-class FileServer(_Server):
+class Service(Server):
+    """Answers every request with the `Status` that `respond(handler)` gives."""
+
+    def __init__(self, respond):
+        super().__init__(_ServiceHandler)
+        self.respond = respond
+
+
+class _ServiceHandler(Handler):
+    def do_GET(self):
+        self.body = self.read_body()
+        status = self.server.respond(self)
+        self.answer(status.code, status.headers, status.body)
+
+    do_HEAD = do_POST = do_PUT = do_GET
+
+
+def json_status(value, code=200, headers=()):
+    body = json.dumps(value).encode()
+    return Status(code, {"content-type": "application/json", **dict(headers)}, body)
+
+
+def s3_error(code, name, headers=()):
+    return Status(code, dict(headers), f"<Error><Code>{name}</Code></Error>".encode())
+
+
+def first_times(count, fault, is_meant=bool):
+    """A rule that gives `fault` to the first `count` requests that are meant."""
+    left = [fault] * count
+    return lambda x: left.pop() if is_meant(x) and left else None
+
+
+def is_payload(exchange):
+    """Whether it reads a shard. A web server is asked for a size by a GET of one byte."""
+    return exchange.method == "GET" and exchange.path.endswith(".tar") and exchange.range != (0, 1)
+
+
+class FileServer(Server):
     """Serves a folder, read-only and without listings, as a static web server does."""
 
     def __init__(self, folder):
@@ -251,9 +292,9 @@ class FileServer(_Server):
         self.folder = folder
 
 
-class _FileHandler(_Handler):
+class _FileHandler(Handler):
     def do_GET(self):
-        path = self.server.folder / unquote(self.path.partition("?")[0]).lstrip("/")
+        path = self.server.folder / unquote(urlsplit(self.path).path).lstrip("/")
         if not path.is_file():
             return self.answer(404, {})
         with path.open("rb") as file:
@@ -265,7 +306,7 @@ class _FileHandler(_Handler):
             }
             if self.headers.get("If-Match", "*") not in ("*", headers["etag"]):
                 return self.answer(412, {})
-            span = _parse_range(self.headers.get("Range"))
+            span = parse_range(self.headers.get("Range"))
             if span is None:
                 return self.answer(200, headers, file.read())
             start, stop, _ = slice(*span).indices(stat.st_size)
@@ -281,9 +322,6 @@ class _FileHandler(_Handler):
         self.answer(405, {"allow": "GET, HEAD"})
 
     do_DELETE = do_POST = do_PROPFIND = do_PUT = refuse
-
-    def answer(self, status, headers, body=b""):
-        self.send(status, {"content-length": len(body), **headers}, body)
 
 
 class Bucket:
@@ -376,6 +414,9 @@ def forget_clouds(monkeypatch):
     monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
     monkeypatch.setenv("CLOUDSDK_CONFIG", "/nonexistent/gcloud")
     monkeypatch.setenv("NO_GCE_CHECK", "true")
+    # Should a test miss its endpoint, the request ends here, where nothing listens.
+    monkeypatch.setenv("https_proxy", f"http://{LOOPBACK}:9")
+    monkeypatch.setenv("no_proxy", LOOPBACK)
 
 
 def s3_client(endpoint):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from remote_support import Status
+from remote_support import Status, is_payload
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, numbered_members, numbers_of, run_index, write_numbered, write_tar
@@ -38,7 +38,7 @@ def opened(bucket, name="data/", **options):
 
 
 def shard_reads(bucket):
-    return [x for x in bucket.proxy.log if x.method == "GET" and x.path.endswith(".tar")]
+    return list(filter(is_payload, bucket.proxy.log))
 
 
 def deny_writes(exchange):

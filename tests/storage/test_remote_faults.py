@@ -8,7 +8,7 @@ import threading
 import traceback
 
 import pytest
-from remote_support import DropHeaders, Hang, IgnoreRange, Reset, ShortBody, Status, free_ports
+from remote_support import DropHeaders, Hang, IgnoreRange, Reset, ShortBody, Status, free_ports, is_payload
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, numbers_of, write_numbered
@@ -39,7 +39,7 @@ def opened(bucket, name="", **options):
 
 
 def for_shards(fault):
-    return lambda x: fault if x.method == "GET" and x.path.endswith(".tar") else None
+    return lambda x: fault if is_payload(x) else None
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: type(fault).__name__)

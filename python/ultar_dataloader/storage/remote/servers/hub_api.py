@@ -29,7 +29,10 @@ class HubApi:
         self._settings = settings
         self._turns = threading.Semaphore(_REQUESTS_AT_ONCE)
         config = settings.config
-        given = False if is_true(config.get("skip_signature")) else config.get("session_token")
+        # Beside a key, `token` belongs to a bucket.
+        given = None if "access_key_id" in config else config.get("session_token")
+        if is_true(config.get("skip_signature")):
+            given = False
         bearer = hub.utils.build_hf_headers(token=given).get("authorization", "")
         self.token: str = bearer.removeprefix("Bearer ")
         self._api = hub.HfApi(token=self.token or False)
@@ -74,7 +77,7 @@ class HubApi:
         place = HubPlace.of(url)
         assert place, "it has been looked up"
         address = self._hub.hf_hub_url(
-            place.repository, place.path, repo_type="dataset", revision=place.revision
+            place.repository, place.path, repo_type="dataset", revision=place.revision, endpoint=self.endpoint,
         )
 
         def attempt() -> str:

@@ -1,0 +1,241 @@
+"""Buckets and web servers as they really behave."""
+
+import datetime
+import ipaddress
+import itertools
+import ssl
+import time
+from urllib.parse import parse_qs
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from remote_support import (
+    LOOPBACK,
+    DropHeaders,
+    FileServer,
+    Hang,
+    Reset,
+    Service,
+    Status,
+    first_times,
+    s3_error,
+)
+
+import ultar_dataloader as ultar
+from support import numbers_of, write_numbered
+from ultar_dataloader import cli
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.remote.servers import bucket as bucket_module
+from ultar_dataloader.storage.storage import Storage
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+@pytest.fixture
+def local(tmp_path):
+    return write_numbered(tmp_path / "local", [3, 3])
+
+
+def run(*words, bucket=None):
+    options = bucket.options.items() if bucket else []
+    assert cli.main([*map(str, words), *(f"--storage-option={k}={v}" for k, v in options)]) == 0
+
+
+def files_of(bucket, **options):
+    storage = Storage(storage_options=bucket.options | options)
+    return Files(storage), storage.admit(bucket.url.encode())
+
+
+def test_a_server_may_refuse_head(http, local):
+    http.upload(local)
+    http.proxy.rule = lambda x: Status(405) if x.method == "HEAD" else None
+    assert numbers_of(ultar.Dataset(http.url + "000{0..1}.tar")) == [*range(6)]
+
+
+def test_a_redirect_that_is_signed_for_get_is_followed_without_the_login(http, local):
+    http.upload(local)
+    http.proxy.rule = lambda x: None if (x.method, x.query) == ("GET", "sig=get") else Status(403)
+    with Service(lambda x: Status(302, {"Location": f"{http.proxy.url}{x.path}?sig=get"})) as front:
+        url = front.url.replace("//", "//me:secret@") + "/000{0..1}.tar"
+        assert numbers_of(ultar.Dataset(url)) == [*range(6)]
+    assert not any("authorization" in x.headers for x in http.proxy.log)
+
+
+def test_a_redirect_cannot_lead_to_a_local_file(local):
+    with (
+        Service(lambda _: Status(302, {"Location": f"file://{local}/0000.tar"})) as front,
+        pytest.raises(ultar.UltarError, match="scheme that is not allowed"),
+    ):
+        ultar.Dataset(front.url + "/0000.tar")
+
+
+@pytest.mark.parametrize("typed", ["a%2Bb", "a+b"])
+def test_a_web_url_is_sent_as_it_was_spelled(http, local, typed):
+    http.upload(local, "a+b/")
+    seen = []
+
+    def note(request):
+        seen.append(request.path)
+        return Status(302, {"Location": http.proxy.url + request.path})
+
+    with Service(note) as front:
+        assert len(ultar.Dataset(f"{front.url}/{typed}/000{{0..1}}.tar")) == 6
+    assert {x.split("/")[1] for x in seen if ".tar" in x} == {typed}
+
+
+def test_without_etag_or_date_the_cache_serves_no_old_member(http, local, tmp_path):
+    http.upload(local)
+    http.proxy.rule = lambda _: DropHeaders("etag", "last-modified")
+
+    def opened():
+        return ultar.Dataset(http.url + "0000.tar", cache_dir=tmp_path / "members")
+
+    dataset = opened()
+    assert [dataset[1]["txt"], dataset[1]["txt"]] == [b"row 1"] * 2
+    assert dataset.stats()["cache_hits"]
+    http.put("0000.tar", http.get("0000.tar").replace(b"row 1", b"new 1"))
+    assert opened()[1]["txt"] == b"new 1"
+
+
+def without_list_bucket(bucket):
+    """As S3 answers then."""
+    names = set(bucket.names())
+    start = len(f"/{bucket.name}/") if bucket.is_writable else 1
+    denied = s3_error(403, "AccessDenied")
+    bucket.proxy.rule = lambda x: None if x.path[start:] in names else denied
+
+
+@pytest.mark.parametrize("kind", ["s3", "http"])
+@pytest.mark.parametrize("name", ["data/", "data/000{0..1}.tar", "store"])
+def test_versions_open_where_the_absent_is_denied(request, kind, name, local, tmp_path):
+    bucket = request.getfixturevalue(kind)
+    run("commit", local)
+    run("delete", local, "000001")
+    run("push", local, tmp_path / "store")
+    bucket.upload(local, "data/")
+    bucket.upload(tmp_path / "store", "store/")
+    without_list_bucket(bucket)
+    with pytest.warns(ultar.UltarWarning) as caught:
+        dataset = ultar.Dataset(bucket.url + name, storage_options=bucket.options)
+    assert any("version 2 is taken for the latest" in str(x.message) for x in caught)
+    assert numbers_of(dataset) == [0, 2, 3, 4, 5]
+    if "{" not in name:
+        assert len(ultar.Dataset(bucket.url + name, storage_options=bucket.options, version=1)) == 6
+
+
+def test_one_denied_record_is_not_taken_for_the_end_of_a_history(http, local):
+    run("commit", local)
+    run("delete", local, "000001")
+    http.upload(local)
+    http.proxy.rule = lambda x: Status(403) if x.path.endswith("00000002") else None
+    with pytest.raises(ultar.VersionError, match=r"00000002.*403"):
+        ultar.Dataset(http.url)
+
+
+def test_folder_markers_and_odd_keys_harm_neither_a_listing_nor_a_push(s3, local, tmp_path):
+    s3.upload(local, "data/train/")
+    for name in ("data/", "data/train/", "data/empty/", "logs//today.txt"):
+        s3.put(name, b"")
+    assert len(ultar.Dataset(s3.url, storage_options=s3.options)) == 6
+    run("commit", s3.url + "data", bucket=s3)
+    run("push", s3.url + "data", tmp_path / "store", bucket=s3)
+    run("pull", tmp_path / "store", tmp_path / "back")
+    assert numbers_of(ultar.Dataset(tmp_path / "back")) == [*range(6)]
+    assert not (tmp_path / "back/empty").exists()
+
+
+def test_a_shard_whose_key_has_two_slashes_is_not_left_out_in_silence(s3, local):
+    s3.upload(local, "data/")
+    s3.put("data/more//0002.tar", s3.get("data/0000.tar"))
+    with pytest.warns(ultar.UltarWarning, match="//"):
+        assert len(ultar.Dataset(s3.url + "data", storage_options=s3.options)) == 6
+
+
+def test_an_object_is_removed_without_the_bulk_call(s3):
+    s3.put("a", b"")
+    files, root = files_of(s3)
+    files.remove(root + b"a")
+    assert (s3.names(), [x.method for x in s3.proxy.log]) == ([], ["DELETE"])
+
+
+def test_a_listing_goes_on_at_the_page_that_failed_and_keeps_the_limit():
+    asked = []
+
+    def respond(request):
+        number = int(parse_qs(request.path.partition("?")[2]).get("continuation-token", [0])[0])
+        asked.append((number, time.monotonic()))
+        if len(asked) == 3:
+            return Status(500)
+        more = f"<NextContinuationToken>{number + 1}</NextContinuationToken>" * (number < 5)
+        entry = f"<Contents><Key>{number}</Key><Size>1</Size><ETag>a</ETag></Contents>"
+        return Status(200, body=f"<ListBucketResult>{entry}{more}</ListBucketResult>".encode())
+
+    with Service(respond) as service:
+        options = {"endpoint": service.url, "anon": True}
+        storage = Storage(storage_options=options, max_requests_per_second=10)
+        assert list(Files(storage).objects_below(storage.admit(b"s3://b/"))) == list("012345")
+    assert [number for number, _ in asked] == [0, 1, 2, 2, 3, 4, 5]
+    assert asked[-1][1] - asked[0][1] > 0.4
+
+
+def test_an_upload_repeats_only_the_part_that_failed(s3, monkeypatch):
+    monkeypatch.setattr(bucket_module, "_PART_BYTES", 5 << 20)
+    content = bytes(range(256)) * (21 << 12)
+    s3.proxy.rule = first_times(1, Status(500), lambda x: "partNumber=3" in x.query)
+    files, root = files_of(s3)
+    with files.replacing(root + b"large") as file:
+        file.write(content)
+    parts = [parse_qs(x.query)["partNumber"][0] for x in s3.proxy.log if x.method == "PUT"]
+    assert sorted(parts) == list("123345") and s3.get("large") == content
+
+
+def test_the_time_to_send_a_body_is_no_silence(s3):
+    s3.proxy.rule = lambda _: Hang(1)
+    files, root = files_of(s3, read_timeout=0.3, max_retries=0)
+    files.create(root + b"slow", bytes(1 << 20))
+    assert len(s3.get("slow")) == 1 << 20
+
+
+@pytest.mark.parametrize("fault", [s3_error(409, "ConditionalRequestConflict"), Reset()])
+def test_a_conflict_of_conditional_writes_is_tried_again(s3, fault):
+    s3.proxy.rule = first_times(2, fault)
+    files, root = files_of(s3)
+    files.create(root + b"record", b"mine")
+    assert s3.get("record") == b"mine"
+    with pytest.raises(FileExistsError):
+        files.create(root + b"record", b"another")
+
+
+def self_signed(folder):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name = x509.Name.from_rfc4514_string("CN=tests")
+    day = datetime.timedelta(days=1)
+    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(hosts, False).sign(key, hashes.SHA256())
+    pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    (folder / "cert.pem").write_bytes(certificate.public_bytes(pem))
+    (folder / "key.pem").write_bytes(key.private_bytes(pem, pkcs8, serialization.NoEncryption()))
+    return folder / "cert.pem", folder / "key.pem"
+
+
+@pytest.mark.parametrize("trust", ["variable", "option", None])
+def test_a_certificate_must_be_trusted(local, tmp_path, monkeypatch, trust):
+    certificate, key = self_signed(tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = FileServer(local)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    if trust == "variable":
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    options = {"root_certificate": certificate.read_text()} if trust == "option" else {}
+    with server:
+        url = server.url.replace("http:", "https:") + "/000{0..1}.tar"
+        if trust:
+            stream = ultar.Dataset(url, storage_options=options).stream(epochs=3)
+            assert numbers_of(stream) == [*itertools.chain(*[range(6)] * 3)]
+        else:
+            with pytest.raises(ultar.UltarError, match="certificate is not trusted"):
+                ultar.Dataset(url)
