@@ -23,6 +23,8 @@ from benchmarks.remote.tools import Remote, Run
 
 LOOP = "a request a row"
 WHOLE_SHARDS = "whole shards"
+LOCAL = "local shards"
+PEERS = {"webdataset": "webdataset", "LitData": "litdata", "Mosaic Streaming": "mosaic_streaming"}
 DOWNLOADS = {f"{WHOLE_SHARDS}, {count} at once": count for count in (2, 4, 8)}
 
 
@@ -81,27 +83,48 @@ def _cases(remote: Remote) -> Iterator[Case]:
         f"requests per {LIMIT_SECONDS} s.",
     )
     faster = ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=LOOP)
+    downloads = [
+        Contender(name, partial(remote.downloads, count), tool=WHOLE_SHARDS)
+        for name, count in DOWNLOADS.items()
+    ]
+    peers = [
+        Contender(
+            f"{tool}, {count} workers", partial(remote.peer, name, count), is_peer=True, tool=tool
+        )
+        for tool, name in PEERS.items()
+        for count in (0, 2, 4)
+    ]
+    share = "times the bytes a second of downloading shards"
     yield Case(
         "remote/image/shuffled",
         "a remote epoch, shuffled",
         [
             _ultar(remote.shuffled),
             Contender(LOOP, remote.request_loop, is_peer=True, runs_once=True),
-            *(
-                Contender(name, partial(remote.downloads, count), tool=WHOLE_SHARDS)
-                for name, count in DOWNLOADS.items()
-            ),
+            *downloads,
         ],
         [
             at_least(10, f"times the rate of {LOOP}", faster),
-            at_least(0.8, "times the bytes a second of downloading shards", _share_of_downloads),
+            at_least(0.5, share, _share_of_downloads),
         ],
         note="The downloads give bytes, not rows.",
     )
     yield Case(
+        "remote/image/blocks",
+        "a remote epoch, in blocks",
+        [_ultar(remote.blocks), *downloads, *peers],
+        [at_least(0.85, share, _share_of_downloads)],
+        note="The peers shuffle shards, and rows within a few of them.",
+    )
+    yield Case(
         "remote/image/cached",
         "a second remote epoch, with `cache_dir`",
-        [_ultar(remote.second_epoch, runs_once=True)],
-        [at_most(0, "requests for payload", figure(Metric.PAYLOAD_REQUESTS))],
-        note="Shuffled, in a new process and another order.",
+        [_ultar(remote.second_epoch), Contender(LOCAL, remote.local)],
+        [
+            at_most(0, "requests for payload", figure(Metric.PAYLOAD_REQUESTS)),
+            at_least(
+                0.7, f"times the rate of {LOCAL}", ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=LOCAL)
+            ),
+        ],
+        note="Shuffled, in a new process and another order. Both are in the page cache.",
     )

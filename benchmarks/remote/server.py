@@ -46,9 +46,10 @@ def _configuration(folder: Path, *, port: int, limited: bool) -> str:
     return f"""
         load_module {ECHO_MODULE};
         daemon off;
+        worker_rlimit_nofile 16000;
         master_process off;
         pid nginx.pid;
-        events {{ worker_connections 1000; }}
+        events {{ worker_connections 4000; }}
         http {{
             {temporary_paths}
             log_format counts "$request_method $status $body_bytes_sent $uri";
@@ -59,7 +60,7 @@ def _configuration(folder: Path, *, port: int, limited: bool) -> str:
                 rate={LIMIT_REQUESTS * 60 // LIMIT_SECONDS}r/m;
             limit_req_status 429;
             server {{
-                listen {LOOPBACK}:{port} backlog=1000;
+                listen {LOOPBACK}:{port} backlog=4000;
                 root "{folder}";
                 location / {{ {limit} echo_sleep {DELAY_SECONDS}; echo_exec @files; }}
                 location @files {{ log_not_found off; }}
@@ -102,6 +103,6 @@ def _count(server: Server, log: Path) -> None:
         method, status, body_bytes, path = line.split(maxsplit=3)
         server.request_count += 1
         server.refused_count += status == "429"
-        if method == "GET" and path.endswith(".tar"):
+        if method == "GET" and path.endswith(".tar") and int(body_bytes) > 1:
             server.payload_request_count += 1
             server.payload_bytes += int(body_bytes)

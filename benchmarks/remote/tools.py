@@ -11,7 +11,7 @@ from benchmarks.harness import storage
 from benchmarks.harness.listing import Member, Tally, listed_rows, span_bytes
 from benchmarks.harness.model import MB, Figures, MeasurementError, Metric
 from benchmarks.harness.processes import require_module, run_probe
-from benchmarks.harness.workspace import Shards
+from benchmarks.harness.workspace import Shards, emptied
 from benchmarks.reading.readers import LUA
 from benchmarks.remote.server import LIMIT_REQUESTS, LIMIT_SECONDS, LOOPBACK, Server, serving
 
@@ -19,6 +19,8 @@ NEIGHBOURS_BYTES = 8 * MB
 LOOP_ROW_COUNT = 200
 CHUNK_BYTES = 1 << 20
 """Quicker than 64 KiB, 256 KiB and the default of 10 MiB."""
+
+PEER_MODULES = {"webdataset": "webdataset", "litdata": "litdata", "mosaic_streaming": "streaming"}
 
 
 class Run(NamedTuple):
@@ -32,6 +34,7 @@ class Remote:
     def __init__(self, shards: Shards) -> None:
         self.shards = shards
         self._fields = shards.workload.fields
+        self._written: set[Path] = set()
 
     def random_rows(self) -> Run:
         return self._take(self._drawn(max(len(self._rows) // 100, 1)))
@@ -55,6 +58,42 @@ class Remote:
     def shuffled(self) -> Run:
         return self._epoch({"shuffle": True, "seed": 0}, {})
 
+    def blocks(self) -> Run:
+        return self._epoch({"shuffle": "blocks", "seed": 0}, {})
+
+    def local(self) -> Figures:
+        """The same epoch from the served folder itself, which is in the page cache."""
+        storage.warm(self.shards, lambda folder: {})
+        order = {"shuffle": True, "seed": 1}
+        answer = run_probe(
+            "remote.probes.epoch", url=self._served, fields=self._fields, options={}, order=order
+        )
+        return {Metric.ROWS_PER_SECOND: len(self._rows) / answer["seconds"]}
+
+    def peer(self, name: str, worker_count: int) -> Figures:
+        require_module(PEER_MODULES[name])
+        return self._read(
+            "peers.epoch",
+            self.shards.expected_tally(whole_rows=False),
+            served=None if name == "webdataset" else self._converted(name),
+            peer=name,
+            names=[path.name for path in self.shards.paths],
+            fields=self._fields,
+            worker_count=worker_count,
+        ).figures
+
+    def _converted(self, peer: str) -> Path:
+        folder = self._served.parent / f"remote-{peer}"
+        if folder not in self._written:
+            source, fields = self._served, self._fields
+            run_probe(
+                f"remote.peers.as_{peer}", source=source, folder=emptied(folder), fields=fields
+            )
+            self._written.add(folder)
+        for path in folder.rglob("*.*"):
+            path.read_bytes()
+        return folder
+
     def second_epoch(self) -> Run:
         """Each epoch has its own process and order, so only the disk can carry rows over."""
         served = self._served
@@ -73,12 +112,12 @@ class Remote:
             for path, row in zip(paths, rows, strict=True)
         ]
         due = Tally(len(rows), sum(map(span_bytes, rows)), sum(row[-1].last_byte for row in rows))
-        return self._read("request_loop", due, spans=spans).figures
+        return self._read("probes.request_loop", due, spans=spans).figures
 
     def downloads(self, thread_count: int) -> Figures:
         names = [path.name for path in self.shards.paths]
         answer, server = self._probe(
-            "downloads", names=names, thread_count=thread_count, chunk_bytes=CHUNK_BYTES
+            "probes.downloads", names=names, thread_count=thread_count, chunk_bytes=CHUNK_BYTES
         )
         if answer["byte_count"] != self.shards.total_bytes:
             raise MeasurementError(f"got {answer['byte_count']} bytes of {self.shards.total_bytes}")
@@ -102,11 +141,13 @@ class Remote:
         due = Tally(
             len(numbers), sum(m.payload_bytes for m in members), sum(m.last_byte for m in members)
         )
-        return self._read("take", due, fields=self._fields, row_numbers=numbers)
+        return self._read("probes.take", due, fields=self._fields, row_numbers=numbers)
 
     def _epoch(self, order: dict[str, Any], options: dict[str, Any], **server: Any) -> Run:
         due = self.shards.expected_tally(whole_rows=False)
-        return self._read("epoch", due, fields=self._fields, order=order, options=options, **server)
+        return self._read(
+            "probes.epoch", due, fields=self._fields, order=order, options=options, **server
+        )
 
     def _read(self, probe: str, due: Tally, **arguments: Any) -> Run:
         answer, server = self._probe(probe, **arguments)
@@ -116,10 +157,16 @@ class Remote:
         return Run(figures | {Metric.PEAK_BYTES: answer["peak_bytes"]}, server)
 
     def _probe(
-        self, name: str, *, limited: bool = False, port: int = 0, **arguments: Any
+        self,
+        name: str,
+        *,
+        served: Path | None = None,
+        limited: bool = False,
+        port: int = 0,
+        **arguments: Any,
     ) -> tuple[dict[str, Any], Server]:
         require_module("obstore")
-        served = self._served
+        served = served or self._served
         # The disk underneath must add no delay to the simulated one.
         storage.warm(self.shards, lambda folder: {})
         with (
@@ -128,7 +175,7 @@ class Remote:
         ):
             # No index may come from an earlier run, and no request may go through a proxy.
             under = ["env", f"XDG_CACHE_HOME={cache_home}", f"NO_PROXY={LOOPBACK}"]
-            answer = run_probe(f"remote.probes.{name}", under=under, url=server.url, **arguments)
+            answer = run_probe(f"remote.{name}", under=under, url=server.url, **arguments)
         return answer, server
 
 

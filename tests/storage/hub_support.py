@@ -104,7 +104,7 @@ class Hub:
         if not path.endswith(".tar"):
             return Status(200, headers | {"ETag": f'"{blob}"'}, content)
         headers |= {"X-Linked-Etag": f'"{blob}"', "X-Linked-Size": len(content)}
-        # huggingface_hub tells hosts apart by their names.
+        # Older releases of huggingface_hub tell hosts apart by their names alone.
         cdn = self.cdn.url.replace("127.0.0.1", "localhost")
         return Status(302, headers | {"Location": f"{cdn}/{blob}?sig={self.signature}"})
 

@@ -1,4 +1,4 @@
-"""Starts SeaweedFS, nginx and Azurite on loopback, and makes buckets on them."""
+"""Starts SeaweedFS, nginx, Azurite and an emulator of GCS on loopback, and makes buckets on them."""
 
 import base64
 import contextlib
@@ -7,6 +7,7 @@ import hmac
 import json
 import os
 import shutil
+import sys
 import time
 import uuid
 from http.client import HTTPConnection
@@ -22,6 +23,7 @@ from remote_support import (
     SECRET_KEY,
     Bucket,
     FolderBucket,
+    S3Bucket,
     free_ports,
     running,
     s3_client,
@@ -207,3 +209,23 @@ class AzureBucket(Bucket):
             answer = response.read()
         assert response.status < 300, answer
         return answer
+
+
+@contextlib.contextmanager
+def gcs_emulator(folder):
+    """Gives the URL of an emulator of Google Cloud Storage, which has the bucket `bucket`."""
+    (port,) = free_ports(1)
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--host", LOOPBACK]
+    command += ["--port", port, "--in-memory", "--default-bucket", "bucket"]
+    with running(command, port=port, folder=folder) as url:
+        yield url
+
+
+class GcsBucket(S3Bucket):
+    """A bucket on an S3 server, as a `gs://` URL: the XML API of GCS is that of S3."""
+
+    def __init__(self, proxy, client):
+        super().__init__(proxy, client)
+        self.url, self.options = f"gs://{self.name}/", {"endpoint": proxy.url, "token": "anon"}
+        allowed = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": "*"}
+        client.put_bucket_policy(Bucket=self.name, Policy=json.dumps({"Statement": [allowed]}))

@@ -377,7 +377,7 @@ class S3Bucket(Bucket):
     """A new bucket on the server that `client` talks to."""
 
     def __init__(self, proxy, client):
-        self.client, self.name = client, f"test-{uuid.uuid4().hex[:12]}"
+        self.client, self.name = client, f"test{uuid.uuid4().hex[:12]}"
         options = {
             "endpoint": proxy.url,
             "access_key_id": ACCESS_KEY,
@@ -415,8 +415,9 @@ def forget_clouds(monkeypatch):
     monkeypatch.setenv("CLOUDSDK_CONFIG", "/nonexistent/gcloud")
     monkeypatch.setenv("NO_GCE_CHECK", "true")
     # Should a test miss its endpoint, the request ends here, where nothing listens.
-    monkeypatch.setenv("https_proxy", f"http://{LOOPBACK}:9")
-    monkeypatch.setenv("no_proxy", LOOPBACK)
+    for scheme in ("http", "https"):
+        monkeypatch.setenv(f"{scheme}_proxy", f"http://{LOOPBACK}:9")
+    monkeypatch.setenv("no_proxy", f"{LOOPBACK},localhost")
 
 
 def s3_client(endpoint):

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from remote_support import is_payload
 
 import ultar_dataloader as ultar
 from support import write_tar
@@ -72,7 +73,7 @@ def test_what_is_damaged_under_a_reader_is_fetched_again(opened, http, tmp_path,
     for path in tmp_path.glob(f"cache/*/{pattern}"):
         damage(path)
     assert payloads_of(dataset) == PAYLOADS
-    assert any(x.method == "GET" and x.path.endswith(".tar") for x in http.proxy.log)
+    assert any(map(is_payload, http.proxy.log))
 
 
 def test_streams_close_while_the_cache_is_being_read(opened):

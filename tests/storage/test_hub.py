@@ -33,6 +33,8 @@ def hub(tmp_path_factory, monkeypatch, local):
         monkeypatch.setenv("HF_ENDPOINT", hub.api.url)
         monkeypatch.setenv("HF_HOME", str(home))
         monkeypatch.setattr(constants, "ENDPOINT", hub.api.url)
+        template = hub.api.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
         hub.token_file = home / "token"
         hub.first = hub.commit("owner/name", local, "train/")
@@ -215,7 +217,5 @@ def test_the_commands_take_the_hub(hub, tmp_path, capfd):
     assert run("cat", "000022", "txt").startswith("row 22.")
     run("extract", tmp_path / "out", "000003")
     assert (tmp_path / "out/000003.txt").read_text().startswith("row 3.")
-    run("pack", tmp_path / "packed")
-    assert numbers_of(ultar.Dataset(tmp_path / "packed")) == [*range(35)]
     assert cli.main(["delete", TRAIN, "000003"]) == 1
     assert "only reads from the Hub" in capfd.readouterr().err

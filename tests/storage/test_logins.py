@@ -7,9 +7,9 @@ import re
 import time
 
 import pytest
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from remote_support import Service, Status, first_times, is_payload, json_status, s3_error
+from tls_support import pem_of, secure
 
 import ultar_dataloader as ultar
 from support import numbers_of, write_numbered
@@ -162,7 +162,7 @@ def test_a_public_bucket_is_read_in_its_own_region(cloud):
 
 def test_the_signature_of_an_azure_url_beats_an_account_key_in_the_environment(cloud, monkeypatch):
     set_variables(monkeypatch, AZURE_STORAGE_ACCOUNT_KEY="a2V5", AZURE_STORAGE_ACCOUNT_NAME="a")
-    read("az", "?sv=1&sig=a%2Bb", endpoint=cloud.url)
+    read("az", "?sv=1&sr=c&sig=a%2Bb", endpoint=cloud.url)
     assert sent(cloud) == {None} and all("sig=a%2Bb" in x.query for x in cloud.log)
 
 
@@ -204,22 +204,23 @@ def google_account(kind, url, folder):
             "service_account_impersonation_url": impersonation,
             "source_credentials": google_account("service", url, folder),
         }
-    key = rsa.generate_private_key(65537, 2048).private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
     return {
         "type": "service_account",
         "client_email": "a@b.invalid",
-        "private_key": key.decode(),
+        "private_key": pem_of(rsa.generate_private_key(65537, 2048)).decode(),
         "token_uri": f"{url}/service",
     }
 
 
+@pytest.mark.filterwarnings("ignore:The load_credentials_from_dict")
 @pytest.mark.parametrize("kind", ["service", "external", "impersonated"])
 @pytest.mark.parametrize("is_ambient", [True, False])
 def test_googles_accounts_serve(cloud, tmp_path, monkeypatch, kind, is_ambient):
     path = tmp_path / "account.json"
-    with Service(google_tokens) as service:
+    set_variables(
+        monkeypatch, REQUESTS_CA_BUNDLE=secure(service := Service(google_tokens), tmp_path)
+    )
+    with service:
         path.write_text(json.dumps(google_account(kind, service.url, tmp_path)))
         if is_ambient:
             set_variables(monkeypatch, GOOGLE_APPLICATION_CREDENTIALS=path)

@@ -1,12 +1,13 @@
-"""Ultar against servers that others wrote: moto, SeaweedFS, nginx and Azurite."""
+"""Ultar against servers that others wrote: moto, SeaweedFS, nginx, Azurite and an emulator of GCS."""
 
 import base64
 import traceback
 from urllib.parse import quote
+from urllib.request import Request, urlopen
 
 import pytest
 import real_servers
-from real_servers import NGINX_REQUESTS_PER_SECOND, AzureBucket, NginxBucket
+from real_servers import NGINX_REQUESTS_PER_SECOND, AzureBucket, GcsBucket, NginxBucket
 from remote_support import Proxy, S3Bucket
 
 import ultar_dataloader as ultar
@@ -60,7 +61,13 @@ def azurite(azurite_url):
         yield AzureBucket(proxy)
 
 
-@pytest.fixture(params=["moto", "seaweedfs", "nginx", "azurite"])
+@pytest.fixture
+def gcs(moto_client):
+    with Proxy(moto_client.meta.endpoint_url) as proxy:
+        yield GcsBucket(proxy, moto_client)
+
+
+@pytest.fixture(params=["moto", "seaweedfs", "nginx", "azurite", "gcs"])
 def bucket(request):
     return request.getfixturevalue(request.param)
 
@@ -240,3 +247,13 @@ def test_an_epoch_under_limit_req_ends_without_failure(nginx_site, tmp_path, lim
     assert sorted(numbers) == list(range(160))
     refused_count = sum(exchange.status == 503 for exchange in proxy.log)
     assert refused_count == 0 if limit else refused_count > 0
+
+
+def test_shards_are_read_from_the_emulator_of_gcs(local, tmp_path, monkeypatch):
+    with real_servers.gcs_emulator(tmp_path) as url:
+        for shard in local.glob("*.tar"):
+            upload = f"{url}/upload/storage/v1/b/bucket/o?uploadType=media&name={shard.name}"
+            headers = {"Content-Type": "application/x-tar"}
+            urlopen(Request(upload, shard.read_bytes(), headers)).close()
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
+        assert_reads_alike(ultar.Dataset("gs://bucket/" + SHARDS), ultar.Dataset(local))

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from remote_support import Status, window_limit
+from remote_support import Status, is_payload, window_limit
 
 import ultar_dataloader as ultar
 from support import numbers_of, write_numbered
@@ -27,7 +27,7 @@ def bucket(http, local):
 
 def cost(bucket):
     """The requests for shards since the last call, and their bytes."""
-    reads = [x for x in bucket.proxy.log if x.method == "GET" and x.path.endswith(".tar")]
+    reads = list(filter(is_payload, bucket.proxy.log))
     bucket.proxy.log.clear()
     return len(reads), sum(x.body_bytes for x in reads)
 

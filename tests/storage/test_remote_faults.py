@@ -8,7 +8,16 @@ import threading
 import traceback
 
 import pytest
-from remote_support import DropHeaders, Hang, IgnoreRange, Reset, ShortBody, Status, free_ports, is_payload
+from remote_support import (
+    DropHeaders,
+    Hang,
+    IgnoreRange,
+    Reset,
+    ShortBody,
+    Status,
+    free_ports,
+    is_payload,
+)
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, numbers_of, write_numbered
@@ -49,7 +58,9 @@ def test_a_fault_that_passes_is_retried(bucket, fault):
     bucket.proxy.rule = lambda x: faults.pop() if faults and for_shards(True)(x) else None
     assert numbers_of([dataset[3]]) == [3]
     # On a busy machine, a sound answer may be late too.
-    assert dataset.stats()["requests"] in (range(3, 11) if is_hang else [3])
+    counts = range(3, 11) if is_hang else [3]
+    # libcurl itself replaces an old connection that it finds reset.
+    assert dataset.stats()["requests"] in ([1, 2, 3] if isinstance(fault, Reset) else counts)
 
 
 def test_indexing_and_reading_go_on_through_faults_at_random(s3, local):

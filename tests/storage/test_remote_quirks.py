@@ -1,18 +1,10 @@
 """Buckets and web servers as they really behave."""
 
-import datetime
-import ipaddress
-import itertools
-import ssl
 import time
 from urllib.parse import parse_qs
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from remote_support import (
-    LOOPBACK,
     DropHeaders,
     FileServer,
     Hang,
@@ -22,6 +14,7 @@ from remote_support import (
     first_times,
     s3_error,
 )
+from tls_support import secure
 
 import ultar_dataloader as ultar
 from support import numbers_of, write_numbered
@@ -208,34 +201,17 @@ def test_a_conflict_of_conditional_writes_is_tried_again(s3, fault):
         files.create(root + b"record", b"another")
 
 
-def self_signed(folder):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name.from_rfc4514_string("CN=tests")
-    day = datetime.timedelta(days=1)
-    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(hosts, False).sign(key, hashes.SHA256())
-    pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    (folder / "cert.pem").write_bytes(certificate.public_bytes(pem))
-    (folder / "key.pem").write_bytes(key.private_bytes(pem, pkcs8, serialization.NoEncryption()))
-    return folder / "cert.pem", folder / "key.pem"
-
-
 @pytest.mark.parametrize("trust", ["variable", "option", None])
 def test_a_certificate_must_be_trusted(local, tmp_path, monkeypatch, trust):
-    certificate, key = self_signed(tmp_path)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    server = FileServer(local)
-    server.socket = context.wrap_socket(server.socket, server_side=True)
+    certificate = secure(server := FileServer(local), tmp_path)
     if trust == "variable":
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     options = {"root_certificate": certificate.read_text()} if trust == "option" else {}
     with server:
-        url = server.url.replace("http:", "https:") + "/000{0..1}.tar"
+        url = server.url + "/000{0..1}.tar"
         if trust:
             stream = ultar.Dataset(url, storage_options=options).stream(epochs=3)
-            assert numbers_of(stream) == [*itertools.chain(*[range(6)] * 3)]
+            assert numbers_of(stream) == [*range(6)] * 3
         else:
             with pytest.raises(ultar.UltarError, match="certificate is not trusted"):
                 ultar.Dataset(url)

@@ -109,8 +109,8 @@ class Settings:
     def scrubbed(self, text: str) -> str:
         """The first line of a library's words, without URLs or the values of options."""
         line = re.sub(r"\w+://\S+", "the URL", text.partition("\n")[0])
-        for value in self.config.values():
-            if isinstance(value, str) and len(value) > 3:
+        for name, value in self.config.items():
+            if isinstance(value, str) and len(value) > 3 and name != "profile":
                 line = line.replace(value, "...")
         return "".join(c if c.isprintable() else "?" for c in line[:300])
 

@@ -120,6 +120,9 @@ class Secrets:
         self._by_url[url] = secret
         top = len(url) - len(Place.of(url).path)
         self._by_prefix[url[:top] + _fixed_start(url[top:])] = secret
+        if url.startswith(("az", "abfs")) and "sr=c" in secret.query.split("&"):
+            # It signs the container, where versions are looked for.
+            self._by_prefix.setdefault(url[:top], secret)
 
     def keep_spelling(self, url: str, given: str) -> None:
         """Some servers tell `+` from `%2B`, and a signature holds for one spelling."""

@@ -25,6 +25,9 @@ _PERIOD_MAX = 2**30
 
 Weights = Sequence[float] | Mapping[str, float]
 
+Inner = list[tuple[int, ...]]
+"""For each thing that was mixed, the weights of its own datasets."""
+
 
 def mix_of(
     named: Mapping[Any, "View | Mix"],
@@ -34,32 +37,39 @@ def mix_of(
 ) -> "Mix":
     """The datasets of a mix within become sources of this one, and share its weight."""
     views: dict[Any, View] = {}
-    inner: list[tuple[int, ...]] = []
+    inner: Inner = []
     for name, source in named.items():
         own = source._as_sources(name) if isinstance(source, Mix) else {name: source}
         inner.append(source._weights if isinstance(source, Mix) else (1,))
         views |= own
     if len(views) != sum(map(len, inner)):
         raise ValueError("two datasets of the mix would have one name; rename one")
-    lengths = [
-        sum(x.row_count for x in (each._reader.views if isinstance(each, Mix) else [each]))
-        for each in named.values()
-    ]
     phases = {whole("a position", at): each for at, each in (schedule or {}).items()}
     if weights is not None and 0 in phases:
         raise ValueError("give the first weights either as weights, or in the schedule at 0")
-    phases.setdefault(0, lengths if weights is None else weights)
+    is_by_length = weights is None and 0 not in phases
+    phases.setdefault(0, _lengths([*views.values()], inner) if weights is None else weights)
 
     changes = []
     for position, given in sorted(phases.items()):
-        pairs = zip(_in_order(given, named, is_whole=given is weights), inner, strict=True)
-        shares = _whole_shares([weight * x / sum(own) for weight, own in pairs for x in own])
+        shares = _shares(_in_order(given, named, is_whole=given is weights), inner)
         for (name, view), share in zip(views.items(), shares, strict=True):
             if share and not view.row_count:
                 raise ValueError(f"dataset {name!r} has no rows, so its weight must be 0")
         changes.append((position, shares))
     reader = RowReader(list(views.values()), labels=list(views))
-    return Mix(reader, changes[0][1], arguments, tuple(changes[1:]))
+    by_length = inner if is_by_length else None
+    return Mix(reader, changes[0][1], arguments, tuple(changes[1:]), by_length)
+
+
+def _lengths(views: Sequence[View], inner: Inner) -> list[int]:
+    rest = iter(views)
+    return [sum(next(rest).row_count for _ in own) for own in inner]
+
+
+def _shares(weights: Sequence[float], inner: Inner) -> tuple[int, ...]:
+    pairs = zip(weights, inner, strict=True)
+    return _whole_shares([weight * x / sum(own) for weight, own in pairs for x in own])
 
 
 def _in_order(weights: Weights, names: Collection[Any], *, is_whole: bool) -> list[float]:
@@ -90,18 +100,22 @@ class Mix(Stream):
     _numbers: list[int] | None = None
     """Where the sources stood in the mix that first had them, which gives each its order."""
 
+    _by_length: Inner | None = None
+    """Set if the first weights were not given, and so follow the datasets' lengths."""
+
     def __init__(
         self,
         reader: RowReader,
         weights: tuple[int, ...],
         arguments: MixArguments,
         changes: tuple[Change, ...] = (),
+        by_length: Inner | None = None,
     ) -> None:
         if "weights" in arguments:
             raise TypeError("the weights of a mix are given to mix(), and are for its datasets")
         if "epochs" in arguments:
             raise TypeError("a mix has no epochs, as each dataset has its own; give it epoch_rows")
-        self._weights, self._changes = weights, changes
+        self._weights, self._changes, self._by_length = weights, changes, by_length
         # A process group cannot be pickled, and has served once the rank is known.
         self._arguments: Any = {k: v for k, v in arguments.items() if k != "group"}
         given: Any = {"shuffle": True, **arguments}
@@ -115,7 +129,7 @@ class Mix(Stream):
         if arguments.keys() & {"rank", "world_size", "group"}:
             kept |= {"rank": None, "world_size": None}
         merged: Any = kept | arguments
-        return Mix(self._reader, self._weights, merged, self._changes)
+        return Mix(self._reader, self._weights, merged, self._changes, self._by_length)
 
     def places(self) -> list[int]:
         """How many rows each dataset has given so far, on all ranks together.
@@ -131,6 +145,11 @@ class Mix(Stream):
             name: {"rows": x, "epochs": x / max(1, view.row_count)} for name, x, view in triples
         }
         return super().stats() | {"sources": sources}
+
+    def _take_views(self, views: list[View]) -> None:
+        super()._take_views(views)
+        if inner := self._by_length:
+            self._weights = _shares(_lengths(views, inner), inner)
 
     def _load(self, state: Mapping[str, Any]) -> None:
         """If the datasets have names, some may have been added or removed since."""

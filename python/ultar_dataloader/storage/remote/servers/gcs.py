@@ -4,11 +4,15 @@ import json
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
+from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Request
 from ultar_dataloader.storage.remote.library import obstore
 from ultar_dataloader.storage.remote.servers.login import Credentials, Login, Source
+from ultar_dataloader.storage.remote.servers.server import Fetched
 from ultar_dataloader.storage.remote.servers.xml_bucket import XmlBucket
+from ultar_dataloader.storage.remote.versions import Span, Version
 from ultar_dataloader.util.extras import imported
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -57,6 +61,21 @@ class Gcs(XmlBucket):
         else:
             remedy = "run `gcloud auth application-default login`"
             self.login = Login(self._find_login, remedy=remedy, has_worked=self.has_read)
+
+    def look_up(self, url: str, errand: Errand) -> Version:
+        return self.fetch(url, (0, 1), errand, pinned=None)[1]
+
+    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+        """obstore insists on headers that emulators leave out."""
+        if not self.can_sign:
+            return super().fetch(url, span, errand, pinned=pinned)
+        return self.request(
+            url,
+            errand,
+            lambda _, path: self.get_range(
+                self.signed(f"/{quote(path)}"), span, errand, pinned=pinned
+            ),
+        )
 
     def new_store(self, **keywords: Any) -> Any:
         has_path = any(self.setting(name, "GOOGLE_") for name in _FILES[:2])

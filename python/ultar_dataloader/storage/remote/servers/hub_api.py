@@ -33,7 +33,8 @@ class HubApi:
         given = None if "access_key_id" in config else config.get("session_token")
         if is_true(config.get("skip_signature")):
             given = False
-        bearer = hub.utils.build_hf_headers(token=given).get("authorization", "")
+        headers = imported("huggingface_hub.utils", extra="hub").build_hf_headers(token=given)
+        bearer = headers.get("authorization", "")
         self.token: str = bearer.removeprefix("Bearer ")
         self._api = hub.HfApi(token=self.token or False)
         self.endpoint: str = self._api.endpoint
@@ -77,7 +78,7 @@ class HubApi:
         place = HubPlace.of(url)
         assert place, "it has been looked up"
         address = self._hub.hf_hub_url(
-            place.repository, place.path, repo_type="dataset", revision=place.revision, endpoint=self.endpoint,
+            place.repository, place.path, repo_type="dataset", revision=place.revision
         )
 
         def attempt() -> str:
