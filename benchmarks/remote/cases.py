@@ -107,14 +107,14 @@ def _cases(remote: Remote) -> Iterator[Case]:
             at_least(10, f"times the rate of {LOOP}", faster),
             at_least(0.5, share, _share_of_downloads),
         ],
-        note="The downloads give bytes, not rows.",
+        note="With `max_concurrency` at 512. The downloads give bytes, not rows.",
     )
     yield Case(
         "remote/image/blocks",
         "a remote epoch, in blocks",
         [_ultar(remote.blocks), *downloads, *peers],
         [at_least(0.85, share, _share_of_downloads)],
-        note="The peers shuffle shards, and rows within a few of them.",
+        note="With `run_rows=8`. The peers shuffle shards, and rows within a few of them.",
     )
     yield Case(
         "remote/image/cached",

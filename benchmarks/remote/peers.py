@@ -82,6 +82,7 @@ def epoch(*, url: str, peer: str, names: list[str], fields: list[str], worker_co
     os.environ |= dict.fromkeys(("AWS_ENDPOINT_URL", "S3_ENDPOINT_URL"), url.rstrip("/"))
     os.environ |= dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "any")
     os.environ |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
+    os.environ["AWS_ALLOW_HTTP"] = "true"
     rows = globals()[f"_{peer}"](url, names)
     if worker_count:
         loader = DataLoader(rows, batch_size=32, num_workers=worker_count, collate_fn=list)

@@ -56,10 +56,11 @@ class Remote:
         return self._epoch({"shuffle": "blocks", "run_rows": 128, "seed": 0}, options, limited=True)
 
     def shuffled(self) -> Run:
-        return self._epoch({"shuffle": True, "seed": 0}, {})
+        options = {"storage_options": {"max_concurrency": 512}}
+        return self._epoch({"shuffle": True, "seed": 0}, options)
 
     def blocks(self) -> Run:
-        return self._epoch({"shuffle": "blocks", "seed": 0}, {})
+        return self._epoch({"shuffle": "blocks", "run_rows": 8, "seed": 0}, {})
 
     def local(self) -> Figures:
         """The same epoch from the served folder itself, which is in the page cache."""

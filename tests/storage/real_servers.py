@@ -1,4 +1,4 @@
-"""Starts SeaweedFS, nginx, Azurite and an emulator of GCS on loopback, and makes buckets on them."""
+"""Starts SeaweedFS, nginx and the emulators of Azure and GCS on loopback, with buckets."""
 
 import base64
 import contextlib
@@ -226,6 +226,4 @@ class GcsBucket(S3Bucket):
 
     def __init__(self, proxy, client):
         super().__init__(proxy, client)
-        self.url, self.options = f"gs://{self.name}/", {"endpoint": proxy.url, "token": "anon"}
-        allowed = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": "*"}
-        client.put_bucket_policy(Bucket=self.name, Policy=json.dumps({"Statement": [allowed]}))
+        self.url, self.options = f"gs://{self.name}/", {"endpoint": proxy.url, "token": "any"}

@@ -1,4 +1,4 @@
-"""Ultar against servers that others wrote: moto, SeaweedFS, nginx, Azurite and an emulator of GCS."""
+"""Ultar against servers that others wrote: SeaweedFS, nginx, and the clouds' emulators."""
 
 import base64
 import traceback
@@ -256,4 +256,9 @@ def test_shards_are_read_from_the_emulator_of_gcs(local, tmp_path, monkeypatch):
             headers = {"Content-Type": "application/x-tar"}
             urlopen(Request(upload, shard.read_bytes(), headers)).close()
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
-        assert_reads_alike(ultar.Dataset("gs://bucket/" + SHARDS), ultar.Dataset(local))
+        for place in ("gs://bucket/" + SHARDS, local):
+            ultar.index(place, keys=True, out_dir=tmp_path / "indexes" if place != local else None)
+        assert_reads_alike(
+            ultar.Dataset("gs://bucket/" + SHARDS, index_dir=tmp_path / "indexes"),
+            ultar.Dataset(local),
+        )

@@ -11,6 +11,8 @@ const CachedObject = @This();
 
 id: [16]u8,
 folder: []const u8,
+/// Without, what the page cache lacks is a miss.
+may_wait: bool = true,
 
 const opening = "ULTARMEM\x01\x00\x00\x00";
 const index_header_bytes = 48;
@@ -51,7 +53,7 @@ pub const Reader = struct {
     pack: ?struct { number: u32, handle: i32 } = null,
 
     pub fn init(object: CachedObject) error{Miss}!Reader {
-        var reader: Reader = .{ .object = object, .index = .{ .handle = try object.open("index", .{}) } };
+        var reader: Reader = .{ .object = object, .index = .{ .handle = try object.open("index", .{}), .flags = if (object.may_wait) 0 else linux.RWF.NOWAIT } };
         errdefer reader.deinit();
         try reader.index.readHeader();
         return reader;
@@ -72,13 +74,14 @@ pub const Reader = struct {
             reader.pack = .{ .number = slot.pack, .handle = handle };
         }
         var header: Header = undefined;
-        try readAll(reader.pack.?.handle, slot.offset, std.mem.asBytes(&header), data);
+        try readAll(reader.pack.?.handle, reader.index.flags, slot.offset, std.mem.asBytes(&header), data);
         if (!std.meta.eql(header.key, key) or header.check != crc32.of(data, slot.key_check)) return error.Miss;
     }
 };
 
 const Index = struct {
     handle: i32,
+    flags: linux.kernel_rwf,
     home_count: u64 = undefined,
     /// That of the window, which neighbouring members share.
     region: ?u64 = null,
@@ -88,7 +91,7 @@ const Index = struct {
     /// Slots are only hints, so a damaged size can do no more than cause misses.
     fn readHeader(index: *Index) error{Miss}!void {
         var header: [24]u8 = undefined;
-        try readAll(index.handle, 0, &header, &.{});
+        try readAll(index.handle, index.flags, 0, &header, &.{});
         if (!std.mem.startsWith(u8, &header, opening)) return error.Miss;
         const slot_count = std.math.clamp(std.mem.readInt(u64, header[16..24], .little) / 256, window_slots, 1 << 32);
         index.home_count = @as(u64, slot_count) - (window_slots - 1);
@@ -104,7 +107,7 @@ const Index = struct {
             const home = (index.region_hash * index.home_count) >> 32;
             // What a file that was cut short lacks counts as empty slots.
             const bytes = std.mem.asBytes(&index.window);
-            const result = linux.pread(index.handle, bytes, bytes.len, @intCast(index_header_bytes + home * @sizeOf(Slot)));
+            const result = linux.preadv2(index.handle, &.{.{ .base = bytes, .len = bytes.len }}, 1, @intCast(index_header_bytes + home * @sizeOf(Slot)), index.flags);
             @memset(bytes[if (linux.errno(result) == .SUCCESS) result else 0..], 0);
         }
         const key_check = crc32.of(std.mem.asBytes(&key), 0);
@@ -120,11 +123,11 @@ fn open(object: CachedObject, comptime name: []const u8, arguments: anytype) err
     return if (linux.errno(result) == .SUCCESS) @intCast(result) else error.Miss;
 }
 
-fn readAll(handle: i32, offset: u64, first: []u8, second: []u8) error{Miss}!void {
+fn readAll(handle: i32, flags: linux.kernel_rwf, offset: u64, first: []u8, second: []u8) error{Miss}!void {
     // Linux reads less than 2 GiB in one call.
     const now = second[0..@min(second.len, 1 << 30)];
     const vectors = [_]std.posix.iovec{ .{ .base = first.ptr, .len = first.len }, .{ .base = now.ptr, .len = now.len } };
     const count: usize = if (now.len == 0) 1 else 2;
-    if (linux.preadv(handle, &vectors, count, @intCast(offset)) != first.len + now.len) return error.Miss;
-    if (now.len < second.len) try readAll(handle, offset + first.len + now.len, second[0..0], second[now.len..]);
+    if (linux.preadv2(handle, &vectors, count, @intCast(offset), flags) != first.len + now.len) return error.Miss;
+    if (now.len < second.len) try readAll(handle, flags, offset + first.len + now.len, second[0..0], second[now.len..]);
 }

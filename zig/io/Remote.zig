@@ -137,6 +137,8 @@ pub fn start(remote: *Remote, request: *Request, pool: *Pool) void {
     }
     remote.mutex.lock();
     defer remote.mutex.unlock();
+    // Members that are in memory arrive sooner than another thread would wake.
+    if (remote.readCached(ticket, .at_once)) |cost| return remote.settle(ticket, .SUCCESS, cost);
     remote.issue(ticket);
 }
 
@@ -265,21 +267,29 @@ fn onTransfer(transfer: *Http.Transfer, head: []const u8) void {
     remote.settle(ticket, .SUCCESS, .{ .fetched_bytes = transfer.done_bytes });
 }
 
-/// Lets go of the mutex meanwhile. False if the host has to answer.
+/// False if the host has to answer.
 fn settleFromCache(remote: *Remote, id: u64, ticket: *Ticket) bool {
-    if (ticket.kind != .read or ticket.pieces.len == 0 or ticket.pieces[0].len == 0) return false;
-    const object = CachedObject.of(remote.cached.get(ticket.path) orelse return false) orelse return false;
     ticket.filling = .running;
-    remote.mutex.unlock();
-    const hit_count = object.read(ticket.buffer, ticket.offset, std.mem.bytesAsSlice(Request.Part, ticket.pieces[0])) catch 0;
-    remote.mutex.lock();
+    const cost = remote.readCached(ticket, .waiting);
     const is_cancelled = ticket.filling == .cancelled;
     ticket.filling = .none;
-    if (hit_count == 0 and !is_cancelled) return false;
+    if (cost == null and !is_cancelled) return false;
     _ = remote.tickets.swapRemove(id);
-    ticket.done_bytes = if (is_cancelled) 0 else ticket.buffer.len;
-    remote.settle(ticket, if (is_cancelled) .CANCELED else .SUCCESS, .{ .hit_count = hit_count });
+    if (is_cancelled) ticket.done_bytes = 0;
+    remote.settle(ticket, if (is_cancelled) .CANCELED else .SUCCESS, cost orelse .{});
     return true;
+}
+
+/// Lets go of the mutex meanwhile. Null unless the cache has all of a read.
+fn readCached(remote: *Remote, ticket: *Ticket, patience: enum { at_once, waiting }) ?Request.Cost {
+    if (ticket.kind != .read or ticket.pieces.len == 0 or ticket.pieces[0].len == 0 or remote.is_closed) return null;
+    var object = CachedObject.of(remote.cached.get(ticket.path) orelse return null) orelse return null;
+    object.may_wait = patience == .waiting;
+    remote.mutex.unlock();
+    defer remote.mutex.lock();
+    const hit_count = object.read(ticket.buffer, ticket.offset, std.mem.bytesAsSlice(Request.Part, ticket.pieces[0])) catch return null;
+    ticket.done_bytes = ticket.buffer.len;
+    return .{ .hit_count = hit_count };
 }
 
 /// A path keeps its first description, as the host keeps to the version that it saw first.

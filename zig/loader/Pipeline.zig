@@ -117,9 +117,9 @@ pub fn newBatch(pipeline: *Pipeline) Allocator.Error!*Batch {
 pub fn isFull(pipeline: *const Pipeline, batch: *const Batch, is_held: bool) bool {
     const budget_bytes = pipeline.budget_bytes;
     if (is_held) return batch.bytes() >= budget_bytes / 2;
-    const remote = batch.remote orelse return batch.bytes() >= @min(batch_bytes_usual, budget_bytes / 8);
+    if (batch.remote == null or pipeline.isCached()) return batch.bytes() >= @min(batch_bytes_usual, budget_bytes / 8);
     // The more rows are planned together, the more of them share a request.
-    const is_limited = remote.request_cost_bytes.load(.monotonic) > 0;
+    const is_limited = batch.remote.?.request_cost_bytes.load(.monotonic) > 0;
     return batch.bytes() >= if (is_limited) budget_bytes / 4 else @min(batch_bytes_remote, budget_bytes / 8);
 }
 
@@ -167,12 +167,12 @@ pub fn giveBuffer(pipeline: *Pipeline, batch: *Batch, bytes: u64) Allocator.Erro
 }
 
 pub fn noteSpeed(pipeline: *Pipeline, was_cached: bool) void {
-    pipeline.waits = pipeline.waits << 1 | @intFromBool(!was_cached);
+    @atomicStore(u16, &pipeline.waits, pipeline.waits << 1 | @intFromBool(!was_cached), .monotonic);
 }
 
-/// A few waits are allowed for, as opening a file is one.
+/// Needs no lock. A few waits are allowed for, as opening a file is one.
 pub fn isCached(pipeline: *const Pipeline) bool {
-    return @popCount(pipeline.waits) <= 2;
+    return @popCount(@atomicLoad(u16, &pipeline.waits, .monotonic)) <= 2;
 }
 
 /// A direct read cannot use them. And many destinations at once would be fresh pages, which cost more
