@@ -92,7 +92,7 @@ def _cases(remote: Remote) -> Iterator[Case]:
             f"{tool}, {count} workers", partial(remote.peer, name, count), is_peer=True, tool=tool
         )
         for tool, name in PEERS.items()
-        for count in (0, 2, 4)
+        for count in (0, 4)
     ]
     share = "times the bytes a second of downloading shards"
     yield Case(

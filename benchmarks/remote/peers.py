@@ -56,7 +56,10 @@ def _webdataset(url: str, names: list[str]) -> Any:
 
 def _litdata(url: str, names: list[str]) -> Any:
     from litdata import StreamingDataset
+    from litdata.streaming import downloader
 
+    # It has no option for a server without TLS.
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
     return StreamingDataset(
         f"s3://{BUCKET}",
         cache_dir=os.environ["XDG_CACHE_HOME"],
@@ -82,7 +85,6 @@ def epoch(*, url: str, peer: str, names: list[str], fields: list[str], worker_co
     os.environ |= dict.fromkeys(("AWS_ENDPOINT_URL", "S3_ENDPOINT_URL"), url.rstrip("/"))
     os.environ |= dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "any")
     os.environ |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
-    os.environ["AWS_ALLOW_HTTP"] = "true"
     rows = globals()[f"_{peer}"](url, names)
     if worker_count:
         loader = DataLoader(rows, batch_size=32, num_workers=worker_count, collate_fn=list)
