@@ -45,8 +45,8 @@ class Dataset:
     Args:
         paths: A shard, a folder, a pattern or a list of those, as paths or URLs. Or a text file
             that lists shards, one a line.
-        version: One of a folder or a store. Without it, the shards are read as they stand, with
-            the latest deletions and overlays; a store is read at its latest version.
+        version: A number or a tag, in a folder or a store. Without it, the shards are read as they
+            stand, with the latest deletions and overlays; a store is read at its latest version.
         fields: The only fields to read. One that a row lacks is absent from its sample. A dict
             such as `{"image": "jpg;png"}` gives the first of those that a row has, by that name.
         key_rule: Where a member's key ends: `"first-dot"`, `"last-dot"` or `"folder"`. By default
@@ -68,7 +68,7 @@ class Dataset:
         self,
         paths: Paths,
         *,
-        version: int | None = None,
+        version: int | str | None = None,
         fields: str | Iterable[str] | Mapping[str, str] | None = None,
         key_rule: KeyRule | None = None,
         index_dir: "PathLike | None" = None,
@@ -88,7 +88,8 @@ class Dataset:
         inputs = Inputs.of(paths, index_dir, Storage(**remote))
         if key_rule is not None:
             inputs = dataclasses.replace(inputs, key_rule=choice("key_rule", key_rule, KEY_RULES))
-        number = None if version is None else whole("version", version, least=1)
+        is_number = not (version is None or isinstance(version, str))
+        number = whole("version", version, least=1) if is_number else version
         view = open_view(
             inputs, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
         )
@@ -96,7 +97,7 @@ class Dataset:
             warn_of_unknown(view, renames or {name: name.lower().lstrip(".") for name in names})
         opening = DatasetOpening(
             inputs=inputs,
-            version=number,
+            version=None if number is None else view.base.version,
             fields=names,
             renames=renames,
             io=io,

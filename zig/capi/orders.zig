@@ -12,6 +12,16 @@ export fn ultar_order_at(order: *const loader.Order, epoch: u64, position: u64) 
     return if (order.isValid() and position < order.row_count) order.rowAt(epoch, position) else std.math.maxInt(u64);
 }
 
+export fn ultar_order_map(order: *const loader.Order, is_inverse: bool, numbers: [*]u64, count: usize) Status {
+    if (!order.isValid()) return .invalid;
+    for (numbers[0..count]) |*number| {
+        if (number.* > position_max) return .invalid;
+        const epoch, const own = .{ number.* / order.row_count, number.* % order.row_count };
+        number.* = if (is_inverse) number.* - own + order.positionOf(epoch, own) else order.rowAt(epoch, own);
+    }
+    return .ok;
+}
+
 export fn ultar_blend_rows(sources: [*]Source, source_count: usize, seed: u64, first: u64, step: u64, rows: [*]u64, row_count: usize) Status {
     const blend = loader.blend.Blend.init(sources[0..source_count], seed) catch return .invalid;
     if (first +| step *| (row_count -| 1) > position_max) return .invalid;

@@ -242,6 +242,9 @@ typedef struct {
 
 /* The row at a position of an epoch; UINT64_MAX if the order is invalid or has no such position. */
 uint64_t ultar_order_at(const ultar_order *order, uint64_t epoch, uint64_t position);
+/* Replaces places, which count on through the epochs, by their rows. The inverse takes a row plus the
+   place at which an epoch starts, and gives the row's place in that epoch. */
+ultar_status ultar_order_map(const ultar_order *order, bool is_inverse, uint64_t *numbers, size_t count);
 /* Fills rows[i] with the row at position first + i * step of the sources' blend. */
 ultar_status ultar_blend_rows(ultar_source *sources, size_t source_count, uint64_t seed, uint64_t first,
                               uint64_t step, uint64_t *rows, size_t row_count);

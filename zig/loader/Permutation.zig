@@ -20,7 +20,7 @@ pub fn derive(key: u64, word: u64) u64 {
 
 pub fn at(permutation: Permutation, position: u64) u64 {
     std.debug.assert(position < permutation.count);
-    if (permutation.count <= swap_count_max) return permutation.followSwaps(position);
+    if (permutation.count <= swap_count_max) return permutation.followSwaps(position, .forwards);
     // The network permutes a power of two. Following its cycle back into range keeps it a
     // bijection, and takes fewer than two steps on average.
     var value = permutation.encipher(position);
@@ -28,10 +28,20 @@ pub fn at(permutation: Permutation, position: u64) u64 {
     return value;
 }
 
+/// The inverse of `at`.
+pub fn positionOf(permutation: Permutation, value: u64) u64 {
+    std.debug.assert(value < permutation.count);
+    if (permutation.count <= swap_count_max) return permutation.followSwaps(value, .backwards);
+    var position = permutation.decipher(value);
+    while (position >= permutation.count) position = permutation.decipher(position);
+    return position;
+}
+
 /// Where a Fisher-Yates shuffle would move one item.
-fn followSwaps(permutation: Permutation, position: u64) u64 {
+fn followSwaps(permutation: Permutation, position: u64, comptime way: enum { forwards, backwards }) u64 {
     var place = position;
-    for (1..permutation.count) |last| {
+    for (1..permutation.count) |step| {
+        const last = if (way == .forwards) step else permutation.count - step;
         const other: u64 = @intCast(std.math.mulWide(u64, mix(permutation.key +% last *% golden_ratio), last + 1) >> 64);
         if (place == last) place = other else if (place == other) place = last;
     }
@@ -46,14 +56,35 @@ fn encipher(permutation: Permutation, value: u64) u64 {
     var low = value & low_mask;
     var high = value >> low_bits;
     var key = permutation.key;
-    // Narrow halves mix slowly. Adding, where XOR is usual, reaches the odd permutations too.
-    for (0..if (bit_count <= 12) 8 else 3) |_| {
+    // Adding, where XOR is usual, reaches the odd permutations too.
+    for (0..roundCount(bit_count)) |_| {
         key +%= golden_ratio;
         high = (high +% mix(key ^ low)) & high_mask;
         key +%= golden_ratio;
         low = (low +% mix(key ^ high)) & low_mask;
     }
     return high << low_bits | low;
+}
+
+fn decipher(permutation: Permutation, value: u64) u64 {
+    const bit_count = std.math.log2_int_ceil(u64, permutation.count);
+    const low_bits: u6 = @intCast(bit_count / 2);
+    const low_mask = (@as(u64, 1) << low_bits) - 1;
+    const high_mask = (@as(u64, 1) << @intCast(bit_count - low_bits)) - 1;
+    var low = value & low_mask;
+    var high = value >> low_bits;
+    var round = roundCount(bit_count);
+    while (round > 0) : (round -= 1) {
+        const key = permutation.key +% 2 * round *% golden_ratio;
+        low = (low -% mix(key ^ high)) & low_mask;
+        high = (high -% mix((key -% golden_ratio) ^ low)) & high_mask;
+    }
+    return high << low_bits | low;
+}
+
+/// Narrow halves mix slowly.
+fn roundCount(bit_count: u64) u64 {
+    return if (bit_count <= 12) 8 else 3;
 }
 
 /// SplitMix64's finaliser.

@@ -53,4 +53,29 @@ pub const Order = extern struct {
         // Each epoch cuts the runs in other places, and has other rows in the short run at the end.
         return (row + Permutation.derive(key, 1) % order.row_count) % order.row_count;
     }
+
+    /// The inverse of `rowAt`.
+    pub fn positionOf(order: Order, epoch: u64, row: u64) u64 {
+        std.debug.assert(row < order.row_count);
+        if (order.shuffle == .none) return row;
+        const key = Permutation.derive(order.seed, epoch);
+        if (order.shuffle == .rows) return Permutation.positionOf(.{ .count = order.row_count, .key = key }, row);
+
+        const unturned = (row + order.row_count - Permutation.derive(key, 1) % order.row_count) % order.row_count;
+        const full_runs: Permutation = .{ .count = order.row_count / order.run_rows, .key = Permutation.derive(key, 0) };
+        const run = unturned / order.run_rows;
+        const slot = (if (run < full_runs.count) full_runs.positionOf(run) else run) * order.run_rows + unturned % order.run_rows;
+
+        const window_rows = @as(u64, order.run_rows) * order.lane_runs * order.lane_count;
+        const window_start = slot - slot % window_rows;
+        const rows_here = @min(window_rows, order.row_count - window_start);
+        const shorter_rows, const longer_count = .{ rows_here / order.lane_count, rows_here % order.lane_count };
+        const is_longer = slot - window_start < longer_count * (shorter_rows + 1);
+        const stretch = if (is_longer) (slot - window_start) / (shorter_rows + 1) else (slot - window_start - longer_count) / shorter_rows;
+        const lane_start = window_start + stretch * shorter_rows + @min(stretch, longer_count);
+        const turn = Permutation.positionOf(.{ .count = shorter_rows + @intFromBool(is_longer), .key = Permutation.derive(key, 3 + lane_start) }, slot - lane_start);
+        const first, const count = if (is_longer) .{ 0, longer_count } else .{ longer_count, order.lane_count - longer_count };
+        const lane = if (rows_here == window_rows) stretch else first + Permutation.positionOf(.{ .count = count, .key = Permutation.derive(key, 2) }, stretch - first);
+        return window_start + turn * order.lane_count + lane;
+    }
 };

@@ -8,7 +8,10 @@ const blend = @import("blend.zig");
 fn expectBijection(order: Order, epoch: u64) !void {
     var seen: std.DynamicBitSetUnmanaged = try .initEmpty(testing.allocator, order.row_count);
     defer seen.deinit(testing.allocator);
-    for (0..order.row_count) |position| seen.set(order.rowAt(epoch, position));
+    for (0..order.row_count) |position| {
+        seen.set(order.rowAt(epoch, position));
+        try testing.expectEqual(position, order.positionOf(epoch, order.rowAt(epoch, position)));
+    }
     try testing.expectEqual(order.row_count, seen.count());
 }
 

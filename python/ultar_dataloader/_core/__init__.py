@@ -36,7 +36,7 @@ from ultar_dataloader._core.names import (
     select_json,
     split_name,
 )
-from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source, cut_groups
+from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source, cut_groups, map_order
 from ultar_dataloader._core.pixels import Span, resize
 from ultar_dataloader._core.remote import Answer, Kind, Remote, Ticket, read_cached
 from ultar_dataloader._core.shards import Shard, Shards
@@ -90,6 +90,7 @@ __all__ = [
     "fields_by_query",
     "header",
     "is_ours",
+    "map_order",
     "parse_command",
     "place",
     "read_cached",

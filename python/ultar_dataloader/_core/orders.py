@@ -1,4 +1,4 @@
-"""`ultar_blend_*` and `ultar_plan_cut`."""
+"""`ultar_order_map`, `ultar_blend_*` and `ultar_plan_cut`."""
 
 from array import array
 from collections.abc import Sequence
@@ -24,6 +24,12 @@ SHUFFLES = {
     True: lib.ULTAR_SHUFFLE_ROWS,
     "blocks": lib.ULTAR_SHUFFLE_BLOCKS,
 }
+
+
+def map_order(order: Order, numbers: Any, *, is_inverse: bool) -> None:
+    """Change a buffer of 64-bit numbers in place."""
+    with ffi.from_buffer("uint64_t[]", numbers) as view:
+        check(lib.ultar_order_map(ffi.new("ultar_order *", order), is_inverse, view, len(view)))
 
 
 class Source(NamedTuple):

@@ -22,6 +22,7 @@ from ultar_dataloader.cli import (
     ls,
     lsp,
     pack,
+    purge,
     store,
     verify,
 )
@@ -32,7 +33,7 @@ from ultar_dataloader.util.atomic import NO_ROOM
 __all__ = ["main"]
 
 _PROGRAM = "ultar-dataloader"
-_FAMILIES = (info, ls, cat, extract, verify, pack, store, lsp, export, commit, log)
+_FAMILIES = (info, ls, cat, extract, verify, pack, store, lsp, export, commit, purge, log)
 
 _CLOSED_PIPE = 128 + signal.SIGPIPE
 """What a shell shows for any program whose reader has left early, as `head` does."""

@@ -1,6 +1,7 @@
 """The arguments that name a dataset, for every subcommand that takes one."""
 
 import argparse
+import re
 from typing import Any
 
 from ultar_dataloader.dataset import Dataset
@@ -23,9 +24,14 @@ def add_version_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--version",
         metavar="N",
-        type=version_number,
-        help="that version, in place of the folder as it stands",
+        type=version_name,
+        help="the version with that number or tag, in place of the folder as it stands",
     )
+
+
+def version_name(text: str) -> int | str:
+    """A number, or else a tag."""
+    return text if re.match("[A-Za-z0-9]", text) and not text.isdecimal() else version_number(text)
 
 
 def version_number(text: str) -> int:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from ultar_dataloader._core import IndexerRun, Listing, Outcome, RunOptions, Shard, Shards
-from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.errors import (
     DamagedIndexError,
     DamagedShardError,
+    DamagedStoreError,
     StaleIndexError,
 )
 from ultar_dataloader.shards.inputs import Inputs
@@ -17,7 +17,7 @@ from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.progress import progress
 
-SHARD_ERRORS = (DamagedIndexError, DamagedShardError, StaleIndexError)
+SHARD_ERRORS = (DamagedIndexError, DamagedShardError, DamagedStoreError, StaleIndexError)
 """These concern one shard, and say nothing of the next."""
 
 _INSPECTING = RunOptions(keeps_manifests=True)
@@ -50,19 +50,23 @@ class Surveyed:
 class Survey:
     """`problems` grows as the shards are looked into; the others are `sound`."""
 
-    def __init__(self, inputs: Inputs, version: int | None = None) -> None:
+    def __init__(self, inputs: Inputs, version: int | str | None = None) -> None:
         self.inputs = inputs
         run = inputs.run(_INSPECTING._replace(ignores_manifest=True))
-        if (version or Outcome.CURRENT not in run.outcomes) and is_store(inputs):
-            raise CommandError(
-                f"{os.fsdecode(inputs.paths[0])!r} is a store; `log` and `ls` show what it holds, "
-                "and `pull` checks every byte"
-            )
-        only = None if version is None else _shard_paths(inputs, version)
-        self.shard_count = len(run.outcomes if only is None else only)
         self.problems: list[Problem] = []
         self.warnings = run.warnings
         self._sound: dict[bytes, Shard] = {}
+        self._packs = b""
+        self.is_store = bool(version or Outcome.CURRENT not in run.outcomes) and is_store(inputs)
+        if self.is_store:
+            from ultar_dataloader.store.reading import open_version
+
+            stored = open_version(inputs, version, fields=None, io="auto")[1]
+            self._sound = {x: stored.shards.at(i) for i, x in enumerate(stored.shards.paths)}
+            self.shard_count, self._packs = len(self._sound), stored.packs
+            return
+        only = None if version is None else _shard_paths(inputs, version)
+        self.shard_count = len(run.outcomes if only is None else only)
 
         cached = {} if inputs.index_dir else _find_cached(inputs, run)
         for i, path in enumerate(run.shards.paths):
@@ -77,7 +81,13 @@ class Survey:
 
     def sound(self) -> ShardSet:
         """The shards with which nothing has been found wrong so far."""
-        return ShardSet(Shards.of(self._sound.values()), fields=None, io="auto", inputs=self.inputs)
+        return ShardSet(
+            Shards.of(self._sound.values()),
+            fields=None,
+            io="auto",
+            inputs=self.inputs,
+            packs=self._packs,
+        )
 
     def reject(self, path: bytes, error: Exception) -> None:
         del self._sound[path]
@@ -106,6 +116,8 @@ class Survey:
 
     def check_manifest(self) -> None:
         """A `Dataset` believes the manifest, and fails on a shard where that is wrong."""
+        if self.is_store:
+            return
         run = self.inputs.run(_INSPECTING)
         for i, path in enumerate(run.shards.paths):
             is_listed = run.outcomes[i] == Outcome.CURRENT and path in self._sound
@@ -118,7 +130,7 @@ class Survey:
         self.problems.append(Problem(shard=os.fsdecode(path), state=state, error=message))
 
 
-def _shard_paths(inputs: Inputs, version: int) -> set[bytes]:
+def _shard_paths(inputs: Inputs, version: int | str) -> set[bytes]:
     from ultar_dataloader.versions.folder import Folder
 
     folder = Folder(inputs)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_number
+from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_name
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys, tidy
 from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli.log import summary_of
@@ -18,6 +18,10 @@ from ultar_dataloader.util.wording import counted, text_of
 
 if TYPE_CHECKING:
     from ultar_dataloader.versions.committing import Draft
+
+
+class _NothingToDeleteError(Exception):
+    """Ends a commit, since a version that changes nothing would only clutter the log."""
 
 
 def register(commands: Commands) -> None:
@@ -33,7 +37,7 @@ def register(commands: Commands) -> None:
         help="make a version without some samples",
         usage="%(prog)s [options] DATA [KEY ...]",
         description="Make a version without the samples that have these keys. No shard is touched, "
-        "so their bytes stay on disk.",
+        "so their bytes stay on disk until a `purge`.",
     )
     revert = commands.add_parser(
         "revert",
@@ -51,11 +55,12 @@ def register(commands: Commands) -> None:
     )
     commit.add_argument("--on", metavar="COLUMN", help="a table's key column (default: key)")
     add_key_arguments(delete, help="as `ls` shows it")
+    delete.add_argument(
+        "--missing-ok", action="store_true", help="only count the keys that no row has"
+    )
     for parser in (commit, delete):
         parser.add_argument("--shard", metavar="S", help="the shard in which to find the keys")
-    revert.add_argument(
-        "number", metavar="N", type=version_number, help="a version, as `log` shows it"
-    )
+    revert.add_argument("number", metavar="N", type=version_name, help="a version's number or tag")
 
 
 def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
@@ -65,17 +70,17 @@ def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
     if not paths:
         if arguments.on or arguments.shard:
             parser.error("--on and --shard go with --overlay")
-        return _make(inputs, arguments.message or "", None)
+        return _make(inputs, arguments.message, None)
     with contextlib.ExitStack() as stack:
         sources = [Inputs.of(path, None, inputs.storage) for path in paths]
         overlays = [stack.enter_context(read_overlay(x, on=arguments.on)) for x in sources]
 
-        def change(draft: "Draft") -> None:
+        def change(draft: "Draft") -> str:
             for overlay in overlays:
                 draft.overlay(overlay, shard=arguments.shard)
+            return f"overlay {counted(sum(len(x.keys) for x in overlays), 'sample')}"
 
-        count = sum(len(overlay.keys) for overlay in overlays)
-        return _make(inputs, arguments.message or f"overlay {counted(count, 'sample')}", change)
+        return _make(inputs, arguments.message, change)
 
 
 def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
@@ -85,11 +90,23 @@ def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
     if not given:
         raise CommandError("there are no keys to delete, so no version is made")
     tidied = {text_of(key): text_of(tidy(key)) for key in given}
-    return _make(
-        inputs_of(arguments),
-        arguments.message or f"delete {counted(len(tidied), 'sample')}",
-        lambda draft: draft.delete(tidied, shard=arguments.shard, tidy=tidied.__getitem__),
-    )
+    deleted_count = 0
+
+    def change(draft: "Draft") -> str:
+        nonlocal deleted_count
+        deleted_count = draft.delete(
+            tidied, shard=arguments.shard, tidy=tidied.__getitem__, missing_ok=arguments.missing_ok
+        )
+        if not deleted_count:
+            raise _NothingToDeleteError
+        return f"delete {counted(deleted_count, 'sample')}"
+
+    with contextlib.suppress(_NothingToDeleteError):
+        _make(inputs_of(arguments), arguments.message, change)
+    if arguments.missing_ok:
+        others = counted(len(tidied) - deleted_count, "key")
+        write(f"deleted {counted(deleted_count, 'sample')}; {others} not here, or deleted before\n")
+    return 0
 
 
 def _revert(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
@@ -99,13 +116,15 @@ def _revert(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
     return _make(inputs, message, lambda draft: draft.take_edits(version))
 
 
-def _make(inputs: Inputs, message: str, change: "Callable[[Draft], object] | None") -> int:
+def _make(
+    inputs: Inputs, message: str | None, change: "Callable[[Draft], str | None] | None"
+) -> int:
     from ultar_dataloader.versions.committing import commit
     from ultar_dataloader.versions.folder import Folder
 
     folder = Folder(inputs)
     with progress("hashing", None, "B") as advance:
-        version = commit(folder, message, change, advance=advance)
+        version = commit(folder, message or "", change, advance=advance)
     parent = folder.history.version(version.number - 1) if version.parent else None
     write(f"version {version.number}  {version.id}  {summary_of(parent, version)}\n")
     return 0

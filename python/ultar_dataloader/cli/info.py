@@ -98,15 +98,16 @@ def _gather(survey: Survey) -> dict[str, Any]:
     }
 
 
-def _edited(survey: Survey, number: int | None) -> dict[str, Any]:
+def _edited(survey: Survey, number: int | str | None) -> dict[str, Any]:
     """The facts that a version adds, or that its deletions and overlays change."""
     shard_set = survey.sound()
-    tops = [] if number else versioned_folders(survey.inputs, shard_set.shards.paths)
-    if not (number or tops):
+    is_version = number or survey.is_store
+    tops = [] if is_version else versioned_folders(survey.inputs, shard_set.shards.paths)
+    if not (is_version or tops):
         return {}
     from ultar_dataloader.versions import opening
 
-    if number:
+    if is_version:
         view = open_view(survey.inputs, number, fields=None, io="auto", build=False)
     else:
         view = opening.with_latest_edits(shard_set, tops)

@@ -1,4 +1,4 @@
-"""The subcommands that read the history of a folder or a store: `log` and `diff`."""
+"""The subcommands for the history of a folder or a store: `log` and `diff`; and `tag`."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_number
+from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_name
 from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.store.resolving import history_of
 from ultar_dataloader.util.wording import counted, printable
@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
         "log",
         help="list the versions of a folder or a store",
         description="Print a line for each version, newest first: its number, content id, time, "
-        "changes and message, separated by tabs.",
+        "changes, message and tags, separated by tabs.",
     )
     add_data_arguments(log, help=_DATA)
     log.add_argument("--json", action="store_true", help="print one object a line")
@@ -35,10 +35,21 @@ def register(commands: Commands) -> None:
         "version B, and say what cannot be known.",
     )
     add_data_arguments(diff, help=_DATA)
-    diff.add_argument("old", metavar="A", type=version_number, help="the version to compare from")
-    diff.add_argument("new", metavar="B", type=version_number, help="the version to compare to")
+    diff.add_argument("old", metavar="A", type=version_name, help="the version to compare from")
+    diff.add_argument("new", metavar="B", type=version_name, help="the version to compare to")
     diff.add_argument("--json", action="store_true", help="print one object")
     diff.set_defaults(run=_diff)
+
+    tag = commands.add_parser(
+        "tag",
+        help="give a version a name",
+        description="Give a version a name, which then serves wherever its number does.",
+    )
+    add_data_arguments(tag, help=_DATA)
+    tag.add_argument("name", metavar="NAME", help="such as paper-2027")
+    tag.add_argument("--version", metavar="N", type=version_name, help="(default: the latest)")
+    tag.add_argument("--remove", action="store_true", help="take the name away")
+    tag.set_defaults(run=_tag)
 
 
 def summary_of(parent: "Version | None", version: "Version") -> str:
@@ -55,16 +66,38 @@ def summary_of(parent: "Version | None", version: "Version") -> str:
 def _log(arguments: argparse.Namespace) -> int:
     inputs = inputs_of(arguments)
     lines, parent = [], None
-    for version in history_of(inputs).versions():
+    history = history_of(inputs)
+    tags = list(history.tags.items())
+    for version in history.versions():
+        names = [name for name, tag in tags if tag == (version.number, version.id)]
         about = {x: getattr(version, x) for x in ("number", "id", "parent", "time", "message")}
         words = [str(version.number), version.id, version.time, summary_of(parent, version)]
-        line = "\t".join(map(printable, [*words, version.message]))
-        lines.append(json.dumps(about) if arguments.json else line)
+        line = "\t".join(map(printable, [*words, version.message, *(f"tag: {x}" for x in names)]))
+        lines.append(json.dumps(about | {"tags": names}) if arguments.json else line)
         parent = version
     if not lines:
         label = os.fsdecode(inputs.paths[0])
         raise CommandError(f"{label!r} has no versions; make one with `ultar-dataloader commit`")
     write("".join(f"{line}\n" for line in reversed(lines)))
+    return 0
+
+
+@with_plain_messages
+def _tag(arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.versions.tags import Tag
+
+    history, name = history_of(inputs_of(arguments)), arguments.name
+    if arguments.remove:
+        number = history.tags[name].number
+        history.tags.remove(name)
+        write(f"version {number} is no longer {name}\n")
+        return 0
+    version = history.version(arguments.version or max(1, history.latest))
+    if (tag := history.tags.add(name, Tag(version.number, version.id))).number != version.number:
+        raise CommandError(
+            f"{name!r} is version {tag.number} already; choose another name, or --remove it first"
+        )
+    write(f"version {version.number} is {name}\n")
     return 0
 
 
@@ -78,7 +111,7 @@ def _diff(arguments: argparse.Namespace) -> int:
     files, keys, unknown = compare(inputs, old, new)
     if arguments.json:
         report = {"files": files._asdict(), "keys": keys._asdict(), "unknown": unknown}
-        write(json.dumps({"from": arguments.old, "to": arguments.new} | report) + "\n")
+        write(json.dumps({"from": old.number, "to": new.number} | report) + "\n")
         return 0
     lines = [
         f"{what}\t{kind}\t{printable(name)}\n"

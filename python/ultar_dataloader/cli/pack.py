@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING
 
 from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
-from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_number
+from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_name
 from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, write
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.packing.findings import Findings
@@ -45,7 +45,7 @@ def register(commands: Commands) -> None:
     add(
         "--version",
         metavar="N",
-        type=version_number,
+        type=version_name,
         help="SRC is a dataset or store: write that version",
     )
     add("--json", action="store_true", help="print the counts, and every name that is reported")
@@ -123,10 +123,12 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
     _refuse_any(
         arguments, [*_NAMING, "zip_encoding"], "is for files, and does not go with --version"
     )
+    dataset = Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments))
+    assert dataset.version
     return run.pack_version(
-        Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments))._view,
+        dataset._view,
         source=arguments.source,
-        version=arguments.version,
+        version=dataset.version,
         out=arguments.out,
         shard_size=arguments.shard_size,
         progress=progress,

@@ -5,7 +5,12 @@ import os
 from typing import TYPE_CHECKING
 
 from ultar_dataloader.cli._command import CommandError, Commands
-from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_number
+from ultar_dataloader.cli._data import (
+    add_remote_arguments,
+    remote_arguments,
+    version_name,
+    version_number,
+)
 from ultar_dataloader.cli._messages import warn, with_plain_messages, write
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.progress import progress
@@ -35,7 +40,7 @@ def register(commands: Commands) -> None:
     pull.add_argument("store", metavar="STORE", type=_place, help="a store's folder or URL")
     pull.add_argument("folder", metavar="DIR", type=_place, help="a local folder")
     pull.add_argument(
-        "--version", type=version_number, metavar="N", help="that version (default: the latest)"
+        "--version", type=version_name, metavar="N", help="a number or tag (default: the latest)"
     )
     pull.add_argument(
         "--force", action="store_true", help="also overwrite and remove bytes that the store lacks"
@@ -49,7 +54,11 @@ def register(commands: Commands) -> None:
     )
     gc.add_argument("store", metavar="STORE", type=_place, help="a store's folder or writable URL")
     gc.add_argument(
-        "--keep", type=version_number, metavar="N", required=True, help="keep the latest N versions"
+        "--keep",
+        type=version_number,
+        metavar="N",
+        required=True,
+        help="keep the latest N, and all with a tag",
     )
     gc.add_argument("--dry-run", action="store_true", help="only say what would be freed")
     gc.add_argument(
@@ -89,6 +98,8 @@ def _push(arguments: argparse.Namespace) -> int:
     failure = result.lost.pop(result.folder_latest, None)
     for line in abridged([f"version {n} is not in the store: {x}" for n, x in result.lost.items()]):
         warn(line)
+    for line in result.tag_conflicts:
+        warn(line)
     if result.numbers:
         costs = f"read {size_text(result.read_bytes)}, sent {size_text(result.sent_bytes)}"
         write(f"pushed {_versions(result.numbers)}: {costs}\n")
@@ -110,6 +121,8 @@ def _pull(arguments: argparse.Namespace) -> int:
     folder = store.storage.admit(arguments.folder)
     with progress("pulling", None, "B") as advance:
         result = pull(store, folder, arguments.version, force=arguments.force, advance=advance)
+    for line in result.tag_conflicts:
+        warn(line)
     if result.kept:
         warn(
             f"version {result.number} does not have {listed(result.kept)}, but the store lacks "
@@ -130,6 +143,8 @@ def _gc(arguments: argparse.Namespace) -> int:
 
     store, is_dry = _store_of(arguments), arguments.dry_run
     result = collect(store, arguments.keep, dry_run=is_dry, breaks=arguments.break_leases)
+    if result.tainted:
+        warn(f"not kept, for older shards with purged samples: {_versions(result.tainted)}")
     write(
         f"{'would free' if is_dry else 'freed'} {_versions(result.freed)} and "
         f"{size_text(result.freed_bytes)}, keeping {_versions(result.kept)}: "

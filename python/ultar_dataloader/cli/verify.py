@@ -31,7 +31,7 @@ def register(commands: Commands) -> None:
         description="Read every row and compare its headers with the index, and check all of "
         "each index and of the key index. Nothing is changed. Changed bytes inside a payload are "
         "found if the shard was indexed with --checksums; and with --version, which compares "
-        "every file with its recorded hash.",
+        "every file with its recorded hash. In a store, every chunk of a version is hashed.",
     )
     add_data_arguments(parser)
     add_version_argument(parser)
@@ -58,7 +58,9 @@ def _run(arguments: argparse.Namespace) -> int:
     known = {path: summary for path, summary in summaries.items() if summary is not None}
     remarks = [f"{path!r}: {x}" for path in known for x in known[path].get("warnings", ())]
     remarks = survey.warnings + remarks
-    checked_count = sum(bool(summary.get("checksums")) for summary in known.values())
+    checked_count = sum(
+        bool(survey.is_store or summary.get("checksums")) for summary in known.values()
+    )
     if arguments.json:
         report: dict[str, object] = {
             "ok": is_sound,
@@ -86,8 +88,13 @@ def _run(arguments: argparse.Namespace) -> int:
     return 0 if is_sound else 1
 
 
-def _version_faults(survey: Survey, number: int | None) -> list[str]:
+def _version_faults(survey: Survey, number: int | str | None) -> list[str]:
     inputs = survey.inputs
+    if survey.is_store:
+        from ultar_dataloader.store import checking
+        from ultar_dataloader.store.objects import Store
+
+        return list(checking.problems_of(Store(inputs.paths[0], inputs.storage), number))
     tops = inputs.paths if number else versioned_folders(inputs, survey.sound().shards.paths)
     if not tops:
         return []

@@ -3,13 +3,16 @@
 import os
 import re
 import threading
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ultar_dataloader import _core
-from ultar_dataloader.errors import ScriptError, UltarError
+from ultar_dataloader.errors import ScriptError, UltarError, UltarWarning
 from ultar_dataloader.lua import forks
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.markers import OVERLAYS, versioned_folders
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.wording import printable
@@ -46,6 +49,7 @@ class Host:
         self._address = loader.new_script(first=first, step=step)
         self._error: BaseException | None = None
         self._row_count = 0
+        self._noted: set[bytes] = set()
         self._thread = threading.Thread(target=self._run, name="ultar-lua", daemon=True)
         forks.threads.add(self._thread)
         self._thread.start()
@@ -90,6 +94,7 @@ class Host:
             b"fork_flag_address": forks.FLAG_ADDRESS,
             b"wait_for_fork": forks.wait_for_fork,
             b"admit": self._admit,
+            b"note_file": self._note_file,
             b"modules": lua.table_from(modules),
             b"source": script.source,
             b"chunk_name": b"@" + os.fsencode(script.file) if script.file else b"=<script>",
@@ -105,13 +110,29 @@ class Host:
     def _admit(self, url: bytes) -> tuple[bytes | None, bytes | None]:
         """Return the URL as the engine takes it, or else why it cannot."""
         if not is_url(url):
-            return None, b"a URL must start with s3://, gs://, az://, http:// or https://"
+            return None, b"a URL must start with s3://, gs://, az://, hf://, http:// or https://"
         # A script names an index by appending to its shard's URL, which may end in a query.
         url = re.sub(rb"(?s)^(http[^?]*\.tar)(\?.*)(\.utix)$", rb"\1\3\2", url)
         try:
             return self._storage.admit(url, may_replace=True), None
         except (ValueError, UltarError) as error:
             return None, str(error).encode()
+
+    def _note_file(self, path: bytes) -> None:
+        """A script reads raw bytes, so all that can be done for deletions is to warn."""
+        # A remote file has no links, so its folder tells as much.
+        place = os.path.dirname(path) if is_url(path) else path
+        if place in self._noted or b"\0" in path:
+            return
+        self._noted.add(place)
+        for top in versioned_folders(Inputs([path], None, self._storage), [path]):
+            if top not in self._noted and (is_url(top) or os.path.isdir(top + OVERLAYS.encode())):
+                self._noted.add(top)
+                message = (
+                    f"{os.fsdecode(top)!r} has versions, but a script reads deleted rows and "
+                    "misses corrections; give it the shards that `pack --version` writes"
+                )
+                warnings.warn(message, UltarWarning, stacklevel=1)
 
     def _explain(
         self, message: bytes, line: int | None, trace: bytes, status: int, problem: bytes | None

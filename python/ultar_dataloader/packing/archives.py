@@ -13,6 +13,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterable
 from typing import IO, Any, Self
 
 from ultar_dataloader.errors import PackError
@@ -94,9 +95,17 @@ class Unpacker:
         self._zip_encoding = zip_encoding
         self._found = found
 
-    def unpack(self, archive: File, prefix: bytes) -> list[File]:
-        """Return its files, with `prefix` before their names. All its checksums have passed."""
+    def unpack(
+        self, archive: File, prefix: bytes, members: Iterable[tuple[bytes, bytes]] | None = None
+    ) -> list[File]:
+        """Return its files, with `prefix` before their names. All its checksums have passed.
+
+        With `members`, those names and payloads count as its content.
+        """
         self._archive, self._prefix = archive, prefix
+        if members is not None:
+            admitted = ((self._admit(raw), payload) for raw, payload in members)
+            return [self._copy(name, io.BytesIO(payload)) for name, payload in admitted if name]
         self._files: dict[bytes, File] = {}
         self._repeats: list[File] = []
         try:

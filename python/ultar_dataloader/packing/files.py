@@ -10,7 +10,6 @@ from typing import NamedTuple
 from ultar_dataloader._core import is_ours
 from ultar_dataloader.packing import findings
 from ultar_dataloader.packing.findings import Findings
-from ultar_dataloader.shards.markers import HISTORY
 from ultar_dataloader.util.walking import walk
 
 PIECE_BYTES = 1 << 20
@@ -113,9 +112,6 @@ def files_below(
     """Give the files under `root`, through links. `unreadable` gets the names that cannot be."""
 
     def skips(entry: os.DirEntry[bytes]) -> bool:
-        folder = os.path.dirname(entry.path)
-        if entry.name == b".ultar" and os.path.isdir(os.path.join(folder, HISTORY)):
-            found.add(findings.VERSIONED, folder)
         if is_litter(entry.name) and not is_ours(entry.name):
             found.add(findings.HIDDEN, entry.path)
         return is_litter(entry.name) or is_ours(entry.name)

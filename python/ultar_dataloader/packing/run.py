@@ -57,7 +57,7 @@ def pack_files(
         unpacker = Unpacker(spool, folder=out, zip_encoding=zip_encoding, found=found)
         try:
             samples, spoiled = gather(
-                os.fsencode(source), out=out, naming=naming, unpack=unpacker.unpack, found=found
+                os.fsencode(source), out=out, naming=naming, unpacker=unpacker, found=found
             )
         except UnreadableError as error:
             raise PackError(f"cannot read {quoted(error.args[0])}; mend that") from error

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.packing import archives, findings, names
+from ultar_dataloader.packing.archives import Unpacker
+from ultar_dataloader.packing.edited import EditedShards
 from ultar_dataloader.packing.files import File, file_of, files_below
 from ultar_dataloader.packing.findings import Cause, Findings
 from ultar_dataloader.util.wording import quoted
@@ -35,13 +37,13 @@ def gather(
     *,
     out: str,
     naming: Naming,
-    unpack: Callable[[File, bytes], list[File]],
+    unpacker: Unpacker,
     found: Findings,
 ) -> tuple[Samples, set[bytes]]:
     """Return the samples, and the keys of those among them that must not be packed."""
     samples: Samples = {}
     unreadable: list[bytes] = []
-    for file in _files(source, out, naming, unpack, found, unreadable):
+    for file in _files(source, out, naming, unpacker, found, unreadable):
         name = _respelled(file.name, naming)
         if fault := names.fault_of(name):
             found.add(Cause(f"not packed: {fault}; rename it", is_failure=True), file.label)
@@ -88,23 +90,27 @@ def _files(
     source: bytes,
     out: str,
     naming: Naming,
-    unpack: Callable[[File, bytes], list[File]],
+    unpacker: Unpacker,
     found: Findings,
     unreadable: list[bytes],
 ) -> Iterator[File]:
     status = os.stat(source)
     is_folder = stat.S_ISDIR(status.st_mode)
-    files: Iterable[File] = [file_of(os.path.basename(source), source, status)]
+    files = [file_of(os.path.basename(source), source, status)]
     if is_folder:
-        files = files_below(source, out=out, found=found, unreadable=unreadable)
+        files = list(files_below(source, out=out, found=found, unreadable=unreadable))
+    edited, unpack = EditedShards(file.path for file in files), unpacker.unpack
     for file in files:
         suffix = archives.SUFFIX.search(file.name)
         if is_folder and (naming.keep_archives or not suffix):
+            if suffix and file.path in edited:
+                found.add(findings.VERSIONED, file.path)
             yield file
             continue
         own_folder = file.name[: suffix.start() if suffix else None] + b"/"
-        members = unpack(
-            file, own_folder if naming.by_archive else file.name[: file.name.rfind(b"/") + 1]
+        prefix = own_folder if naming.by_archive else file.name[: file.name.rfind(b"/") + 1]
+        members = unpacker.unpack(
+            file, prefix, edited.members(file.path) if file.path in edited else None
         )
         yield from members if naming.keep_archives else _with_inner_tars_opened(members, unpack)
 

@@ -1,17 +1,22 @@
 """Tells a store, and a folder with versions, from plain shards by the files that mark them."""
 
 import errno
+import itertools
 import os
 import stat
 import warnings
 
 from ultar_dataloader.errors import UltarWarning, VersionError
+from ultar_dataloader.shards import links
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder, upwards
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.wording import listed
 
 HISTORY = b".ultar/versions"
+OVERLAYS = ".ultar/overlays/"
+"""Where a version's own files are. Their names are hashes of their content."""
+
 ABOVE = b".ultar.above"
 """In a remote folder, it says that one above has versions, which its listing would not show."""
 
@@ -31,11 +36,12 @@ def is_store(inputs: Inputs) -> bool:
 
 
 def versioned_folders(inputs: Inputs, shards: list[bytes]) -> list[bytes]:
-    """The folders with versions above any of the shards, outermost first, with a slash.
+    """The folders with versions above any shard or link's target, outermost first, with a slash.
 
     It warns of those that cannot be looked into, whose deleted rows would be read.
     """
-    parents = {absolute_folder(x) for x in {path[: path.rfind(b"/") + 1] for path in shards}}
+    paths = itertools.chain(shards, *links.aliases(shards).values())
+    parents = {absolute_folder(x) for x in {path[: path.rfind(b"/") + 1] for path in paths}}
     folders = {above for parent in parents for above in upwards(parent)}
     answers = {x: _has_local_history(x) for x in folders if not is_url(x)}
     if remote := set(filter(is_url, folders)):
@@ -53,7 +59,10 @@ def versioned_folders(inputs: Inputs, shards: list[bytes]) -> list[bytes]:
             "that path, or have the server answer 404 for it"
         )
         warnings.warn(message, UltarWarning, stacklevel=4)
-    return sorted(x for x, answer in answers.items() if answer is True)
+    # Through links, one folder may have several paths. That of the shards themselves counts.
+    given = {x for path in inputs.paths for x in upwards(absolute_folder(path))}
+    found = sorted((x for x in answers if answers[x] is True), key=lambda x: (x in given, x))
+    return sorted({x if is_url(x) else os.path.realpath(x): x for x in found}.values())
 
 
 def _has_local_history(folder: bytes) -> bool | OSError:

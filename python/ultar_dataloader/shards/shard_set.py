@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from ultar_dataloader._core import Catalog, CatalogPart, Lister, Remote, Shards
 from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.past import Past
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import Backend
@@ -29,6 +30,9 @@ class ShardSet:
 
     version: int | None = None
     """The version whose shards these are. Whoever opens one sets it."""
+
+    past: Past | None = None
+    """If its shards have a history. Whoever opens that sets it."""
 
     table_digest: int | None = None
     """For the copy of a table: a hash of its cells that does not depend on their order."""
@@ -163,11 +167,14 @@ class ShardSet:
     def key_rule(self, shard_index: int) -> str:
         return str((self.lister().summary(shard_index) or {}).get("key_rule", "first-dot"))
 
+    def anchored_shards(self) -> Shards:
+        if not self._anchor:
+            return self.shards
+        paths, index_paths = (list(map(self.anchored, column)) for column in self.shards[:2])
+        return self.shards._replace(paths=paths, index_paths=index_paths)
+
     def catalog_part(self) -> CatalogPart:
-        shards = self.shards
-        if self._anchor:
-            paths, index_paths = (list(map(self.anchored, column)) for column in shards[:2])
-            shards = shards._replace(paths=paths, index_paths=index_paths)
+        shards = self.anchored_shards()
         fields = self.fields and {form for name in self.fields for form in _spellings(name)}
         packs = self.packs and os.path.join(self.anchored(self.packs), b"")
         renames = [(form, name) for field, name in self.renames for form in _spellings(field)]

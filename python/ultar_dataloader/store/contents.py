@@ -12,6 +12,8 @@ from ultar_dataloader.versions.record import are_counts, require
 
 FREED = ".freed"
 LOST = ".lost"
+ERASED = ".erased"
+"""For the version that a purge has made: no pack has any of those bytes."""
 
 _STORED_NAMES = ("books", "has_keys", "facts")
 
@@ -52,7 +54,7 @@ def find(store: Store, version: Version) -> Contents | None:
     return contents
 
 
-def choose(store: Store, history: History, number: int | None) -> tuple[Version, Contents]:
+def choose(store: Store, history: History, number: int | str | None) -> tuple[Version, Contents]:
     """Return a version, by default the latest, or say why the store cannot give it."""
     if not history.latest:
         raise VersionError(
@@ -62,8 +64,12 @@ def choose(store: Store, history: History, number: int | None) -> tuple[Version,
     if contents := find(store, version):
         return version, contents
     name, start = name_of(version), f"{str(store)!r}: version {version.number}"
-    if store.find(name + FREED) is not None:
-        raise StoreError(f"{start} was freed by gc; take a later one, up to {history.latest}")
+    if (note := store.find(name + FREED)) is not None:
+        cause = unseal("note", note, store.label(name + FREED)).decode(errors="replace")
+        cause = cause and f", since {cause}"
+        raise StoreError(
+            f"{start} was freed by gc{cause}; take a later one, up to {history.latest}"
+        )
     if (note := store.find(name + LOST)) is not None:
         cause = unseal("note", note, store.label(name + LOST)).decode(errors="replace")
         raise StoreError(

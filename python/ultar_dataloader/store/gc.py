@@ -9,15 +9,18 @@ from array import array
 from dataclasses import dataclass, field
 
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError
+from ultar_dataloader.keys.lookup import Lookup
+from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.store import contents, indexes
 from ultar_dataloader.store.bundles import RecipeBundles
-from ultar_dataloader.store.contents import FREED, LOST, Contents
+from ultar_dataloader.store.contents import ERASED, FREED, LOST, Contents
 from ultar_dataloader.store.cutting import LANES
 from ultar_dataloader.store.leases import WAY_OUT, Lease
 from ultar_dataloader.store.naming import index_name, key_of
 from ultar_dataloader.store.objects import Store
 from ultar_dataloader.store.packing import Packer
 from ultar_dataloader.store.packs import ENTRY, Packs, pack_name, pack_sizes
+from ultar_dataloader.store.reading import open_version
 from ultar_dataloader.store.recipes import Recipe, Runs
 from ultar_dataloader.store.sealing import damaged
 from ultar_dataloader.versions.history import Version
@@ -40,6 +43,8 @@ _TEMPORARY = r"\.ultar-[0-9a-f-]+\.tmp"
 class Collected:
     kept: list[int] = field(default_factory=list)
     freed: list[int] = field(default_factory=list)
+    tainted: list[int] = field(default_factory=list)
+    """Those among the freed that would have been kept, but for samples that were purged."""
     freed_bytes: int = 0
     """In a dry run, an estimate."""
     removed_pack_count: int = 0
@@ -47,7 +52,10 @@ class Collected:
 
 
 def collect(store: Store, keep: int, *, dry_run: bool = False, breaks: bool = False) -> Collected:
-    """Keep the latest `keep` versions that have data. With `breaks`, ignore all other leases."""
+    """Keep the latest `keep` versions that have data, and those with a tag.
+
+    With `breaks`, ignore all other leases.
+    """
     if keep < 1:
         raise ValueError("a store keeps at least its latest version")
     store.check_writable()
@@ -78,6 +86,11 @@ class _Collection:
         self._keys: dict[str, None] = {}
         """In the order of their first use, from the latest version backwards."""
         self._needed: set[str] = set()
+        purges = self._history.purges()
+        last = self._history.version(max(purges)) if purges else None
+        is_erased = not last or store.find(contents.name_of(last) + ERASED) is not None
+        self._unerased = None if is_erased else last
+        """The latest purge, if packs may still have what it has erased."""
         self._choose_versions(keep)
 
         self._lanes: dict[int, int] = {}
@@ -100,7 +113,8 @@ class _Collection:
             written_bytes += self._rewrite()
         lease.confirm()
         for number in self.result.freed:
-            contents.write_note(store, self._history.version(number), FREED)
+            cause = "it had samples that were purged" if number in self.result.tainted else ""
+            contents.write_note(store, self._history.version(number), FREED, cause)
 
         def remove(name: str) -> None:
             lease.check()
@@ -111,22 +125,42 @@ class _Collection:
             if names := [name for name in garbage if name.startswith(folder)]:
                 lease.confirm()
                 store.each(remove, names)
+        if self._unerased:
+            contents.write_note(store, self._unerased, ERASED)
         self.result.freed_bytes = max(0, sum(garbage.values()) - written_bytes)
         return self.result
 
     def _choose_versions(self, keep: int) -> None:
         listed = {f"contents/{name}" for name in self._listed["contents"]}
+        tagged = {tag.number for _, tag in self._history.tags.items()}
         for number in range(self._history.latest, 0, -1):
             version = self._history.version(number)
             name = contents.name_of(version)
             if name + FREED in listed:
                 continue
-            if len(self._contents) == keep:
+            if len(self._contents) >= keep and number not in tagged:
                 self.result.freed.insert(0, number)
             elif name + LOST in listed and name not in listed:
                 self._needed.add(name + LOST)
+            elif self._has_purged_samples(version):
+                self.result.freed.insert(0, number)
+                self.result.tainted.insert(0, number)
             else:
                 self._keep(version)
+
+    def _has_purged_samples(self, version: Version) -> bool:
+        """A purge has not reached the shards that were gone from the folder by then."""
+        for number, purge in self._history.purges().items() if self._unerased else ():
+            if number <= version.number:
+                continue
+            reached = {file[:3] for file in self._history.version(number).files.values()}
+            files = map(version.files.__getitem__, version.shard_names)
+            if others := [i for i, file in enumerate(files) if file[:3] not in reached]:
+                inputs = Inputs([self._store.root], None, self._store.storage)
+                shard_set = open_version(inputs, version.number, fields=None, io="auto")[1]
+                if Lookup.of(shard_set).rows_by_key(purge.keys, others):
+                    return True
+        return False
 
     def _keep(self, version: Version) -> None:
         _, self._contents[version.number] = contents.choose(
@@ -176,7 +210,7 @@ class _Collection:
             pack = self._packs[pack_id]
             sizes = [entry[1] + ENTRY.size for entry in ENTRY.iter_unpack(pack.entries)]
             live_bytes = sum(size for size, is_live in zip(sizes, live, strict=True) if is_live)
-            if live_bytes < (1 - _DEAD_SHARE_MAX) * sum(sizes):
+            if live_bytes < (1 if self._unerased else 1 - _DEAD_SHARE_MAX) * sum(sizes):
                 self._moves[pack_id] = array("Q", [0, 0]) * len(pack)
                 moved_bytes += live_bytes
             else:

@@ -31,3 +31,18 @@ def copy_records(source: History, target: History, last: int) -> None:
                 target.append(version.record)
             except FileExistsError:
                 check_shared(source, target)
+
+
+def copy_tags(source: History, target: History, also: int | str | None = None) -> list[str]:
+    """Return a sentence for each that means another version there. A web server lists none."""
+    conflicts = []
+    tags = dict(source.tags.items()) | ({also: source.tags[also]} if isinstance(also, str) else {})
+    for name, tag in tags.items():
+        if tag.number <= target.latest:
+            theirs = target.tags.find(name) or target.tags.add(name, tag)
+            if theirs != tag:
+                conflicts.append(
+                    f"the tag {name!r} stays version {theirs.number} in "
+                    f"{os.fsdecode(target.folder)!r}, and is not made {tag.number}; remove one"
+                )
+    return conflicts

@@ -64,7 +64,7 @@ class Store:
         with self._failing("", "listed"):
             names = self.files.names(self.root) if self._is_listable("") else []
         # A store that has lost its marker gets it back.
-        own = {STORE_MARKER, b"contents", b"indexes", b"leases", b"packs", b"recipes", b"versions"}
+        own = {STORE_MARKER, *b"contents indexes leases packs recipes tags versions".split()}
         if any(x not in own and x != b"lost+found" and not x.startswith(b".") for x in names):
             raise StoreError(
                 f"{str(self)!r}: it holds other files and is not a store; give an empty folder"

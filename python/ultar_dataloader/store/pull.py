@@ -27,6 +27,7 @@ from ultar_dataloader.util.atomic import naming, scratch_folder
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
+from ultar_dataloader.versions import leftovers
 from ultar_dataloader.versions.folder import Folder, sha256_of
 from ultar_dataloader.versions.history import OVERLAYS, File
 
@@ -42,13 +43,14 @@ class Pulled:
     """Files of other versions, which stay because the store lacks their bytes."""
     strays: list[str] = field(default_factory=list)
     """Shards that are of no version."""
+    tag_conflicts: list[str] = field(default_factory=list)
     fetched_bytes: int = 0
 
 
 def pull(
     store: Store,
     folder: bytes,
-    number: int | None = None,
+    number: int | str | None = None,
     *,
     force: bool = False,
     advance: Callable[[int], object] = lambda count: None,
@@ -65,9 +67,11 @@ def pull(
 
 
 class _Pull:
-    def __init__(self, store: Store, checkout: Checkout, number: int | None, force: bool) -> None:
+    def __init__(
+        self, store: Store, checkout: Checkout, number: int | str | None, force: bool
+    ) -> None:
         self._store, self._checkout, self._force = store, checkout, force
-        self._theirs = store.history()
+        self._theirs, self._asked = store.history(), number
         self._version, self._contents = contents.choose(store, self._theirs, number)
         for name in (_PULLING, ".ultar/versions/", ".ultar/indexes/"):
             checkout.check_within(name)
@@ -92,6 +96,9 @@ class _Pull:
         self._install()
         self._index()
         histories.copy_records(self._theirs, ours, self._theirs.latest)
+        result.tag_conflicts = histories.copy_tags(self._theirs, ours, self._asked)
+        if self._theirs.purges():
+            leftovers.erase(Folder(Inputs([checkout.folder], None, self._store.storage)))
         shutil.rmtree(checkout.path(_PULLING), ignore_errors=True)
         return result
 
@@ -157,7 +164,10 @@ class _Pull:
             return sha256_of(file)
 
     def _is_in_store(self, sha256: str | None) -> bool:
-        return sha256 is not None and self._holdings.has(sha256)
+        """A shard from before a purge counts too, as what it has more is meant to be lost."""
+        shards = (x for purge in self._theirs.purges().values() for x in purge.shards.values())
+        is_purged = any(x.content == f"sha256:{sha256}" for x in shards)
+        return sha256 is not None and (is_purged or self._holdings.has(sha256))
 
     def _partial(self, name: str) -> bytes:
         label = os.fsencode(f"{key_of(name, self._files[name])} {name}")

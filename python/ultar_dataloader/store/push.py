@@ -38,6 +38,7 @@ class Pushed:
     """Why each of some versions could not be pushed."""
     folder_latest: int = 0
     store_latest: int = 0
+    tag_conflicts: list[str] = field(default_factory=list)
     read_bytes: int = 0
     sent_bytes: int = 0
 
@@ -113,6 +114,7 @@ class _Push:
         self._lease.confirm()
         self._write_recipes()
         self._publish(whole_numbers[::-1])
+        self._result.tag_conflicts = histories.copy_tags(self._history, self._theirs)
         self._result.store_latest = self._theirs.latest
         return self._result
 
@@ -123,12 +125,21 @@ class _Push:
         for version in self._history.versions():
             if contents.name_of(version) + FREED not in self._listed:
                 found = self._contents(version)
-                if not (found and sound.issuperset(found.bundles) and self._is_recorded(version)):
+                is_sound = found and sound.issuperset(found.bundles)
+                if not (is_sound and self._is_recorded(version) and self._is_as_purged(version)):
                     numbers.append(version.number)
         return numbers
 
     def _is_recorded(self, version: Version) -> bool:
         return version.number <= self._theirs.latest
+
+    def _is_as_purged(self, version: Version) -> bool:
+        """A purge gives earlier versions other files."""
+        return not (version.is_purged and self._has_new_purge)
+
+    @functools.cached_property
+    def _has_new_purge(self) -> bool:
+        return max(self._history.purges()) > self._theirs.latest
 
     def _contents(self, version: Version) -> Contents | None:
         with contextlib.suppress(DamagedStoreError):
@@ -241,7 +252,11 @@ class _Push:
         placed = {key: self._bundles.facts[key][1:] for key, file in keys.items() if file.facts}
         differing = {key: own for key, own in placed.items() if tuple(own) != keys[key].facts}
         new = Contents(self._bundles.holding(keys), has_keys, differing)
-        is_changed = new != self._contents(version)
+        if (old := self._contents(version)) and not self._is_as_purged(version):
+            # Until the store has the purge's record, its readers want the files of before.
+            bundles = [x for x in old.bundles if x in self._bundles.names and x not in new.bundles]
+            new = new._replace(bundles=bundles + new.bundles, facts=old.facts | differing)
+        is_changed = new != old
         if is_changed:
             new.write(self._store, version)
         if is_changed or not self._is_recorded(version) or not self._made.keys().isdisjoint(keys):

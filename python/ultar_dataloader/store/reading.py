@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 
 from ultar_dataloader._core import Shard, Shards
-from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.inputs import Inputs, absolute_folder
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.store import contents
 from ultar_dataloader.store.contents import Contents
@@ -13,12 +13,14 @@ from ultar_dataloader.store.naming import index_name, key_of
 from ultar_dataloader.store.objects import Store
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.cache import cache_folder
+from ultar_dataloader.versions.edits import Fetch
 from ultar_dataloader.versions.folder import fetched_overlay
-from ultar_dataloader.versions.history import OVERLAYS, Version
+from ultar_dataloader.versions.history import OVERLAYS, History, Version
+from ultar_dataloader.versions.past import Histories
 
 
 def open_version(
-    inputs: Inputs, number: int | None, *, fields: tuple[str, ...] | None, io: Backend
+    inputs: Inputs, number: int | str | None, *, fields: tuple[str, ...] | None, io: Backend
 ) -> tuple[Version, ShardSet, Callable[[str], bytes]]:
     """Return a version, by default the latest, the shard set of its shards, and its overlays.
 
@@ -26,7 +28,7 @@ def open_version(
     """
     store = Store(inputs.paths[0], inputs.storage)
     store.check()
-    version, found = contents.choose(store, store.history(), number)
+    version, found = contents.choose(store, history := store.history(), number)
     shards = []
     for name in version.shard_names:
         file = version.files[name]
@@ -36,7 +38,19 @@ def open_version(
     shard_set = ShardSet(
         Shards.of(shards), fields=fields, io=io, inputs=inputs, packs=store.path("packs/")
     )
+    marks = ((version.number, history.latest),)
+    shard_set.past = Histories(inputs, (absolute_folder(store.root),), marks, _access)
     return version, shard_set, functools.partial(_overlay, store, version, found)
+
+
+def _access(inputs: Inputs, root: bytes) -> tuple[History, Callable[[Version], Fetch]]:
+    store = Store(root, inputs.storage)
+    history = store.history()
+
+    def fetch_of(version: Version) -> Fetch:
+        return functools.partial(_overlay, store, *contents.choose(store, history, version.number))
+
+    return history, fetch_of
 
 
 def _overlay(store: Store, version: Version, found: Contents, name: str) -> bytes:

@@ -48,7 +48,7 @@ class DatasetOpening:
 
 def open_view(
     inputs: Inputs,
-    version: int | None,
+    version: int | str | None,
     *,
     fields: tuple[str, ...] | None,
     io: Backend,

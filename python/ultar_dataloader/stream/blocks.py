@@ -25,7 +25,10 @@ def shape(order: Order, view: View, *, lanes: int | None, run_rows: int | None) 
     row_bytes = view.row_bytes
     run_rows = run_rows or max(1, _RUN_BYTES // row_bytes)
     fitting = (n for n in _LANE_COUNTS if n * run_rows * row_bytes <= _WINDOW_BYTES_MAX)
-    lanes = lanes or next(fitting, _LANE_COUNTS[-1])
+    return shaped(order, lanes=lanes or next(fitting, _LANE_COUNTS[-1]), run_rows=run_rows)
+
+
+def shaped(order: Order, *, lanes: int, run_rows: int) -> Order:
     lane_runs = -(-_WINDOW_RUNS_MIN // lanes)
     return order._replace(run_rows=run_rows, lane_count=lanes, lane_runs=lane_runs)
 

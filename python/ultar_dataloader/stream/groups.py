@@ -99,7 +99,22 @@ class GroupSchedule(Schedule):
         epoch_start = position - position % rows
         start = position - (position - epoch_start) % self.plan._window_rows
         stop = min(start + self.plan._window_rows, epoch_start + rows, self.end or POSITION_MAX)
-        return range(max(start, self.begin), stop)
+        if position < (cut := self.ordering.cut):
+            return range(max(start, self.begin), min(stop, cut))
+        return range(max(start, cut or self.begin), stop)
+
+    def delivered(self, position: int) -> tuple[int, Numbers]:
+        """All positions before the first number have been delivered, and after it these."""
+        import numpy as np
+
+        window = self.window_at(position)
+        if position >= window.stop or position == window.start:
+            return position, np.empty(0, "i8")
+        places, _, bounds = self._planner.window(window)
+        starts, stops = np.frombuffer(bounds, "u4").reshape(-1, 2)[: position - window.start].T
+        edges = np.bincount(starts, minlength=len(places) + 1)
+        edges -= np.bincount(stops, minlength=len(places) + 1)
+        return window.start, window.start + places[edges.cumsum()[:-1] > 0].astype("i8")
 
     @functools.cached_property
     def _planner(self) -> _Planner:

@@ -10,7 +10,7 @@ from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream import blocks, mix_states
 from ultar_dataloader.stream.groups import GroupSchedule
 from ultar_dataloader.stream.options import MixArguments
-from ultar_dataloader.stream.ordering import Change
+from ultar_dataloader.stream.ordering import Change, Ordering
 from ultar_dataloader.stream.ranks import Authority
 from ultar_dataloader.stream.schedule import Cursor
 from ultar_dataloader.stream.states import StateReader, damaged
@@ -151,11 +151,17 @@ class Mix(Stream):
         if inner := self._by_length:
             self._weights = _shares(_lengths(views, inner), inner)
 
-    def _load(self, state: Mapping[str, Any]) -> None:
+    def _load(self, state: Mapping[str, Any], *, allow_changes: bool) -> None:
         """If the datasets have names, some may have been added or removed since."""
         if self._names and not self._options.plan:
             state = mix_states.by_name(state, self._names, self._terms(), self._ordering.seed)
-        super()._load(state)
+        super()._load(state, allow_changes=allow_changes)
+
+    def _seeded_as(self, state: StateReader) -> Ordering:
+        # A state of another number of datasets will be refused for that.
+        is_alike = len(state.get_list("rows")) == len(self._weights)
+        numbers = mix_states.numbers_of(state, len(self._weights)) if is_alike else None
+        return self._ordering.numbered(numbers) if numbers else self._ordering
 
     @property
     def _names(self) -> list[str] | None:
@@ -199,7 +205,7 @@ class Mix(Stream):
             raise damaged("rounds")
         position, count = state.number("position"), len(self._weights)
         numbers = mix_states.numbers_of(state, count)
-        ordering = mix_states.ordering_of(state, self._ordering.numbered(numbers))
+        ordering = mix_states.ordering_of(state, self._ordering)
         super()._restore(state)
         window = self._window_at(position)
         switch = position if position == window.start else window.stop

@@ -37,6 +37,15 @@ def ordering_of(state: StateReader, ordering: Ordering) -> Ordering:
     return ordering
 
 
+def with_origin(state: StateReader, ordering: Ordering) -> Ordering:
+    """A stream with `epoch_rows` has one too, once its data has changed."""
+    if not state.has("origin"):
+        return ordering.moved(0, places=[0], weights=[1])
+    if (origin := state.number("origin")) > state.number("position"):
+        raise damaged("origin")
+    return ordering.moved(origin, places=state.numbers("origin_places", count=1), weights=[1])
+
+
 def by_name(state: Any, names: list[str], terms: Mapping[str, Any], seed: int) -> Any:
     """Turn the state of a mix with other sources into one for these. New ones start afresh."""
     former = state.get("names") if isinstance(state, Mapping) else None
@@ -67,6 +76,9 @@ def by_name(state: Any, names: list[str], terms: Mapping[str, Any], seed: int) -
         return [old[known[x]] if x in known else own for x, own in zip(names, new, strict=False)]
 
     lists = {x: carried(state[x], terms[x]) for x in _TERMS_BY_SOURCE if x in state and x in terms}
+    defaults: dict[str, Any] = {"editions": [None, []], "carried": []}
+    for name, default in defaults.items():
+        lists |= {name: carried(state[name], itertools.repeat(default))} if name in state else {}
     return (
         {k: v for k, v in state.items() if k not in ("changes", "dataset_version")}
         | lists

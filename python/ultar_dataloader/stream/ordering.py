@@ -1,6 +1,7 @@
 """Which row stands at each global position, and the part of a checkpoint that says so."""
 
 import bisect
+import functools
 from array import array
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -11,10 +12,14 @@ from ultar_dataloader.stream.options import Options
 from ultar_dataloader.views.reader import RowReader
 
 if TYPE_CHECKING:
+    from ultar_dataloader.stream.carrying import Carry
     from ultar_dataloader.stream.draws import Draws
+    from ultar_dataloader.views.view import Numbers
 
 Change = tuple[int, tuple[int, ...]]
 """A position, and the weights of the sources from there on."""
+
+_PLACE_COUNT_MAX = 2**62
 
 _SEED_STRIDE = 0x9E3779B97F4A7C15
 """Keeps the sources of a mix from sharing an order. Checkpoints rely on it."""
@@ -30,6 +35,10 @@ class Ordering:
     """Those after `origin`, in order."""
     draws: "Draws | None" = None
     """With weights for rows, the one source's order is of its slots."""
+    carries: "tuple[tuple[Carry, ...], ...]" = ()
+    """For each source, if there are any at all."""
+    cut: int = 0
+    """The position at which the data last changed. A plan starts a window there."""
 
     @classmethod
     def of(
@@ -62,6 +71,14 @@ class Ordering:
         triples = zip(self.sources, places, weights, strict=True)
         sources = tuple(source._replace(place=p, weight=w) for source, p, w in triples)
         return replace(self, sources=sources, origin=origin)
+
+    def of_places(self) -> Self:
+        """The same blend, whose rows tell their source and their place in it."""
+        span = _PLACE_COUNT_MAX // len(self.sources)
+        sources = (
+            x._replace(order=Order(span, 0), first_row=i * span) for i, x in enumerate(self.sources)
+        )
+        return replace(self, sources=tuple(sources), draws=None, carries=())
 
     def numbered(self, numbers: list[int]) -> Self:
         """With the sources in the orders that they would have at those places in a mix."""
@@ -108,18 +125,44 @@ class Phases:
 
     def rows(self, positions: range) -> "array[int]":
         rows, rest = array("Q"), positions
+        if early := range(rest.start, min(rest.stop, self._starts[0]), rest.step):
+            # A plan counts and pads with windows from before the origin. Any rows will do.
+            rows, rest = self._blends[0].rows(early), rest[len(early) :]
         while rest:
             i = self._phase_at(rest[0])
             stop = min([rest.stop, *self._starts[i + 1 : i + 2]])
             own = range(rest.start - self._starts[i], stop - self._starts[i], rest.step)
             rows += self._blends[i].rows(own)
             rest = rest[len(own) :]
+        if self._ordering.carries:
+            self._carry(rows, positions)
         draws = self._ordering.draws
         return draws.rows(rows, positions, self._ordering.seed) if draws else rows
 
     def places(self, position: int) -> list[int]:
         i = self._phase_at(position)
         return self._blends[i].places(position - self._starts[i])
+
+    def sources_at(self, positions: range) -> "tuple[Numbers, Numbers]":
+        """For an ordering `of_places`: the source at each position, and the place in that."""
+        import numpy as np
+
+        numbers = np.frombuffer(self.rows(positions), "i8")
+        return np.divmod(numbers, self._ordering.sources[0].order.row_count)
+
+    @functools.cached_property
+    def _places(self) -> "Phases":
+        return self._ordering.of_places().blend()
+
+    def _carry(self, rows: "array[int]", positions: range) -> None:
+        import numpy as np
+
+        sources, places = self._places.sources_at(positions)
+        for i, chain in enumerate(self._ordering.carries):
+            for carry in chain:
+                is_own = (sources == i) & (places >= carry.start) & (places < carry.stop)
+                first_row = self._ordering.sources[i].first_row
+                np.frombuffer(rows, "i8")[is_own] = first_row + carry.rows(places[is_own])
 
     def _phase_at(self, position: int) -> int:
         return max(0, bisect.bisect_right(self._starts, position) - 1)

@@ -2,21 +2,26 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ultar_dataloader.errors import CheckpointError
+from ultar_dataloader.stream.schedule import Round
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
+
+if TYPE_CHECKING:
+    from ultar_dataloader.views.view import Numbers
 
 VERSION = 2
 
-_SINCE_VERSION_2 = {"plan", "row_weights", "changes", "numbers"}
+_SINCE_VERSION_2 = {"plan", "row_weights", "changes", "numbers", "carried", "shift"}
 """A release that passed over these would resume in another order."""
 
 _REMEDY = "Resume with the same data and arguments, or start afresh"
 
 
 def new_state(kind: str, terms: Mapping[str, Any], **progress: Any) -> dict[str, Any]:
-    version = 1 if _SINCE_VERSION_2.isdisjoint([*terms, *progress]) else 2
+    is_old = _SINCE_VERSION_2.isdisjoint([*terms, *progress])
+    version = 1 if is_old and (kind == "mix" or "origin" not in progress) else 2
     return {"format": f"ultar-{kind}", "version": version, **terms, **progress}
 
 
@@ -65,11 +70,35 @@ class StateReader:
                 f"the state belongs to another {kind}: {'; '.join(differences)}. {remedy}"
             )
 
+    @classmethod
+    def of_part(cls, part: Any, name: str) -> Self:
+        """For a mapping within a state, or a state whose terms are not to be compared."""
+        if not isinstance(part, Mapping):
+            raise damaged(name)
+        reader = cls.__new__(cls)
+        reader._state = part
+        return reader
+
+    def each(self, name: str, count: int, *, default: Any) -> list[Any]:
+        """A list with an item for each source."""
+        items = self._state.get(name, [default] * count)
+        if not isinstance(items, list | tuple) or len(items) != count:
+            raise damaged(name)
+        return list(items)
+
+    def get_list(self, name: str) -> list[Any]:
+        """Empty if it is none."""
+        items = self._state.get(name)
+        return list(items) if isinstance(items, list | tuple) else []
+
+    def shift(self) -> int:
+        return self._whole("shift", self._state.get("shift", 0), -POSITION_MAX, POSITION_MAX)
+
     def has(self, name: str) -> bool:
         return name in self._state
 
-    def number(self, name: str, *, least: int = 0) -> int:
-        return self._whole(name, self._state.get(name), least, POSITION_MAX)
+    def number(self, name: str, *, least: int = 0, most: int = POSITION_MAX) -> int:
+        return self._whole(name, self._state.get(name), least, most)
 
     def numbers(self, name: str, *, count: int) -> list[int]:
         return self._numbers(name, self._state.get(name), count)
@@ -92,6 +121,36 @@ class StateReader:
             return whole(name, value, least=least, most=most)
         except (TypeError, ValueError):
             raise damaged(name) from None
+
+
+def rounds_of(state: StateReader) -> tuple[Round, ...]:
+    rounds = tuple(Round(*record) for record in state.records("rounds", count=4))
+    if any(not each.start < each.stop <= POSITION_MAX for each in rounds):
+        raise damaged("rounds")
+    return rounds
+
+
+def packed_bits(numbers: "Numbers") -> str:
+    """A set of small numbers, as text."""
+    import base64
+
+    import numpy as np
+
+    bits = np.zeros(int(numbers.max(initial=-1)) + 1, bool)
+    bits[numbers] = True
+    return base64.b64encode(np.packbits(bits).tobytes()).decode()
+
+
+def unpacked_bits(text: Any) -> "Numbers":
+    import base64
+
+    import numpy as np
+
+    try:
+        data = base64.b64decode(text, validate=True)
+    except (TypeError, ValueError):
+        raise damaged("taken") from None
+    return np.flatnonzero(np.unpackbits(np.frombuffer(data, "u1")))
 
 
 def remedy_for(state: Any, identity: Any, versions: Any) -> str:

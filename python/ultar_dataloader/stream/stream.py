@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from ultar_dataloader.errors import CheckpointError, UltarWarning
-from ultar_dataloader.stream import blocks, commits, engine, ranks
+from ultar_dataloader.stream import blocks, changes, commits, engine, ranks
 from ultar_dataloader.stream.agreement import Agreement
 from ultar_dataloader.stream.bad_rows import BadRows
 from ultar_dataloader.stream.delivery import COUNTS, TIMES, Delivery
@@ -19,8 +19,8 @@ from ultar_dataloader.stream.groups import GroupSchedule
 from ultar_dataloader.stream.options import Options, StreamArguments
 from ultar_dataloader.stream.ordering import Change, Ordering
 from ultar_dataloader.stream.processing import Processor
-from ultar_dataloader.stream.schedule import Cursor, Round, Schedule, Worker
-from ultar_dataloader.stream.states import StateReader, damaged, new_state, remedy_for
+from ultar_dataloader.stream.schedule import Cursor, Schedule, Worker
+from ultar_dataloader.stream.states import StateReader, damaged, new_state, rounds_of
 from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
 from ultar_dataloader.util.log import tell
@@ -43,6 +43,8 @@ class Stream:
     # Older pickles lack these.
     _agreement: Agreement | None = None
     _resumed_world_size: int | None = None
+    _shift = 0
+    """How far changes of the data have moved the position, which `limit` does not count."""
 
     def __init__(
         self,
@@ -135,8 +137,10 @@ class Stream:
         """
         cursor = self._current_cursor()
         terms = {name: value for name, value in self._terms().items() if value is not None}
+        progress = changes.progress(self._reader.views, self._ordering, self._schedule, cursor)
+        progress |= self._progress()
         state = new_state(
-            self._KIND, terms, epoch=self._epoch, position=cursor.position, **self._progress()
+            self._KIND, terms, epoch=self._epoch, position=cursor.position, **progress
         )
         state["world_size"] = self.world_size
         if versions := self._versions():
@@ -147,17 +151,20 @@ class Stream:
             state["rounds"] = [list(each) for each in cursor.rounds]
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
         """Go on from a state at once. Raises `CheckpointError` if it is of another order.
 
-        If a branch of the Hub has moved since, the stream goes back to the state's commit.
+        With `allow_changes`, the dataset may be a later version. The epoch in progress then keeps
+        its order, less the rows that have been deleted, and new rows join at the next. Without it,
+        a stream goes back to the state's commit if a branch of the Hub has moved since.
         """
         self.close()
-        before, moved = dict(vars(self)), commits.differing(state, self._reader.views)
+        before = dict(vars(self))
+        moved = {} if allow_changes else commits.differing(state, self._reader.views)
         try:
             if moved and not (self._options.plan or self._ordering.draws):
                 self._take_views([commits.reopened(x, moved) for x in self._reader.views])
-            self._load(state)
+            self._load(state, allow_changes=allow_changes)
         except BaseException as error:
             self.__dict__ = before
             if moved and isinstance(error, CheckpointError):
@@ -173,16 +180,23 @@ class Stream:
         ordering = Ordering.of(self._reader, self._options, weights, self._ordering.draws)
         self._ordering = dataclasses.replace(ordering, changes=self._ordering.changes)
 
-    def _load(self, state: Mapping[str, Any]) -> None:
+    def _load(self, state: Mapping[str, Any], *, allow_changes: bool) -> None:
         terms = self._terms()
         if isinstance(state, Mapping) and "payloads" not in state:
             names = [view.layout_identity for view in self._reader.views]
             terms["dataset"] = names[0] if self._reader.labels is None else names
-        remedy = remedy_for(state, terms["dataset"], self._versions())
-        reader = StateReader(state, self._KIND, terms, remedy=remedy)
+        ordering = self._seeded_as(StateReader(state, self._KIND, {}))
+        resume = changes.Resume(self._KIND, terms, self._reader.views, ordering, self._options)
+        reader, news = resume.read(state, self._versions(), allow_changes=allow_changes)
         world_size = reader.number("world_size") if "world_size" in state else None
+        self._ordering, self._shift = resume.with_carries(reader), reader.shift()
         self._restore(reader)
         self._resumed_world_size = world_size
+        if news:
+            tell(f"the data has changed since the state was taken: {news}")
+
+    def _seeded_as(self, state: StateReader) -> Ordering:
+        return self._ordering
 
     def stats(self) -> dict[str, Any]:
         """Count for this stream what `Dataset.stats` counts, the forgiven `errors`, and times.
@@ -239,7 +253,10 @@ class Stream:
 
     def _progress(self) -> dict[str, Any]:
         """What a state needs besides the epoch and the position."""
-        return {}
+        ordering = self._ordering
+        places = [source.place for source in ordering.sources]
+        origin = {"origin": ordering.origin, "origin_places": places}
+        return origin if ordering.origin else {"shift": self._shift} if self._shift else {}
 
     def _terms(self) -> dict[str, Any]:
         return self._ordering.terms(self._reader, self._options)
@@ -344,7 +361,8 @@ class Stream:
         options = self._options
         begin, end, epoch_rows = self._extent(epoch)
         if options.limit is not None:
-            end = begin + options.limit if end is None else min(end, begin + options.limit)
+            stop = begin + options.limit + self._shift
+            end = stop if end is None else min(end, stop)
         if max(begin, end or 0) > POSITION_MAX:
             raise ValueError(f"the stream would pass position {POSITION_MAX}; use epochs=None")
         schedule = Schedule(
@@ -376,6 +394,12 @@ class Stream:
         return epoch * rows + self._options.start, end, rows
 
     def _rewind(self) -> None:
+        if not self._ordering.origin and (
+            self._ordering.carries or self._ordering.cut or self._shift
+        ):
+            # A pass from the start has the order of today's data.
+            self._ordering, self._shift = dataclasses.replace(self._ordering, carries=(), cut=0), 0
+            self._schedule = self._schedule_for(self._epoch)
         self._seek(Cursor(max(self._schedule.begin, self._ordering.origin)))
 
     def _seek(self, cursor: Cursor, *, past_steps: int = 0) -> None:
@@ -385,16 +409,13 @@ class Stream:
         self._has_ended = False
 
     def _restore(self, state: StateReader) -> None:
-        rounds = tuple(Round(*record) for record in state.records("rounds", count=4))
-        if any(not each.start < each.stop <= POSITION_MAX for each in rounds):
-            raise damaged("rounds")
-        cursor = Cursor(state.number("position"), rounds)
-        epoch = state.number("epoch")
+        cursor = Cursor(state.number("position"), rounds_of(state))
+        self._epoch = state.number("epoch")
         try:
-            self._enter_epoch(epoch)
+            self._schedule = self._schedule_for(self._epoch)
         except ValueError as error:
             raise damaged("epoch") from error
-        if self._options.plan and cursor.position < self._schedule.begin:
+        if self._options.plan and cursor.position < (self._ordering.cut or self._schedule.begin):
             raise damaged("position")
         self._seek(cursor)
 

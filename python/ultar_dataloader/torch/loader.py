@@ -135,8 +135,9 @@ class StreamLoader(data.DataLoader[Any]):
         """Return the position after the batches that the caller has received: a stream's state."""
         return self._source.stream.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._source.stream.load_state_dict(state)
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
+        """As `Stream.load_state_dict`."""
+        self._source.stream.load_state_dict(state, allow_changes=allow_changes)
         self._note_move()
 
     @property
@@ -213,7 +214,8 @@ class StreamLoader(data.DataLoader[Any]):
         self._is_placed, self._skipped_steps = False, 0
 
         state, place = source.stream.state_dict(), source.options.place[:2]
-        if self._channel is None or self._iterator is None or place != self._workers_place:
+        is_usable = self._channel and self._iterator is not None and self._channel.fits(state)
+        if not (self._channel and is_usable and place == self._workers_place):
             self._past_counts = Counter(self.stats())
             self._channel, self._iterator = Channel(state, worker_count), None
             self._workers_place = place

@@ -33,6 +33,9 @@ class Channel:
         self._bytes = shared(torch.zeros(2 * len(json.dumps(example)) + 2**14, dtype=torch.uint8))
         self.counters = shared(torch.zeros(worker_count, len(COUNTERS), dtype=torch.float64))
 
+    def fits(self, state: Mapping[str, Any]) -> bool:
+        return len(json.dumps(state)) <= len(self._bytes)
+
     def write(self, state: Mapping[str, Any]) -> None:
         text = bytearray(json.dumps(state).encode().ljust(len(self._bytes)))
         self._bytes.copy_(torch.frombuffer(text, dtype=torch.uint8))

@@ -9,7 +9,7 @@ from ultar_dataloader.versions.record import is_own
 from ultar_dataloader.versions.shards import fault_of
 
 
-def problems_of(folder: Folder, number: int | None) -> Iterator[str]:
+def problems_of(folder: Folder, number: int | str | None) -> Iterator[str]:
     """Hash all files of a version; without a number, the latest's deletions and overlays."""
     try:
         if not (number or folder.history.latest):

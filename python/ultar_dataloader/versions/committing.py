@@ -16,7 +16,7 @@ from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version, next_record
 from ultar_dataloader.versions.overlays import Overlay
 from ultar_dataloader.versions.placing import Placed, Placer
-from ultar_dataloader.versions.record import File, is_own
+from ultar_dataloader.versions.record import File, Purge, is_own
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.view import Part
 
@@ -41,13 +41,18 @@ class Draft:
         placer = Placer(self._shard_set, dict(enumerate(self._names)), version.files)
         self._placed = placer.place(edits, self._folder.label)
         self._own |= {name: file for name, file in version.files.items() if is_own(name)}
-        self._stored |= {x.encode(): name for x, name in zip(edits, version.edits, strict=True)}
+        # After a purge, the files have other rows than the edits that were read from them.
+        if not version.purged_rows:
+            self._stored |= {x.encode(): name for x, name in zip(edits, version.edits, strict=True)}
 
-    def delete(self, keys: Iterable[str], *, shard: str | None, tidy: Tidy = str) -> None:
-        """`tidy` gives another spelling to try for a key that no row has."""
-        rows = self._find(list(dict.fromkeys(keys)), shard, tidy)
+    def delete(
+        self, keys: Iterable[str], *, shard: str | None, tidy: Tidy = str, missing_ok: bool = False
+    ) -> int:
+        """Return the count. `tidy` gives another spelling to try for a key that no row has."""
+        rows = self._find(list(dict.fromkeys(keys)), shard, tidy, missing_ok=missing_ok)
         edit = Edit("delete", sorted(rows), {}, [], shard is not None)
         self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
+        return len(rows)
 
     def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
         rows = self._find(overlay.keys, shard, str)
@@ -63,7 +68,7 @@ class Draft:
         edit = Edit("overlay", overlay.keys, {}, pieces, shard is not None)
         self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
 
-    def record(self, parent: Version | None, message: str) -> bytes:
+    def record(self, parent: Version | None, message: str, purge: Purge | None = None) -> bytes:
         """Store the edits that are new or have moved, and return the record that names them."""
         files, names = dict(self._files), []
         for placed in self._placed:
@@ -72,15 +77,19 @@ class Draft:
                 name, self._own[name] = self._folder.keep(content, "edit")
             names.append(name)
             files.update((own, self._own[own]) for own in [name, *placed.edit.file_names])
-        return next_record(parent, files, names, message)
+        return next_record(parent, files, names, message, purge)
 
-    def _find(self, keys: list[str], shard: str | None, tidy: Tidy) -> dict[str, int]:
+    def _find(
+        self, keys: list[str], shard: str | None, tidy: Tidy, *, missing_ok: bool = False
+    ) -> dict[str, int]:
         """Return the one row of each key, or refuse them all."""
         among = range(len(self._names)) if shard is None else [self._shard_index(shard)]
         found = Lookup.of(self._shard_set).rows_by_key({*keys, *map(tidy, keys)}, among)
         keys = [key if key in found or tidy(key) not in found else tidy(key) for key in keys]
         gone = {row for each in self._placed if each.edit.kind == "delete" for row in each.rows}
         live = {key: [row for row in found.get(key, ()) if row not in gone] for key in keys}
+        if missing_ok:
+            live = {key: rows for key, rows in live.items() if rows}
         problems = []
         if unknown := [key for key in live if key not in found]:
             problems.append(
@@ -115,18 +124,24 @@ class Draft:
 def commit(
     folder: Folder,
     message: str,
-    change: Callable[[Draft], object] | None = None,
+    change: Callable[[Draft], str | None] | None = None,
     *,
     advance: snapshot.Advance = int,
 ) -> Version:
     """Record the folder's files; or with `change`, the latest version's with other edits.
 
-    The first version always records the folder.
+    The first version always records the folder. `change` gives the message if there is none.
     """
     if is_store(folder.inputs):
         raise VersionError(f"{folder.label!r} is a store; commit in the dataset's folder, and push")
+    if folder.purging_notes():
+        raise VersionError(
+            f"{folder.label!r}: a purge is under way or was killed; let it end, or run "
+            "`ultar-dataloader purge` again"
+        )
     history = folder.history
     hashed: dict[str, File] = {}
+    default_message = None
     while True:
         number = history.latest + 1
         parent = history.version(number - 1) if number > 1 else None
@@ -141,8 +156,8 @@ def commit(
         if parent:
             draft.take_edits(parent)
         if change:
-            change(draft)
-        record = draft.record(parent, message)
+            default_message = change(draft)
+        record = draft.record(parent, message or default_message or "")
         try:
             history.append(record)
         except FileExistsError:
@@ -151,8 +166,8 @@ def commit(
                     f"{folder.label!r}: version {number} exists but is not listed yet; try again"
                 ) from None
             continue
-        if change and parent:
-            _warn_of_uncommitted(folder, parent)
+        if change:
+            _warn_of_others(folder, parent)
         return history.version(number)
 
 
@@ -169,7 +184,14 @@ def _draft_of(folder: Folder, parent: Version) -> Draft:
     return Draft(folder, files, ShardSet(own, fields=None, io="auto", inputs=folder.inputs))
 
 
-def _warn_of_uncommitted(folder: Folder, parent: Version) -> None:
-    if new := sorted(snapshot.list_files(folder).keys() - parent.files.keys()):
+def _warn_of_others(folder: Folder, parent: Version | None) -> None:
+    names = sorted(snapshot.list_files(folder))
+    if new := [name for name in names if parent and name not in parent.files]:
         message = f"{folder.label!r}: not in this version until a plain `commit`: {listed(new)}"
+        warnings.warn(message, UltarWarning, stacklevel=3)
+    if exports := list(filter(snapshot.is_export, names)):
+        message = (
+            f"{folder.label!r}: other tools will still read deleted rows and miss corrections "
+            f"through {listed(exports)}; export the shards that `pack --version` writes"
+        )
         warnings.warn(message, UltarWarning, stacklevel=3)

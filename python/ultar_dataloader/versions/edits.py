@@ -1,5 +1,6 @@
 """`Edit`: one deletion or overlay, with its keys and the rows at which they were found."""
 
+import bisect
 import os
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -41,10 +42,11 @@ class Edit(NamedTuple):
 
 
 def read_edits(version: Version, fetch: Fetch) -> list[Edit]:
-    return [_read(version, name, fetch) for name in version.edits]
+    return [read_edit(version, name, fetch) for name in version.edits]
 
 
-def _read(version: Version, name: str, fetch: Fetch) -> Edit:
+def read_edit(version: Version, name: str, fetch: Fetch, *, as_stored: bool = False) -> Edit:
+    """Its places are those in the shards as they stand, or else as its file has them."""
     if name not in version.files:
         raise damaged(name, f"version {version.number} needs this file, and does not list it")
     label = os.fsdecode(fetch(name))
@@ -59,10 +61,21 @@ def _read(version: Version, name: str, fetch: Fetch) -> Edit:
         require(all(is_own(x) and x in version.files for x in edit.file_names))
         require(all(len(piece.facts) == 3 and are_counts(piece.facts) for piece in pieces))
         require(edit.kind == "delete" or sum(x.facts[1] for x in pieces) == len(edit.keys))
+        standing: Places = {}
         for shard, (ours, rows) in places.items():
-            facts = version.files[shard].facts
             require(len(ours) == len(rows) and are_counts(ours) and are_counts(rows))
-            require(facts and max(ours) < len(edit.keys) and max(rows) < facts[0])
+            require(max(ours) < len(edit.keys))
+            for purged in version.purged_rows.get(shard, ()):
+                ours, rows = _without(purged, ours, rows)
+            facts = version.files[shard].facts
+            require(facts and max(rows, default=-1) < facts[0])
+            standing |= {shard: (ours, rows)} if rows else {}
     except (AttributeError, KeyError, TypeError, ValueError):
         raise damaged(label, f"it does not fit version {version.number}") from None
-    return edit
+    return edit if as_stored else edit._replace(places=standing)
+
+
+def _without(purged: list[int], ours: list[int], rows: list[int]) -> tuple[list[int], list[int]]:
+    gone = set(purged)
+    kept = [pair for pair in zip(ours, rows, strict=True) if pair[1] not in gone]
+    return [x for x, _ in kept], [row - bisect.bisect(purged, row) for _, row in kept]

@@ -10,13 +10,16 @@ from typing import Any, BinaryIO
 
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.inputs import Inputs
-from ultar_dataloader.shards.markers import HISTORY
+from ultar_dataloader.shards.markers import HISTORY, OVERLAYS
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.atomic import replacing
 from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.versions.history import History
-from ultar_dataloader.versions.record import OVERLAYS, File, damaged
+from ultar_dataloader.versions.record import File, damaged
+
+PURGING = ".ultar/purging/"
+"""The notes of a purge that has not ended."""
 
 _BLOCK_BYTES = 1 << 20
 
@@ -69,6 +72,12 @@ class Folder:
         with self.files.replacing(self.path(name)) as copy:
             shutil.copyfileobj(file, copy, _BLOCK_BYTES)
         return name, File(file.tell(), f"sha256:{digest}")
+
+    def purging_notes(self) -> list[bytes]:
+        try:
+            return [x for x in self.files.names(self.path(PURGING)) if not x.startswith(b".")]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     def kept_index(self, facts: tuple[int, int]) -> bytes:
         return self.path(f".ultar/indexes/{facts[0]}-{facts[1]:016x}.utix")

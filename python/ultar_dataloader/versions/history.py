@@ -1,17 +1,20 @@
 """`History`: a folder of records, one for each version, which only ever grows."""
 
+import contextlib
 import errno
 import functools
 import os
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ultar_dataloader.errors import UltarWarning, VersionError
+from ultar_dataloader.shards.markers import OVERLAYS
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.versions.record import OVERLAYS, File, Record, content_id, damaged
+from ultar_dataloader.versions.record import File, Purge, Record, content_id, damaged
+from ultar_dataloader.versions.tags import Tags
 
 __all__ = ["OVERLAYS", "File", "History", "Version", "next_record"]
 
@@ -20,6 +23,8 @@ _FETCHES_MAX = 16
 
 @dataclass(frozen=True)
 class Version:
+    """As it stands: without what later purges have erased. Its id and record stay as they were."""
+
     number: int
     id: str
     parent: str | None
@@ -31,11 +36,35 @@ class Version:
     edits: tuple[str, ...] = field(repr=False)
     """The files that describe its deletions and overlays, oldest first."""
     record: bytes = field(repr=False)
+    purged_rows: Mapping[str, tuple[list[int], ...]] = field(default_factory=dict, repr=False)
+    """By shard, what each purge has taken out. The version's edits number rows as before those."""
+    is_purged: bool = False
 
     @functools.cached_property
     def shard_names(self) -> list[str]:
         """In the order of their rows."""
         return sorted((name for name, file in self.files.items() if file.facts), key=os.fsencode)
+
+    def after(self, purge: Purge, theirs: Mapping[str, File]) -> "Version":
+        """`theirs` are the files of the purge's own version."""
+        files, rows = dict(self.files), dict(self.purged_rows)
+        successors = {(x.content, x.digest): name for name, x in purge.shards.items()}
+        for name, file in self.files.items():
+            if file.facts and (new := successors.get((file.content, file.facts[1]))):
+                # Copies of one shard may have lost different rows.
+                is_own_name = name in purge.shards and purge.shards[name].content == file.content
+                new = name if is_own_name else new
+                if is_own_name or not (name in theirs and theirs[name][:3] == file[:3]):
+                    files[name] = theirs[new]
+                    rows[name] = *rows.get(name, ()), purge.shards[new].rows
+        if replaced := [purge.edits[name] for name in self.edits if name in purge.edits]:
+            erased = set(purge.erased)
+            files = {name: file for name, file in files.items() if name not in erased}
+            files |= {name: theirs[name] for names in replaced for name in names if name in theirs}
+        if files == self.files:
+            return self
+        edits = tuple(purge.edits.get(name, [name])[0] for name in self.edits)
+        return replace(self, files=files, edits=edits, purged_rows=rows, is_purged=True)
 
 
 class History:
@@ -43,7 +72,9 @@ class History:
 
     def __init__(self, folder: bytes, files: Files) -> None:
         self.folder = folder
+        self.tags = Tags(os.path.join(os.path.dirname(folder), b"tags"), files)
         self._files = files
+        self._purged: dict[int, Version] = {}
         self._records: list[tuple[Record, bytes]] = []
         self._is_end_denied = False
 
@@ -72,18 +103,31 @@ class History:
             warnings.warn(message, UltarWarning, stacklevel=2)
         return version
 
-    def version(self, number: int) -> Version:
+    def version(self, which: int | str, *, until: int | None = None) -> Version:
+        """By its number or a tag. With `until`, as it stood while that was the latest."""
+        if isinstance(which, str):
+            number, tagged_id = self.tags[which]
+            if (version := self.version(number, until=until)).id != tagged_id:
+                cause = f"the tag {which!r} belongs to another history"
+                raise damaged(os.fsdecode(self.folder), cause)
+            return version
+        number = which
         if not 1 <= number <= self.latest:
             known = f"the latest is {self.latest}, and `ultar-dataloader log` lists them"
             raise VersionError(
                 f"{os.fsdecode(self.folder)!r}: there is no version {number}; "
                 + (known if self.latest else "make one with `ultar-dataloader commit`")
             )
-        return next(self._replay(number, number))
+        return self._as_it_stands(next(self._replay(number, number)), until)
 
     def versions(self) -> Iterator[Version]:
         """Oldest first."""
-        return self._replay(1, self.latest)
+        return (self._as_it_stands(x, None) for x in self._replay(1, self.latest))
+
+    def purges(self) -> dict[int, Purge]:
+        """By the number of the version that each has made, in order."""
+        self._load(self.latest)
+        return {x.number: x.purge for x, _ in self._records if x.purge}
 
     def append(self, record: bytes) -> None:
         """Raises `FileExistsError` if the record's number is taken."""
@@ -99,6 +143,17 @@ class History:
 
     def path(self, number: int) -> bytes:
         return os.path.join(self.folder, b"%08d" % number)
+
+    def _as_it_stands(self, version: Version, until: int | None) -> Version:
+        # Damage to a later record need not close this version. Shards that differ will.
+        with contextlib.suppress(VersionError):
+            self._load(self.latest)
+        for record, _ in self._records[version.number : until]:
+            if purge := record.purge:
+                if record.number not in self._purged:
+                    self._purged[record.number] = next(self._replay(record.number, record.number))
+                version = version.after(purge, self._purged[record.number].files)
+        return version
 
     def _replay(self, first: int, last: int) -> Iterator[Version]:
         self._load(last)
@@ -174,7 +229,11 @@ class History:
 
 
 def next_record(
-    parent: Version | None, files: Mapping[str, File], edits: Sequence[str], message: str
+    parent: Version | None,
+    files: Mapping[str, File],
+    edits: Sequence[str],
+    message: str,
+    purge: Purge | None = None,
 ) -> bytes:
     """The record of a version with these files and edits."""
     old_files, old_edits = (parent.files, parent.edits) if parent else ({}, ())
@@ -191,4 +250,5 @@ def next_record(
         removed=sorted(old_files.keys() - files.keys()),
         edits_kept=kept,
         edits=list(edits[kept:]),
+        purge=purge,
     ).encode()

@@ -10,6 +10,7 @@ from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.versions.edits import Fetch, read_edits
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version
+from ultar_dataloader.versions.past import Histories, names_in
 from ultar_dataloader.versions.placing import Placed, Placer
 from ultar_dataloader.versions.shards import open_checked
 from ultar_dataloader.views.view import View
@@ -19,12 +20,16 @@ Opened = tuple[Version, ShardSet, Fetch]
 
 
 def open_in_folder(
-    inputs: Inputs, number: int, *, fields: tuple[str, ...] | None, io: Backend, build: bool
+    inputs: Inputs, number: int | str, *, fields: tuple[str, ...] | None, io: Backend, build: bool
 ) -> Opened:
     folder = Folder(inputs)
     version = folder.history.version(number)
     shards = open_checked(folder, version, io=io, build=build)
-    return version, ShardSet(shards, fields=fields, io=io, inputs=inputs), folder.fetch
+    shard_set = ShardSet(shards, fields=fields, io=io, inputs=inputs)
+    shard_set.past = Histories(
+        inputs, (absolute_folder(folder.top),), ((version.number, folder.history.latest),)
+    )
+    return version, shard_set, folder.fetch
 
 
 def with_own_edits(opened: Opened) -> View:
@@ -41,26 +46,29 @@ def with_own_edits(opened: Opened) -> View:
 def with_latest_edits(shard_set: ShardSet, tops: Sequence[bytes]) -> View:
     """Apply those of each of these folders to the shard set's shards that lie in it."""
     assert shard_set.inputs
-    split = [os.path.split(path) for path in shard_set.shards.paths]
-    absolute = {parent: absolute_folder(parent) for parent in {parent for parent, _ in split}}
-    paths = [absolute[parent] + name for parent, name in split]
     named = tuple(map(absolute_folder, shard_set.inputs.paths))
-    edits, matching = [], []
+    edits, matching, marks = [], [], {}
     for top in tops:
         folder = Folder(shard_set.inputs, top)
         if not folder.history.latest:
             continue
         version = folder.history.newest()
-        names = {i: folder.name(path) for i, path in enumerate(paths) if path.startswith(top)}
+        names, marks[top] = names_in(shard_set.shards.paths, top), (version.number, version.number)
         placer = Placer(shard_set, names, version.files)
         own = read_edits(version, folder.fetch)
         edits.append(
             (placer.place(own, folder.label, is_whole=top.startswith(named)), folder.fetch)
         )
-        if paths == list(map(folder.path, version.shard_names)) and all(
-            version.files[name].fits(shard_set.shards.at(i)) for i, name in names.items()
+        is_all = len(names) == len(shard_set.shards.paths)
+        if (
+            is_all
+            and list(names.values()) == version.shard_names
+            and all(version.files[name].fits(shard_set.shards.at(i)) for i, name in names.items())
         ):
             matching.append(version)
+    shard_set.past = (
+        Histories(shard_set.inputs, tuple(marks), tuple(marks.values())) if marks else None
+    )
     shard_set.version = _number_of(matching, edit_count=sum(len(placed) for placed, _ in edits))
     return _view(shard_set, edits)
 

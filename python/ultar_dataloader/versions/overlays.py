@@ -3,10 +3,11 @@
 import contextlib
 import os
 import shutil
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from ultar_dataloader._core import RunOptions
+from ultar_dataloader._core import RunOptions, Shards, encode_cells
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.joins import cells, formats
 from ultar_dataloader.shards.inputs import Inputs
@@ -14,11 +15,16 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.util.atomic import scratch_folder
 from ultar_dataloader.util.wording import listed, text_of
-from ultar_dataloader.versions.edits import Piece
+from ultar_dataloader.versions.edits import Edit, Piece
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.record import File
+from ultar_dataloader.views.columns import Column
 from ultar_dataloader.views.distinct import Distinct
-from ultar_dataloader.views.view import Part
+from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.view import Part, View
+
+_PIECE_ROWS = 2**16
+_PIECE_BYTES = 2**26
 
 
 class Overlay:
@@ -76,3 +82,36 @@ def read_overlay(inputs: Inputs, *, on: str | None) -> Iterator[Overlay]:
             remedy = f"{problem.remedy}; an overlay is a plain tar or a table"
             raise DamagedShardError._about(label, problem.cause, remedy)
         yield Overlay(ShardSet(run.shards, fields=None, io="auto"), label, "tar")
+
+
+def without_rows(
+    edit: Edit, dropped: Collection[int], folder: Folder
+) -> tuple[Edit, dict[str, File]]:
+    """Store an overlay anew without some of its rows, and return it with its files."""
+    paths = [list(map(folder.fetch, x)) for x in (edit.file_names[::2], edit.file_names[1::2])]
+    facts = array("Q", [fact for piece in edit.pieces for fact in piece.facts])
+    shard_set = ShardSet(Shards(paths[0], paths[1], facts), fields=None, io="auto")
+    reader, step = RowReader([View.of(shard_set)]), _PIECE_BYTES // shard_set.row_bytes
+    step = max(1, min(step, _PIECE_ROWS))
+    kept = [i for i in range(len(edit.keys)) if i not in dropped]
+    pieces: list[Piece] = []
+    files: dict[str, File] = {}
+    for start in range(0, len(kept), step):
+        samples = reader.take(kept[start : start + step])
+        fields = {x: None for each in samples for x in each if isinstance(each[x], bytes)}
+        cells, index, own = encode_cells(
+            Column.of([os.fsencode(sample["__key__"]) for sample in samples]),
+            {field: Column.of([sample.get(field) for sample in samples]) for field in fields},
+        )
+        stored = [folder.keep(bytes(cells), "cells"), folder.keep(index, "index")]
+        files.update(stored)
+        pieces.append(Piece(stored[0][0], stored[1][0], own[:3]))
+
+    renumbered = {old: new for new, old in enumerate(kept)}
+    places = {}
+    for shard, (ours, rows) in edit.places.items():
+        if pairs := [
+            (renumbered[i], x) for i, x in zip(ours, rows, strict=True) if i in renumbered
+        ]:
+            places[shard] = [i for i, _ in pairs], [row for _, row in pairs]
+    return edit._replace(keys=[edit.keys[i] for i in kept], places=places, pieces=pieces), files

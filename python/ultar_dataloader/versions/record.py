@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 from ultar_dataloader._core import KEY_RULES, Shape, Shard
 from ultar_dataloader.errors import VersionError
+from ultar_dataloader.shards.markers import OVERLAYS
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import Envelope
-
-OVERLAYS = ".ultar/overlays/"
-"""Where a version's own files are. Their names are hashes of their content."""
 
 _CONTENT = re.compile(r"sha256:[0-9a-f]{64}|etag:.+")
 _OWN_NAME = re.compile(re.escape(OVERLAYS) + r"[0-9a-f]{32}\.[a-z.]+")
@@ -49,10 +47,36 @@ class File(NamedTuple):
             return self.content == known.content
         return self.mtime_ns == known.mtime_ns != 0 or None
 
+    def differs_from(self, other: "File") -> bool:
+        """As far as the records can tell: a hash and an ETag cannot be compared."""
+        is_comparable = self.content[:4] == other.content[:4]
+        return self.size != other.size or (is_comparable and self.content != other.content)
+
     def fits(self, shard: Shard) -> bool:
         """Whether an index is of this shard's rows, as far as both can tell."""
         payloads = {self.payload_digest, shard.payload_digest} - {0}
         return (self.size, self.facts) == (shard.size, shard[3:5]) and len(payloads) < 2
+
+
+class PurgedShard(NamedTuple):
+    """A shard as it was, and the rows that it has lost."""
+
+    content: str
+    row_count: int
+    digest: int
+    rows: list[int]
+
+
+class Purge(NamedTuple):
+    """What the version that a purge has made has taken from all earlier ones."""
+
+    keys: list[str]
+    shards: dict[str, PurgedShard]
+    """By the name under which that version has what is left."""
+    edits: dict[str, list[str]]
+    """For an overlay's edit: the one that takes its place, and the files of that."""
+    erased: list[str]
+    """The files of those overlays."""
 
 
 class Record(NamedTuple):
@@ -69,17 +93,21 @@ class Record(NamedTuple):
     edits_kept: int
     """How many of the parent's edits come before `edits`."""
     edits: list[str]
+    purge: Purge | None = None
 
     def encode(self) -> bytes:
         files = {name: _sparse(file) for name, file in sorted(self.files.items())}
-        return seal("version", self._asdict() | {"files": files})
+        body = self._asdict() | {"files": files}
+        del body["purge"]
+        return seal("version", body | ({"purge": self.purge._asdict()} if self.purge else {}))
 
     @classmethod
     def decode(cls, data: bytes, label: str) -> "Record":
         body = unseal("version", data, label)
         try:
             files = {name: _file(**entry) for name, entry in body["files"].items()}
-            record = cls(*(body[name] for name in cls._fields))._replace(files=files)
+            purge = _purge(files, **body["purge"]) if "purge" in body else None
+            record = cls(*(body[x] for x in cls._fields[:-1]))._replace(files=files, purge=purge)
             require(are_counts([record.number, record.edits_kept]))
             texts = [record.id, record.parent or "", record.time, record.message, *record.removed]
             require(all(type(text) is str for text in texts))
@@ -102,7 +130,9 @@ def damaged(label: str, cause: str) -> VersionError:
 
 _ENVELOPES = {
     "version": Envelope(format=2, damaged=damaged, too_new=VersionError),
-    "edit": Envelope(format=1, damaged=damaged, too_new=VersionError),
+    **dict.fromkeys(
+        ("edit", "note", "tag"), Envelope(format=1, damaged=damaged, too_new=VersionError)
+    ),
 }
 
 
@@ -145,6 +175,17 @@ def _file(size: int, content: str, facts: Any = None, **rest: Any) -> File:
     require(type(file.mtime_ns) is int and file.group in ("key", "adjacent"))
     require(type(file.salvage) is bool and file.key_rule in KEY_RULES)
     return file
+
+
+def _purge(files: Mapping[str, File], keys: Any, shards: Any, edits: Any, erased: Any) -> Purge:
+    purge = Purge(keys, {name: PurgedShard(*x) for name, x in shards.items()}, edits, erased)
+    require(type(keys) is list and set(map(type, keys)) <= {str} and all(map(is_own, erased)))
+    require(all(names and all(map(is_own, [old, *names])) for old, names in edits.items()))
+    for name, (content, row_count, digest, rows) in purge.shards.items():
+        require(type(content) is str and are_counts([row_count, digest, *rows]))
+        require(rows == sorted(set(rows)) and max(rows) < row_count)
+        require((files[name].facts or [-1])[0] == row_count - len(rows))
+    return purge
 
 
 def _sparse(file: File) -> dict[str, Any]:

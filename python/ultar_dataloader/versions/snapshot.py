@@ -34,6 +34,11 @@ def list_files(folder: Folder) -> dict[str, File]:
     }
 
 
+def is_export(name: str) -> bool:
+    """Whether a file looks like an index that `export` writes for another tool."""
+    return name.endswith((".idx", "shardindex.json")) or ".nv-meta/" in name
+
+
 def take(
     folder: Folder, known: Mapping[str, File], advance: Advance
 ) -> tuple[dict[str, File], ShardSet]:

@@ -62,6 +62,14 @@ class Runs:
             chunk[np.repeat(values < 0, counts)] = -1
             yield chunk.astype(values.dtype, copy=False)
 
+    def gaps(self, row_count: int) -> NDArray[Any]:
+        """The inverse of `without`."""
+        stops = np.append(0, self.values + np.diff(self.starts, append=self._length))
+        lengths = np.append(self.values, row_count) - stops
+        gaps: NDArray[Any] = np.repeat(stops - lengths.cumsum() + lengths, lengths)
+        gaps += np.arange(len(gaps))
+        return gaps
+
     def count_below(self, numbers: NDArray[Any]) -> NDArray[Any]:
         """How many are below each of those. The runs must ascend."""
         if not self._length:

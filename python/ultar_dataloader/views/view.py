@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.util.hashing import hash_of_all
+from ultar_dataloader.util.hashing import hash_of_all, short_hash
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -90,6 +90,20 @@ class View:
         """
         return self.base.identity if self.is_plain else self._hash(_by_layout)
 
+    @functools.cached_property
+    def numbering(self) -> str | None:
+        """A hash of which rows of its shards it has, if its identity does not tell that alone."""
+        gaps = None if self.is_plain else self.gaps()
+        return None if gaps is None else numbering_of(self.base, gaps)
+
+    def gaps(self) -> "Numbers | None":
+        """The rows of its shards that it lacks; None if it is some other choice of them."""
+        import numpy as np
+
+        if self.base_rows is None:
+            return np.empty(0, "i8")
+        return self.base_rows.gaps(self.base.row_count) if hasattr(self.base_rows, "gaps") else None
+
     @property
     def payload_identities(self) -> list[str | None]:
         return [part.shard_set.payload_identity for part in self.parts]
@@ -130,12 +144,19 @@ class SlicedView(View):
         super().__init__(parts, source.base_index)
         self.row_count, self.is_plain = row_count, False
 
+    def gaps(self) -> None:
+        return None
+
     def slices(self, numbers: Numbers) -> Slices:
         raise NotImplementedError
 
     def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
         """Turn a sample as the engine gives it, with a field for each slice, into the user's."""
         return sample
+
+
+def numbering_of(base: ShardSet, gaps: Numbers) -> str:
+    return short_hash(base.identity.encode(), gaps.astype("<i8").tobytes())
 
 
 def _by_layout(part: Part) -> Iterator[bytes | memoryview]:

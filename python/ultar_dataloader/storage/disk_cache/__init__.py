@@ -1,5 +1,5 @@
 """Keeps fetched members on local disk, for all the processes of a machine."""
 
-from ultar_dataloader.storage.disk_cache.cache import READER_COUNT_MAX, DiskCache
+from ultar_dataloader.storage.disk_cache.cache import READER_COUNT_MAX, SUBFOLDER, DiskCache
 
-__all__ = ["READER_COUNT_MAX", "DiskCache"]
+__all__ = ["READER_COUNT_MAX", "SUBFOLDER", "DiskCache"]

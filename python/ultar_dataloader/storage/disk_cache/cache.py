@@ -15,7 +15,7 @@ from ultar_dataloader.storage.disk_cache.lock import process_turn, thread_turn
 from ultar_dataloader.storage.disk_cache.records import KEY, header_of
 from ultar_dataloader.storage.disk_cache.writing import Record, set_size, store
 
-_SUBFOLDER = "ultar-members"
+SUBFOLDER = "ultar-members"
 """The user's folder may hold other things, so nothing outside this one is touched."""
 
 READER_COUNT_MAX = 16
@@ -39,7 +39,7 @@ class DiskCache:
     def __init__(self, folder: str, size_bytes: int) -> None:
         if size_bytes < 0:
             raise ValueError(f"cache_size must not be negative, and is {size_bytes}")
-        self._folder = os.path.join(os.path.abspath(folder), _SUBFOLDER)
+        self._folder = os.path.join(os.path.abspath(folder), SUBFOLDER)
         self._size_bytes = min(size_bytes, _SIZE_BYTES_MAX)
         # A `threading.Semaphore` is written in Python, and a hundred threads jam on its own lock.
         self._reading_permits: queue.SimpleQueue[None] = queue.SimpleQueue()

@@ -1,0 +1,105 @@
+"""The `purge` subcommand, which erases deleted samples for good."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
+from ultar_dataloader.cli._data import add_data_arguments, inputs_of
+from ultar_dataloader.cli._messages import with_plain_messages, write
+from ultar_dataloader.shards.markers import is_store
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import abridged, counted, listed, printable, size_text
+
+if TYPE_CHECKING:
+    from ultar_dataloader.versions.folder import Folder
+    from ultar_dataloader.versions.purging import Purging
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "purge",
+        help="erase the bytes of deleted samples for good",
+        description="Write the shards that have deleted samples anew without them, and erase them "
+        "from indexes, overlays and this user's caches. No version can bring them back.",
+    )
+    add_data_arguments(parser, help="the dataset's folder, or its URL")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be done")
+    parser.add_argument(
+        "--cache-dir",
+        metavar="DIR",
+        type=os.fsencode,
+        action="append",
+        default=[],
+        help="a cache_dir of your jobs, to be emptied as the usual one is",
+    )
+    parser.set_defaults(run=_run)
+
+
+@with_plain_messages
+def _run(arguments: argparse.Namespace) -> int:
+    from ultar_dataloader.versions import leftovers, purging
+    from ultar_dataloader.versions.folder import Folder
+
+    folder = Folder(inputs_of(arguments))
+    if is_store(folder.inputs):
+        raise CommandError(
+            f"{folder.label!r} is a store; purge the dataset's folder, push it, and run gc here"
+        )
+    plan = purging.Purging(folder)
+    _show(_steps(plan, "would" if arguments.dry_run else "will"))
+    if plan.keys:
+        _show(iter(["it cannot reach:", *(f"  {line}" for line in _copies(folder, plan))]))
+    if arguments.dry_run:
+        return 0
+    with exiting_on_sigterm(), purging.exclusively(folder):
+        plan = purging.Purging(Folder(folder.inputs))
+        with progress("purging", None, "B") as advance:
+            version = plan.run(advance)
+        if version or folder.history.purges():
+            leftovers.erase_members(arguments.cache_dir)
+    if version:
+        write(f"version {version.number}  {version.id}  {version.message}\n")
+    return 0
+
+
+def _show(lines: Iterator[str]) -> None:
+    write("".join(f"{printable(line)}\n" for line in lines))
+
+
+def _steps(plan: "Purging", verb: str) -> Iterator[str]:
+    if not plan.keys:
+        yield "no deleted sample is left to purge"
+        return
+    yield f"purge {verb} erase {counted(len(plan.keys), 'sample')}: {listed(sorted(plan.keys))}"
+    files = plan.version.files
+    yield from abridged(
+        [
+            f"  rewrite {name!r} ({size_text(files[name].size)}) without {counted(len(x), 'row')}"
+            for name, x in plan.rows.items()
+        ]
+    )
+    if plan.overlays:
+        yield f"  rewrite {counted(len(plan.overlays), 'overlay')}"
+    yield "  remove their old indexes, and empty this user's cache of members"
+
+
+def _copies(folder: "Folder", plan: "Purging") -> Iterator[str]:
+    from ultar_dataloader.versions import snapshot
+
+    if folder.is_remote:
+        yield "earlier versions of the objects, if the bucket keeps any"
+    paths = [] if folder.is_remote else [os.fsdecode(folder.path(name)) for name in plan.rows]
+    if targets := [os.path.realpath(x) for x in paths if os.path.islink(x)]:
+        yield f"the files that shards are symbolic links to: {listed(targets)}"
+    if linked := [x for x in paths if os.stat(x).st_nlink > 1]:
+        yield f"other hard links to {listed(linked)}"
+    others = sorted(snapshot.list_files(folder).keys() - plan.version.shard_names)
+    if exports := list(filter(snapshot.is_export, others)):
+        yield f"other tools' indexes, which must then be exported again: {listed(exports)}"
+    if rest := [name for name in others if not snapshot.is_export(name)]:
+        yield f"files in the folder that are no committed shards: {listed(rest)}"
+    yield "a store, until you push to it and run gc; a pulled copy, until you pull again"
+    yield "what pack, derive and extract have written, the sources of overlays, and backups"
+    yield "the caches of other users and machines, and any cache_dir not given as --cache-dir"

@@ -1,0 +1,73 @@
+"""Writes a shard anew without some rows. All its other bytes stay as they are."""
+
+import hashlib
+import os
+from collections.abc import Callable, Collection
+from typing import BinaryIO, NamedTuple
+
+from ultar_dataloader._core import USABLE, RunOptions, Shape, Shard, Shards
+from ultar_dataloader.errors import VersionError
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.atomic import scratch_folder
+
+_TAR_BLOCK_BYTES = 512
+_COPY_BYTES = 4 << 20
+
+
+class _Layout(NamedTuple):
+    cuts: list[tuple[int, int]]
+    """The start and stop of each member that is to go, with its headers and padding."""
+    rest_digest: bytes
+    """Of the keys, fields and sizes of the other rows."""
+
+
+def write_without(
+    inputs: Inputs,
+    shard: Shard,
+    shape: Shape,
+    rows: Collection[int],
+    *,
+    source: BinaryIO,
+    target: BinaryIO,
+    advance: Callable[[int], object],
+) -> str:
+    """Return the SHA-256 of `target`, which a scan has shown to have exactly the other rows."""
+    cuts, expected = _layout(inputs, shard, set(rows))
+    digest, offset = hashlib.sha256(), 0
+    for start, stop in [*sorted(cuts), (shard.size, shard.size)]:
+        source.seek(offset)
+        while offset < start and (block := source.read(min(start - offset, _COPY_BYTES))):
+            digest.update(block)
+            offset += target.write(block)
+            advance(len(block))
+        offset = max(offset, stop)
+    target.flush()
+
+    with scratch_folder() as scratch:
+        shape = shape._replace(fmt="msgpack", meta_rules=(), checksums=False)
+        options = RunOptions("force", shape=shape, out_dir=bytes(scratch), keeps_manifests=True)
+        run = inputs.run(options, [os.fsencode(target.name)])
+        is_sound = run.outcomes[0] in USABLE
+        if not is_sound or _layout(inputs, run.shards.at(0), set()).rest_digest != expected:
+            raise VersionError(
+                f"{os.fsdecode(shard.path)!r}: it is left as it is, since other rows would change "
+                "without the deleted ones, as where members are hard links; write the dataset "
+                "anew with `ultar-dataloader pack`, and remove this copy"
+            )
+    return digest.hexdigest()
+
+
+def _layout(inputs: Inputs, shard: Shard, rows: set[int]) -> _Layout:
+    lister = ShardSet(Shards.of([shard]), fields=None, io="auto", inputs=inputs).lister()
+    cuts, digest, first = [], hashlib.sha256(), 0
+    for listing in lister.listings(range(shard.row_count), keys=True, members=True):
+        triples = zip(listing.rows(), listing.by_row(listing.member_starts), strict=True)
+        for row, ((key, members), starts) in enumerate(triples, first):
+            if row not in rows:
+                digest.update(repr((key, [(field, size) for field, _, size in members])).encode())
+                continue
+            for start, (_, offset, size) in zip(starts, members, strict=True):
+                cuts.append((start, offset + size + -size % _TAR_BLOCK_BYTES))
+        first += listing.row_count
+    return _Layout(cuts, digest.digest())

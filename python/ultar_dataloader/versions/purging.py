@@ -1,0 +1,229 @@
+"""`Purging`: erases the deleted samples of a folder for good. It may be killed at any moment.
+
+Before a shard is replaced, a note says what it will lack. When all are done, a record takes the
+notes' place. What no version needs any more goes last.
+"""
+
+import contextlib
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ultar_dataloader._core import RunOptions, Shape, Shard, Shards
+from ultar_dataloader.errors import VersionError
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.reports import refuse
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.wording import counted, listed
+from ultar_dataloader.versions import excising, leftovers, overlays, shards
+from ultar_dataloader.versions.committing import Draft
+from ultar_dataloader.versions.edits import Edit, read_edit, read_edits
+from ultar_dataloader.versions.folder import PURGING, Folder, content_of, look_at
+from ultar_dataloader.versions.history import Version
+from ultar_dataloader.versions.record import File, Purge, PurgedShard, is_own, seal, unseal
+
+Advance = Callable[[int], object]
+
+
+class Purging:
+    """Making one plans it, and changes nothing."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, history = folder, folder.history
+        if not history.latest:
+            raise VersionError(
+                f"{folder.label!r}: it has no versions, and so no deletions; name the folder that "
+                "has .ultar, or first run `ultar-dataloader delete`"
+            )
+        self.version = version = history.version(history.latest)
+        rows: dict[str, set[int]] = defaultdict(set)
+        self.keys: set[str] = set()
+        earlier = {key for purge in history.purges().values() for key in purge.keys}
+        for edit in (x for x in read_edits(version, folder.fetch) if x.kind == "delete"):
+            self.keys.update(key for key in edit.keys if key not in earlier)
+            for name, (places, numbers) in edit.places.items():
+                rows[name].update(numbers)
+                self.keys.update(edit.keys[place] for place in places)
+        self._notes = {name: note for name in version.shard_names if (note := self._note(name))}
+        rows |= {name: set(note["rows"]) for name, note in self._notes.items()}
+        self.rows = {name: sorted(rows[name]) for name in sorted(rows)}
+        """What each shard is to lose."""
+        self.overlays = dict(self._tainted_overlays()) if self.keys else {}
+        """By name, the edits of any version that correct such samples, and those rows of theirs."""
+        self._indexed = self._untouched_shards() if self.keys else {}
+
+    def run(self, advance: Advance) -> Version | None:
+        """Return the new version, if there was anything to erase."""
+        folder, made = self._folder, None
+        if self.keys:
+            files = {name: self._excise(name, advance) for name in self.rows}
+            self._index_folders()
+            try:
+                folder.history.append(self._record(files))
+            except FileExistsError:
+                return Purging(folder).run(advance)
+            made = folder.history.version(self.version.number + 1)
+        leftovers.erase(folder)
+        for name in folder.purging_notes():
+            folder.files.remove(folder.path(PURGING) + name)
+        return made
+
+    def _tainted_overlays(self) -> Iterator[tuple[str, tuple[Edit, set[int]]]]:
+        """A row that lies in one of today's shards is known by its place, and others by key."""
+        present = {x[:3]: name for name, x in self.version.files.items() if x.facts}
+        doomed = {name: set(rows) for name, rows in self.rows.items()}
+        edits: dict[str, Edit | None] = {}
+        for version in reversed(list(self._folder.history.versions())):
+            for name in (x for x in version.edits if x not in edits):
+                edits[name] = edit = self._overlay(version, name)
+                if not edit:
+                    continue
+                dropped = {i for i, key in enumerate(edit.keys) if key in self.keys}
+                for shard, (places, numbers) in edit.places.items():
+                    if now := present.get(version.files[shard][:3]):
+                        pairs = zip(places, numbers, strict=True)
+                        dropped -= {i for i, row in pairs if row not in doomed.get(now, ())}
+                if dropped:
+                    yield (
+                        name,
+                        (read_edit(version, name, self._folder.fetch, as_stored=True), dropped),
+                    )
+
+    def _overlay(self, version: Version, name: str) -> Edit | None:
+        """A folder that was pulled lacks those of the versions that the store had freed."""
+        if not self._folder.files.exists(self._folder.path(name)):
+            return None
+        edit = read_edit(version, name, self._folder.fetch)
+        return edit if edit.kind == "overlay" else None
+
+    def _untouched_shards(self) -> shards.Indexed:
+        folder, version = self._folder, self.version
+        names = [name for name in version.shard_names if name not in self._notes]
+        indexed = shards.available(folder, names, io="auto", build=True)
+        changed = set(shards.differing(version, indexed)) - self._notes.keys()
+        concerned = self.rows.keys() - self._notes.keys()
+        changed |= {x for x in concerned if shards.fault_of(folder, x, version.files[x])}
+        if changed:
+            raise VersionError(
+                f"{folder.label!r}: shards have changed or gone since version {version.number}: "
+                f"{listed(sorted(changed))}; record that first with `ultar-dataloader commit`"
+            )
+        return indexed
+
+    def _note_path(self, name: str) -> bytes:
+        return self._folder.path(PURGING + short_hash(os.fsencode(name)))
+
+    def _note(self, name: str) -> Any:
+        """That of a shard which a killed run has replaced."""
+        folder, path = self._folder, self._note_path(name)
+        if os.path.basename(path) not in self._note_names:
+            return None
+        note = unseal("note", folder.files.read(path), os.fsdecode(path))
+        is_replaced = look_at(folder.files, folder.path(name)).size == note["size"] and (
+            folder.is_remote or content_of(folder.path(name)) == note["content"]
+        )
+        return note if is_replaced and note["of"] == self.version.files[name].content else None
+
+    @functools.cached_property
+    def _note_names(self) -> set[bytes]:
+        return set(self._folder.purging_notes())
+
+    def _excise(self, name: str, advance: Advance) -> File:
+        folder, file = self._folder, self.version.files[name]
+        path = folder.path(name)
+        note = self._notes.get(name) or self._replace_shard(name, self._indexed[name], advance)
+        folder.inputs.storage.unpin(path)
+        shape = Shape(*note["shape"])._replace(meta_rules=tuple(note["shape"][2]))
+        options = RunOptions("force", base=folder.top, keeps_manifests=True)
+        (run,) = folder.inputs.reindex({path: shape}, options)
+        refuse(run.failures())
+        self._indexed[name] = shard = run.shards.at(0)
+        folder.keep_index(shard.index_path, facts := (shard.row_count, shard.digest))
+        now = look_at(folder.files, path)
+        return file._replace(
+            size=now.size,
+            content=now.content or note["content"],
+            facts=facts,
+            mtime_ns=now.mtime_ns,
+            payload_digest=shard.payload_digest,
+        )
+
+    def _replace_shard(self, name: str, shard: Shard, advance: Advance) -> Any:
+        folder, file, rows = self._folder, self.version.files[name], self.rows[name]
+        files, inputs = folder.files, folder.inputs
+        own = ShardSet(Shards.of([shard]), fields=None, io="auto", inputs=inputs)
+        summary = own.lister().summary(0) or {}
+        rules, checksums = tuple(summary.get("meta_rules", ())), bool(summary.get("checksums"))
+        shape = file.shape._replace(meta_rules=rules, checksums=checksums)
+        with files.open_in_place(shard.path) as source, files.replacing(shard.path) as target:
+            sha256 = excising.write_without(
+                inputs, shard, shape, rows, source=source, target=target, advance=advance
+            )
+            note: dict[str, Any] = {"of": file.content, "rows": rows, "shape": shape}
+            note |= {"size": target.tell(), "content": f"sha256:{sha256}"}
+            with files.replacing(self._note_path(name)) as kept:
+                kept.write(seal("note", note))
+            # No reader may find the new shard with the old one's rows.
+            files.remove(shard.index_path)
+            for above in self._index_folders_of(name):
+                files.remove(above + b"ultar.manifest")
+        return note
+
+    def _index_folders_of(self, name: str) -> list[bytes]:
+        top = os.path.join(self._folder.inputs.index_dir or self._folder.top, b"")
+        parts = os.fsencode(name).split(b"/")[:-1]
+        return [os.path.join(top, *parts[:count], b"") for count in range(len(parts) + 1)]
+
+    def _index_folders(self) -> None:
+        """Write the manifest and the key indexes anew."""
+        folder, inputs = self._folder, self._folder.inputs
+        top, *_ = self._index_folders_of("")
+        for above in sorted({x for name in self.rows for x in self._index_folders_of(name)}):
+            has_keys = folder.files.exists(above + b"ultar.keys")
+            if above == top or has_keys:
+                path = folder.top + above.removeprefix(top)
+                own = Inputs([path], inputs.index_dir and above, inputs.storage)
+                if failure := own.run(RunOptions(keys=has_keys)).keys_failure:
+                    raise failure
+
+    def _record(self, new_files: dict[str, File]) -> bytes:
+        folder, parent = self._folder, self.version
+        own: dict[str, File] = {}
+        edits: dict[str, list[str]] = {}
+        for name, (edit, dropped) in self.overlays.items():
+            clean, files = overlays.without_rows(edit, dropped, folder)
+            new_name, own[new_name] = folder.keep(clean.encode(), "edit")
+            own, edits[name] = own | files, [new_name, *files]
+        old = {x for edit, _ in self.overlays.values() for x in edit.file_names}
+        before = {
+            name: PurgedShard(parent.files[name].content, facts[0], facts[1], rows)
+            for name, rows in self.rows.items()
+            if (facts := parent.files[name].facts)
+        }
+        purge = Purge(sorted(self.keys), before, edits, sorted(old - own.keys()))
+
+        version = parent.after(purge, new_files | own)
+        shard_set = ShardSet(
+            shards.shards_of(folder, version.shard_names, self._indexed),
+            fields=None,
+            io="auto",
+            inputs=folder.inputs,
+        )
+        draft = Draft(
+            folder, {k: x for k, x in version.files.items() if not is_own(k)} | own, shard_set
+        )
+        draft.take_edits(version)
+        return draft.record(parent, f"purge {counted(len(self.keys), 'sample')}", purge)
+
+
+@contextlib.contextmanager
+def exclusively(folder: Folder) -> Iterator[None]:
+    """A bucket has no locks, so there only the runs of one machine take turns."""
+    with locked(
+        folder.inputs.storage.index_cache + b"-purge" if folder.is_remote else folder.path(".ultar")
+    ):
+        yield

@@ -1,0 +1,81 @@
+"""`Tags`: the names that people give to the versions of a folder or a store."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ultar_dataloader.errors import VersionError
+from ultar_dataloader.storage.files import Files
+from ultar_dataloader.util.wording import listed
+from ultar_dataloader.versions.record import are_counts, damaged, require, seal, unseal
+
+_NAME = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._+-]{0,99}")
+
+
+class Tag(NamedTuple):
+    number: int
+    id: str
+
+
+class Tags:
+    """Each is a file with its name."""
+
+    def __init__(self, folder: bytes, files: Files) -> None:
+        self._folder = folder
+        self._files = files
+
+    def __getitem__(self, name: str) -> Tag:
+        if tag := self.find(name):
+            return tag
+        names = self.names()
+        known = f"the tags are {listed(names)}" if names else "make one with `ultar-dataloader tag`"
+        raise VersionError(f"{os.fsdecode(self._folder)!r}: there is no tag {name!r}; {known}")
+
+    def find(self, name: str) -> Tag | None:
+        path = self._path(name)
+        try:
+            body = unseal("tag", self._files.read(path), os.fsdecode(path))
+            tag = Tag(body["number"], body["id"])
+            require(are_counts([tag.number]) and type(tag.id) is str)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}") from None
+        except (KeyError, TypeError, ValueError):
+            raise damaged(os.fsdecode(path), "it is malformed") from None
+        return tag
+
+    def names(self) -> list[str]:
+        """None on a server that does not list."""
+        try:
+            return sorted(
+                filter(_NAME.fullmatch, map(os.fsdecode, self._files.names(self._folder)))
+            )
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EOPNOTSUPP, errno.EACCES):
+                return []
+            raise
+
+    def items(self) -> Iterator[tuple[str, Tag]]:
+        return ((name, tag) for name in self.names() if (tag := self.find(name)))
+
+    def add(self, name: str, tag: Tag) -> Tag:
+        """Return what the name then means. It never moves to another version."""
+        try:
+            self._files.create(self._path(name), seal("tag", tag._asdict()))
+        except FileExistsError:
+            return self[name]
+        return tag
+
+    def remove(self, name: str) -> None:
+        self._files.remove(self._path(name))
+
+    def _path(self, name: str) -> bytes:
+        if not _NAME.fullmatch(name):
+            raise VersionError(
+                f"{name!r} cannot be a tag: one has up to 100 of the letters A to Z, digits and "
+                ". _ + -, starts with a letter or digit, and is no number"
+            )
+        return os.path.join(self._folder, name.encode())
