@@ -112,3 +112,14 @@ def test_a_web_page_in_place_of_a_record_means_no_versions(http, data):
     answer = Status(200, body=b"<html>" * 9)
     http.proxy.rule = lambda exchange: answer if "/.ultar/" in exchange.path else None
     assert len(ultar.Dataset(http.url + "train/000{0..1}.tar")) == 6
+
+
+def test_a_bucket_is_purged_and_tagged(s3, data):
+    s3.upload(data, "data/")
+    run(s3, "commit")
+    run(s3, "tag", "first")
+    run(s3, "delete", "000001")
+    run(s3, "purge")
+    assert not [name for name in s3.names() if b"row 1" in s3.get(name)]
+    assert numbers_of(dataset(s3)) == numbers_of(dataset(s3, version="first")) == [0, 2, 3, 4, 5]
+    assert dataset(s3).version == 3

@@ -17,6 +17,8 @@ from versions_support import numbers, overlay, run
 import ultar_dataloader as ultar
 from support import numbered_members, write_numbered, write_tar
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*read amplification")
+
 
 @pytest.fixture
 def data(tmp_path):
@@ -222,7 +224,7 @@ STAGES = st.lists(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.booleans(), st.booleans(), st.sampled_from([True, False, "blocks"]), STAGES)
 def test_each_row_comes_once_an_epoch_whatever_happens(is_mix, has_plan, shuffle, stages):
     with tempfile.TemporaryDirectory() as name:

@@ -1,9 +1,9 @@
 """`delete --missing-ok`, and `purge`."""
 
-import io
 import itertools
 import json
 import os
+import shutil
 import tarfile
 
 import pytest
@@ -84,7 +84,8 @@ def test_a_second_purge_takes_more_from_the_same_shard_and_from_a_whole_one(data
     run("delete", data, *gone)
     run("purge", data)
     assert all_versions(data) == [[x for x in each if x["__key__"] not in gone] for each in before]
-    assert not tarfile.open(fileobj=io.BytesIO((data / "a.tar").read_bytes())).getnames()
+    with tarfile.open(data / "a.tar") as tar:
+        assert not tar.getnames()
 
 
 def test_a_dry_run_changes_nothing_and_names_what_is_out_of_reach(data, tmp_path):
@@ -105,8 +106,6 @@ class Killed(BaseException):
 def test_a_purge_that_is_killed_at_any_change_loses_nothing_and_is_finished(
     data, tmp_path, monkeypatch
 ):
-    import shutil
-
     run("delete", data, "000001")
     expected, older = rows(data), [x for x in all_versions(data)[2] if x["__key__"] != "000001"]
     for count in itertools.count():

@@ -48,7 +48,8 @@ class Purging:
             for name, (places, numbers) in edit.places.items():
                 rows[name].update(numbers)
                 self.keys.update(edit.keys[place] for place in places)
-        self._notes = {name: note for name in version.shard_names if (note := self._note(name))}
+        notes = {name: note for name in version.shard_names if (note := self._note(name))}
+        self._notes = {name: x for name, x in notes.items() if self._is_replaced(name, x)}
         rows |= {name: set(note["rows"]) for name, note in self._notes.items()}
         self.rows = {name: sorted(rows[name]) for name in sorted(rows)}
         """What each shard is to lose."""
@@ -118,15 +119,16 @@ class Purging:
         return self._folder.path(PURGING + short_hash(os.fsencode(name)))
 
     def _note(self, name: str) -> Any:
-        """That of a shard which a killed run has replaced."""
-        folder, path = self._folder, self._note_path(name)
-        if os.path.basename(path) not in self._note_names:
+        """What a killed run has written of a shard."""
+        if os.path.basename(path := self._note_path(name)) not in self._note_names:
             return None
-        note = unseal("note", folder.files.read(path), os.fsdecode(path))
-        is_replaced = look_at(folder.files, folder.path(name)).size == note["size"] and (
-            folder.is_remote or content_of(folder.path(name)) == note["content"]
-        )
-        return note if is_replaced and note["of"] == self.version.files[name].content else None
+        note = unseal("note", self._folder.files.read(path), os.fsdecode(path))
+        return note if note["of"] == self.version.files[name].content else None
+
+    def _is_replaced(self, name: str, note: Any) -> bool:
+        folder, path = self._folder, self._folder.path(name)
+        has_size: bool = look_at(folder.files, path).size == note["size"]
+        return has_size and (folder.is_remote or content_of(path) == note["content"])
 
     @functools.cached_property
     def _note_names(self) -> set[bytes]:
@@ -163,7 +165,9 @@ class Purging:
             sha256 = excising.write_without(
                 inputs, shard, shape, rows, source=source, target=target, advance=advance
             )
-            note: dict[str, Any] = {"of": file.content, "rows": rows, "shape": shape}
+            # A killed run may have removed the index, and a reader made a plain one.
+            kept_shape = (self._note(name) or {"shape": shape})["shape"]
+            note: dict[str, Any] = {"of": file.content, "rows": rows, "shape": kept_shape}
             note |= {"size": target.tell(), "content": f"sha256:{sha256}"}
             with files.replacing(self._note_path(name)) as kept:
                 kept.write(seal("note", note))
