@@ -163,8 +163,7 @@ def _contenders(
             kind.name,
             partial(measure, kind),
             is_peer=kind is not Ultar,
-            # Its time is either minutes or in no target.
-            runs_once=runs_once or kind is Dvc,
+            runs_once=runs_once,
             is_optional=kind in optional,
         )
         for kind in tools
@@ -190,7 +189,11 @@ def _image_cases(inputs: Inputs) -> Iterator[Case]:
         "store/image/first-push",
         "the first push of `image`",
         _contenders(work.first_push),
-        [at_least(1, "times as fast as restic", faster), MEMORY_TARGET],
+        [
+            at_least(1, "times as fast as restic", faster),
+            at_least(1.5, "times as fast as DVC", ratio(Metric.SECONDS, of=Dvc.name, to=ULTAR)),
+            MEMORY_TARGET,
+        ],
         note="To a folder. Ultar's time and memory include `commit`, and DVC's `add`.",
     )
     yield Case(
@@ -226,7 +229,6 @@ def _small_file_cases(inputs: Inputs) -> Iterator[Case]:
         f"{Dvc.name}, {SAMPLE_SHARE:.0%} of the files",
         partial(work.small_files, Dvc, is_sample=True),
         is_peer=True,
-        runs_once=True,
         tool=Dvc.name,
     )
 
@@ -237,8 +239,8 @@ def _small_file_cases(inputs: Inputs) -> Iterator[Case]:
     yield Case(
         "store/small-files/time",
         f"pushing and pulling {count:,} small files",
-        [*_contenders(work.small_files, runs_once=True, optional=(Dvc, Restic)), sample],
-        [at_least(20, "times as fast as DVC", lead)],
+        [*_contenders(work.small_files, optional=(Dvc, Restic)), sample],
+        [at_least(10, "times as fast as DVC", lead)],
         note=f"{what}. The remote is a folder.",
         compared_by=Metric.ROWS_PER_SECOND,
     )

@@ -22,8 +22,8 @@ def cut(data: Any, *, is_last: bool) -> "array[int]":
 
 
 def chunk_check(data: Any) -> int:
-    with ffi.from_buffer(data) as view:
-        return int(lib.ultar_chunk_check(view, len(view)))
+    check: int = lib.ultar_chunk_check(ffi.from_buffer(data), len(data))
+    return check
 
 
 def place(index: bytes, pieces: Any) -> bytes:

@@ -33,14 +33,15 @@ class Cutting:
     """One pass over a file, in three threads if it is long.
 
     `edges` are where the payloads start and stop, in turn. Afterwards, `sha256` and `read_bytes`
-    tell what the file really held.
+    tell what the file really held; the first only if it `is_hashed`.
     """
 
-    def __init__(self, file: BinaryIO, size: int, edges: "array[int]") -> None:
+    def __init__(self, file: BinaryIO, size: int, edges: "array[int]", *, is_hashed: bool) -> None:
         self.read_bytes = 0
         self._file = file
         self._size = size
         self._edges = edges
+        self._is_hashed = is_hashed
         self._hash = hashlib.sha256()
 
     @property
@@ -58,7 +59,8 @@ class Cutting:
     def _read(self) -> Iterator[bytes]:
         # A byte more shows that the file has grown.
         while block := self._file.read(min(_BLOCK_BYTES, self._size + 1 - self.read_bytes)):
-            self._hash.update(block)
+            if self._is_hashed:
+                self._hash.update(block)
             self.read_bytes += len(block)
             yield block
 

@@ -30,6 +30,9 @@ _COUNT_GUESS = 2048
 _GAP_BYTES_MAX = 32 << 10
 """Fetching so few unwanted bytes costs less than another request."""
 
+_LOCAL_READ_BYTES = 1 << 20
+"""A larger buffer is fresh memory each time, which costs more than filling it."""
+
 
 def pack_name(pack_id: int) -> str:
     return f"packs/{pack_id:016x}.pack"
@@ -92,9 +95,11 @@ class Packs:
     def fetch(self, pack: Pack, indexes: Iterable[int]) -> Iterator[tuple[int, memoryview]]:
         """Give some chunks as stored, in ascending order. Neighbours share a request."""
         offsets = pack.offsets
+        read_bytes_max = offsets[-1] if self.store.is_remote else _LOCAL_READ_BYTES
         groups: list[list[int]] = []
         for index in sorted(indexes):
-            if not groups or offsets[index] - offsets[groups[-1][-1] + 1] > _GAP_BYTES_MAX:
+            is_near = groups and offsets[index] - offsets[groups[-1][-1] + 1] <= _GAP_BYTES_MAX
+            if not is_near or offsets[index] - offsets[groups[-1][0]] > read_bytes_max:
                 groups.append([])
             groups[-1].append(index)
         for group in groups:
@@ -103,8 +108,10 @@ class Packs:
             for index in group:
                 yield index, data[offsets[index] - start : offsets[index + 1] - start]
 
-    def unpack(self, pack: Pack, index: int, stored: memoryview) -> bytes | memoryview:
-        """A chunk's own bytes, verified."""
+    def unpack(
+        self, pack: Pack, index: int, stored: memoryview, *, is_hashed: bool = True
+    ) -> bytes | memoryview:
+        """A chunk's own bytes, verified by its quick check, and perhaps by its hash."""
         digest, stored_size, raw_size, check = pack.entry(index)
         raw: bytes | memoryview = stored
         try:
@@ -113,7 +120,7 @@ class Packs:
         except zstandard.ZstdError:
             raw = b""
         is_whole = len(raw) == raw_size and chunk_check(stored) == check
-        if not is_whole or hashlib.sha256(raw).digest() != digest:
+        if not is_whole or (is_hashed and hashlib.sha256(raw).digest() != digest):
             cause = f"the chunk at offset {pack.offsets[index]} does not have its hash"
             raise damaged(self.store.label(pack_name(pack.id)), cause)
         return raw

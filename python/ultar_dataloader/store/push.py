@@ -181,15 +181,19 @@ class _Push:
             if not (found := indexes.survey(path, file, self._store.storage, scratch)):
                 return False
         edges = found.edges if found else whole(file.size)
+        is_known = self._source.surely_holds(name, file)
         with self._source.open(name) as opened:
-            cutting = Cutting(opened, file.size, edges)
+            cutting = Cutting(opened, file.size, edges, is_hashed=not is_known)
             lanes = self._sender.send(cutting)
         self._result.read_bytes += cutting.read_bytes
-        self._source.note_hash(name, cutting.sha256)
-        is_same = file.content.startswith("etag:") or file.content == f"sha256:{cutting.sha256}"
+        if is_known and not self._source.surely_holds(name, file):
+            return False
+        sha256 = file.content.removeprefix("sha256:") if is_known else cutting.sha256
+        self._source.note_hash(name, sha256)
+        is_same = file.content.startswith("etag:") or file.content == f"sha256:{sha256}"
         if not is_same or cutting.read_bytes != file.size:
             return False
-        recipe = Recipe(file.size, cutting.sha256, edges, lanes)
+        recipe = Recipe(file.size, sha256, edges, lanes)
         if found:
             recipe.facts, recipe.meta_rules = found.facts, found.meta_rules
             recipe.has_checksums = found.has_checksums

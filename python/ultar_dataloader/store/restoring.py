@@ -66,7 +66,7 @@ class Restoration:
         known, lanes = self._tables(), lanes_of(path, size, edges)
         offsets = [0 for _ in LANES]
         with open(path, "rb") as file:
-            for batch in Cutting(file, size, edges).batches():
+            for batch in Cutting(file, size, edges, is_hashed=False).batches():
                 for lane, digest, data in batch:
                     if known.find(digest):
                         self._offers[digest] = lanes[lane], offsets[lane]
@@ -110,7 +110,8 @@ class Restoration:
                     else:
                         lacking[index].append((lane, offset))
             for index, stored in self._packs.fetch(pack, lacking):
-                raw = self._packs.unpack(pack, index, stored)
+                # The whole file's hash follows.
+                raw = self._packs.unpack(pack, index, stored, is_hashed=False)
                 fetched_bytes += len(stored)
                 for lane, offset in lacking[index]:
                     lane.write(targets, offset, raw)

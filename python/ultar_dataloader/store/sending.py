@@ -18,6 +18,10 @@ _REPEATS_MAX = 4
 """So many tiny chunks after a new one are stored again, which keeps a row's label beside it."""
 
 _SAMPLE_BYTES = 2048
+
+_DENSE_COUNT_MIN, _DENSE_STEP = 64, 7
+"""After so many large chunks in a row that do not shrink, as in media, only a few are tried."""
+
 _SHARE_MAX = 0.9
 """A chunk that shrinks less is not worth decompressing in every epoch."""
 
@@ -32,7 +36,7 @@ class Sender:
         self._compress = zstandard.ZstdCompressor(level=3).compress
         self._try = zstandard.ZstdCompressor(level=1).compress
         self._last: list[tuple[Pack, int] | None] = [None for _ in LANES]
-        self._repeat_count = 0
+        self._repeat_count = self._dense_count = 0
 
     def send(self, cutting: Cutting) -> list[Runs]:
         """Return the runs of each lane."""
@@ -65,8 +69,11 @@ class Sender:
         if len(data) <= _TINY_BYTES:
             return data
         if len(data) > 4 * _SAMPLE_BYTES:
-            sample = data[len(data) // 2 :][:_SAMPLE_BYTES]
-            if len(self._try(sample)) >= _SAMPLE_BYTES:
+            self._dense_count += 1
+            if self._dense_count > _DENSE_COUNT_MIN and self._dense_count % _DENSE_STEP:
                 return data
+            if len(self._try(data[len(data) // 2 :][:_SAMPLE_BYTES])) >= _SAMPLE_BYTES:
+                return data
+            self._dense_count = 0
         frame = self._compress(data)
         return frame if len(frame) <= _SHARE_MAX * len(data) else data

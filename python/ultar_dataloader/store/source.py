@@ -7,7 +7,7 @@ from typing import BinaryIO
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.versions.folder import look_at
+from ultar_dataloader.versions.folder import is_known_to_have, look_at
 from ultar_dataloader.versions.history import File, Version
 
 
@@ -52,6 +52,9 @@ class Source:
         if name not in self._hashed and known and not self.is_remote and now.is_same(known):
             return known.content == file.content
         return self._hashed.get(name, file.content) == file.content
+
+    def surely_holds(self, name: str, file: File) -> bool:
+        return not self.is_remote and is_known_to_have(self._files, self.path(name), file.content)
 
     def note_hash(self, name: str, sha256: str) -> None:
         self._hashed[name] = f"sha256:{sha256}"

@@ -24,6 +24,7 @@ _UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 _FOREIGN_IDLE_SECONDS = 3600
 """Some mounts keep each host's locks to itself, so another host's file must also be this old."""
 
+_BUFFER_BYTES = 1 << 20
 _SWEEP_PERIOD_SECONDS = 600
 _SWEPT_COUNT_MAX = 4096
 
@@ -106,7 +107,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         previous = None
 
     sweep_now_and_then(target.parent)
-    with naming(target), held(target.parent) as file:
+    with naming(target), held(target.parent, buffer_bytes=_BUFFER_BYTES) as file:
         if previous is not None:
             _copy_access(file.fileno(), previous)
         yield file

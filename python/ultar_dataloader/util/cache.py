@@ -35,7 +35,7 @@ def computed_once(
 
     `load` raises `ValueError` for bytes that are of no use. Without a cache, all takes longer.
     """
-    folder = Path(os.fsdecode(cache_folder(kind)), short_hash(ascii(key).encode()))
+    folder = _folder_of(kind, key)
 
     def kept() -> _Value:
         with contextlib.suppress(OSError):
@@ -52,6 +52,16 @@ def computed_once(
             write_atomically(folder / "value", content)
             _trim(folder.parent, time.monotonic() // 60)
         return load(content)
+
+
+def computed_before(kind: bytes, key: object) -> bytes | None:
+    with contextlib.suppress(OSError):
+        return (_folder_of(kind, key) / "value").read_bytes()
+    return None
+
+
+def _folder_of(kind: bytes, key: object) -> Path:
+    return Path(os.fsdecode(cache_folder(kind)), short_hash(ascii(key).encode()))
 
 
 @functools.lru_cache(16)

@@ -14,7 +14,7 @@ from ultar_dataloader.shards.markers import HISTORY, OVERLAYS
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.atomic import replacing
-from ultar_dataloader.util.cache import cache_folder
+from ultar_dataloader.util.cache import cache_folder, computed_before, computed_once
 from ultar_dataloader.versions.history import History
 from ultar_dataloader.versions.record import File, damaged
 
@@ -22,6 +22,7 @@ PURGING = ".ultar/purging/"
 """The notes of a purge that has not ended."""
 
 _BLOCK_BYTES = 1 << 20
+_HASHES = b"hashes"
 
 
 class Folder:
@@ -116,6 +117,18 @@ def sha256_of(file: Any) -> str:
 def content_of(path: bytes) -> str:
     with open(path, "rb") as file:
         return f"sha256:{sha256_of(file)}"
+
+
+def remembered_content(files: Files, path: bytes) -> str:
+    """`content_of`, once for as long as the file keeps its ctime, which nobody can set."""
+    return computed_once(
+        _HASHES, files.stamp(path), lambda: content_of(path).encode(), bytes.decode
+    )
+
+
+def is_known_to_have(files: Files, path: bytes, content: str) -> bool:
+    """Whether this machine has found that in a local file, which has not been touched since."""
+    return computed_before(_HASHES, files.stamp(path)) == content.encode()
 
 
 def fetched_overlay(name: str) -> bytes:

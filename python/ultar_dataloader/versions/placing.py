@@ -70,6 +70,9 @@ class Placer:
             keys, [i for same in self._new.values() for i in same]
         )
         deleted: set[int] = set()
+        deleted_keys = keys.intersection(
+            x for y in edits if keys and y.kind == "delete" for x in y.keys
+        )
         remarks: dict[str, list[str]] = {}
         missed: set[str] = set()
         for each, own in zip(placed, strays, strict=True):
@@ -78,7 +81,9 @@ class Placer:
                 key = edit.keys[place]
                 rows = self._choose(edit, found.get(key, []), former, deleted)
                 if remark := _remark(edit, len(rows), is_missed=is_whole and former is not None):
-                    remarks.setdefault(remark, []).append(key)
+                    # Nobody misses the correction of a sample that is deleted and gone.
+                    if edit.kind == "delete" or rows or key not in deleted_keys:
+                        remarks.setdefault(remark, []).append(key)
                 elif is_whole and former and not rows:
                     missed.add(key)
                 if edit.kind == "delete" or len(rows) == 1:

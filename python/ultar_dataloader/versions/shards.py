@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from ultar_dataloader._core import RunOptions, Shard, Shards
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.opening import open_available
-from ultar_dataloader.util.cache import computed_once
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions.folder import Folder, content_of, look_at
+from ultar_dataloader.versions.folder import Folder, content_of, look_at, remembered_content
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.record import File
 
@@ -66,11 +65,7 @@ def fault_of(folder: Folder, name: str, file: File, *, is_thorough: bool = False
             is_same = content_of(path) == file.content
         elif can_hash and is_same is None:
             # A copy or a touch changes an mtime. One rank then hashes the file for all.
-            stamp = folder.files.stamp(path)
-            content = computed_once(
-                b"hashes", stamp, lambda: content_of(path).encode(), bytes.decode
-            )
-            is_same = content == file.content
+            is_same = remembered_content(folder.files, path) == file.content
         return "has changed" if is_same is False else None
     except (FileNotFoundError, NotADirectoryError):
         return "is gone"

@@ -11,7 +11,7 @@ from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.shards.markers import ABOVE
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.walking import walk
-from ultar_dataloader.versions.folder import Folder, content_of, look_at
+from ultar_dataloader.versions.folder import Folder, content_of, look_at, remembered_content
 from ultar_dataloader.versions.record import File, is_inside
 from ultar_dataloader.versions.shards import Indexed, by_name, shards_of
 
@@ -19,6 +19,9 @@ _ROW_OPTIONS = {"group", "salvage", "key_rule"}
 
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|lost\+found/)")
 """Shard discovery passes these by."""
+
+_REMEMBERED_BYTES_MIN = 16 << 20
+"""A push need not hash such a file again. A smaller one is hashed sooner than noted."""
 
 Advance = Callable[[int], object]
 
@@ -102,7 +105,8 @@ def _local_files(folder: Folder) -> Iterator[tuple[str, File]]:
 
 
 def _hashed(folder: Folder, name: str, listed: File) -> File:
-    content = content_of(folder.path(name))
+    path, is_large = folder.path(name), listed.size >= _REMEMBERED_BYTES_MIN
+    content = remembered_content(folder.files, path) if is_large else content_of(path)
     if look_at(folder.files, folder.path(name)) != listed:
         raise _in_flux(folder.path(name))
     return listed._replace(content=content)
