@@ -115,7 +115,9 @@ def test_cuts_do_not_depend_on_the_size_of_reads(monkeypatch):
 
     def digests(block_bytes):
         monkeypatch.setattr(cutting, "_BLOCK_BYTES", block_bytes)
-        each = cutting.Cutting(io.BytesIO(content), len(content), cutting.whole(len(content)))
+        each = cutting.Cutting(
+            io.BytesIO(content), len(content), cutting.whole(len(content)), is_hashed=True
+        )
         return [digest for batch in each.batches() for _, digest, _ in batch]
 
     assert digests(50_000) == digests(300_001) == digests(1 << 22)

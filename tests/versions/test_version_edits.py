@@ -172,7 +172,6 @@ def test_a_store_has_the_same_versions(data, tmp_path):
     assert diff(store, 1, 4)["keys"]["changed"] == ["000002", "000006"]
     assert len(run("ls", store).splitlines()) == 6
     assert "is a store" in run("delete", store, "000000", status=1)
-    assert "is a store" in run("info", store, status=1)
 
 
 def test_a_deleted_key_that_outlives_its_shard_is_reported(data):

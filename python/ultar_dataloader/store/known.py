@@ -18,17 +18,22 @@ class KnownChunks:
     def __init__(self, packs: Iterable[Pack]) -> None:
         self._packs: list[Pack] = list(packs)
         self._numbers = {pack.id: number for number, pack in enumerate(self._packs, 1)}
+        self._asked = b"", 0
+        """A chunk is added just after it has not been found."""
         self._rebuild()
 
     def find(self, digest: bytes) -> tuple[Pack, int] | None:
-        slot = self._slots[self._position(digest)]
+        self._asked = digest, (position := self._position(digest))
+        slot = self._slots[position]
         return (self._packs[(slot >> _INDEX_BITS) - 1], slot & _INDEX_MASK) if slot else None
 
     def add(self, digest: bytes, pack: Pack, index: int) -> None:
         if pack.id not in self._numbers:
             self._packs.append(pack)
             self._numbers[pack.id] = len(self._packs)
-        self._slots[self._position(digest)] = self._numbers[pack.id] << _INDEX_BITS | index
+        asked, position = self._asked
+        position, self._asked = position if asked is digest else self._position(digest), (b"", 0)
+        self._slots[position] = self._numbers[pack.id] << _INDEX_BITS | index
         self._room -= 1
         if not self._room:
             self._rebuild()

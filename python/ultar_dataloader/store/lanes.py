@@ -9,6 +9,9 @@ from collections.abc import Iterator
 
 from ultar_dataloader.store.cutting import LANES, PAYLOAD
 
+_FILLED_BYTES_MAX = 4096
+_JOINED_BYTES = 1 << 20
+
 
 class Descriptors:
     """Keeps the file that was used last open. Neighbouring chunks mostly share theirs."""
@@ -31,9 +34,11 @@ class Descriptors:
 
 
 class Lane:
-    __slots__ = ("_offsets", "_path", "_starts")
+    __slots__ = ("_gap_bytes_max", "_offsets", "_path", "_starts")
 
-    def __init__(self, path: bytes, bounds: "array[int]") -> None:
+    def __init__(self, path: bytes, bounds: "array[int]", *, fills_gaps: bool) -> None:
+        """With `fills_gaps`, a write puts zeros between its stretches."""
+        self._gap_bytes_max = _FILLED_BYTES_MAX * fills_gaps
         self._path = path
         self._starts = bounds[::2]
         lengths = map(operator.sub, bounds[1::2], self._starts)
@@ -45,11 +50,15 @@ class Lane:
 
     def write(self, files: Descriptors, offset: int, data: bytes | memoryview) -> None:
         descriptor, view = files.of(self._path), memoryview(data)
+        pieces: list[bytes | memoryview] = []
+        start = stop = 0
         for at, size in self._spans(offset, len(view)):
-            done = 0
-            while done < size:
-                done += os.pwrite(descriptor, view[done:size], at + done)
-            view = view[size:]
+            if not pieces or at - stop > self._gap_bytes_max:
+                _write_all(descriptor, b"".join(pieces), start)
+                pieces, start, stop = [], at, at
+            pieces += bytes(at - stop), view[:size]
+            view, stop = view[size:], at + size
+        _write_all(descriptor, b"".join(pieces), start)
 
     def _spans(self, offset: int, size: int) -> Iterator[tuple[int, int]]:
         i = bisect.bisect_right(self._offsets, offset) - 1
@@ -59,6 +68,40 @@ class Lane:
             offset, size, i = offset + length, size - length, i + 1
 
 
+class LaneWriter:
+    """Joins chunks that follow one another in a lane. Small writes are slow."""
+
+    def __init__(self) -> None:
+        self.files = Descriptors(os.O_RDWR | os.O_NOFOLLOW)
+        self._lane: Lane | None = None
+        self._pieces: list[bytes | memoryview] = []
+        self._start = self._stop = 0
+
+    def write(self, lane: Lane, offset: int, data: bytes | memoryview) -> None:
+        if lane is not self._lane or offset != self._stop or offset - self._start > _JOINED_BYTES:
+            self.flush()
+            self._lane, self._start = lane, offset
+        self._pieces.append(data)
+        self._stop = offset + len(data)
+
+    def flush(self) -> None:
+        if self._lane:
+            self._lane.write(self.files, self._start, b"".join(self._pieces))
+        self._lane, self._pieces = None, []
+
+    def close(self) -> None:
+        self.files.close()
+
+
+def _write_all(descriptor: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+
+
 def lanes_of(path: bytes, size: int, edges: "array[int]") -> list[Lane]:
     around = array("Q", [0]) + edges + array("Q", [size])
-    return [Lane(path, edges if lane == PAYLOAD else around) for lane in LANES]
+    return [
+        Lane(path, edges if lane == PAYLOAD else around, fills_gaps=lane == PAYLOAD)
+        for lane in LANES
+    ]

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from ultar_dataloader.errors import DamagedStoreError
 from ultar_dataloader.store.cutting import LANES, Cutting
 from ultar_dataloader.store.known import KnownChunks
-from ultar_dataloader.store.lanes import Descriptors, Lane, lanes_of
+from ultar_dataloader.store.lanes import Descriptors, Lane, LaneWriter, lanes_of
 from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.store.recipes import Recipe, Run
 from ultar_dataloader.versions.folder import sha256_of
@@ -22,6 +22,9 @@ _WORKER_COUNT = 3
 
 _LARGE_BYTES = 4 << 20
 """Such a file is worth a thread, so that the disk writes it while it is hashed."""
+
+_Want = tuple[Run, Lane, int, bool]
+"""A run, where it goes, and whether it may be there already."""
 
 
 class Restoration:
@@ -33,8 +36,9 @@ class Restoration:
 
     def __init__(self, packs: Packs) -> None:
         self._packs = packs
-        self._wants: dict[int, list[tuple[Run, Lane, int, bool]]] = defaultdict(list)
-        """By pack: a run, where it goes, and whether it may be there already."""
+        self._wants: list[dict[int, list[_Want]]] = [defaultdict(list) for _ in LANES]
+        """For each lane, by pack."""
+        self._pack_ids: set[int] = set()
         self._files: list[tuple[bytes, str, str]] = []
         self._offers: dict[bytes, tuple[Lane, int]] = {}
         self._known: KnownChunks | None = None
@@ -47,18 +51,20 @@ class Restoration:
         finally:
             os.close(descriptor)
         self._files.append((path, recipe.sha256, name))
-        for lane, runs in zip(lanes_of(path, recipe.size, recipe.edges), recipe.lanes, strict=True):
+        self._pack_ids |= recipe.pack_ids
+        lanes = lanes_of(path, recipe.size, recipe.edges)
+        for lane, runs, wants in zip(lanes, recipe.lanes, self._wants, strict=True):
             for run, offset in runs.with_offsets():
-                self._wants[run.pack_id].append((run, lane, offset, is_begun))
+                wants[run.pack_id].append((run, lane, offset, is_begun))
 
     def offer_known(self, path: bytes, recipe: Recipe) -> None:
         """A file that follows a recipe need not be read to know its chunks."""
-        if self._wants.keys().isdisjoint(recipe.pack_ids):
+        if self._pack_ids.isdisjoint(recipe.pack_ids):
             return
         self._tables()
         for lane, runs in zip(lanes_of(path, recipe.size, recipe.edges), recipe.lanes, strict=True):
             for run, start in runs.with_offsets():
-                if run.pack_id in self._wants:
+                if run.pack_id in self._pack_ids:
                     for _, digest, offset, _ in run.chunks(self._packs, start):
                         self._offers[digest] = lane, offset
 
@@ -77,11 +83,12 @@ class Restoration:
         fetched_bytes = 0
         with ThreadPoolExecutor(_WORKER_COUNT) as pool:
             try:
-                for pack_id, count in zip(
-                    self._wants, pool.map(self._fill, self._wants), strict=True
-                ):
-                    fetched_bytes += count
-                    advance(sum(want[0].raw_bytes for want in self._wants[pack_id]))
+                # Payloads come first, since they write over the headers between them.
+                for wants in self._wants:
+                    counts = pool.map(self._fill, wants, wants.values())
+                    for own, count in zip(wants.values(), counts, strict=True):
+                        fetched_bytes += count
+                        advance(sum(want[0].raw_bytes for want in own))
                 shares = [self._files[i::_WORKER_COUNT] for i in range(_WORKER_COUNT)]
                 list(pool.map(self._verify, shares))
             finally:
@@ -90,23 +97,23 @@ class Restoration:
 
     def _tables(self) -> KnownChunks:
         if self._known is None:
-            self._packs.load(self._wants)
-            self._known = KnownChunks(self._packs[pack_id] for pack_id in self._wants)
+            self._packs.load(self._pack_ids)
+            self._known = KnownChunks(self._packs[pack_id] for pack_id in self._pack_ids)
         return self._known
 
-    def _fill(self, pack_id: int) -> int:
+    def _fill(self, pack_id: int, wants: list[_Want]) -> int:
         pack, fetched_bytes = self._packs[pack_id], 0
         lacking: dict[int, list[tuple[Lane, int]]] = defaultdict(list)
         with (
-            contextlib.closing(Descriptors(os.O_RDWR | os.O_NOFOLLOW)) as targets,
+            contextlib.closing(LaneWriter()) as targets,
             contextlib.closing(Descriptors(os.O_RDONLY)) as sources,
         ):
-            for run, lane, start, is_begun in self._wants[pack_id]:
+            for run, lane, start, is_begun in wants:
                 for index, digest, offset, size in run.chunks(self._packs, start):
-                    if is_begun and _find(targets, (lane, offset), size, digest):
+                    if is_begun and _find(targets.files, (lane, offset), size, digest):
                         continue
                     if data := _find(sources, self._offers.get(digest), size, digest):
-                        lane.write(targets, offset, data)
+                        targets.write(lane, offset, data)
                     else:
                         lacking[index].append((lane, offset))
             for index, stored in self._packs.fetch(pack, lacking):
@@ -114,7 +121,8 @@ class Restoration:
                 raw = self._packs.unpack(pack, index, stored, is_hashed=False)
                 fetched_bytes += len(stored)
                 for lane, offset in lacking[index]:
-                    lane.write(targets, offset, raw)
+                    targets.write(lane, offset, raw)
+            targets.flush()
         return fetched_bytes
 
     def _verify(self, files: list[tuple[bytes, str, str]]) -> None:

@@ -36,7 +36,8 @@ class Sender:
         self._compress = zstandard.ZstdCompressor(level=3).compress
         self._try = zstandard.ZstdCompressor(level=1).compress
         self._last: list[tuple[Pack, int] | None] = [None for _ in LANES]
-        self._repeat_count = self._dense_count = 0
+        self._repeat_count = 0
+        self._dense_counts = [0 for _ in LANES]
 
     def send(self, cutting: Cutting) -> list[Runs]:
         """Return the runs of each lane."""
@@ -60,20 +61,20 @@ class Sender:
                 return found
             self._repeat_count -= 1
             return self._packer.add(lane, digest, data, len(data))
-        place = self._packer.add(lane, digest, self._stored(data), len(data))
+        place = self._packer.add(lane, digest, self._stored(lane, data), len(data))
         self._known.add(digest, *place)
         self._repeat_count = _REPEATS_MAX
         return place
 
-    def _stored(self, data: memoryview) -> bytes | memoryview:
+    def _stored(self, lane: int, data: memoryview) -> bytes | memoryview:
         if len(data) <= _TINY_BYTES:
             return data
         if len(data) > 4 * _SAMPLE_BYTES:
-            self._dense_count += 1
-            if self._dense_count > _DENSE_COUNT_MIN and self._dense_count % _DENSE_STEP:
+            self._dense_counts[lane] = count = self._dense_counts[lane] + 1
+            if count > _DENSE_COUNT_MIN and count % _DENSE_STEP:
                 return data
             if len(self._try(data[len(data) // 2 :][:_SAMPLE_BYTES])) >= _SAMPLE_BYTES:
                 return data
-            self._dense_count = 0
+            self._dense_counts[lane] = 0
         frame = self._compress(data)
         return frame if len(frame) <= _SHARE_MAX * len(data) else data
