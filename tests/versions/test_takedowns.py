@@ -10,7 +10,7 @@ import pytest
 from versions_support import log, numbers, overlay, run
 
 import ultar_dataloader as ultar
-from support import write_tar
+from support import REPOSITORY, write_tar
 from ultar_dataloader.storage.files import Files
 
 SECRET = b"the address of one person"
@@ -195,3 +195,15 @@ def test_a_version_with_an_older_shard_of_the_sample_is_freed_and_says_why(data,
     assert holders(tmp_path) == [] and len(ultar.Dataset(store)) == 29
     with pytest.raises(ultar.StoreError, match="samples that were purged"):
         ultar.Dataset(store, version="old")
+
+
+def test_the_golden_purge_tag_and_carried_state_are_read(tmp_path):
+    golden = REPOSITORY / "tests/versions/golden-purge"
+    data = shutil.copytree(golden / "data", tmp_path / "data")
+    (data / "ultar").rename(data / ".ultar")
+    first = ultar.Dataset(data, version="first")
+    assert numbers(first) == [0, 1, 2, 3, 5] and first[2]["cls"] == b"two"
+    stream = ultar.Dataset(data).stream(shuffle=True)
+    saved = json.loads((golden / "state.json").read_text())
+    stream.load_state_dict(saved["state"])
+    assert stream.state_dict() == saved["state"] and numbers(stream) == saved["rest"]
