@@ -25,6 +25,7 @@ from ultar_dataloader.cli import (
     purge,
     store,
     verify,
+    view,
 )
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.errors import UltarError
@@ -33,7 +34,7 @@ from ultar_dataloader.util.atomic import NO_ROOM
 __all__ = ["main"]
 
 _PROGRAM = "ultar-dataloader"
-_FAMILIES = (info, ls, cat, extract, verify, pack, store, lsp, export, commit, purge, log)
+_FAMILIES = (info, ls, cat, extract, verify, view, pack, store, lsp, export, commit, purge, log)
 
 _CLOSED_PIPE = 128 + signal.SIGPIPE
 """What a shell shows for any program whose reader has left early, as `head` does."""

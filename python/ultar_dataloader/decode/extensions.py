@@ -13,7 +13,7 @@ Function = Callable[[Any], Any]
 
 UNPACKED_BYTES_MAX = 2**30
 
-_IMAGES = "avif bmp gif jfif jp2 jpeg jpg pbm pgm png pnm ppm tif tiff webp"
+IMAGES = frozenset("avif bmp gif jfif jp2 jpeg jpg pbm pgm png pnm ppm tif tiff webp".split())  # noqa: SIM905
 _SOUNDS = "aac aif aiff flac m4a mp3 oga ogg opus sph wav wma"
 
 
@@ -21,7 +21,7 @@ def decoder_for(field: str) -> Function | None:
     rest, _, extension = field.rpartition(".")
     if extension == "gz":
         return functools.partial(_unpacked, decoder_for(rest))
-    if extension in _IMAGES.split():
+    if extension in IMAGES:
         return Image()
     if extension in _SOUNDS.split():
         return Audio()

@@ -94,6 +94,10 @@ class GroupSchedule(Schedule):
         for places, _ in itertools.islice(self._steps(cursor.position), first, None, worker.of):
             yield list(itertools.starmap(self._group, places))
 
+    def share_plans_with(self, other: "GroupSchedule") -> None:
+        """The schedules of two ranks have the same groups."""
+        vars(self)["_planner"] = other._planner
+
     def window_at(self, position: int) -> range:
         rows = self.epoch_rows or POSITION_MAX
         epoch_start = position - position % rows

@@ -123,9 +123,7 @@ class SharedStream:
         stream = self.stream
         stream._settle()
         cursor = stream._current_cursor()
-        stream._worker = Worker(
-            number, of, stream._reader.labels is None and stream._ordering.has_runs
-        )
+        stream._worker = stream._worker_among(of, number)
         stream._seek(cursor, past_steps=past_steps)
 
 

@@ -1,5 +1,6 @@
 """`Stream`: one rank's rows in a fixed order, and the state that resumes them."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from ultar_dataloader.errors import CheckpointError, UltarWarning
-from ultar_dataloader.stream import blocks, changes, commits, engine, ranks
+from ultar_dataloader.stream import blocks, changes, commits, engine, ranks, recalling
 from ultar_dataloader.stream.agreement import Agreement
 from ultar_dataloader.stream.bad_rows import BadRows
 from ultar_dataloader.stream.delivery import COUNTS, TIMES, Delivery
@@ -197,6 +198,36 @@ class Stream:
 
     def _seeded_as(self, state: StateReader) -> Ordering:
         return self._ordering
+
+    def rows_at(self, step: int, *, workers: int = 0) -> list[list[tuple[Any, int]]]:
+        """Return the rows that each rank gets at a step, without reading or replaying any.
+
+        Each is its dataset's name in a mix, or else None, and its number in that dataset. Rows
+        that took the place of bad ones are not known.
+
+        Args:
+            step: Counted from where the stream stands: 0 is the next, and -1 the last one made.
+            workers: A loader's `num_workers`. It matters only for `shuffle="blocks"`.
+        """
+        self._settle()
+        step, worker = (
+            whole("step", step, least=-POSITION_MAX),
+            self._worker_among(max(1, whole("workers", workers))),
+        )
+        found = recalling.rows_at(
+            self._schedule, self._ordering, self._current_cursor(), step, worker
+        )
+        starts = [source.first_row for source in self._ordering.sources]
+        labels = self._reader.labels or [None]
+
+        def located(row: int) -> tuple[Any, int]:
+            i = bisect.bisect(starts, row) - 1
+            return labels[i], row - starts[i]
+
+        return [list(map(located, rows)) for rows in found]
+
+    def _worker_among(self, count: int, number: int = 0) -> Worker:
+        return Worker(number, count, self._reader.labels is None and self._ordering.has_runs)
 
     def stats(self) -> dict[str, Any]:
         """Count for this stream what `Dataset.stats` counts, the forgiven `errors`, and times.

@@ -13,6 +13,9 @@ from ultar_dataloader.views.view import View
 
 _FETCH_BYTES_MIN, _AHEAD_BYTES_MAX = 2**15, 2**23
 
+_WHOLE_BYTES_MAX = 2**17
+"""It costs little more than a part, and has a checksum."""
+
 _AHEAD_SHARE = 2
 """A run of reads is followed by at most half as much again, which may be of no use."""
 
@@ -69,6 +72,8 @@ class _Fetcher:
         self._held = memoryview(b"")
 
     def read(self, offset: int, count: int) -> memoryview:
+        if count and not self._held and self._size <= _WHOLE_BYTES_MAX:
+            self._held = memoryview(self._reader.take_slice(self._row, 0, self._size))
         if count and not 0 <= offset - self._start < len(self._held):
             if offset != self._start + len(self._held):
                 self._run_start = offset

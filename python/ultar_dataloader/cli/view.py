@@ -1,0 +1,150 @@
+"""The subcommands for looking at data: `view` and `mount`."""
+
+import argparse
+import errno
+import functools
+import os
+import secrets
+import socket
+from typing import Any
+
+from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
+from ultar_dataloader.cli._messages import with_plain_messages, write
+from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.storage.urls import without_secrets
+from ultar_dataloader.util.extras import imported
+from ultar_dataloader.util.wording import counted, printable
+
+_PORT = 8731
+
+_SIGNALLED = (7, 8)
+"""The statuses of libfuse 3's releases after a signal has ended the mount."""
+
+
+def register(commands: Commands) -> None:
+    view = commands.add_parser(
+        "view",
+        help="look at samples, versions and batches in a browser",
+        description="Serve pages that show a dataset. Nothing is changed.",
+    )
+    mount = commands.add_parser(
+        "mount",
+        help="show a dataset's members as files",
+        description="Until Ctrl-C, mount a dataset read-only, each member as KEY.FIELD.",
+    )
+    for parser, run in ((view, _view), (mount, _mount)):
+        add_data_arguments(parser)
+        add_version_argument(parser)
+        parser.set_defaults(run=with_plain_messages(run))
+
+    add = view.add_argument
+    add("others", metavar="DATA", nargs="*", help="the other datasets of a mix, in its order")
+    add("--port", metavar="N", type=_port, help=f"(default: {_PORT}, or else a free one)")
+    add("--host", metavar="ADDRESS", help="listen there, and ask for a token (default: 127.0.0.1)")
+    add("--lengths", metavar="FILE", help="for batches: a plan's lengths or ids, as .npy")
+    add("--weights", metavar="FILE", help="for batches: the weights of the rows, as .npy")
+    mount.add_argument("folder", metavar="DIR", help="an empty folder; it is created if need be")
+    mount.add_argument(
+        "--join",
+        metavar="OTHER",
+        action="append",
+        default=[],
+        help="add the fields of these shards or tables, by key",
+    )
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**16):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 65535")
+    return int(text)
+
+
+def _require(extra: str, *modules: str) -> None:
+    try:
+        for module in modules:
+            imported(module, extra=extra)
+    except ImportError as error:
+        raise CommandError(str(error)) from None
+
+
+def _view(arguments: argparse.Namespace) -> int:
+    _require("viewer", "jinja2", "starlette", "uvicorn", "PIL", "simplejpeg")
+    from ultar_dataloader.viewer.web.app import serve
+    from ultar_dataloader.viewer.web.batches import Arrays
+    from ultar_dataloader.viewer.web.pages import Named, Pages
+
+    named = []
+    for path in [arguments.data, *arguments.others]:
+        own = argparse.Namespace(**vars(arguments) | {"data": path})
+        name = printable(without_secrets(os.fsencode(path)))
+        named.append(Named(name, open_dataset(own), functools.partial(_at_version, own)))
+    pages = Pages(named, Arrays(_array(arguments.lengths), _array(arguments.weights)))
+    token = secrets.token_urlsafe(24) if arguments.host is not None else None
+    with _listener(arguments.host or "127.0.0.1", arguments.port) as listener:
+        host, port = listener.getsockname()[:2]
+        host = (
+            socket.gethostname()
+            if host in ("0.0.0.0", "::")
+            else f"[{host}]"
+            if ":" in host
+            else host
+        )
+        write(f"viewing at http://{host}:{port}/{f'?token={token}' if token else ''}\n")
+        serve(pages, listener, token)
+    return 0
+
+
+def _at_version(arguments: argparse.Namespace, version: int) -> Dataset:
+    return open_dataset(arguments, version=version)
+
+
+def _array(path: str | None) -> Any:
+    import numpy as np
+
+    try:
+        return None if path is None else np.lib.format.open_memmap(path, "r")
+    except ValueError:
+        raise CommandError(
+            f"{path!r} is no array of numbers or text; write it with numpy.save"
+        ) from None
+
+
+def _listener(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, _PORT if port is None else port), family=family)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listener(host, 0)
+        raise CommandError(
+            f"cannot listen there: {error.strerror}; check --host and --port"
+        ) from None
+
+
+def _mount(arguments: argparse.Namespace) -> int:
+    try:
+        _require("mount", "mfusepy")
+    except OSError:
+        raise CommandError(
+            "libfuse was not found; install it, as with `apt install fuse3`"
+        ) from None
+    from ultar_dataloader.viewer.mount.filesystem import mount
+
+    dataset, folder = open_dataset(arguments), arguments.folder
+    for other in arguments.join:
+        dataset = dataset.join(other, "left")
+    os.makedirs(folder, exist_ok=True)
+    if os.listdir(folder):
+        raise CommandError(
+            f"{folder!r} is not empty, and a mount would hide its files; give another"
+        )
+    write(printable(f"mounting {counted(len(dataset), 'row')} at {folder}; Ctrl-C unmounts") + "\n")
+    try:
+        mount(dataset._view, folder)
+    except RuntimeError as error:
+        if error.args[0] not in _SIGNALLED:
+            raise CommandError(
+                f"{folder!r} cannot be mounted; it takes /dev/fuse and fusermount3"
+            ) from None
+    return 0

@@ -1,0 +1,1 @@
+"""Ways to look at a dataset: `web/` is the viewer, and `mount/` the file system."""

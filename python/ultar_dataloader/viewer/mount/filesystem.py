@@ -1,0 +1,110 @@
+"""The operations that FUSE asks of a mounted dataset."""
+
+import errno
+import itertools
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from typing import IO, Any
+
+from ultar_dataloader.errors import UltarError
+from ultar_dataloader.util.extras import imported
+from ultar_dataloader.util.log import tell
+from ultar_dataloader.util.wording import printable
+from ultar_dataloader.viewer.mount.tree import File, Tree
+from ultar_dataloader.views.member_files import MemberFiles
+from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.view import View
+
+_KEPT_SECONDS = 24 * 3600
+"""A dataset that is open never changes, so the kernel may keep what it has been told."""
+
+
+def mount(view: View, folder: str) -> None:
+    """Until Ctrl-C, or until it is unmounted."""
+    system = _FileSystem(view)
+    timeouts = dict.fromkeys(("attr_timeout", "entry_timeout", "negative_timeout"), _KEPT_SECONDS)
+    imported("mfusepy", extra="mount").FUSE(
+        system,
+        folder,
+        foreground=True,
+        # Threads pay only while one waits for a server.
+        nothreads=not system.is_remote,
+        encoding="utf-8",
+        errors="surrogateescape",
+        fsname="ultar",
+        ro=True,
+        kernel_cache=True,
+        **timeouts,
+    )
+
+
+class _FileSystem:
+    """The binding calls the operations that it finds here. An `OSError` gives its errno."""
+
+    use_ns = True
+
+    def __init__(self, view: View) -> None:
+        reader = RowReader([view])
+        self.is_remote = reader.is_remote
+        self._tree, self._members = Tree(view), MemberFiles(reader, view)
+        self._open: dict[int, tuple[IO[bytes], threading.Lock]] = {}
+        self._handles = itertools.count(1)
+        self._common = dict.fromkeys(("st_atime", "st_ctime", "st_mtime"), time.time_ns())
+        self._common |= {"st_uid": os.getuid(), "st_gid": os.getgid(), "st_nlink": 1}
+
+    def getattr(self, path: str, fh: int | None = None) -> dict[str, int]:
+        return self._status(self._find(path))
+
+    def readdir(self, path: str, fh: int) -> Iterator[tuple[str, dict[str, int], int]]:
+        try:
+            entries = self._tree.entries(self._find(path))
+        except UltarError as error:
+            raise _failure(path, error) from None
+        for name, entry in [(b".", None), (b"..", None), *entries.items()]:
+            yield name.decode(errors="surrogateescape"), self._status(entry), 0
+
+    def open(self, path: str, flags: int) -> int:
+        found = self._find(path)
+        try:
+            file = self._members.open(found.row, found.field)
+        except UltarError as error:
+            raise _failure(path, error) from None
+        assert file, "it has been listed"
+        self._open[handle := next(self._handles)] = file, threading.Lock()
+        return handle
+
+    def read(self, path: str, size: int, offset: int, fh: int) -> bytes:
+        file, lock = self._open[fh]
+        try:
+            with lock:
+                file.seek(offset)
+                return file.read(size)
+        except UltarError as error:
+            raise _failure(path, error) from None
+
+    def release(self, path: str, fh: int) -> int:
+        del self._open[fh]
+        return 0
+
+    def _find(self, path: str) -> Any:
+        try:
+            found = self._tree.find(path.encode(errors="surrogateescape"))
+        except UltarError as error:
+            raise _failure(path, error) from None
+        if found is None:
+            raise OSError(errno.ENOENT, "no such sample")
+        return found
+
+    def _status(self, entry: object) -> dict[str, int]:
+        if not isinstance(entry, File):
+            return self._common | {"st_mode": stat.S_IFDIR | 0o555}
+        sizes = {"st_size": entry.size, "st_blocks": -(-entry.size // 512)}
+        return self._common | sizes | {"st_mode": stat.S_IFREG | 0o444}
+
+
+def _failure(path: str, error: UltarError) -> OSError:
+    tell(printable(f"{path!r} cannot be read: {error}"))
+    return OSError(errno.EIO, str(error))

@@ -1,0 +1,1 @@
+"""The web viewer. It changes nothing, and trusts neither the data nor the request."""

@@ -1,0 +1,122 @@
+"""What a page shows of some rows: their fields, with the start of each that is text."""
+
+import codecs
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ultar_dataloader.errors import UltarError
+from ultar_dataloader.util.wording import text_of
+from ultar_dataloader.viewer.web.payloads import kind_of
+from ultar_dataloader.viewer.web.source import Source, is_small
+from ultar_dataloader.views.members import Members, shard_of
+
+
+class Extent(NamedTuple):
+    field_count: int
+    text_bytes: int
+
+
+TILE, FULL = Extent(6, 240), Extent(1000, 1 << 20)
+
+
+class Field(NamedTuple):
+    name: str
+    number: int
+    """Its place in its row, by which URLs name it."""
+    size: int
+    kind: str
+    """`image`, `audio`, `video`, `text` or `bytes`."""
+    text: str = ""
+    is_cut: bool = False
+
+
+class Shown(NamedTuple):
+    row: int
+    shard: str
+    key: bytes = b""
+    fields: Sequence[Field] = ()
+    field_count: int = 0
+    error: str = ""
+
+    @property
+    def tick(self) -> str:
+        """The key as a form can carry it, whatever its bytes."""
+        return quote(self.key)
+
+
+def shown(source: Source, rows: Sequence[int], extent: Extent) -> list[Shown]:
+    listed = dict(zip(rows, source.members(rows), strict=True))
+    small = [row for row, x in listed.items() if not isinstance(x, Exception) and is_small(x[1])]
+    samples = dict(zip(small, _samples(source, small), strict=True))
+    return [_shown(source, row, listed[row], samples.get(row), extent) for row in rows]
+
+
+def places_of(source: Source, row: int) -> dict[str, tuple[str, int]]:
+    """For each field, the file that has it, and the payload's offset there."""
+    places = {}
+    for part in reversed(source.view.parts):
+        if (own := part.row_at(row)) >= 0:
+            label = part.shard_set.label(part.shard_set.shard_of(own))
+            (listing,) = part.shard_set.lister().listings(
+                range(own, own + 1), keys=True, members=True
+            )
+            for field, offset, _ in next(listing.rows())[1]:
+                places[text_of(field).lower()] = label, offset
+    return places
+
+
+def _samples(source: Source, rows: list[int]) -> list[Any]:
+    try:
+        return source.dataset.take(rows)
+    except UltarError as error:
+        # A server that is down would be waited for again with each row.
+        if len(rows) == 1 or type(error) is UltarError:
+            return [error] * len(rows)
+        return _samples(source, rows[: len(rows) // 2]) + _samples(source, rows[len(rows) // 2 :])
+
+
+def _shown(
+    source: Source, row: int, found: tuple[bytes, Members] | UltarError, sample: Any, extent: Extent
+) -> Shown:
+    bare = Shown(row, source.view.base.label(shard_of(source.view, row)))
+    if isinstance(found, UltarError):
+        return bare._replace(error=str(found))
+    bare, fields = bare._replace(key=found[0], field_count=len(found[1])), []
+    try:
+        if isinstance(sample, UltarError):
+            raise sample
+        for number, (spelled, size) in enumerate(found[1][: extent.field_count]):
+            name = text_of(spelled).lower()
+            field = Field(name, number, size, kind_of(name))
+            if sample is None:
+                file = source.open(row, name, found[1])
+                start = file.read(extent.text_bytes if field.kind == "bytes" else 1)
+            else:
+                start = sample[name][: extent.text_bytes]
+            fields.append(_as_text(field, start, extent) if field.kind == "bytes" else field)
+    except UltarError as error:
+        return bare._replace(error=str(error))
+    return bare._replace(fields=fields)
+
+
+def _as_text(field: Field, start: bytes, extent: Extent) -> Field:
+    is_cut = len(start) < field.size
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, final=not is_cut)
+    except UnicodeDecodeError:
+        return field
+    if extent == FULL and field.name.endswith("json"):
+        text = _laid_out(text)
+    text = text.replace("\r\n", "\n")
+    return field if "\0" in text else field._replace(kind="text", text=text, is_cut=is_cut)
+
+
+def _laid_out(text: str) -> str:
+    """Indented, unless that would show other values than the payload has."""
+    try:
+        laid_out = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return text
+    return laid_out if "".join(laid_out.split()) == "".join(text.split()) else text

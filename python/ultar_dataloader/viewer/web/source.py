@@ -1,0 +1,86 @@
+"""`Source`: one dataset at one version, and what is known of it from a sample of its rows."""
+
+import functools
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.errors import UltarError
+from ultar_dataloader.util.wording import text_of
+from ultar_dataloader.views import metadata
+from ultar_dataloader.views.members import Members, keys_and_members
+
+_RUN_ROWS = 256
+"""One block of an index."""
+
+_WHOLE_ROW_BYTES_MAX = 1 << 20
+
+
+def is_small(members: Members) -> bool:
+    """Such a row is read whole, and so checked. Of a larger one, only ranges are read."""
+    return sum(size for _, size in members) <= _WHOLE_ROW_BYTES_MAX
+
+
+class Survey(NamedTuple):
+    row_count: int
+    """Of those that were looked at."""
+    sizes: dict[str, list[int]]
+    """By field, the commonest first."""
+
+
+class Source:
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.view = dataset, dataset._view
+
+    def members(self, rows: Sequence[int]) -> list[tuple[bytes, Members] | UltarError]:
+        """Each row's key and members, or why its index does not tell."""
+        try:
+            return [(key, members) for _, key, members in keys_and_members(self.view, rows)]
+        except UltarError as error:
+            return [error] if len(rows) == 1 else [self.members([row])[0] for row in rows]
+
+    def open(self, row: int, field: str, members: Members) -> IO[bytes]:
+        if is_small(members):
+            return io.BytesIO(self.dataset[row][field])
+        file = self.dataset._files.open(row, field)
+        assert file, "it has been listed"
+        return file
+
+    def values(self, rows: Sequence[int], query: str) -> Any:
+        return metadata.column(self.view.subset(np.array(rows, np.int64)), query)
+
+    @functools.cached_property
+    def queries(self) -> list[str]:
+        try:
+            return list(metadata.queries(self.view.parts[self.view.base_index]))
+        except UltarError:
+            return []
+
+    @functools.cached_property
+    def glance(self) -> Survey:
+        """Quick enough for the first page."""
+        return self.survey(self.spread(8))
+
+    def spread(self, run_count: int) -> list[range]:
+        """Runs of rows from all over the dataset, or all rows if those are no more."""
+        count = self.view.row_count
+        step = max(_RUN_ROWS, count // run_count // _RUN_ROWS * _RUN_ROWS)
+        starts = range(0, count, step)[: 2 * run_count]
+        return [range(start, min(count, start + _RUN_ROWS)) for start in starts]
+
+    def survey(self, runs: Sequence[range]) -> Survey:
+        sizes: dict[str, list[int]] = defaultdict(list)
+        row_count = 0
+        for rows in runs:
+            try:
+                listed = list(keys_and_members(self.view, rows))
+            except UltarError:
+                continue  # The tiles of those rows say why.
+            row_count += len(listed)
+            for field, size in (member for _, _, members in listed for member in members):
+                sizes[text_of(field).lower()].append(size)
+        return Survey(row_count, dict(sorted(sizes.items(), key=lambda x: (-len(x[1]), x[0]))))
