@@ -12,6 +12,7 @@ from benchmarks.reading import cases as read_cases
 from benchmarks.remote import cases as remote_cases
 from benchmarks.scale import cases as scale
 from benchmarks.store import cases as store_cases
+from benchmarks.viewer import cases as viewer
 
 
 def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
@@ -27,5 +28,6 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         plans,
         growth,
         scale,
+        viewer,
     )
     return [case for module in modules for case in module.cases(workspace, io=io)]

@@ -12,6 +12,7 @@ from benchmarks.harness.model import MeasurementError, UnavailableError
 from benchmarks.harness.processes import find_program, run
 
 PACKAGES = {
+    "ratarmount": "ratarmount",
     "Ultar": "ultar-dataloader",
     "webdataset": "webdataset",
     "wids": "wids",

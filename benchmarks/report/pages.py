@@ -27,6 +27,7 @@ AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "remote": ("remote/", {"Read": Metric.BYTES_READ}),
     "store": ("store/", {}),
     "plans": ("plans/(?!packers)", {"Waste": Metric.PERCENT_WASTED}),
+    "viewer": ("viewer/", {}),
     "preparing": ("prepare/", {}),
     "scale": ("scale/", {"Reads a row": Metric.READS_PER_ROW}),
 }

@@ -224,7 +224,9 @@ def test_a_dataset_is_packed_again_without_ultars_own_files(src, tmp_path):
     assert packed(tmp_path / "second") == pairs(range(40))
 
     assert command("commit", first, "-m", "first").status == 0
-    assert "--version" in pack(first, tmp_path / "third").err
+    assert pack(first, tmp_path / "third").err == ""
+    assert command("delete", first, ultar.Dataset(first)[0]["__key__"]).status == 0
+    assert "its deleted samples" in pack(first, tmp_path / "fourth", "--keep-archives").err
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "json.gz"])

@@ -66,7 +66,7 @@ def test_ticks_last_from_page_to_page_and_make_a_list_that_delete_takes(page, da
         page.get_by_label(f"Tick row {row}").press("Space")
     assert page.locator("#tick-count").text_content() == "3 ticked"
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download the ticked keys").click()
+        page.get_by_role("button", name="Download keys").click()
     copy = shutil.copytree(data, tmp_path / "copy")
     assert main(["delete", str(copy), "--keys-from", str(download.value.path())]) == 0
     before, after = (set(ultar.Dataset(x).metadata("__key__")) for x in (data, copy))

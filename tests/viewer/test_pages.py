@@ -34,7 +34,7 @@ def test_a_damaged_row_has_its_error_in_its_own_tile(viewer):
     (bad,) = re.findall(r'(?s)<li class="tile bad".*?</li>', viewer.get("/").text)
     assert 'data-row="4"' in bad and "checksum" in bad
     assert viewer.get("/payload", row=4, field=1).status == 422
-    assert "cut short" in viewer.get("/picture", row=123, field=0).text
+    assert "the JPEG is cut" in viewer.get("/picture", row=123, field=0).text
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ from urllib.parse import urlencode, urlsplit
 
 from PIL import Image
 
-import ultar_dataloader as ultar
-from support import flip_bit_in, write_tar
+from support import flip_bit_in, run_index, write_tar
 from ultar_dataloader.cli import main
 
 SCRIPT = "<script>window.owned=1</script><img src=x onerror='window.owned=1'>"
@@ -53,7 +52,7 @@ def write_data(folder):
         ("caf\udce9.txt", b"\x1b["),
     ]
     write_tar(folder / "c.tar", odd)
-    ultar.index(folder, meta_rule=".json:.width", checksums=True)
+    assert run_index(folder, "--meta-rule", ".json:.width", "--checksums").returncode == 0
     (table := folder.parent / "fix.csv").write_text("key,txt\n000002,mended\n")
     for words in (["commit"], ["tag", "raw"], ["delete", "000007"], ["commit", "--overlay", table]):
         assert main([words[0], str(folder), *map(str, words[1:])]) == 0

@@ -39,7 +39,13 @@ def register(commands: Commands) -> None:
         parser.set_defaults(run=with_plain_messages(run))
 
     add = view.add_argument
-    add("others", metavar="DATA", nargs="*", help="the other datasets of a mix, in its order")
+    add(
+        "others",
+        metavar="MORE",
+        nargs="*",
+        default=[],
+        help="the other datasets of a mix, in its order",
+    )
     add("--port", metavar="N", type=_port, help=f"(default: {_PORT}, or else a free one)")
     add("--host", metavar="ADDRESS", help="listen there, and ask for a token (default: 127.0.0.1)")
     add("--lengths", metavar="FILE", help="for batches: a plan's lengths or ids, as .npy")

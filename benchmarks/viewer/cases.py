@@ -1,0 +1,84 @@
+"""The cases and targets of the viewer and the mount."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+from benchmarks.harness.links import link_many
+from benchmarks.harness.model import (
+    ULTAR,
+    Case,
+    Contender,
+    Metric,
+    at_least,
+    at_most,
+    figure,
+    ratio,
+)
+from benchmarks.harness.workloads import BILLION_SEED, IMAGE, TEXT
+from benchmarks.harness.workspace import Workspace
+from benchmarks.reading.billion import SHARD_COUNT
+from benchmarks.viewer import mounts, pages
+from benchmarks.viewer.mounts import RATARMOUNT
+
+
+def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
+    """The commands have no choice of `io`."""
+    yield from _page_cases(workspace)
+    tools = (ULTAR, RATARMOUNT)
+    for workload in (IMAGE, TEXT):
+        shards = workspace.shards(workload)
+        yield Case(
+            f"viewer/mount/{workload.name}/ready",
+            f"mounting cold tars of `{workload.name}`",
+            [Contender(x, partial(mounts.ready, x, shards), is_peer=x != ULTAR) for x in tools],
+            [
+                at_least(
+                    1, "times as fast as ratarmount", ratio(Metric.SECONDS, of=RATARMOUNT, to=ULTAR)
+                )
+            ],
+            note="Without indexes, up to the first file's bytes.",
+        )
+        faster = ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=RATARMOUNT)
+        yield Case(
+            f"viewer/mount/{workload.name}/random",
+            f"random files of mounted `{workload.name}`",
+            [
+                Contender(x, partial(mounts.random_files, x, shards), is_peer=x != ULTAR)
+                for x in tools
+            ],
+            [at_least(1, "times the rate of ratarmount", faster)],
+            note="A file counts as a row. The shards are warm, and the mount is new.",
+            compared_by=Metric.ROWS_PER_SECOND,
+        )
+
+
+def _page_cases(workspace: Workspace) -> Iterator[Case]:
+    seeds = workspace.shards(BILLION_SEED)
+    shard_count = math.ceil(SHARD_COUNT * workspace.scale)
+    row_count = shard_count * seeds.workload.rows_per_shard
+
+    @cache
+    def linked() -> Path:
+        return link_many(seeds, shard_count, seeds.scratch / "viewed")
+
+    def release() -> None:
+        shutil.rmtree(seeds.scratch / "viewed", ignore_errors=True)
+
+    yield Case(
+        "viewer/first-page",
+        "the viewer's first page of a billion rows",
+        [Contender(ULTAR, lambda: pages.first_page(linked()))],
+        [at_most(2, "seconds from the start", figure(Metric.SECONDS))],
+        release=release,
+    )
+    yield Case(
+        "viewer/slowest-page",
+        "the slowest of eight other pages",
+        [Contender(ULTAR, lambda: pages.slowest_page(linked(), row_count))],
+        [at_most(200, "ms", figure(Metric.SECONDS, unit=0.001))],
+        note="The memory is that after 100 more pages of random rows.",
+        release=release,
+    )
