@@ -34,6 +34,8 @@ NOT_RUN = {
     "make ": "CI runs these targets, and one of them is this test",
     "zig build shake ": "it is a long build; `zig build test` runs the same cases",
     "zig-out/bin/ultar-shake ": "they take many minutes",
+    "ultar-dataloader view ": "it runs until Ctrl-C; tests/viewer/ starts it",
+    "ultar-dataloader mount ": "the same",
     "python -m benchmarks": "it writes gigabytes and takes many minutes",
 }
 """Blocks that are left out, by how they start, and why. In `sh`, each command must start so."""

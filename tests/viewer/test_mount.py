@@ -12,7 +12,7 @@ import pytest
 
 import ultar_dataloader as ultar
 from storage.remote_support import FileServer, Proxy, is_payload
-from support import link_shards, write_numbered, write_tar
+from support import flip_bit_in, link_shards, run_index, write_numbered, write_tar
 
 pytest.importorskip("mfusepy")
 pytestmark = pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="there is no FUSE")
@@ -53,6 +53,17 @@ def test_members_are_files_with_deletions_overlays_and_joins(data, tmp_path):
                 file.read()
             assert error.value.errno == number
     assert log and all("000004.txt" in line and "checksum" in line for line in log)
+
+
+def test_a_large_member_with_a_wrong_checksum_fails_each_time_it_is_read(tmp_path):
+    write_tar(shard := tmp_path / "data/a.tar", [("a.bin", b"needle" + bytes(1 << 20))])
+    assert run_index(shard, "--checksums").returncode == 0
+    flip_bit_in(shard, b"needle")
+    with mounted(shard, at := tmp_path / "at") as log:
+        for _ in range(2):
+            with pytest.raises(OSError, match="Input/output"):
+                (at / "a.bin").read_bytes()
+    assert "checksum" in log[0]
 
 
 def test_names_that_are_unsafe_or_collide_are_spelled_with_their_row(tmp_path):

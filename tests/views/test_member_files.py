@@ -59,6 +59,23 @@ def test_files_follow_subsets_joins_and_mixes(data, tmp_path):
     assert [x["mp4"].read() if "mp4" in x else None for x in samples] == plain
 
 
+@pytest.mark.parametrize("piece_bytes", [1000, 2**20])
+def test_a_member_that_is_read_in_pieces_is_checked_at_its_end(data, piece_bytes):
+    def read_through():
+        file = dataset.open(1, "mp4")
+        file.seek(-10, 2)
+        file.read()
+        file.seek(0)
+        return b"".join(iter(lambda: file.read(piece_bytes), b""))
+
+    ultar.index(data, checksums=True)
+    dataset = ultar.Dataset(data)
+    assert read_through() == VIDEO
+    flip_bit_in(data / "a.tar", VIDEO[:100])
+    with pytest.raises(ultar.DamagedShardError, match=r"a\.tar.*'mp4' of the key 'b'.*checksum"):
+        read_through()
+
+
 def test_a_changed_shard_gives_an_error_and_no_bytes(data):
     ultar.index(data, checksums=True)
     dataset = ultar.Dataset(data)

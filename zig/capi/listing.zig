@@ -34,6 +34,7 @@ const Listing = extern struct {
     member_starts: Numbers,
     member_offsets: Numbers,
     member_sizes: Numbers,
+    member_checksums: Numbers,
     sizes: Numbers,
     counts: catalog.Listing.Counts,
 };

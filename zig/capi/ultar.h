@@ -382,6 +382,7 @@ typedef struct {
     ultar_numbers member_starts;  /* of the headers before the payload */
     ultar_numbers member_offsets; /* of the payload */
     ultar_numbers member_sizes;
+    ultar_numbers member_checksums; /* all ones where the index has none */
     ultar_numbers sizes;     /* of each row's first payload that is to be read; all ones if it has none */
     uint64_t link_count;     /* members that are hard links */
     uint64_t gap_count;      /* members that start after the end of the one listed before, in one shard */

@@ -34,6 +34,7 @@ pub const Columns = struct {
     member_starts: Numbers = .empty,
     member_offsets: Numbers = .empty,
     member_sizes: Numbers = .empty,
+    member_checksums: Numbers = .empty,
     sizes: Numbers = .empty,
 };
 
@@ -110,6 +111,7 @@ fn addMembers(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch,
             try columns.member_starts.append(gpa, member.headers.offset);
             try columns.member_offsets.append(gpa, member.payloadOffset());
             try columns.member_sizes.append(gpa, member.size);
+            try columns.member_checksums.append(gpa, member.checksum orelse @as(u64, std.math.maxInt(u64)));
         }
         try columns.starts.append(gpa, @min(row_start, row_end));
         try columns.ends.append(gpa, row_end);

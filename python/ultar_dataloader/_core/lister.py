@@ -40,6 +40,7 @@ class Listing:
     member_starts: "array[int]"
     member_offsets: "array[int]"
     member_sizes: "array[int]"
+    member_checksums: "array[int]"
     sizes: "array[int]"
     link_count: int
     gap_count: int

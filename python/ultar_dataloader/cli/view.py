@@ -88,17 +88,16 @@ def _view(arguments: argparse.Namespace) -> int:
     pages = Pages(named, Arrays(_array(arguments.lengths), _array(arguments.weights)))
     token = secrets.token_urlsafe(24) if arguments.host is not None else None
     with _listener(arguments.host or "127.0.0.1", arguments.port) as listener:
-        host, port = listener.getsockname()[:2]
-        host = (
-            socket.gethostname()
-            if host in ("0.0.0.0", "::")
-            else f"[{host}]"
-            if ":" in host
-            else host
-        )
-        write(f"viewing at http://{host}:{port}/{f'?token={token}' if token else ''}\n")
+        write(f"viewing at http://{_address(listener)}/{f'?token={token}' if token else ''}\n")
         serve(pages, listener, token)
     return 0
+
+
+def _address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if host in ("0.0.0.0", "::"):
+        host = socket.gethostname()
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _at_version(arguments: argparse.Namespace, version: int) -> Dataset:

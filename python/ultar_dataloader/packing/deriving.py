@@ -19,6 +19,7 @@ from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.arguments import PathLike, whole
 from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.tasks import submitted
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Part, View
 
@@ -129,25 +130,22 @@ def _delegate(
     batch_size: int,
     advance: Callable[[int], object],
 ) -> None:
-    # Dask gives an earlier result for a call that looks the same.
-    nonce = os.urandom(8)
-    futures = []
-    try:
-        for task in tasks:
-            for shard_set, _ in task.view.parts:
-                if inputs := shard_set.inputs:
-                    storage = inputs.storage.narrowed(shard_set.shards.paths)
-                    shard_set.inputs = dataclasses.replace(inputs, paths=[], storage=storage)
-            futures.append(executor.submit(_run, task, function, batch_size, nonce))
-        for future in futures:
-            advance(future.result())
-    except BaseException:
-        for future in futures:
-            future.cancel()
-        raise
+    calls = ((_narrowed(task), function, batch_size) for task in tasks)
+    with submitted(executor, _run, calls) as row_counts:
+        for row_count in row_counts:
+            advance(row_count)
 
 
-def _run(task: Task, function: Function, batch_size: int, _nonce: bytes) -> int:
+def _narrowed(task: Task) -> Task:
+    """It is pickled, and need not take along what is known of other shards."""
+    for shard_set, _ in task.view.parts:
+        if inputs := shard_set.inputs:
+            storage = inputs.storage.narrowed(shard_set.shards.paths)
+            shard_set.inputs = dataclasses.replace(inputs, paths=[], storage=storage)
+    return task
+
+
+def _run(task: Task, function: Function, batch_size: int) -> int:
     task.run(function, batch_size)
     return task.view.row_count
 

@@ -19,7 +19,8 @@ from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
 
 _KEPT_SECONDS = 24 * 3600
-"""A dataset that is open never changes, so the kernel may keep what it has been told."""
+"""A dataset that is open never changes, so the kernel may keep names and sizes. It must not keep
+payloads from one opening to the next: a checksum is taken from the reads that arrive here."""
 
 
 def mount(view: View, folder: str) -> None:
@@ -36,7 +37,6 @@ def mount(view: View, folder: str) -> None:
         errors="surrogateescape",
         fsname="ultar",
         ro=True,
-        kernel_cache=True,
         **timeouts,
     )
 
