@@ -103,10 +103,13 @@ class _Fetcher:
         return data
 
     def _mismatch(self) -> DamagedShardError:
-        shard_set, (key, ((field, offset, _), *_)) = self._source.shard_set, next(self._listing.rows())
+        shard_set = self._source.shard_set
+        key, members = next(self._listing.rows())
+        field, offset, _ = members[0]
+        member = f"the field {quoted(field)} of the key {quoted(key)}"
         return DamagedShardError._about(
             shard_set.label(shard_set.shard_of(self._row)),
-            f"the field {quoted(field)} of the key {quoted(key)}, at byte {offset}, fails its checksum",
+            f"{member}, at byte {offset}, fails its checksum",
             "restore the shard from a copy",
             offset=offset,
         )
