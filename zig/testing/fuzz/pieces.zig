@@ -35,8 +35,9 @@ pub fn run(case: *Case) !bool {
     const pack: Source = .{ .path = "a.pack" };
     var batch: loader.Batch = .{};
     defer batch.deinit(gpa);
-    try batch.addPiece(gpa, &pack, .{ .pack = 0, .offset = 0, .stored_bytes = @intCast(frame.len), .raw_bytes = raw_bytes, .check = 0 });
-    try batch.addEntry(gpa, "bin", raw_bytes);
+    const skipped_bytes: u32 = if (case.oneIn(4)) @intCast(case.below(raw_bytes)) else 0;
+    try batch.addPiece(gpa, &pack, .{ .pack = 0, .offset = 0, .stored_bytes = @intCast(frame.len), .raw_bytes = raw_bytes, .check = 0 }, skipped_bytes);
+    try batch.addEntry(gpa, "bin", raw_bytes - skipped_bytes);
     try batch.finishRow(gpa, .{ "a", "" }, 0);
     batch.pieces.items[0].stored = frame;
     try loader.Packs.assemble(gpa, &batch);
