@@ -199,6 +199,8 @@ def google_account(kind, url, folder):
             "credential_source": {"file": str(folder / "subject")},
         }
     if kind == "impersonated":
+        # Earlier releases ignore the host in that URL, and would ask Google.
+        pytest.importorskip("google.auth", minversion="2.63.4")
         return {
             "type": "impersonated_service_account",
             "service_account_impersonation_url": impersonation,

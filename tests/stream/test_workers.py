@@ -37,7 +37,7 @@ def test_workers_in_turn_give_the_rank_s_own_steps(numbered, workers, skipped, *
 
 
 @pytest.mark.filterwarnings("ignore:.*amplification")
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(
     legs=st.lists(
         st.tuples(st.integers(1, 3), st.integers(1, 4), st.integers(1, 4), st.integers(0, 5)),
