@@ -1,15 +1,15 @@
 """`MemberFiles`: the payloads of a view as seekable files, which fetch only what is read."""
 
 import io
-import os
 import zlib
 from typing import IO, Any
 
-from ultar_dataloader._core import Lister, Listing
+from ultar_dataloader._core import Listing
 from ultar_dataloader.errors import DamagedShardError
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.ranged import RangedFile
 from ultar_dataloader.util.wording import quoted
+from ultar_dataloader.views.members import Listers
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
 
@@ -52,20 +52,14 @@ class _Source:
     def __init__(self, reader: RowReader, shard_set: ShardSet) -> None:
         self.shard_set = shard_set
         self.reader = reader.of_views([View.of(shard_set.sliced())])
-        self._idle: dict[int, list[Lister]] = {}
-        """For each process. A lister keeps the blocks of the indexes that it has read."""
+        self._listers = Listers([shard_set])
 
     def listing_of(self, row: int) -> Listing | None:
         """Its first member is the field."""
         if self.shard_set.fields == ():
             return None
-        idle = self._idle.setdefault(os.getpid(), [])
-        try:
-            lister = idle.pop()
-        except IndexError:
-            lister = self.shard_set.lister()
-        (listing,) = lister.listings(range(row, row + 1), keys=True, members=True)
-        idle.append(lister)
+        with self._listers.lent() as (lister,):
+            (listing,) = lister.listings(range(row, row + 1), keys=True, members=True)
         return listing if listing.member_sizes else None
 
 

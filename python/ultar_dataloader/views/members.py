@@ -8,6 +8,7 @@ from typing import Any
 
 from ultar_dataloader._core import Lister
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.views.view import SlicedView, View
 
@@ -15,6 +16,28 @@ Members = list[tuple[bytes, int]]
 """A row's fields as they are spelled, with their sizes."""
 
 _CHUNK_ROWS = 2**14
+
+
+class Listers:
+    """Lends a lister for each of some shard sets, to any thread.
+
+    A lister keeps the blocks of the indexes that it has read, so it pays to use it again.
+    """
+
+    def __init__(self, shard_sets: Sequence[ShardSet]) -> None:
+        self._shard_sets = shard_sets
+        self._idle: dict[int, list[list[Lister]]] = {}
+        """For each process."""
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[list[Lister]]:
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            listers = idle.pop()
+        except IndexError:
+            listers = [shard_set.lister() for shard_set in self._shard_sets]
+        yield listers
+        idle.append(listers)
 
 
 def keys_and_fields(
@@ -32,11 +55,13 @@ def keys_and_fields(
         yield from zip(own, listing.keys, fields, strict=True)
 
 
-def keys_and_members(view: View, rows: Sequence[int]) -> Iterator[tuple[int, bytes, Members]]:
+def keys_and_members(
+    view: View, rows: Sequence[int], listers: Sequence[Lister] = ()
+) -> Iterator[tuple[int, bytes, Members]]:
     """The same with sizes, for a view of any parts. It is slower than a shard set's listing."""
     import numpy as np
 
-    listers = [part.shard_set.lister() for part in view.parts]
+    listers = listers or [part.shard_set.lister() for part in view.parts]
     for start in range(0, len(rows), _CHUNK_ROWS):
         numbers = np.array(rows[start : start + _CHUNK_ROWS], np.int64)
         keys = [b""] * len(numbers)

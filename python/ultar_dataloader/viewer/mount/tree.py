@@ -1,17 +1,21 @@
 """`Tree`: the paths of a dataset's members. Only the folders that are asked about are listed."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
 
+import numpy as np
+
 from ultar_dataloader.util.wording import text_of
-from ultar_dataloader.views.members import Members, keys_and_members
-from ultar_dataloader.views.view import View
+from ultar_dataloader.views.members import Listers, Members, keys_and_members
+from ultar_dataloader.views.view import Numbers, View
 
 FLAT_ROWS_MAX = 10_000
 
 _FOLDER_ROWS = 1_000
 _FOLDERS_KEPT = 128
+_HASHED_FOLDERS_KEPT = 2048
 _NAME_BYTES_MAX = 255
 _PATH_BYTES_MAX = 2048
 _UNSAFE_PARTS = {b"", b".", b".."}
@@ -23,31 +27,58 @@ class File(NamedTuple):
     size: int
 
 
-Folder: TypeAlias = "dict[bytes, File | Folder | range]"
+Entry: TypeAlias = "File | Folder | range"
 """A range stands for a folder of those rows."""
+
+Folder: TypeAlias = "dict[bytes, Entry]"
 
 
 class Tree:
     def __init__(self, view: View) -> None:
         self._view = view
+        self._listers = Listers([part.shard_set for part in view.parts])
         self._folder = functools.lru_cache(_FOLDERS_KEPT)(self._list)
+        self._some = functools.lru_cache(_FOLDERS_KEPT)(self._samples)
+        self._stem_hashes = functools.lru_cache(_HASHED_FOLDERS_KEPT)(self._hash_stems)
 
-    def find(self, path: bytes) -> "File | Folder | range | None":
+    def find(self, path: bytes) -> "Entry | None":
         """A folder of rows is not listed for this; `entries` does that."""
-        found: File | Folder | range | None = range(self._view.row_count)
-        for part in filter(None, path.split(b"/")):
-            if found is None or isinstance(found, File):
-                return None
-            found = self.entries(found).get(part)
+        found: Entry | None = range(self._view.row_count)
+        parts = list(filter(None, path.split(b"/")))
+        while parts and isinstance(found, range):
+            if self._has_samples(found):
+                return self._own_file(found, parts) or _below(self._folder(found), parts)
+            found = self._folder(found).get(parts.pop(0))
         return found
 
     def entries(self, folder: "Folder | range") -> "Folder":
         return self._folder(folder) if isinstance(folder, range) else folder
 
+    def _has_samples(self, rows: range) -> bool:
+        return len(rows) <= (FLAT_ROWS_MAX if len(rows) == self._view.row_count else _FOLDER_ROWS)
+
+    def _own_file(self, rows: range, parts: list[bytes]) -> File | None:
+        """Find a file that has its key's name, without listing the rest of its folder.
+
+        Only keys that are the same up to their first dot can take names from each other.
+        """
+        (places,) = (self._stem_hashes(rows) == _stem_hash(b"/".join(parts))).nonzero()
+        found = _below(self._some(tuple((places + rows.start).tolist()), has_odd=False), parts)
+        return found if isinstance(found, File) else None
+
+    def _hash_stems(self, rows: range) -> Numbers:
+        view = self._view
+        own: range | Numbers = range(view.row_count)[rows.start : rows.stop]
+        if view.base_rows is not None:
+            own = view.base_rows[np.array(own, np.int64)].astype(np.int64)
+        with self._listers.lent() as listers:
+            listings = listers[view.base_index].listings(own, keys=True)
+            return np.array([_stem_hash(key) for x in listings for key in x.keys], np.int64)
+
     def _list(self, rows: range) -> "Folder":
         count = self._view.row_count
-        if len(rows) <= (FLAT_ROWS_MAX if len(rows) == count else _FOLDER_ROWS):
-            return self._samples(rows)
+        if self._has_samples(rows):
+            return self._samples(range(count)[rows.start : rows.stop], has_odd=True)
         step = _FOLDER_ROWS
         while step * _FOLDER_ROWS < len(rows):
             step *= _FOLDER_ROWS
@@ -55,13 +86,13 @@ class Tree:
         starts = range(rows.start, min(rows.stop, count), step)
         return {b"%0*d" % (len(str(count - 1)), x): range(x, x + step) for x in starts}
 
-    def _samples(self, rows: range) -> "Folder":
+    def _samples(self, rows: Sequence[int], *, has_odd: bool) -> "Folder":
         top: Folder = {}
         odd = []
-        own = range(rows.start, min(rows.stop, self._view.row_count))
-        for row, key, members in keys_and_members(self._view, own):
-            if not _add(top, row, key, members):
-                odd.append((row, key, members))
+        with self._listers.lent() as listers:
+            for row, key, members in keys_and_members(self._view, rows, listers):
+                if not _add(top, row, key, members) and has_odd:
+                    odd.append((row, key, members))
         # These come last, so that they take no name that a key has of its own.
         for row, key, members in odd:
             for number, (field, size) in enumerate(members):
@@ -70,6 +101,17 @@ class Tree:
                     name = b"~%d%b" % (number, name[-_NAME_BYTES_MAX + 24 :])
                 top[name] = File(row, text_of(field).lower(), size)
         return top
+
+
+def _stem_hash(path: bytes) -> int:
+    return hash(path.partition(b".")[0])
+
+
+def _below(folder: "Folder", parts: list[bytes]) -> "Entry | None":
+    found: Entry | None = folder
+    for part in parts:
+        found = found.get(part) if isinstance(found, dict) else None
+    return found
 
 
 def _add(top: "Folder", row: int, key: bytes, members: Members) -> bool:
