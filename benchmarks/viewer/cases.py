@@ -33,7 +33,15 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
         yield Case(
             f"viewer/mount/{workload.name}/ready",
             f"mounting cold tars of `{workload.name}`",
-            [Contender(x, partial(mounts.ready, x, shards), is_peer=x != ULTAR) for x in tools],
+            [
+                Contender(ULTAR, partial(mounts.ready, ULTAR, shards)),
+                Contender(
+                    RATARMOUNT,
+                    partial(mounts.ready, RATARMOUNT, shards),
+                    is_peer=True,
+                    runs_once=workload is TEXT,
+                ),
+            ],
             [
                 at_least(
                     1, "times as fast as ratarmount", ratio(Metric.SECONDS, of=RATARMOUNT, to=ULTAR)

@@ -3,7 +3,7 @@
 import itertools
 import json
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -91,7 +91,7 @@ class Lister:
             items = ffi.NULL if isinstance(chunk, range) else ffi.from_buffer("uint64_t[]", chunk)
             wants.first_row, wants.rows = int(chunk[0]), (items, len(chunk))
             check(lib.ultar_lister_list(self._handle, wants, found, problem), problem)
-            columns = {name: _copy(getattr(found, name)) for name in dir(found)}
+            columns = {name: copy(getattr(found, name)) for name, copy in _COPIERS}
             for name in ("keys", "fields"):
                 columns[name] = columns[name].split(b"\0")[:-1]
             yield Listing(row_count=len(chunk), **columns)
@@ -110,14 +110,19 @@ class Lister:
             check(lib.ultar_lister_check(self._handle, start, count, problem), problem)
 
 
-def _copy(column: Any) -> Any:
-    if isinstance(column, int):
-        return column
-    if hasattr(column, "data"):
-        return bytes_of(column)
+def _numbers_of(column: Any) -> "array[int]":
     numbers = array("Q")
-    numbers.frombytes(ffi.buffer(column.items, 8 * column.count))
+    if count := column.count:
+        numbers.frombytes(ffi.buffer(column.items, 8 * count))
     return numbers
+
+
+_BY_TYPE: dict[str, Callable[[Any], Any]] = {
+    "uint64_t": int,
+    "ultar_numbers": _numbers_of,
+    "ultar_text": bytes_of,
+}
+_COPIERS = [(name, _BY_TYPE[x.type.cname]) for name, x in ffi.typeof("ultar_listing").fields]
 
 
 def encode_cells(keys: Any, columns: dict[str, Any]) -> tuple[bytearray, bytes, list[int]]:

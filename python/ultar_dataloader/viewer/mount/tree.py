@@ -14,7 +14,7 @@ from ultar_dataloader.views.view import Numbers, View
 FLAT_ROWS_MAX = 10_000
 
 _FOLDER_ROWS = 1_000
-_FOLDERS_KEPT = 128
+_FOLDERS_KEPT = _PATHS_KEPT = 128
 _HASHED_FOLDERS_KEPT = 2048
 _NAME_BYTES_MAX = 255
 _PATH_BYTES_MAX = 2048
@@ -39,9 +39,11 @@ class Tree:
         self._listers = Listers([part.shard_set for part in view.parts])
         self._folder = functools.lru_cache(_FOLDERS_KEPT)(self._list)
         self._some = functools.lru_cache(_FOLDERS_KEPT)(self._samples)
+        # A path is looked up, and then opened.
+        self.find = functools.lru_cache(_PATHS_KEPT)(self._find)
         self._stem_hashes = functools.lru_cache(_HASHED_FOLDERS_KEPT)(self._hash_stems)
 
-    def find(self, path: bytes) -> "Entry | None":
+    def _find(self, path: bytes) -> "Entry | None":
         """A folder of rows is not listed for this; `entries` does that."""
         found: Entry | None = range(self._view.row_count)
         parts = list(filter(None, path.split(b"/")))
@@ -62,7 +64,8 @@ class Tree:
 
         Only keys that are the same up to their first dot can take names from each other.
         """
-        (places,) = (self._stem_hashes(rows) == _stem_hash(b"/".join(parts))).nonzero()
+        stem = b"/".join(parts).partition(b".")[0]
+        (places,) = (self._stem_hashes(rows) == hash(stem)).nonzero()
         found = _below(self._some(tuple((places + rows.start).tolist()), has_odd=False), parts)
         return found if isinstance(found, File) else None
 
@@ -73,7 +76,8 @@ class Tree:
             own = view.base_rows[np.array(own, np.int64)].astype(np.int64)
         with self._listers.lent() as listers:
             listings = listers[view.base_index].listings(own, keys=True)
-            return np.array([_stem_hash(key) for x in listings for key in x.keys], np.int64)
+            stems = [key.partition(b".")[0] for listing in listings for key in listing.keys]
+        return np.fromiter(map(hash, stems), np.int64, len(stems))
 
     def _list(self, rows: range) -> "Folder":
         count = self._view.row_count
@@ -101,10 +105,6 @@ class Tree:
                     name = b"~%d%b" % (number, name[-_NAME_BYTES_MAX + 24 :])
                 top[name] = File(row, text_of(field).lower(), size)
         return top
-
-
-def _stem_hash(path: bytes) -> int:
-    return hash(path.partition(b".")[0])
 
 
 def _below(folder: "Folder", parts: list[bytes]) -> "Entry | None":
