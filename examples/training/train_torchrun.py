@@ -46,8 +46,9 @@ def main() -> None:
             torch.save(checkpoint, path.with_suffix(".tmp"))
             os.replace(path.with_suffix(".tmp"), path)
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    # Only now that the model is gone: gloo can hang if the model holds its last reference.
+    dist.destroy_process_group()
