@@ -49,10 +49,9 @@ lint: build $(VENV)/.all-tools
 docs: $(VENV)/.all-tools
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
 
-# The wheel is built from the sdist, which proves that the sdist is complete.
 dist: $(VENV)/.build-tools
 	rm -rf dist
-	$(BIN)/python -m build --no-isolation
+	$(BIN)/python -m build --no-isolation --sdist --wheel
 
 binaries: $(VENV)/.build-tools
 	mkdir -p $(BINARIES)

@@ -24,6 +24,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), "127.0.0.1:9")
 os.environ |= {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
+# Tests start hundreds of processes, and in each the threads of numpy's BLAS would spin for a while.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 FULL_PLACES = (
     *("tests/nfs/", "tests/pytorch/", "tests/benchmarks/", "tests/test_manual.py"),
     *("tests/viewer/test_browser.py", "tests/viewer/test_mount.py"),

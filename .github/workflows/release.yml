@@ -38,6 +38,7 @@ jobs:
       - run: make dist binaries
       - name: The tag is the version
         run: test -f "dist/ultar_dataloader-${GITHUB_REF_NAME#v}.tar.gz"
+      - run: .ci/try-install python dist/*.tar.gz
       - run: cp dist/*.tar.gz zig-out/binaries/
       - uses: actions/upload-artifact@v4
         with:
