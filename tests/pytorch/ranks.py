@@ -12,10 +12,10 @@ import multiprocessing
 import os
 import runpy
 import signal
-import socket
 import sys
 
 SLOW_IMPORTS = ("torch._dynamo", "accelerate", "lightning", "transformers.trainer")
+PATIENCE_SECONDS = 60
 
 
 def die_at(fatal_step):
@@ -32,9 +32,9 @@ def die_at(fatal_step):
     task.log_keys = log_or_die
 
 
-def run_rank(rank, command, output, fatal_step):
+def run_rank(rank, output, command, fatal_step):
     os.setsid()
-    os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), sys.stdout.fileno())
+    os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT), sys.stdout.fileno())
     os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank)}
     sys.argv = command
     sys.path[0] = os.path.dirname(command[0])
@@ -43,21 +43,26 @@ def run_rank(rank, command, output, fatal_step):
     runpy.run_path(command[0], run_name="__main__")
 
 
-def run_job(count, *job):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"] = map(str, probe.getsockname())
-    os.environ |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+def status_of(rank):
+    """A hang must not look like the death that a test asks for."""
+    rank.join(PATIENCE_SECONDS)
+    if not rank.is_alive():
+        return rank.exitcode
+    os.killpg(rank.pid, signal.SIGKILL)
+    rank.join()
+    return "it hangs"
+
+
+def run_job(port, outputs, *job):
+    """There is one rank for each output file."""
+    os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    os.environ |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(len(outputs)))
     os.environ |= {"GROUP_RANK": "0", "TORCHELASTIC_RUN_ID": "test"}
     context = multiprocessing.get_context("fork")
-    ranks = [context.Process(target=run_rank, args=(rank, *job)) for rank in range(count)]
+    ranks = [context.Process(target=run_rank, args=(i, x, *job)) for i, x in enumerate(outputs)]
     for rank in ranks:
         rank.start()
-    for rank in ranks:
-        rank.join(60)
-        rank.kill()
-        rank.join()
-    return [rank.exitcode for rank in ranks]
+    return [status_of(rank) for rank in ranks]
 
 
 if __name__ == "__main__":

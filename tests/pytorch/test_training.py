@@ -9,13 +9,13 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import zlib
 from pathlib import Path
 
 import pytest
 
 import ultar_dataloader as ultar
+from storage.remote_support import free_ports
 from support import REPOSITORY
 
 torch = pytest.importorskip("torch")
@@ -40,18 +40,24 @@ def images(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run_ranks():
+def run_ranks(tmp_path_factory):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, RANKS], env=os.environ | SETTINGS, **pipes) as launcher:
 
         def run(count, *command, fatal_step=None):
             """Return the exit statuses of the ranks, and all that they print."""
-            with tempfile.NamedTemporaryFile("r") as output:
-                job = [count, list(map(str, command)), output.name, fatal_step]
-                print(json.dumps(job), file=launcher.stdin, flush=True)
-                return set(json.loads(launcher.stdout.readline())), output.read()
+            (port,), folder = free_ports(1), tmp_path_factory.mktemp("outputs")
+            outputs = [folder / str(rank) for rank in range(count)]
+            job = [port, outputs, list(map(str, command)), fatal_step]
+            print(json.dumps(job, default=str), file=launcher.stdin, flush=True)
+            statuses = set(json.loads(launcher.stdout.readline()))
+            return statuses, "".join(output.read_text() for output in outputs)
 
         yield run
+
+
+def run_under_torchrun(*command):
+    subprocess.run([sys.executable, *TORCHRUN, *command], env=os.environ | SETTINGS, check=True)
 
 
 def take_logged(output):
@@ -101,7 +107,7 @@ def test_a_run_that_is_killed_on_two_ranks_sees_the_same_pixels_on_three(
     command = [EXAMPLES / "training/train_torchrun.py", images, tmp_path]
     run_ranks(2, *command, fatal_step=5)
     before = take_logged(tmp_path)
-    subprocess.run([sys.executable, *TORCHRUN, *command], env=os.environ | SETTINGS, check=True)
+    run_under_torchrun(*command)
     trained = [key for keys in (before | take_logged(tmp_path)).values() for key in keys]
     assert sorted(trained) == sorted(order_of(images, 1))
 
@@ -142,8 +148,7 @@ def test_a_stream_takes_its_rank_from_its_data_parallel_group(run_ranks, images,
         "os.write(1, f'{whole.rank}/{whole.world_size} {own.rank}/{own.world_size}\\n'.encode())\n"
         "dist.destroy_process_group()\n"
     )
-    statuses, output = run_ranks(3, script, images)
-    assert statuses == {0} and sorted(output.splitlines()) == ["0/3 0/2", "1/3 0/1", "2/3 1/2"]
+    assert run_ranks(3, script, images) == ({0}, "0/3 0/2\n1/3 0/1\n2/3 1/2\n")
 
 
 @pytest.mark.parametrize(("kind", "field", "unit"), [("text", "tok", 2), ("speech", "pcm", 400)])
@@ -158,6 +163,6 @@ def test_a_planned_run_is_killed_on_two_ranks_and_finished_on_three(
     command = [EXAMPLES / "training/train_planned.py", kind, tmp_path / "data", tmp_path]
     assert run_ranks(2, *command, fatal_step=3)[0] == {-signal.SIGKILL}
     before = take_logged(tmp_path)
-    assert run_ranks(3, *command)[0] == {0}
+    run_under_torchrun(*command)
     after = take_logged(tmp_path)
     assert min(after) == 3 and sorted(key for x in (before | after).values() for key in x) == keys
