@@ -149,3 +149,19 @@ def test_windows_come_from_a_store_and_in_columns(tmp_path):
     assert_cut_from(windows, documents, 100, 100)
     batch = next(windows.stream(batch_size=3, columns=True))
     np.testing.assert_array_equal(batch["tok"], np.concatenate(documents)[:300].reshape(3, 100))
+
+
+@pytest.mark.parametrize("fault", ["unwritable", "cut short"])
+def test_windows_do_not_depend_on_the_users_cache(tmp_path, monkeypatch, fault):
+    documents, cache = documents_for(0), tmp_path / "cache"
+    dataset = write(tmp_path / "data", documents)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    if fault == "unwritable":
+        cache.touch()
+    else:
+        dataset.windows("tok", dtype="uint16", length=9)
+        (kept,) = cache.glob("ultar/windows/*.npy")
+        kept.write_bytes(kept.read_bytes()[:200])
+    windows = dataset.windows("tok", dtype="uint16", length=9)
+    assert len(windows) == sum(map(len, documents)) // 9
+    assert_cut_from(windows, documents, 9, 9)

@@ -1,5 +1,6 @@
 """Where the tokens of each document lie. It is found once, and mapped from the user's cache."""
 
+import contextlib
 import functools
 import io
 import math
@@ -46,13 +47,23 @@ def documents_of(view: View, field: str, dtype: "np.dtype[Any]") -> Documents:
     key = _VERSION, view.layout_identity, view.payload_identities, fields, dtype.str
     folder = cache_folder(b"windows")
     path = os.path.join(os.fsdecode(folder), f"{short_hash(repr(key).encode())}.npy")
-    if not os.path.exists(path):
-        with locked(folder):
-            if not os.path.exists(path):
-                table = _surveyed(view, field, dtype)
-                with replacing(path) as file:
-                    np.save(file, table)
-    return Documents(*np.asarray(np.load(path, mmap_mode="r")))
+    if documents := _kept(path):
+        return documents
+    with locked(folder):
+        if documents := _kept(path):
+            return documents
+        table = _surveyed(view, field, dtype)
+        # Where the cache cannot be written, each process has a table of its own.
+        with contextlib.suppress(OSError), replacing(path) as file:
+            np.save(file, table)
+    return _kept(path) or Documents(*table)
+
+
+def _kept(path: str) -> Documents | None:
+    try:
+        return Documents(*np.asarray(np.lib.format.open_memmap(path, "r")))
+    except (OSError, ValueError):
+        return None
 
 
 def _surveyed(view: View, field: str, dtype: "np.dtype[Any]") -> Numbers:
