@@ -87,7 +87,7 @@ def _order_of(query: Query) -> dict[str, Any]:
     shuffle = query.text("shuffle", "rows")
     return counts | {
         "shuffle": _SHUFFLES.get(shuffle, shuffle),
-        "seed": query.whole("seed", 0, most=2**64 - 1),
+        "seed": query.whole("seed", 0, least=-(2**63), most=2**64 - 1),
     }
 
 
