@@ -77,11 +77,10 @@ class Dataset:
         io: Backend = "auto",
         **remote: Unpack[CacheArguments],
     ) -> None:
-        is_dict = isinstance(fields, Mapping)
-        renames = (
-            new_names((v, k) for k, v in fields.items()) if isinstance(fields, Mapping) else {}
-        )
-        names = names_of(renames if is_dict else fields)
+        renames: dict[str, str] = {}
+        if isinstance(fields, Mapping):
+            fields = renames = new_names((text, name) for name, text in fields.items())
+        names = names_of(fields)
         if odd := [name for name in names or () if "," in name or ";" in name]:
             message = f"{odd[0]!r} is taken as one field; give several as a list"
             warnings.warn(message, UltarWarning, stacklevel=2)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._key_list import tidy
 from ultar_dataloader.cli._messages import warn
-from ultar_dataloader.cli._target import normal
 from ultar_dataloader.keys.lookup import Lookup
+from ultar_dataloader.packing.names import normal
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import counted, text_of
 from ultar_dataloader.views.members import keys_and_fields, meanings, shard_of
@@ -24,7 +24,7 @@ class Planned(NamedTuple):
     """The path of its files, up to the dot."""
 
 
-class Plan:
+class Extraction:
     """It is read from the indexes anew for each pass, so it holds nothing for a row."""
 
     def __init__(self, view: View, rows: Sequence[int], *, by_shard: bool, numbered: bool) -> None:

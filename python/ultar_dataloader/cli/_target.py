@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
+from ultar_dataloader.packing.names import normal
 from ultar_dataloader.util.atomic import Burst
 
 Existing = Literal["refuse", "overwrite", "skip"]
@@ -34,13 +35,6 @@ _CAUSES = {
 
 class RefusedError(Exception):
     """None of a row's files was written. The message is the cause and the way out."""
-
-
-def normal(name: bytes) -> bytes:
-    """Drop a leading slash, as tar does, and all else that spells one path in two ways."""
-    if b"/" not in name:
-        return name
-    return b"/".join(part for part in name.split(b"/") if part not in (b"", b"."))
 
 
 class Target:

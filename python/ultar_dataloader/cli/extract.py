@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
-from ultar_dataloader.cli._extraction import Plan, find_rows
+from ultar_dataloader.cli._extraction import Extraction, find_rows
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys
 from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, write
 from ultar_dataloader.cli._target import RefusedError, Target
@@ -84,12 +84,12 @@ def _run(arguments: argparse.Namespace) -> int:
         dataset = dataset.select(rows)
         for key in absent:
             omissions.add("no row has the key; `ls` lists the keys", repr(text_of(key)))
-    plan = Plan(view, rows, by_shard=arguments.by_shard, numbered=arguments.numbered)
-    plan.check(arguments.fields or ())
+    extraction = Extraction(view, rows, by_shard=arguments.by_shard, numbered=arguments.numbered)
+    extraction.check(arguments.fields or ())
 
     try:
         with exiting_on_sigterm(), Target(arguments.target, arguments.existing) as target:
-            _write_rows(dataset, plan, target, omissions)
+            _write_rows(dataset, extraction, target, omissions)
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         remedy = "; make room, and add --skip-existing to go on" if error.errno in NO_ROOM else ""
@@ -101,16 +101,18 @@ def _run(arguments: argparse.Namespace) -> int:
     return 1 if omissions.counts else 0
 
 
-def _write_rows(dataset: Dataset, plan: Plan, target: Target, omissions: _Omissions) -> None:
+def _write_rows(
+    dataset: Dataset, extraction: Extraction, target: Target, omissions: _Omissions
+) -> None:
     with (
         dataset.stream(rank=0, world_size=1) as samples,
         progress("extracting", len(dataset)) as advance,
     ):
-        for planned, sample in zip(plan, samples, strict=True):
+        for planned, sample in zip(extraction, samples, strict=True):
             advance(1)
             fields = [(field, sample[text_of(field).lower()]) for field in planned.fields]
             try:
                 if fields:
                     target.write(planned.stem, fields)
             except RefusedError as refusal:
-                omissions.add(str(refusal), plan.describe(planned))
+                omissions.add(str(refusal), extraction.describe(planned))

@@ -16,7 +16,7 @@ from ultar_dataloader.cli._messages import with_plain_messages
 from ultar_dataloader.shards.indexing import run_indexer
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.progress import by_totals, progress
 from ultar_dataloader.util.wording import printable
 
 _BINARY = "ultar-index"
@@ -47,16 +47,10 @@ def _run_binary(words: Sequence[str]) -> NoReturn:
 
 @with_plain_messages
 def _index(arguments: argparse.Namespace) -> int:
-    started, shown = time.monotonic(), 0
+    started = time.monotonic()
     paths, options, output = arguments.command
     storage = Storage(**remote_arguments(arguments))
-
-    def show(finished: int, _total: int) -> None:
-        nonlocal shown
-        advance(finished - shown)
-        shown = finished
-
     with progress("indexing", None, "shards", is_quiet=output["quiet"]) as advance:
         inputs = Inputs.of(paths, options.out_dir, storage, name="--out-dir")
-        indexed = run_indexer(inputs, options._replace(out_dir=None), on_wait=show)
+        indexed = run_indexer(inputs, options._replace(out_dir=None), on_wait=by_totals(advance))
     return 0 if indexed.print(time.monotonic() - started, **output) else 1

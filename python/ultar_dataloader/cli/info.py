@@ -189,13 +189,13 @@ def _describe(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def _field_table(fields: dict[str, dict[str, int]]) -> Iterator[str]:
-    view = [["field", "rows", "total", "least", "mean", "most"]]
+    table = [["field", "rows", "total", "least", "mean", "most"]]
     for name, each in list(fields.items())[:_FIELDS_SHOWN_MAX]:
         mean = round(each["bytes"] / each["rows"])
         sizes = map(size_text, [each["bytes"], each["bytes_min"], mean, each["bytes_max"]])
-        view.append([printable(name), f"{each['rows']:,}", *sizes])
-    widths = [max(map(len, column)) for column in zip(*view, strict=True)]
-    for name, *numbers in view:
+        table.append([printable(name), f"{each['rows']:,}", *sizes])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *numbers in table:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
     if len(fields) > _FIELDS_SHOWN_MAX:
         yield f"and {len(fields) - _FIELDS_SHOWN_MAX:,} more, which --json lists"

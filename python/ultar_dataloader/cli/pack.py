@@ -10,7 +10,6 @@ from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, w
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.packing.findings import Findings
 from ultar_dataloader.util.arguments import byte_count
-from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import counted, listed, printable, text_of
 
 if TYPE_CHECKING:
@@ -107,7 +106,6 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
             shard_size=arguments.shard_size,
             reading=records.Reading(**given),
             found=found,
-            progress=progress,
         )
     _refuse_any(arguments, for_records, "needs --records")
     if arguments.version is None:
@@ -118,7 +116,6 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
             naming=samples.Naming(**{name: getattr(arguments, name) for name in _NAMING}),
             zip_encoding=arguments.zip_encoding,
             found=found,
-            progress=progress,
         )
     _refuse_any(
         arguments, [*_NAMING, "zip_encoding"], "is for files, and does not go with --version"
@@ -131,7 +128,6 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
         version=dataset.version,
         out=arguments.out,
         shard_size=arguments.shard_size,
-        progress=progress,
     )
 
 

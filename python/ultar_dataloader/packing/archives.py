@@ -150,7 +150,7 @@ class Unpacker:
         elif info.islnk() or info.issym():
             target = info.linkname.encode(errors="surrogateescape")
             target = posixpath.join(posixpath.dirname(raw), target) if info.issym() else target
-            linked = self._files.get(self._prefix + _plain(posixpath.normpath(target)))
+            linked = self._files.get(self._prefix + names.normal(posixpath.normpath(target)))
             if linked is None or (info.issym() and info.linkname[:1] == "/"):
                 self._note(findings.ARCHIVED_LINK, raw)
                 return
@@ -200,7 +200,7 @@ class Unpacker:
             return info.orig_filename.encode()
 
     def _admit(self, raw: bytes) -> bytes | None:
-        plain = _plain(raw)
+        plain = names.normal(raw)
         if names.leads_outside(plain):
             self._note(findings.OUTSIDE, raw)
         elif not plain or any(map(is_litter, plain.split(b"/"))):
@@ -219,10 +219,6 @@ class Unpacker:
 
     def _note(self, cause: findings.Cause, raw: bytes) -> None:
         self._found.add(cause, self._archive.path + b": " + raw)
-
-
-def _plain(name: bytes) -> bytes:
-    return b"/".join(part for part in name.split(b"/") if part not in (b"", b"."))
 
 
 def _decompressed(file: IO[bytes], magic: bytes) -> Any:

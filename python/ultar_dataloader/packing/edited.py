@@ -24,15 +24,8 @@ class EditedShards:
         self._view = view = open_view(inputs, None, fields=None, io="auto")
         if view.is_plain:
             return
-        import numpy as np
-
-        from ultar_dataloader.views.runs import Runs
-
-        starts = np.array(view.base.row_starts, np.int64)
-        if isinstance(rows := view.base_rows, Runs):
-            starts = rows.count_below(starts)
         for i, path in enumerate(view.base.shards.paths):
-            self._rows[os.path.realpath(path)] = i, range(starts[i], starts[i + 1])
+            self._rows[os.path.realpath(path)] = i, view.shard_rows(i)
 
     def __contains__(self, path: bytes) -> bool:
         return bool(self._rows) and os.path.realpath(path) in self._rows

@@ -39,5 +39,12 @@ def fault_of(name: bytes, key_rule: str = "first-dot") -> str | None:
     return None
 
 
+def normal(name: bytes) -> bytes:
+    """Drop a leading slash, as tar does, and all else that spells one path in two ways."""
+    if b"/" not in name:
+        return name
+    return b"/".join(part for part in name.split(b"/") if part not in (b"", b"."))
+
+
 def leads_outside(name: bytes) -> bool:
     return b".." in name and b".." in name.split(b"/")

@@ -15,6 +15,7 @@ from ultar_dataloader.packing.findings import Findings
 from ultar_dataloader.packing.packed import packed_rows
 from ultar_dataloader.packing.record_keys import RecordKeys, digest_of, record_keys
 from ultar_dataloader.packing.series import Series, shards_in
+from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.views.columns import Column
 
@@ -36,7 +37,6 @@ def pack_records(
     shard_size: int,
     reading: Reading,
     found: Findings,
-    progress: run.Progress,
 ) -> run.Summary:
     run.check_source(source, out)
     with run.opened(out, shard_size) as (series, shards, ledger):

@@ -22,10 +22,9 @@ from ultar_dataloader.packing.series import Series, shards_in
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.atomic import held
+from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.views.view import View
-
-Progress = Callable[[str, int | None], contextlib.AbstractContextManager[Callable[[int], object]]]
 
 _AHEAD_COUNT = 128
 
@@ -45,7 +44,6 @@ def pack_files(
     naming: Naming,
     zip_encoding: str | None,
     found: Findings,
-    progress: Progress,
 ) -> Summary:
     check_source(source, out)
     with opened(out, shard_size) as (series, shards, ledger), contextlib.ExitStack() as stack:
@@ -84,9 +82,7 @@ def pack_files(
     return Summary(count, len(series.paths), row_count_of(shards), labels.classes if labels else [])
 
 
-def pack_version(
-    view: View, *, source: str, version: int, out: str, shard_size: int, progress: Progress
-) -> Summary:
+def pack_version(view: View, *, source: str, version: int, out: str, shard_size: int) -> Summary:
     """Write a dataset's rows in their order. The folder's rows are those of a killed run."""
     if is_within(out, source):
         raise PackError(f"{out!r} would become part of {source!r}; choose a folder outside it")
@@ -115,8 +111,7 @@ def pack_version(
 def opened(
     out: str, shard_size: int, key_rule: str = "first-dot"
 ) -> Iterator[tuple[Series, Shards | None, Ledger]]:
-    series = Series(out, shard_size)
-    series.key_rule = key_rule
+    series = Series(out, shard_size, key_rule=key_rule)
     with exclusive(series.folder):
         shards = shards_in(series.folder, key_rule)
         try:

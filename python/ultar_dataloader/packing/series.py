@@ -48,8 +48,15 @@ def shards_in(folder: str, key_rule: Any = None) -> Shards | None:
 class Series:
     """It numbers on from the folder's last shard."""
 
-    def __init__(self, folder: PathLike, shard_size: int | str, *, pattern: str = _PATTERN) -> None:
-        self.key_rule: Any = "first-dot"
+    def __init__(
+        self,
+        folder: PathLike,
+        shard_size: int | str,
+        *,
+        pattern: str = _PATTERN,
+        key_rule: Any = "first-dot",
+    ) -> None:
+        self._key_rule = key_rule
         self._pattern = pattern
         self.folder = local_folder(folder)
         self.shard_bytes_max = byte_count("shard_size", shard_size)
@@ -126,7 +133,7 @@ class Series:
         finally:
             self.discard()
         # An index that a removed shard of this name left behind must not be trusted.
-        index(self.paths[-1], force=True, key_rule=self.key_rule, **_PLAIN)
+        index(self.paths[-1], force=True, key_rule=self._key_rule, **_PLAIN)
 
     def _publish(self, file: BinaryIO) -> str:
         while True:

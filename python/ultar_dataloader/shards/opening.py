@@ -21,11 +21,11 @@ from ultar_dataloader.storage.hub_urls import borrow_indexes, index_in
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.log import tell
-from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.progress import by_totals, progress
 from ultar_dataloader.util.wording import counted, size_text
 
 _CALLER = 5
-"""From a warning in `_reports` up to the line that makes the `Dataset`."""
+"""From a warning in `reports.py` up to the line that makes the `Dataset`."""
 
 
 def open_shards(
@@ -188,14 +188,7 @@ class _Opening:
         if new and is_remote:
             tell(_notice(inputs, new, place))
         with progress("indexing", len(paths), "shards", is_quiet=not is_remote) as advance:
-            shown_count = 0
-
-            def show(finished_count: int, _: int) -> None:
-                nonlocal shown_count
-                advance(finished_count - shown_count)
-                shown_count = finished_count
-
-            run = inputs.run(options, paths, on_wait=show)
+            run = inputs.run(options, paths, on_wait=by_totals(advance))
         for i, path in enumerate(run.shards.paths):
             self._built[path] = run, i
             if run.outcomes[i] == Outcome.INDEXED:

@@ -12,6 +12,7 @@ from ultar_dataloader.stream.feed import Slot
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.ordering import Ordering
 from ultar_dataloader.stream.processing import Processor
+from ultar_dataloader.util.log import logger
 from ultar_dataloader.views.members import place_of_fault
 
 Use = Callable[[Rows, Slot], Any]
@@ -94,8 +95,6 @@ class BadRows:
 
     def _forgive(self, fault: Fault, row_number: int) -> None:
         """Count, list and log the error, or raise it if the stream may not go on."""
-        import logging
-
         error, key = fault.error, fault.key
         name = (
             f"{key!r} (row {row_number})" if fault.shard is None else f"{key!r} of {fault.shard!r}"
@@ -112,12 +111,12 @@ class BadRows:
         self.error_count += 1
         shard, field = fault.shard, fault.field
         if shard is None:
-            shard, field = place_of_fault(*self._processor.view_row(row_number), error)
+            i, row = self._reader.locate(row_number)
+            shard, field = place_of_fault(self._processor.views[i], row, error)
         cause = f"{type(error).__name__}: {getattr(error, 'cause', '') or error}"
         self._failures.add(Failure(row=row_number, key=key, shard=shard, field=field, cause=cause))
         verb = "skipping" if self._options.skips else "replacing"
-        log = logging.getLogger("ultar_dataloader")
-        log.warning("%s %s (%d so far): %r", verb, name, self.error_count, error)
+        logger().warning("%s %s (%d so far): %r", verb, name, self.error_count, error)
 
     def _limit_reached(self) -> tuple[str, str] | None:
         """The option that forbids another error, and what it allows."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from ultar_dataloader.stream.feed import Feed, Slot
 from ultar_dataloader.views.columns import Column
+from ultar_dataloader.views.fields import NOT_FIELDS
 
 
 class Batch:
@@ -38,7 +39,7 @@ class Batch:
         if is_whole and all(value is not None and value.base is filled for value in values):
             return filled
         kinds = set(map(type, values))
-        if name in ("__key__", "__url__", "__source__"):
+        if name in NOT_FIELDS:
             return values
         if kinds - {type(None)} == {bytes}:
             return Column.of(values)

@@ -1,7 +1,5 @@
 """`Processor`: decodes and transforms one sample, with the random draws of its position."""
 
-import bisect
-import itertools
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +12,7 @@ from ultar_dataloader.stream.options import Options
 from ultar_dataloader.util import randomness
 from ultar_dataloader.views.member_files import MemberFiles
 from ultar_dataloader.views.reader import RowReader
-from ultar_dataloader.views.view import SlicedView, View
+from ultar_dataloader.views.view import SlicedView
 
 _REMEDY = 'mend or delete the sample, or give the stream on_error="skip"'
 
@@ -28,15 +26,14 @@ class Processor:
         self._decoders = FieldDecoders(options.decode, reader.views)
         self.shapes = self._decoders.shapes if options.columns and not self._transform else {}
         """The fields that are decoded straight into a batch's arrays."""
-        self._views = reader.views
-        self._starts = list(itertools.accumulate((x.row_count for x in self._views), initial=0))
+        self.views = reader.views
         self.reader = reader
         """It leaves out the payloads that decoders read as files."""
         self.file_reader = None
         if unread := dict.fromkeys(self._decoders.file_fields, ""):
             self.file_reader = reader.of_views([])
-            self._files = [MemberFiles(self.file_reader, view) for view in self._views]
-            views = [x if isinstance(x, SlicedView) else x.renamed(unread) for x in self._views]
+            self._files = [MemberFiles(self.file_reader, view) for view in self.views]
+            views = [x if isinstance(x, SlicedView) else x.renamed(unread) for x in self.views]
             self.reader = reader.of_views(views, reader.labels)
         self.decode_seconds = self.transform_seconds = 0.0
 
@@ -66,15 +63,6 @@ class Processor:
         finally:
             randomness.current.reset(token)
 
-    def view_row(self, row_number: int) -> tuple[View, int]:
-        i, row = self._locate(row_number)
-        return self._views[i], row
-
-    def _locate(self, row_number: int) -> tuple[int, int]:
-        """Which view has the row, and its number there."""
-        i = bisect.bisect_right(self._starts, row_number) - 1
-        return i, row_number - self._starts[i]
-
     def _decode(
         self, sample: dict[str, Any], row_number: int, batch: Batch | None, index: int
     ) -> Fault | None:
@@ -96,8 +84,8 @@ class Processor:
         return None
 
     def _open(self, row_number: int, field: str) -> Any:
-        i, row = self._locate(row_number)
-        return None if isinstance(self._views[i], SlicedView) else self._files[i].open(row, field)
+        i, row = self.reader.locate(row_number)
+        return None if isinstance(self.views[i], SlicedView) else self._files[i].open(row, field)
 
 
 def _named(error: Exception, key: str, shard: str, field: str) -> Exception:

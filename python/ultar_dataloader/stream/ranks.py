@@ -3,12 +3,12 @@
 import enum
 import os
 import sys
-import warnings
 from typing import Any, NamedTuple
 
-from ultar_dataloader.errors import RankError, UltarWarning
+from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import callers
 from ultar_dataloader.util.arguments import whole
+from ultar_dataloader.util.log import logger, warn
 
 _WORLD_SIZE_MAX = 2**31
 
@@ -59,7 +59,9 @@ def resolve(*, rank: int | None, world_size: int | None, group: Any) -> Place:
         if rank is None and world_size is None and group is None:
             authority = found.authority
         rank, world_size = found.rank if rank is None else rank, found.world_size
-        _log(Place(rank, world_size, found.authority))
+        logger().info(
+            "streaming as rank %s of %s, according to %s", rank, world_size, found.authority
+        )
     world_size = whole("world_size", world_size, least=1, most=_WORLD_SIZE_MAX)
     return Place(whole("rank", rank, most=world_size - 1), world_size, authority)
 
@@ -87,7 +89,7 @@ def check_split(place: Place, *, is_shared: bool) -> None:
     if place.authority == Authority.DEFAULT:
         for rank, size in _LAUNCHERS.items():
             if rank in os.environ and os.environ.get(size, "1") != "1":
-                _warn(
+                warn(
                     f"{size} is {os.environ[size]}, but each task reads all rows; give "
                     f'rank=int(os.environ["{rank}"]) and world_size=int(os.environ["{size}"]), '
                     "or world_size=1 if that is meant"
@@ -96,7 +98,7 @@ def check_split(place: Place, *, is_shared: bool) -> None:
     data = sys.modules.get("torch.utils.data")
     worker = data and not is_shared and data.get_worker_info()
     if worker and worker.num_workers > 1 and place.authority != Authority.ARGUMENTS:
-        _warn(
+        warn(
             f"each of a loader's {worker.num_workers} workers reads the same rows of a stream; "
             "give it to StreamLoader or IterableStream, which split it"
         )
@@ -112,17 +114,6 @@ def refuse_second_split(world_size: int) -> None:
             "Accelerate would split this rank's rows a second time, and most would never be seen; "
             "prepare() a StreamLoader, or let Accelerate split a stream with world_size=1"
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, UltarWarning, stacklevel=1)
-
-
-def _log(place: Place) -> None:
-    import logging  # It would add a tenth to the import of the package.
-
-    log = logging.getLogger("ultar_dataloader")
-    log.info("streaming as rank %s of %s, according to %s", *place)
 
 
 def _detect(group: Any) -> Place:

@@ -1,6 +1,5 @@
 """`Stream`: one rank's rows in a fixed order, and the state that resumes them."""
 
-import bisect
 import dataclasses
 import functools
 import itertools
@@ -210,21 +209,13 @@ class Stream:
             workers: A loader's `num_workers`. It matters only for `shuffle="blocks"`.
         """
         self._settle()
-        step, worker = (
-            whole("step", step, least=-POSITION_MAX),
-            self._worker_among(max(1, whole("workers", workers))),
-        )
+        step = whole("step", step, least=-POSITION_MAX)
+        worker = self._worker_among(max(1, whole("workers", workers)))
         found = recalling.rows_at(
             self._schedule, self._ordering, self._current_cursor(), step, worker
         )
-        starts = [source.first_row for source in self._ordering.sources]
         labels = self._reader.labels or [None]
-
-        def located(row: int) -> tuple[Any, int]:
-            i = bisect.bisect(starts, row) - 1
-            return labels[i], row - starts[i]
-
-        return [list(map(located, rows)) for rows in found]
+        return [[(labels[i], x) for i, x in map(self._reader.locate, rows)] for rows in found]
 
     def _worker_among(self, count: int, number: int = 0) -> Worker:
         return Worker(number, count, self._reader.labels is None and self._ordering.has_runs)

@@ -1,12 +1,12 @@
 """What Accelerate, Lightning and Fabric expect of a loader that splits the rows by itself."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ultar_dataloader.errors import RankError, UltarWarning
+from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import callers
 from ultar_dataloader.stream.sharing import SharedStream
+from ultar_dataloader.util.log import warn
 
 
 def is_fabric_calling() -> bool:
@@ -24,12 +24,12 @@ def check_lightning(source: SharedStream) -> None:
     if not callers.find(".loops.fit_loop:_FitLoop.") or is_lightning_evaluating():
         return
     if source.is_endless:
-        _warn(
+        warn(
             "Lightning reads one batch ahead of a loader without a length, so each resume loses "
             "that batch; give the stream epoch_rows in place of running without an end"
         )
     elif source.options.epochs == 1 and source.has_more_ranks_than_its_state:
-        _warn(
+        warn(
             "Lightning ends an epoch by its own count of batches, so on more ranks it leaves out "
             "the last rows of this one; change the number of ranks between two epochs"
         )
@@ -67,7 +67,7 @@ class Accelerated:
     def remainder(self) -> int:
         """`gather_for_metrics` cuts the last batches to it, but our padding is not at their end."""
         if self._is_padded:
-            _warn(
+            warn(
                 "gather_for_metrics counts the rows twice that pad a stream; evaluate with "
                 'uneven="keep", and gather once after the loop'
             )
@@ -87,7 +87,3 @@ class Accelerated:
                 yield batch
         finally:
             GradientState()._remove_dataloader(self)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, UltarWarning, stacklevel=1)

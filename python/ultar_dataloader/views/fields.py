@@ -14,7 +14,8 @@ _RUN_ROWS = 256
 _RUN_COUNT_MAX = 64
 """A run costs a read or two of an index. Looking at every row would make opening slow."""
 
-_ALWAYS = {"__key__", "__url__", "__source__"}
+NOT_FIELDS = {"__key__", "__url__", "__source__"}
+"""The items of a sample that say where it is from."""
 
 
 def names_of(fields: str | Iterable[str] | None) -> tuple[str, ...] | None:
@@ -42,7 +43,7 @@ def new_names(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     for text, name in pairs:
         if not isinstance(name, str) or not name or name != name.lower() or "\0" in name:
             raise ValueError(f"a field's new name is text in lower case, not {name!r}")
-        if name in _ALWAYS:
+        if name in NOT_FIELDS:
             raise ValueError(f"every sample has {name!r} already; choose another name")
         for field in alternatives(text):
             if names.setdefault(field, name) != name:
@@ -66,7 +67,7 @@ def warn_of_undecoded(views: Sequence[View], texts: Iterable[str]) -> None:
 
 
 def _warn_of_absent(option: str, shard_sets: list[ShardSet], names: Mapping[str, str]) -> None:
-    own = {field.lower().removeprefix("."): x for field, x in names.items() if x not in _ALWAYS}
+    own = {field.lower().removeprefix("."): x for field, x in names.items() if x not in NOT_FIELDS}
 
     def missing() -> set[str]:
         found = {own[field] for field in present & own.keys()}

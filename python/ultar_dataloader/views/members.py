@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Lister
 from ultar_dataloader.errors import UltarError
@@ -80,6 +80,26 @@ def shard_of(view: View, row: int) -> int:
     return view.base.shard_of(row if view.base_rows is None else int(view.base_rows[row]))
 
 
+class Place(NamedTuple):
+    """Where the payload of a field lies."""
+
+    field: str
+    label: str
+    path: str
+    offset: int
+
+
+def places_of(view: View, row: int) -> Iterator[Place]:
+    """Of all the row's parts. If a field comes twice, the first hides the other."""
+    for part in view.parts:
+        if (own := part.row_at(row)) >= 0:
+            shard_set, i = part.shard_set, part.shard_set.shard_of(own)
+            path = os.fsdecode(shard_set.anchored(shard_set.shards.paths[i]))
+            (listing,) = shard_set.lister().listings(range(own, own + 1), keys=True, members=True)
+            for field, offset, _ in next(listing.rows())[1]:
+                yield Place(text_of(field).lower(), shard_set.label(i), path, offset)
+
+
 def place_of_fault(view: View, row: int, error: BaseException) -> tuple[str, str | None]:
     """The shard of a row that could not be read, and the field at which the error points."""
     path, offset = getattr(error, "path", None), getattr(error, "offset", None) or 0
@@ -87,14 +107,9 @@ def place_of_fault(view: View, row: int, error: BaseException) -> tuple[str, str
         return path or "", None
     shard = view.base.label(shard_of(view, row))
     with contextlib.suppress(UltarError):
-        for part in view.parts if offset else ():
-            if (own := part.row_at(row)) >= 0:
-                shard_set = part.shard_set
-                own_path = shard_set.anchored(shard_set.shards.paths[shard_set.shard_of(own)])
-                (listing,) = shard_set.lister().listings(range(own, own + 1), members=True)
-                if os.fsdecode(own_path) == path and offset in listing.member_offsets:
-                    field = listing.member_fields[listing.member_offsets.index(offset)]
-                    return shard, text_of(listing.fields[field]).lower()
+        for place in places_of(view, row) if offset else ():
+            if (place.path, place.offset) == (path, offset):
+                return shard, place.field
     return shard, None
 
 

@@ -1,5 +1,7 @@
 """`RowReader`: views side by side, and the loaders that read them."""
 
+import bisect
+import itertools
 import weakref
 from array import array
 from collections import Counter
@@ -39,6 +41,7 @@ class RowReader:
     def __init__(self, views: Sequence[View], labels: Sequence[object] | None = None) -> None:
         self.views = tuple(views)
         self.labels = labels
+        self._starts = list(itertools.accumulate((x.row_count for x in self.views), initial=0))
         self._shard_sets = [part.shard_set for view in self.views for part in view.parts]
         self._numbering = None if all(x.is_plain for x in self.views) else Numbering(self.views)
         self._has_small_rows = all(view.row_bytes < _SMALL_ROW_BYTES for view in self.views)
@@ -65,6 +68,11 @@ class RowReader:
         other = RowReader(views, labels)
         other._tallies += self._tallies
         return other
+
+    def locate(self, row_number: int) -> tuple[int, int]:
+        """Which view has the row, and its number there."""
+        i = bisect.bisect_right(self._starts, row_number) - 1
+        return i, row_number - self._starts[i]
 
     def new_loader(
         self,

@@ -104,6 +104,16 @@ class View:
             return np.empty(0, "i8")
         return self.base_rows.gaps(self.base.row_count) if hasattr(self.base_rows, "gaps") else None
 
+    def shard_rows(self, shard_index: int) -> range:
+        """Its rows in one shard of the base. It must have them in order, as `gaps` tells."""
+        rows = self.base.shard_rows(shard_index)
+        if self.base_rows is None:
+            return rows
+        import numpy as np
+
+        assert hasattr(self.base_rows, "count_below"), "the rows have been selected"
+        return range(*self.base_rows.count_below(np.array([rows.start, rows.stop])).tolist())
+
     @property
     def payload_identities(self) -> list[str | None]:
         return [part.shard_set.payload_identity for part in self.parts]
@@ -165,7 +175,7 @@ def _by_layout(part: Part) -> Iterator[bytes | memoryview]:
 
 
 def _by_content(part: Part) -> Iterator[bytes | memoryview]:
-    """Which of a view's rows is joined to a sample follows from the key."""
+    """Which of a table's rows is joined to a sample follows from the key."""
     if part.shard_set.table_digest is None or part.rows is None or part.shard_set.has_own_keys:
         yield from _by_layout(part)
     else:

@@ -7,15 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from ultar_dataloader.errors import MissingKeyIndexError
 from ultar_dataloader.keys.lookup import shard_index_of, typed_shard
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.viewer.web.asking import PageError, Query
 from ultar_dataloader.viewer.web.source import Source
 from ultar_dataloader.views.members import meanings
-from ultar_dataloader.views.runs import Runs
 
 PAGE_ROWS = 48
 
@@ -108,12 +105,10 @@ def rows_of_key(source: Source, typed: str) -> list[int]:
 def first_row_of_shard(source: Source, typed: str) -> int:
     view = source.view
     try:
-        rows = view.base.shard_rows(shard_index_of(view.base, typed_shard(typed)))
+        rows = view.shard_rows(shard_index_of(view.base, typed_shard(typed)))
     except (IndexError, ValueError):
         problem = f"No one shard is called {typed!r}. Give its name, or its number from 0."
         raise PageError(problem, 404) from None
-    bounds = np.array([rows.start, rows.stop])
-    start, stop = view.base_rows.count_below(bounds) if isinstance(view.base_rows, Runs) else bounds
-    if start == stop:
+    if not rows:
         raise PageError(f"The shard {typed!r} has no rows.", 404)
-    return int(start)
+    return rows.start

@@ -15,6 +15,7 @@ from ultar_dataloader.viewer.web.asking import PageError, Query
 from ultar_dataloader.viewer.web.browsing import PAGE_ROWS
 from ultar_dataloader.viewer.web.history import Log
 from ultar_dataloader.viewer.web.source import Source
+from ultar_dataloader.views.members import places_of
 
 _VERSIONS_OPEN_MAX = 4
 _BATCH_TILES_MAX = 4 * PAGE_ROWS
@@ -93,7 +94,8 @@ class Pages:
         (shown,) = showing.shown(source, [row], showing.FULL)
         values: dict[str, Any] = {"source": source, "sample": shown}
         if not shown.error:
-            values["places"] = showing.places_of(source, row)
+            places = reversed(list(places_of(source.view, row)))
+            values["places"] = {x.field: (x.label, x.offset) for x in places}
             values["metadata"] = {x: source.values([row], x).tolist()[0] for x in source.queries}
         return Rendering("sample.html", values)
 

@@ -53,20 +53,6 @@ def shown(source: Source, rows: Sequence[int], extent: Extent) -> list[Shown]:
     return [_shown(source, row, listed[row], samples.get(row), extent) for row in rows]
 
 
-def places_of(source: Source, row: int) -> dict[str, tuple[str, int]]:
-    """For each field, the file that has it, and the payload's offset there."""
-    places = {}
-    for part in reversed(source.view.parts):
-        if (own := part.row_at(row)) >= 0:
-            label = part.shard_set.label(part.shard_set.shard_of(own))
-            (listing,) = part.shard_set.lister().listings(
-                range(own, own + 1), keys=True, members=True
-            )
-            for field, offset, _ in next(listing.rows())[1]:
-                places[text_of(field).lower()] = label, offset
-    return places
-
-
 def _samples(source: Source, rows: list[int]) -> list[Any]:
     try:
         return source.dataset.take(rows)
