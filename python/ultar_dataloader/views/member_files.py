@@ -1,5 +1,6 @@
 """`MemberFiles`: the payloads of a view as seekable files, which fetch only what is read."""
 
+import functools
 import io
 import zlib
 from typing import IO, Any
@@ -18,6 +19,7 @@ _FETCH_BYTES_MIN, _AHEAD_BYTES_MAX = 2**15, 2**23
 _WHOLE_BYTES_MAX = 2**17
 """It costs little more than a part, and is checked before any of it is given."""
 
+_FIELDS_KEPT = 64
 _NO_CHECKSUM = 2**64 - 1
 
 _AHEAD_SHARE = 2
@@ -30,6 +32,9 @@ class MemberFiles:
     def __init__(self, reader: RowReader, view: View) -> None:
         self._reader, self._view = reader, view
         self._sources: dict[tuple[int, str], _Source] = {}
+        self._reader_of = functools.lru_cache(_FIELDS_KEPT)(
+            lambda field: reader.of_views([view.narrowed((field,))])
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MemberFiles, (self._reader, self._view)
@@ -44,6 +49,14 @@ class MemberFiles:
                 fetcher = _Fetcher(source, row, listing)
                 return io.BufferedReader(RangedFile(listing.member_sizes[0], fetcher.read))
         return None
+
+    def open_listed(self, row_number: int, field: str, size: int) -> IO[bytes]:
+        """The same for a member whose size is known. A small one needs no look at the index."""
+        if size > _WHOLE_BYTES_MAX:
+            file = self.open(row_number, field)
+            assert file, "it has been listed"
+            return file
+        return io.BytesIO(self._reader_of(field).take([row_number])[0][field])
 
 
 class _Source:

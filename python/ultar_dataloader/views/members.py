@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -59,9 +60,13 @@ def keys_and_members(
     view: View, rows: Sequence[int], listers: Sequence[Lister] = ()
 ) -> Iterator[tuple[int, bytes, Members]]:
     """The same with sizes, for a view of any parts. It is slower than a shard set's listing."""
+    listers = listers or [part.shard_set.lister() for part in view.parts]
+    if view.is_plain:
+        listed = rows if isinstance(rows, range) and rows.step == 1 else array("Q", rows)
+        yield from ((row, *x) for row, x in zip(rows, _list(listers[0], listed), strict=True))
+        return
     import numpy as np
 
-    listers = listers or [part.shard_set.lister() for part in view.parts]
     for start in range(0, len(rows), _CHUNK_ROWS):
         numbers = np.array(rows[start : start + _CHUNK_ROWS], np.int64)
         keys = [b""] * len(numbers)

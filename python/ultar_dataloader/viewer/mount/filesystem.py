@@ -69,10 +69,9 @@ class _FileSystem:
     def open(self, path: str, flags: int) -> int:
         found = self._find(path)
         try:
-            file = self._members.open(found.row, found.field)
+            file = self._members.open_listed(*found)
         except UltarError as error:
             raise _failure(path, error) from None
-        assert file, "it has been listed"
         self._open[handle := next(self._handles)] = file, threading.Lock()
         return handle
 
