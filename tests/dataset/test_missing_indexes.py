@@ -148,3 +148,9 @@ def test_a_shard_cut_short_after_indexing_can_be_skipped(folder, paths):
     os.truncate(folder / "0001.tar", 1700)
     with pytest.warns(ultar.UltarWarning, match=r"0001\.tar"):
         assert numbers_of(ultar.Dataset(folder / paths, skip_damaged=True)) == [0, 1, 4, 5]
+
+
+def test_skipping_is_not_advised_where_no_shard_would_be_left(tmp_path):
+    with pytest.raises(ultar.DamagedShardError, match="No such file") as caught:
+        ultar.Dataset(tmp_path / "absent")
+    assert not hasattr(caught.value, "__notes__")

@@ -63,13 +63,13 @@ def warn_of_cut(paths: Sequence[bytes], *, stacklevel: int) -> None:
         )
 
 
-def refuse(failures: Sequence[Failure]) -> None:
+def refuse(failures: Sequence[Failure], *, could_skip: bool = False) -> None:
     """Raise for all the failures, if there are any. The error's fields are those of the first."""
     if not failures:
         return
     outcome, problem = failures[0]
     error = problem.as_error(_ERRORS[outcome], _first_few(list(map(_message, failures))))
-    if isinstance(error, DamagedShardError):
+    if could_skip and isinstance(error, DamagedShardError):
         error.add_note("To go on without such shards, pass skip_damaged=True.")
     elif outcome == Outcome.UNWRITABLE:
         error.add_note("--out-dir is out_dir= for `index`, and index_dir= for a `Dataset`.")
@@ -80,7 +80,8 @@ def refuse_or_skip(
     failures: Sequence[Failure], *, skip_damaged: bool, has_others: bool = True, stacklevel: int
 ) -> None:
     """The same, but with `skip_damaged` only warn of damaged shards."""
-    refuse([x for x in failures if not skip_damaged or _ERRORS[x.outcome] is not DamagedShardError])
+    fatal = [x for x in failures if not skip_damaged or _ERRORS[x.outcome] is not DamagedShardError]
+    refuse(fatal, could_skip=has_others)
     if failures:
         causes = _first_few(list(map(_message, failures)))
         if not has_others:
