@@ -180,16 +180,17 @@ def keys_by_rank(answer):
     return [re.findall(r'class="key"[^>]*>([^<]*)<', x) for x in ranks]
 
 
-def test_the_batch_of_a_seed_and_a_step_and_of_an_older_versions_state(tmp_path):
+@pytest.mark.parametrize("seed", [5, -5])
+def test_the_batch_of_a_seed_and_a_step_and_of_an_older_versions_state(tmp_path, seed):
     data = write_numbered(tmp_path, [50, 50])
     assert main(["commit", str(data)]) == 0
     streams = [
-        ultar.Dataset(data).stream(shuffle=True, seed=-5, rank=x, world_size=2, batch_size=3)
+        ultar.Dataset(data).stream(shuffle=True, seed=seed, rank=x, world_size=2, batch_size=3)
         for x in range(2)
     ]
     got = [[x["__key__"] for x in list(itertools.islice(each, 8))[-1]] for each in streams]
     with viewing(data) as viewer:
-        page = viewer.get("/batch", seed=-5, step=7, world_size=2, batch_size=3)
+        page = viewer.get("/batch", seed=seed, step=7, world_size=2, batch_size=3)
         assert keys_by_rank(page) == got
     assert main(["delete", str(data), got[0][0]]) == 0
     with viewing(data) as viewer:

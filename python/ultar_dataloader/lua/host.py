@@ -3,18 +3,18 @@
 import os
 import re
 import threading
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ultar_dataloader import _core
-from ultar_dataloader.errors import ScriptError, UltarError, UltarWarning
+from ultar_dataloader.errors import ScriptError, UltarError
 from ultar_dataloader.lua import forks
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import OVERLAYS, versioned_folders
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.log import warn
 from ultar_dataloader.util.wording import printable
 
 _MODULES = ("native", "loader", "utix", "scandir", "shuffle")
@@ -132,7 +132,7 @@ class Host:
                     f"{os.fsdecode(top)!r} has versions, but a script reads deleted rows and "
                     "misses corrections; give it the shards that `pack --version` writes"
                 )
-                warnings.warn(message, UltarWarning, stacklevel=1)
+                warn(message)
 
     def _explain(
         self, message: bytes, line: int | None, trace: bytes, status: int, problem: bytes | None

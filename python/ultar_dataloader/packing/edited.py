@@ -24,8 +24,9 @@ class EditedShards:
         self._view = view = open_view(inputs, None, fields=None, io="auto")
         if view.is_plain:
             return
+        starts = view.shard_starts()
         for i, path in enumerate(view.base.shards.paths):
-            self._rows[os.path.realpath(path)] = i, view.shard_rows(i)
+            self._rows[os.path.realpath(path)] = i, range(starts[i], starts[i + 1])
 
     def __contains__(self, path: bytes) -> bool:
         return bool(self._rows) and os.path.realpath(path) in self._rows

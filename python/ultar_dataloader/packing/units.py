@@ -32,13 +32,12 @@ class Unit(NamedTuple):
 
 
 def units_of(view: View) -> Iterator[Unit]:
-    starts = np.asarray(view.base.row_starts, np.int64)
     numbers: range | Numbers = range(view.row_count)
-    if isinstance(view.base_rows, Runs):
-        starts = view.base_rows.count_below(starts)
-    elif view.base_rows is not None:
+    if isinstance(view.base_rows, Runs | None):
+        starts = view.shard_starts()
+    else:
         rows, numbers = np.unique(view.base_rows, return_index=True)
-        starts = rows.searchsorted(starts)
+        starts = rows.searchsorted(np.asarray(view.base.row_starts, np.int64))
     for i, name in enumerate(_names(view.base)):
         if starts[i] < starts[i + 1]:
             yield Unit(i, name, numbers[starts[i] : starts[i + 1]])

@@ -1,7 +1,6 @@
 """One pass over a stream: turns a feed's rows into samples or batches."""
 
 import itertools
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from ultar_dataloader._core import Loader, Rows
-from ultar_dataloader.errors import DataError, UltarWarning
+from ultar_dataloader.errors import DataError
 from ultar_dataloader.stream.bad_rows import BadRows
 from ultar_dataloader.stream.batches import Batch, next_batches
 from ultar_dataloader.stream.failures import Fault
@@ -17,6 +16,7 @@ from ultar_dataloader.stream.feed import Feed, Slot
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.pool import Pool
 from ultar_dataloader.stream.processing import Processor
+from ultar_dataloader.util.log import warn
 from ultar_dataloader.views.columns import ColumnBuilder
 from ultar_dataloader.views.reader import STATS
 
@@ -123,7 +123,7 @@ class Delivery:
         else:
             step = list(map(self._samples, batches))
             if not any(step) and options.world_size > 1 and options.uneven != "keep":
-                warnings.warn(_NO_STEP_LEFT, UltarWarning, stacklevel=1)
+                warn(_NO_STEP_LEFT)
                 step[0].append(self._bad_rows.substitute(batches[0].slots[0], self._use))
             pairs = zip(batches, step, strict=True)
             step = [batch.columns(x) if options.columns else x for batch, x in pairs if x]

@@ -1,7 +1,6 @@
 """What runs in a `StreamLoader`'s workers, and how they talk to it."""
 
 import json
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,11 +8,11 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.stream.delivery import COUNTS, TIMES
 from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.sharing import SharedStream
 from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.util.log import warn
 from ultar_dataloader.util.wording import listed
 
 COUNTERS = ("rows", *COUNTS, *TIMES)
@@ -113,5 +112,5 @@ def collate(batch: list[Any]) -> Any:
         # Without a key in it, the warning is shown once and not for every batch.
         if lost := sorted({field for sample in others for field in sample} - fields, key=str):
             message = f"a batch loses {listed(lost)}, which its first sample lacks; {remedy}"
-            warnings.warn(message, UltarWarning, stacklevel=1)
+            warn(message)
     return data.default_collate(batch)

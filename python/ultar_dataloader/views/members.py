@@ -1,7 +1,6 @@
 """The keys, fields and sizes of a dataset's rows, from its indexes."""
 
 import contextlib
-import itertools
 import os
 from array import array
 from collections.abc import Iterator, Sequence
@@ -45,15 +44,8 @@ def keys_and_fields(
     view: View, rows: Sequence[int]
 ) -> Iterator[tuple[int, bytes, Sequence[bytes]]]:
     """Give each row's number, key, and those of the view's fields that it has, as spelled."""
-    if not view.is_plain:
-        for row, key, members in keys_and_members(view, rows):
-            yield row, key, [field for field, _ in members]
-        return
-    numbers = iter(rows)
-    for listing in view.base.lister().listings(rows, keys=True, members=True):
-        fields = listing.by_row([listing.fields[i] for i in listing.member_fields])
-        own = itertools.islice(numbers, listing.row_count)
-        yield from zip(own, listing.keys, fields, strict=True)
+    for row, key, members in keys_and_members(view, rows):
+        yield row, key, [field for field, _ in members]
 
 
 def keys_and_members(

@@ -104,15 +104,18 @@ class View:
             return np.empty(0, "i8")
         return self.base_rows.gaps(self.base.row_count) if hasattr(self.base_rows, "gaps") else None
 
-    def shard_rows(self, shard_index: int) -> range:
-        """Its rows in one shard of the base. It must have them in order, as `gaps` tells."""
-        rows = self.base.shard_rows(shard_index)
-        if self.base_rows is None:
-            return rows
+    def shard_starts(self) -> Numbers:
+        """Its first row in each shard of the base, and then the count of all.
+
+        It must have them in order, as `gaps` tells.
+        """
         import numpy as np
 
+        starts = np.asarray(self.base.row_starts, np.int64)
+        if self.base_rows is None:
+            return starts
         assert hasattr(self.base_rows, "count_below"), "the rows have been selected"
-        return range(*self.base_rows.count_below(np.array([rows.start, rows.stop])).tolist())
+        return self.base_rows.count_below(starts)
 
     @property
     def payload_identities(self) -> list[str | None]:

@@ -105,10 +105,11 @@ def rows_of_key(source: Source, typed: str) -> list[int]:
 def first_row_of_shard(source: Source, typed: str) -> int:
     view = source.view
     try:
-        rows = view.shard_rows(shard_index_of(view.base, typed_shard(typed)))
+        i = shard_index_of(view.base, typed_shard(typed))
     except (IndexError, ValueError):
         problem = f"No one shard is called {typed!r}. Give its name, or its number from 0."
         raise PageError(problem, 404) from None
-    if not rows:
+    start, stop = view.shard_starts()[i : i + 2]
+    if start == stop:
         raise PageError(f"The shard {typed!r} has no rows.", 404)
-    return rows.start
+    return int(start)
