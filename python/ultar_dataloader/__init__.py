@@ -27,16 +27,15 @@ from ultar_dataloader.errors import (
 )
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.lua.row import LoadedRow
-from ultar_dataloader.packing.writer import ShardWriter
 from ultar_dataloader.shards.indexing import index
 from ultar_dataloader.shards.reports import Report
 from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.mix import Mix
 from ultar_dataloader.stream.plans import Bins, Buckets, Padded
 from ultar_dataloader.stream.stream import Stream
-from ultar_dataloader.util import renamed
 from ultar_dataloader.util.randomness import rng
 from ultar_dataloader.views.columns import Column
+from ultar_dataloader.writing.writer import ShardWriter
 
 __all__ = [
     "AmbiguousKeyError",
@@ -77,5 +76,3 @@ __all__ = [
     "mix",
     "rng",
 ]
-
-renamed.install()

@@ -19,7 +19,6 @@ from ultar_dataloader.store.resolving import DatasetOpening, open_view
 from ultar_dataloader.stream.mix import Mix, Weights, mix_of
 from ultar_dataloader.stream.options import MixArguments, StreamArguments
 from ultar_dataloader.stream.stream import Stream
-from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import Backend, PathLike, Paths, choice, whole
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.views.fields import alternatives, names_of, new_names, warn_of_unknown
@@ -121,8 +120,6 @@ class Dataset:
         payloads = [each.encode() for each in self._view.payload_identities if each]
         rows = self._view.identity
         return short_hash(rows.encode(), *payloads) if payloads else rows
-
-    __setstate__ = renamed.restore
 
     def __len__(self) -> int:
         return self._view.row_count
@@ -273,7 +270,8 @@ class Dataset:
                 keys or the names of members, such as `7.wav`.
             rename: New names for fields of `other`, such as `{"jpg": "target.jpg"}`.
         """
-        from ultar_dataloader.joins import cells, formats, joining
+        from ultar_dataloader import tables
+        from ultar_dataloader.joins import cells, joining
 
         names, io, inputs = names_of(fields), self._view.base.io, self._view.base.inputs
         assert inputs
@@ -282,7 +280,7 @@ class Dataset:
             if on not in (None, "key", "__key__"):
                 raise ValueError("datasets are joined by their keys; on= is for tables")
             right = other._samples().narrowed(names)
-        elif formats.is_in_memory(other):
+        elif tables.is_in_memory(other):
             right = View.of(cells.shard_set_of_frame(other, options, io=io))
         else:
             named = Inputs.of(other, None, inputs.storage.narrowed([]))
@@ -340,7 +338,7 @@ class Dataset:
             part: `(i, n)` computes every nth shard. The result is `None` while some are missing.
             remote: For `out`, as for `Dataset`. By default they are this dataset's.
         """
-        from ultar_dataloader.packing.deriving import derive
+        from ultar_dataloader.writing.deriving import derive
 
         storage = Storage(**remote) if remote else None
         view = derive(

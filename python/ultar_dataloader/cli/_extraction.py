@@ -9,11 +9,11 @@ from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._key_list import tidy
 from ultar_dataloader.cli._messages import warn
 from ultar_dataloader.keys.lookup import Lookup
-from ultar_dataloader.packing.names import normal
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import counted, text_of
 from ultar_dataloader.views.members import keys_and_fields, meanings, shard_of
 from ultar_dataloader.views.view import View
+from ultar_dataloader.writing.names import normal
 
 
 class Planned(NamedTuple):

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from ultar_dataloader.packing.names import normal
 from ultar_dataloader.util.atomic import Burst
+from ultar_dataloader.writing.names import normal
 
 Existing = Literal["refuse", "overwrite", "skip"]
 

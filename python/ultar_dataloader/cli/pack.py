@@ -8,12 +8,12 @@ from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sig
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_name
 from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, write
 from ultar_dataloader.dataset import Dataset
-from ultar_dataloader.packing.findings import Findings
 from ultar_dataloader.util.arguments import byte_count
 from ultar_dataloader.util.wording import counted, listed, printable, text_of
+from ultar_dataloader.writing.findings import Findings
 
 if TYPE_CHECKING:
-    from ultar_dataloader.packing.run import Summary
+    from ultar_dataloader.writing.run import Summary
 
 _NAMING = {
     "label_from_folder": "give each sample a cls: the number of its folder in OUT/classes.json",
@@ -93,7 +93,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
-    from ultar_dataloader.packing import records, run, samples  # These import every decompressor.
+    from ultar_dataloader.writing import records, run, samples  # These import every decompressor.
 
     for_records = ["key_column", "encoding", "separator"]
     if arguments.records:

@@ -7,9 +7,9 @@ from array import array
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ultar_dataloader import tables
 from ultar_dataloader._core import RunOptions, Shards, encode_cells
 from ultar_dataloader.errors import TableError
-from ultar_dataloader.joins import formats
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.files import Files
@@ -64,7 +64,7 @@ def shard_set_of_frame(frame: Any, options: Options, *, io: Backend) -> ShardSet
 def shard_set_of_files(inputs: Inputs, options: Options, *, io: Backend) -> ShardSet | None:
     """Return the tables that `inputs` names; None if it names shards."""
     if all(x.lower().endswith(b".tar") for x in inputs.paths) or (
-        options.on is None and not any(formats.is_table_name(os.fsdecode(x)) for x in inputs.paths)
+        options.on is None and not any(tables.is_table_name(os.fsdecode(x)) for x in inputs.paths)
     ):
         return None
     paths = [path for each in inputs.paths for path in _table_paths(each, inputs.storage)]
@@ -137,7 +137,7 @@ def _noted_copies(note: bytes) -> list[_Copy]:
 def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
     copies = []
     seen = {(options.on or "key").lower()}
-    for piece in formats.read_table(
+    for piece in tables.read_table(
         source,
         on=options.on or "key",
         fields=None if options.fields is None else {name.lower() for name in options.fields},

@@ -16,7 +16,6 @@ from ultar_dataloader.errors import (
 )
 from ultar_dataloader.keys.key_index import KeyIndex, Matches
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import PathLike
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.views.view import Numbers, View
@@ -37,8 +36,6 @@ class Lookup:
         self._view = view
         self.key_index = key_index
         self._has_all_rows = view.base_rows is None
-
-    __setstate__ = renamed.restore
 
     @classmethod
     def of(cls, shard_set: ShardSet) -> "Lookup":

@@ -14,7 +14,6 @@ from ultar_dataloader._core import Catalog, CatalogPart, Lister, Remote, Shards
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.past import Past
 from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.hashing import short_hash
 
@@ -67,8 +66,6 @@ class ShardSet:
         # Relative paths must keep their meaning when the process changes its folder.
         is_relative = any(_is_relative(path) for paths in shards[:2] for path in paths)
         self._anchor = os.path.join(os.getcwdb(), b"") if is_relative else b""
-
-    __setstate__ = renamed.restore
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "catalog"}

@@ -21,7 +21,6 @@ from ultar_dataloader.stream.ordering import Change, Ordering
 from ultar_dataloader.stream.processing import Processor
 from ultar_dataloader.stream.schedule import Cursor, Schedule, Worker
 from ultar_dataloader.stream.states import StateReader, damaged, new_state, rounds_of
-from ultar_dataloader.util import renamed
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
 from ultar_dataloader.util.log import tell
 from ultar_dataloader.views.fields import warn_of_undecoded
@@ -255,8 +254,6 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    __setstate__ = renamed.restore
 
     def __getstate__(self) -> dict[str, Any]:
         own = {"_past_steps": self._step_count, "_failures": Failures().add(*self.failures)}

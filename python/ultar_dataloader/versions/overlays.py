@@ -7,9 +7,10 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from ultar_dataloader import tables
 from ultar_dataloader._core import RunOptions, Shards, encode_cells
 from ultar_dataloader.errors import DamagedShardError, VersionError
-from ultar_dataloader.joins import cells, formats
+from ultar_dataloader.joins import cells
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.files import Files
@@ -61,7 +62,7 @@ class Overlay:
 @contextlib.contextmanager
 def read_overlay(inputs: Inputs, *, on: str | None) -> Iterator[Overlay]:
     label = os.fsdecode(inputs.paths[0])
-    if not label.lower().endswith(".tar") and (on is not None or formats.is_table_name(label)):
+    if not label.lower().endswith(".tar") and (on is not None or tables.is_table_name(label)):
         shard_set = cells.shard_set_of_files(
             inputs, cells.Options(on, None, None, None, skips_blanks=True), io="auto"
         )

@@ -1,0 +1,103 @@
+"""A table's file as lines of text: decompressed, and in one encoding from start to end."""
+
+import codecs
+import gzip
+import io
+import itertools
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.tables.kinds import read_head
+from ultar_dataloader.tables.request import Request
+from ultar_dataloader.util import zstd
+from ultar_dataloader.util.text import encoding_of
+
+CHUNK_CHARS = 1 << 20
+
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
+_INVALID = re.compile("[\udc80-\udcff]")
+
+
+class Text:
+    """Each iteration gives the lines from the first, with their ends, and ends any other.
+
+    A byte-order mark overrules the given encoding.
+    """
+
+    def __init__(self, source: BinaryIO, request: Request, *, encoding: str | None) -> None:
+        self._source = source
+        self._request = request
+        self._given = encoding
+        self._encoding = ""
+        self.char_count = 0
+        """Of this iteration, to the end of the chunk in hand."""
+
+    def __iter__(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self._checked_chunks())
+
+    def _checked_chunks(self) -> Iterator[list[str]]:
+        self._encoding = self._encoding or self._choose_encoding()
+        self.char_count = 0
+        try:
+            for lines in self._chunks(self._encoding, "strict"):
+                self.char_count += sum(map(len, lines))
+                # DOS ends a text file with Ctrl-Z.
+                yield [*lines[:-1], lines[-1].removesuffix("\x1a")]
+        except UnicodeError:
+            every = itertools.chain.from_iterable(self._chunks(self._encoding, "replace"))
+            raise self._request.error(
+                f"the text is not valid {self._encoding}",
+                "if the file is whole and in one encoding, name that with encoding=, and "
+                "otherwise save it again as UTF-8",
+                line=next((i for i, line in enumerate(every, 1) if "\ufffd" in line), None),
+            ) from None
+
+    def _chunks(self, encoding: str, errors: str) -> Iterator[list[str]]:
+        # The content decides, since browsers unpack a .gz and keep its name.
+        head = read_head(self._source)
+        file: Any = self._source
+        if head.startswith(b"\x1f\x8b"):
+            file = gzip.GzipFile(fileobj=file, mode="rb")
+        elif zstd.MAGIC.match(head):
+            file = io.BufferedReader(zstd.Reader(file))
+        text = _Borrowing(file, encoding, errors, newline="")
+        try:
+            yield from iter(lambda: text.readlines(CHUNK_CHARS), [])
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            kind = "zstd" if zstd.MAGIC.match(head) else "gzip"
+            cause = f"the {kind} file is cut short or damaged ({error})"
+            raise self._request.error(cause, "copy or download it again") from None
+
+    def _choose_encoding(self) -> str:
+        head = "".join(next(self._chunks("latin-1", "strict"), [])[:4])[:4].encode("latin-1")
+        found, given = encoding_of(head), self._given and codecs.lookup(self._given).name
+        # "utf-16" and "utf-32" leave the order of the bytes open.
+        if found in _MARKED or (found != "utf-8" and given in (None, "utf-16", "utf-32")):
+            return found
+        if given:
+            return given
+        valid_count = invalid_count = 0
+        for text in map("".join, self._chunks("utf-8", "surrogateescape")):
+            letter_count = len(text) - len(text.encode("ascii", "ignore"))
+            invalid_count += (count := len(_INVALID.findall(text)) if letter_count else 0)
+            valid_count += letter_count - count
+        # Other encodings form valid UTF-8 only by rare accident. A file that mostly does is damaged
+        # UTF-8, which must fail at the damage rather than have all its other letters garbled.
+        if invalid_count <= valid_count:
+            return "utf-8"
+        warnings.warn(
+            f"{self._request.title}: the text is not UTF-8, so it is read as Windows-1252; "
+            "pass encoding='cp1252' to confirm that, or name the right encoding",
+            UltarWarning,
+            stacklevel=2,
+        )
+        return "cp1252"
+
+
+class _Borrowing(io.TextIOWrapper):
+    def close(self) -> None:
+        """The file is the caller's."""

@@ -1,0 +1,122 @@
+"""Turns a sample into the members from which a reader would make it again."""
+
+import functools
+import io
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ultar_dataloader.errors import SampleError
+from ultar_dataloader.util.wording import quoted, text_of
+from ultar_dataloader.writing import names
+
+Member = tuple[bytes, int, Iterable[bytes]]
+"""A name, a size, and pieces that have exactly that many bytes."""
+
+_FIELDS_MAX = 262_144
+"""The indexer's limit for a row."""
+
+_MEDIA = {
+    *("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm"),
+    *("wav", "flac", "mp3", "ogg", "opus", "mp4", "webm", "pth", "pt"),
+}
+"""webdataset would encode an array for these, and a reader would not expect numpy's format."""
+
+
+class _RefusedError(Exception):
+    pass
+
+
+def members_of(
+    sample: Mapping[str, Any], key_rule: str = "first-dot"
+) -> tuple[bytes, list[Member]]:
+    """Return the key and the members."""
+    if not isinstance(sample, Mapping):
+        raise SampleError(f"a sample is a dict with a '__key__', not {type(sample).__name__}")
+    try:
+        key = _name_bytes(sample.get("__key__"), "its '__key__'")
+        members: list[Member] = []
+        for field, value in sample.items():
+            if value is None or field in names.SET_BY_READERS:
+                continue
+            name = key + _ending(field, key_rule)
+            # The fields are sound by themselves, so one name tells whether the key is.
+            if not members or len(name) > names.NAME_BYTES_MAX:
+                _check(name, key, field, key_rule)
+            payload = value if type(value) is bytes else _payload(field, value)
+            members.append((name, len(payload), (payload,)))
+        if not 0 < len(members) <= _FIELDS_MAX:
+            raise _RefusedError(f"it has {len(members)} fields; give it 1 to {_FIELDS_MAX}")
+    except _RefusedError as error:
+        raise refusal(sample, str(error)) from None
+    return key, members
+
+
+def refusal(sample: Mapping[str, Any], cause: str) -> SampleError:
+    return SampleError(f"cannot write the sample {sample.get('__key__')!r}: {cause}")
+
+
+@functools.lru_cache(1024)
+def _ending(field: str, key_rule: str) -> bytes:
+    ending = names.joined(b"", _name_bytes(field, f"the field {field!r}"), key_rule)
+    _check(b"key" + ending, b"key", field, key_rule)
+    if field != field.lower():
+        raise _RefusedError(f"readers give fields in lower case; use {field.lower()!r}")
+    return ending
+
+
+def _check(name: bytes, key: bytes, field: str, key_rule: str) -> None:
+    if fault := names.fault_of(name, key_rule):
+        raise _RefusedError(f"{fault}; rename the key, or the field {field!r}")
+    if names.split(name, key_rule) != (key, name[len(key) + 1 :]):
+        raise _RefusedError(
+            f"{quoted(name)} would be split into another key and field; a key must not "
+            "be empty or have a dot after its last slash, and a field has no slash"
+        )
+
+
+def _name_bytes(text: object, what: str) -> bytes:
+    if not isinstance(text, str):
+        raise _RefusedError(f"{what} must be a str, not {type(text).__name__}")
+    try:
+        encoded = text.encode(errors="surrogateescape")
+        if text.isascii() or text_of(encoded) == text:
+            return encoded
+    except UnicodeEncodeError:
+        pass
+    raise _RefusedError(f"{what} has surrogates that UTF-8 cannot carry; replace them")
+
+
+def _payload(field: str, value: Any) -> bytes:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    try:
+        if isinstance(value, str):
+            return value.encode()
+        ending = field.rpartition(".")[2]
+        is_array = hasattr(value, "ndim") and value.ndim > 0
+        if ending == "npy" or (is_array and ending != "json" and ending not in _MEDIA):
+            return _npy(value)
+        if ending in _MEDIA:
+            raise TypeError("Ultar has no encoder for such a file")
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
+    except UnicodeEncodeError:
+        raise _RefusedError(f"{field!r} has surrogates; encode it as bytes") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        kind = type(value).__name__
+        raise _RefusedError(
+            f"{field!r} is of type {kind} ({error}); encode it as bytes or str"
+        ) from None
+
+
+def _npy(value: Any) -> bytes:
+    import numpy as np
+
+    np.save(content := io.BytesIO(), np.asarray(value, order="C"), allow_pickle=False)
+    return content.getvalue()
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"JSON has no {type(value).__name__}")
+    return value.tolist()

@@ -1,0 +1,159 @@
+"""`pack --records`: a sample of each record of some tables."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ultar_dataloader._core import Shards
+from ultar_dataloader.errors import PackError, SampleError
+from ultar_dataloader.tables import Piece, is_table_name, read_table
+from ultar_dataloader.tables.request import field_name
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import quoted, text_of
+from ultar_dataloader.views.columns import Column
+from ultar_dataloader.writing import findings, names, run
+from ultar_dataloader.writing.encoding import members_of
+from ultar_dataloader.writing.files import File, file_of, files_below
+from ultar_dataloader.writing.findings import Findings
+from ultar_dataloader.writing.packed import packed_rows
+from ultar_dataloader.writing.record_keys import RecordKeys, digest_of, record_keys
+from ultar_dataloader.writing.series import Series, shards_in
+
+Record = dict[str, str | bytes | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    key_column: str | None
+    dots_in_keys: bool
+    encoding: str | None
+    separator: str | None
+
+
+def pack_records(
+    source: str,
+    out: str,
+    *,
+    shard_size: int,
+    reading: Reading,
+    found: Findings,
+) -> run.Summary:
+    run.check_source(source, out)
+    with run.opened(out, shard_size) as (series, shards, ledger):
+        settings = {"records": True, "key_column": reading.key_column}
+        settings["dots_in_keys"] = reading.dots_in_keys
+        run.check_settings(ledger, settings, out)
+        files = _tables(os.fsencode(source), out, found)
+        settled_count = ledger.settled_shard_count(files)
+        new = [file for file in files if not (settled_count and ledger.vouches_for(file))]
+        ledger.begin(settings)
+        count = 0
+        with record_keys(series.folder) as keys:
+            if shards and new:
+                with progress("comparing", run.row_count_of(shards)):
+                    _recall(keys, shards, settled_count, has_own_keys=not reading.key_column)
+            # Keys of our own making cannot repeat.
+            known = keys if reading.key_column or shards else None
+            with progress("packing", None) as advance:
+                for file in new:
+                    for place, record in _records(file, reading):
+                        count += _add(series, record, place, known, found)
+                        advance(1)
+        series.finish()
+        is_clean = not found.has_failures and findings.CHANGED not in found.names
+        is_settled = is_clean and all(map(ledger.vouch_for, files))
+        ledger.save(shards_in(series.folder) if is_settled else None)
+    return run.Summary(count, len(series.paths), run.row_count_of(shards), [])
+
+
+def _tables(source: bytes, out: str, found: Findings) -> list[File]:
+    if not os.path.isdir(source):
+        return [file_of(os.path.basename(source), source, os.stat(source))]
+    files = sorted(files_below(source, out=out, found=found, unreadable=[]))
+    tables = [x for x in files if is_table_name(os.fsdecode(x.name))]
+    tables = [x for x in tables if not x.name.lower().endswith(b".txt")]
+    # Beside other tables, a plain .json file describes them.
+    tables = [x for x in tables if not x.name.lower().endswith(b".json")] or tables
+    for file in sorted(set(files).difference(tables)):
+        found.add(findings.NO_RECORDS, file.label)
+    return tables
+
+
+def _recall(keys: RecordKeys, shards: Shards, settled_count: int, *, has_own_keys: bool) -> None:
+    """The rows after the settled shards are of a killed run, or of files that may have changed."""
+    for i, path in enumerate(shards.paths):
+        if i < settled_count and has_own_keys:
+            continue
+        for key, payloads in packed_rows(Shards.of([shards.at(i)])):
+            if i < settled_count:
+                keys.add(key, quoted(path))
+            else:
+                fields = ((x, b"".join(payload.pieces())) for x, payload in payloads.items())
+                keys.add(key, None, digest_of(fields))
+
+
+def _records(file: File, reading: Reading) -> Iterator[tuple[str, Record]]:
+    """Each with its place. Without a key column, the key is the file's name and a number."""
+    label, start, count = quoted(file.path), text_of(file.name), 0
+    column = reading.key_column and field_name(reading.key_column)
+    for piece in _pieces(file, reading):
+        rows = zip(_cells(piece.keys), *map(_cells, piece.columns), strict=True)
+        for i, (cell, *cells) in enumerate(rows):
+            record: Record = dict(zip(piece.fields, cells, strict=True))
+            if column is None:
+                record["__key__"] = f"{start}/{count:09d}"
+            else:
+                key = text_of(cell or b"")
+                record[column] = cell
+                record["__key__"] = key.replace(".", "_") if reading.dots_in_keys else key
+            count += 1
+            place = f"line {piece.lines[i]}" if piece.lines else f"row {count}"
+            yield f"{label}: {place}", record
+
+
+def _pieces(file: File, reading: Reading) -> Iterator[Piece]:
+    try:
+        with open(file.path, "rb") as source:
+            yield from read_table(
+                source,
+                on=reading.key_column,
+                on_option="--key-column",
+                label=os.fsdecode(file.path),
+                encoding=reading.encoding,
+                separator=reading.separator,
+            )
+            if os.fstat(source.fileno()).st_mtime_ns != file.stamp[0]:
+                raise OSError(0, "it changed while it was read")
+    except OSError as error:
+        raise PackError(f"cannot read {quoted(file.path)}: {error.strerror}; mend that") from error
+
+
+def _cells(column: Column) -> Iterator[bytes | None]:
+    data, offsets = bytes(column.data), column.offsets
+    bounds = zip(offsets, offsets[1:], column.present, strict=False)
+    return (data[start:end] if is_present else None for start, end, is_present in bounds)
+
+
+def _add(
+    series: Series, record: Record, place: str, keys: RecordKeys | None, found: Findings
+) -> bool:
+    """Return whether the record is new."""
+    try:
+        key, members = members_of(record)
+    except SampleError as error:
+        has_dot = "." in str(record["__key__"]).rpartition("/")[2]
+        advice = ". --dots-in-keys writes each dot as _" if has_dot else ""
+        raise PackError(f"{place}: {error}{advice}") from None
+    if names.leads_outside(key):
+        raise PackError(f"{place}: tar refuses the key {quoted(key)}; take the '..' out of it")
+    if not (earlier := keys and keys.add(key, place)):
+        series.add(key, members)
+        return True
+    if earlier.place:
+        raise PackError(
+            f"{place}: the key {quoted(key)} is repeated from {earlier.place}; remove one, or "
+            "pack into a new folder without --key-column"
+        )
+    if earlier.digest != digest_of((x[len(key) + 1 :], b"".join(y)) for x, _, y in members):
+        found.add(findings.CHANGED, place.encode())
+    return False

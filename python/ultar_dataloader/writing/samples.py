@@ -1,0 +1,146 @@
+"""Finds the files of a source, and gathers them by key."""
+
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from ultar_dataloader.errors import PackError
+from ultar_dataloader.util.wording import quoted
+from ultar_dataloader.writing import archives, findings, names
+from ultar_dataloader.writing.archives import Unpacker
+from ultar_dataloader.writing.edited import EditedShards
+from ultar_dataloader.writing.files import File, file_of, files_below
+from ultar_dataloader.writing.findings import Cause, Findings
+
+Samples = dict[bytes, dict[bytes, File]]
+"""Files by key, and then by field as it is spelled."""
+
+_RECORDS = re.compile(rb"(?i)(^|\.)(jsonl|ndjson|parquet|arrow|json(?=\.\w+$))(\.(gz|zst))?$")
+_FOREIGN_ARCHIVES = {b"7z", b"rar", b"tar.lz4", b"tar.lz", b"tar.lzma", b"tar.Z"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Naming:
+    """The options that decide what a file is in the shards, so that all runs must agree on them."""
+
+    label_from_folder: bool = False
+    by_archive: bool = False
+    keep_archives: bool = False
+    dots_in_keys: bool = False
+
+
+def gather(
+    source: bytes,
+    *,
+    out: str,
+    naming: Naming,
+    unpacker: Unpacker,
+    found: Findings,
+) -> tuple[Samples, set[bytes]]:
+    """Return the samples, and the keys of those among them that must not be packed."""
+    samples: Samples = {}
+    unreadable: list[bytes] = []
+    for file in _files(source, out, naming, unpacker, found, unreadable):
+        name = _respelled(file.name, naming)
+        if fault := names.fault_of(name):
+            found.add(Cause(f"not packed: {fault}; rename it", is_failure=True), file.label)
+            continue
+        key, field = names.split(name)
+        if not field:
+            found.add(findings.NO_FIELD, file.label)
+            continue
+        if b"." in field:
+            found.add(findings.DOTS, file.label)
+        if field in _FOREIGN_ARCHIVES and not naming.keep_archives:
+            found.add(findings.NOT_UNPACKED, file.label)
+        if (first := samples.setdefault(key, {}).setdefault(field, file)) is not file:
+            _require_twins(first, file)
+            found.add(findings.TWIN, file.label)
+
+    # Packing the rest of a sample now would shut its missing member out for good.
+    spoiled = {names.split(_respelled(name, naming))[0] for name in unreadable}
+    for key, fields in samples.items():
+        # Beside a recording or a video, such a file is one sample's annotation.
+        if all(_RECORDS.search(field) for field in fields):
+            for file in fields.values():
+                found.add(findings.RECORDS, file.label)
+        if len(fields) > 1 and len(set(map(names.folded, fields))) < len(fields):
+            spoiled.add(key)
+            for file in fields.values():
+                found.add(findings.CASE_CLASH, file.label)
+    return samples, spoiled
+
+
+def are_equal(first: Iterable[bytes], second: Iterable[bytes]) -> bool:
+    """Compare two contents, wherever their pieces are cut."""
+    rest, others = b"", iter(second)
+    for piece in first:
+        while len(rest) < len(piece) and (more := next(others, b"")):
+            rest += more
+        if not rest.startswith(piece):
+            return False
+        rest = rest[len(piece) :]
+    return not rest and not next(others, b"")
+
+
+def _files(
+    source: bytes,
+    out: str,
+    naming: Naming,
+    unpacker: Unpacker,
+    found: Findings,
+    unreadable: list[bytes],
+) -> Iterator[File]:
+    status = os.stat(source)
+    is_folder = stat.S_ISDIR(status.st_mode)
+    files = [file_of(os.path.basename(source), source, status)]
+    if is_folder:
+        files = list(files_below(source, out=out, found=found, unreadable=unreadable))
+    edited, unpack = EditedShards(file.path for file in files), unpacker.unpack
+    for file in files:
+        suffix = archives.SUFFIX.search(file.name)
+        if is_folder and (naming.keep_archives or not suffix):
+            if suffix and file.path in edited:
+                found.add(findings.VERSIONED, file.path)
+            yield file
+            continue
+        own_folder = file.name[: suffix.start() if suffix else None] + b"/"
+        prefix = own_folder if naming.by_archive else file.name[: file.name.rfind(b"/") + 1]
+        members = unpacker.unpack(
+            file, prefix, edited.members(file.path) if file.path in edited else None
+        )
+        yield from members if naming.keep_archives else _with_inner_tars_opened(members, unpack)
+
+
+def _with_inner_tars_opened(
+    members: list[File], unpack: Callable[[File, bytes], list[File]]
+) -> Iterator[File]:
+    """Each becomes a folder. One that shares its key with another file is a sample's field."""
+    counts = Counter(names.split(member.name)[0] for member in members)
+    for member in members:
+        suffix = archives.SUFFIX.search(member.name)
+        if suffix and suffix[1].lower() != b"zip" and counts[names.split(member.name)[0]] == 1:
+            yield from unpack(member, member.name[: suffix.start()] + b"/")
+        else:
+            yield member
+
+
+def _respelled(name: bytes, naming: Naming) -> bytes:
+    if not naming.dots_in_keys:
+        return name
+    folder, slash, base = name.rpartition(b"/")
+    return folder + slash + base.replace(b".", b"_", max(0, base.count(b".") - 1))
+
+
+def _require_twins(first: File, second: File) -> None:
+    if first.size != second.size or not are_equal(first.pieces(), second.pieces()):
+        way_out = "rename one"
+        if first.path != second.path and max(first.spool, second.spool) >= 0:
+            way_out = "--by-archive gives each archive's files a folder of their own"
+        raise PackError(
+            f"{quoted(first.label)} and {quoted(second.label)} differ, but would have "
+            f"one name; nothing was packed: {way_out}"
+        )
