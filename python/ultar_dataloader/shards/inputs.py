@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ultar_dataloader._core import Delegate, IndexerRun, OnWait, RunOptions, Shape
-from ultar_dataloader.shards.naming import expand, local_path
+from ultar_dataloader.shards.naming import expand
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.storage.urls import is_url, local_path
 from ultar_dataloader.util.arguments import PathLike, Paths, optional_folder, path_list
 
 

@@ -2,24 +2,13 @@
 
 import os
 import re
-from urllib.parse import unquote_to_bytes
 
 from ultar_dataloader.errors import DamagedShardError
-from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.storage.urls import is_url, local_path
 from ultar_dataloader.util.text import lines_of
 
-_FILE_URL = re.compile(rb"(?is)file://(?:localhost)?(/.*)")
 _SHARD_LINE = re.compile(rb"(?i)[^\t]*\.(tar|tgz|tar\.\w+)(\?\S*)?")
 _HEAD_BYTES = 4096
-
-
-def local_path(given: bytes) -> bytes:
-    """The path of a `file://` URL; anything else as it is."""
-    if given[:7].lower() != b"file://":
-        return given
-    # fsspec leaves such URLs unencoded, and lets them be relative.
-    path = found[1] if (found := _FILE_URL.fullmatch(given)) else given[7:]
-    return path if os.path.lexists(path) else unquote_to_bytes(path)
 
 
 def expand(given: bytes) -> list[bytes]:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 WEB = ("http", "https")
 FAMILIES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
@@ -14,6 +14,7 @@ SAFE = "%/:@!$&'()*+,;=?[]"
 """What may stand in an address as it is."""
 
 _START = re.compile(f"(?i)(?:{'|'.join(FAMILIES)})://".encode())
+_FILE_URL = re.compile(rb"(?is)file://(?:localhost)?(/.*)")
 
 _SIGNING = re.compile(
     r"(?i)x-(amz|goog)-.*|s[a-z]{1,4}|expires|policy|key-pair-id|.*(signature|token|access.*id)"
@@ -55,6 +56,15 @@ class Place(NamedTuple):
 
 def is_url(path: bytes) -> bool:
     return _START.match(path) is not None
+
+
+def local_path(given: bytes) -> bytes:
+    """The path of a `file://` URL; anything else as it is."""
+    if given[:7].lower() != b"file://":
+        return given
+    # fsspec leaves such URLs unencoded, and lets them be relative.
+    path = found[1] if (found := _FILE_URL.fullmatch(given)) else given[7:]
+    return path if os.path.lexists(path) else unquote_to_bytes(path)
 
 
 def split_secret(given: str) -> tuple[str, Secret]:

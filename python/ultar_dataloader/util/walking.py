@@ -19,7 +19,7 @@ class Entry(NamedTuple):
 def walk(
     top: bytes,
     *,
-    skips: Callable[[os.DirEntry[bytes]], bool],
+    skips: Callable[[os.DirEntry[bytes]], bool] = lambda entry: False,
     follows_links: bool = True,
     avoids: os.stat_result | None = None,
 ) -> Iterator[Entry]:

@@ -5,13 +5,12 @@ processes of the machine.
 """
 
 import contextlib
-import errno
 import json
 import os
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 from cachetools import LRUCache
@@ -45,6 +44,10 @@ class _Link(NamedTuple):
 
 
 class Hub(Server):
+    write_refusal = (
+        "Ultar only reads from the Hub; write to a folder, and send that with `hf upload`"
+    )
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._api = HubApi(self.settings, self.client)
@@ -93,13 +96,6 @@ class Hub(Server):
     def list(self, folder: str, errand: Errand) -> dict[str, Version]:
         place = HubPlace.of(folder)
         return dict(self._listing(place, errand, is_deep=True)) if place else {}
-
-    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> NoReturn:
-        self.remove(url, errand)
-
-    def remove(self, url: str, errand: Errand) -> NoReturn:
-        problem = "Ultar only reads from the Hub; write to a folder, and send that with `hf upload`"
-        raise OSError(errno.EACCES, problem, url)
 
     def request_for(self, url: str) -> Request | None:
         link = self._links.get(url)

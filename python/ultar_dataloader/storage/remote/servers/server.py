@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import errno
 import re
 from typing import NamedTuple
 
@@ -31,6 +32,9 @@ class Context(NamedTuple):
 class Server(abc.ABC):
     """It belongs to one process, whose threads share it. Failures are `OSError`s with a cause."""
 
+    write_refusal = ""
+    """Why it takes no writes, if it takes none."""
+
     def __init__(self, context: Context) -> None:
         self.settings, self.secrets, self.client, self.curl, self.has_read = context
 
@@ -45,12 +49,16 @@ class Server(abc.ABC):
     def list(self, folder: str, errand: Errand) -> dict[str, Version]:
         """The objects below a folder, by relative name."""
 
-    @abc.abstractmethod
+    def check_writable(self, url: str) -> None:
+        if self.write_refusal:
+            raise OSError(errno.EACCES, self.write_refusal, url)
+
     def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> Version:
         """Write bytes, or the file at a path. With `is_new`, raise if the object exists."""
+        raise OSError(errno.EACCES, self.write_refusal, url)
 
-    @abc.abstractmethod
-    def remove(self, url: str, errand: Errand) -> None: ...
+    def remove(self, url: str, errand: Errand) -> None:
+        raise OSError(errno.EACCES, self.write_refusal, url)
 
     @abc.abstractmethod
     def request_for(self, url: str) -> Request | None:

@@ -13,6 +13,8 @@ from ultar_dataloader.storage.urls import SAFE
 
 
 class Web(Server):
+    write_refusal = "a web server cannot be written to; choose a folder or a bucket"
+
     def look_up(self, url: str, errand: Errand) -> Version:
         return self.fetch(url, (0, 1), errand, pinned=None)[1]
 
@@ -29,13 +31,6 @@ class Web(Server):
             "pattern such as train-{000..127}.tar or a list, or upload the manifest",
             folder,
         )
-
-    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> NoReturn:
-        self.remove(url, errand)
-
-    def remove(self, url: str, errand: Errand) -> NoReturn:
-        problem = "a web server cannot be written to; choose another folder with --out-dir"
-        raise OSError(errno.EACCES, problem, url)
 
     def request_for(self, url: str) -> Request:
         login, query = self.secrets.of(url)
