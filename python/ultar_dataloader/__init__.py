@@ -35,7 +35,7 @@ from ultar_dataloader.stream.plans import Bins, Buckets, Padded
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util.randomness import rng
 from ultar_dataloader.views.columns import Column
-from ultar_dataloader.writing.writer import ShardWriter
+from ultar_dataloader.writing.shard_writer import ShardWriter
 
 __all__ = [
     "AmbiguousKeyError",

@@ -338,7 +338,7 @@ class Dataset:
             part: `(i, n)` computes every nth shard. The result is `None` while some are missing.
             remote: For `out`, as for `Dataset`. By default they are this dataset's.
         """
-        from ultar_dataloader.writing.deriving import derive
+        from ultar_dataloader.writing.derive.derivation import derive
 
         storage = Storage(**remote) if remote else None
         view = derive(

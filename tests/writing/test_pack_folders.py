@@ -16,7 +16,8 @@ from packing_support import as_files, command, pack, packed, pairs, shard_bytes,
 
 import ultar_dataloader as ultar
 from ultar_dataloader import cli
-from ultar_dataloader.writing import files, headers, ledger
+from ultar_dataloader.writing import tar
+from ultar_dataloader.writing.pack import input_files, ledger
 
 UNUSUAL = {"é/" + "long" * 40 + ".txt": b"long", "\udcff.bin": b"raw", "empty.txt": b""}
 
@@ -50,7 +51,7 @@ def test_gnu_tar_and_webdataset_read_whole_samples_from_each_shard(src, out, tmp
 @pytest.mark.parametrize("name", [b"a.b", b"\xff" * 100, b"a" * 101])
 @pytest.mark.parametrize("size", [0, 8**11 - 1, 8**11])
 def test_headers_hold_names_and_sizes_at_and_past_ustars_limits(name, size):
-    info = tarfile.TarInfo.frombuf(headers.header(name, size)[-512:], "latin-1", "strict")
+    info = tarfile.TarInfo.frombuf(tar.header(name, size)[-512:], "latin-1", "strict")
     assert (info.name.encode("latin-1"), info.size, info.mtime) == (name[:100], size, 0)
 
 
@@ -97,8 +98,8 @@ def test_untouched_files_are_not_read_again_but_a_restored_mtime_hides_nothing(
     before = (src / "0003.txt").stat()
     write_files(src, {"0003.txt": bytes(before.st_size)})
     os.utime(src / "0003.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
-    read, pieces = [], files.File.pieces
-    monkeypatch.setattr(files.File, "pieces", lambda file: read.append(file.name) or pieces(file))
+    read, pieces = [], input_files.InputFile.pieces
+    monkeypatch.setattr(input_files.InputFile, "pieces", lambda file: read.append(file.name) or pieces(file))
     assert "0003.txt" in pack(src, out).err
     assert read == [b"0003.txt"]
 

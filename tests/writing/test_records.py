@@ -8,7 +8,7 @@ import zstandard
 
 import ultar_dataloader as ultar
 from ultar_dataloader.cli import main
-from ultar_dataloader.writing import ledger
+from ultar_dataloader.writing.pack import ledger
 
 RECORDS = [{"id": f"doc{n}", "Text": f"café 猫, {n}\nline two", "year": 2000 + n} for n in range(6)]
 

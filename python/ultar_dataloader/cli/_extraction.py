@@ -16,7 +16,7 @@ from ultar_dataloader.views.view import View
 from ultar_dataloader.writing.names import normal
 
 
-class Planned(NamedTuple):
+class NamedRow(NamedTuple):
     row: int
     key: bytes
     fields: Sequence[bytes]
@@ -33,16 +33,16 @@ class Extraction:
         self._folders = _shard_folders(view.base.shards.paths) if by_shard else None
         self._digit_count = len(str(max(0, view.row_count - 1))) if numbered else 0
 
-    def __iter__(self) -> Iterator[Planned]:
+    def __iter__(self) -> Iterator[NamedRow]:
         for row, key, fields in keys_and_fields(self._view, self.rows):
             stem = b"%0*d" % (self._digit_count, row) if self._digit_count else key
             if self._folders:
                 stem = b"%b/%b" % (self._folders[shard_of(self._view, row)], stem)
-            yield Planned(row, key, fields, stem)
+            yield NamedRow(row, key, fields, stem)
 
-    def describe(self, planned: Planned) -> str:
-        shard = self._view.base.label(shard_of(self._view, planned.row))
-        return f"{text_of(planned.key)!r} in {shard!r}"
+    def describe(self, named: NamedRow) -> str:
+        shard = self._view.base.label(shard_of(self._view, named.row))
+        return f"{text_of(named.key)!r} in {shard!r}"
 
     def check(self, wanted_fields: Sequence[str]) -> None:
         """Raise if two rows would get one name, or if no row has a field that is asked for."""
@@ -50,12 +50,12 @@ class Extraction:
         fields: set[bytes] = set()
         absolute_count = 0
         with progress("checking names", len(self.rows)) as advance:
-            for planned in self:
+            for named in self:
                 advance(1)
-                if planned.fields:
-                    hashes.append(hash(normal(planned.stem)))
-                    fields.update(planned.fields if wanted_fields else ())
-                    absolute_count += planned.stem.startswith(b"/")
+                if named.fields:
+                    hashes.append(hash(normal(named.stem)))
+                    fields.update(named.fields if wanted_fields else ())
+                    absolute_count += named.stem.startswith(b"/")
 
         names = {text_of(field).lower() for field in fields}
         for field in wanted_fields if self.rows else ():
@@ -76,17 +76,17 @@ class Extraction:
         if not len(repeated):
             return
         suspects = set(repeated.tolist())
-        seen: dict[bytes, Planned] = {}
-        for planned in self:
-            stem = normal(planned.stem)
-            if planned.fields and hash(stem) in suspects:
-                first = seen.setdefault(stem, planned)
-                if first is not planned:
-                    raise self._clash(first, planned, len(repeated))
+        seen: dict[bytes, NamedRow] = {}
+        for named in self:
+            stem = normal(named.stem)
+            if named.fields and hash(stem) in suspects:
+                first = seen.setdefault(stem, named)
+                if first is not named:
+                    raise self._clash(first, named, len(repeated))
 
-    def _clash(self, first: Planned, second: Planned, count: int) -> CommandError:
+    def _clash(self, first: NamedRow, second: NamedRow, count: int) -> CommandError:
         remedy = "--numbered to name files by their row"
-        shards = {shard_of(self._view, planned.row) for planned in (first, second)}
+        shards = {shard_of(self._view, named.row) for named in (first, second)}
         if not self._folders and len(shards) > 1:
             remedy = f"--by-shard for a folder for each shard, or {remedy}"
         return CommandError(

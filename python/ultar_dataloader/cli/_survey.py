@@ -31,7 +31,7 @@ _STATES: dict[object, str] = {
 }
 
 
-class Problem(TypedDict):
+class ShardProblem(TypedDict):
     shard: str
     state: str
     """The index is `missing`, `stale` or `damaged`; or the shard itself is `unreadable`."""
@@ -53,7 +53,7 @@ class Survey:
     def __init__(self, inputs: Inputs, version: int | str | None = None) -> None:
         self.inputs = inputs
         run = inputs.run(_INSPECTING._replace(ignores_manifest=True))
-        self.problems: list[Problem] = []
+        self.problems: list[ShardProblem] = []
         self.warnings = run.warnings
         self._sound: dict[bytes, Shard] = {}
         self._packs = b""
@@ -127,7 +127,7 @@ class Survey:
 
     def _note(self, path: bytes, cause: object, message: str) -> None:
         state = _STATES.get(cause, "unreadable")
-        self.problems.append(Problem(shard=os.fsdecode(path), state=state, error=message))
+        self.problems.append(ShardProblem(shard=os.fsdecode(path), state=state, error=message))
 
 
 def _shard_paths(inputs: Inputs, version: int | str) -> set[bytes]:

@@ -70,7 +70,7 @@ def _plain_shard_set(arguments: argparse.Namespace) -> ShardSet:
 
 def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     # Every other subcommand would pay for this at start-up.
-    from ultar_dataloader.export.source import current_shards
+    from ultar_dataloader.export.current_shards import current_shards
 
     options = {
         "ratios": arguments.split,

@@ -108,11 +108,11 @@ def _write_rows(
         dataset.stream(rank=0, world_size=1) as samples,
         progress("extracting", len(dataset)) as advance,
     ):
-        for planned, sample in zip(extraction, samples, strict=True):
+        for named, sample in zip(extraction, samples, strict=True):
             advance(1)
-            fields = [(field, sample[text_of(field).lower()]) for field in planned.fields]
+            fields = [(field, sample[text_of(field).lower()]) for field in named.fields]
             try:
                 if fields:
-                    target.write(planned.stem, fields)
+                    target.write(named.stem, fields)
             except RefusedError as refusal:
-                omissions.add(str(refusal), extraction.describe(planned))
+                omissions.add(str(refusal), extraction.describe(named))

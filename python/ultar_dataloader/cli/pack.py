@@ -10,12 +10,12 @@ from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, w
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.util.arguments import byte_count
 from ultar_dataloader.util.wording import counted, listed, printable, text_of
-from ultar_dataloader.writing.findings import Findings
+from ultar_dataloader.writing.pack.findings import Findings
 
 if TYPE_CHECKING:
-    from ultar_dataloader.writing.run import Summary
+    from ultar_dataloader.writing.pack.from_files import Summary
 
-_NAMING = {
+_FILE_OPTIONS = {
     "label_from_folder": "give each sample a cls: the number of its folder in OUT/classes.json",
     "by_archive": "put each archive's files into a folder that is named after it",
     "keep_archives": "pack the archives in a folder as files, without unpacking them",
@@ -34,7 +34,7 @@ def register(commands: Commands) -> None:
     add("source", metavar="SRC", help="a folder of files, archives or tables, or one of those")
     add("out", metavar="OUT", help="a folder; it is created if need be")
     add("--shard-size", metavar="SIZE", type=_size, default="1GB", help="at most (default: 1GB)")
-    for name, meaning in _NAMING.items():
+    for name, meaning in _FILE_OPTIONS.items():
         add(_option(name), action="store_true", help=meaning)
     add("--records", action="store_true", help="a sample of each record of JSONL, Parquet or CSV")
     add("--key-column", metavar="NAME", help="with --records: the column that has the keys")
@@ -93,36 +93,36 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
-    from ultar_dataloader.writing import records, run, samples  # These import every decompressor.
+    from ultar_dataloader.writing.pack import from_records, from_files, samples  # These import every decompressor.
 
     for_records = ["key_column", "encoding", "separator"]
     if arguments.records:
-        for_files = [*(x for x in _NAMING if x != "dots_in_keys"), "zip_encoding", "version"]
+        for_files = [*(x for x in _FILE_OPTIONS if x != "dots_in_keys"), "zip_encoding", "version"]
         _refuse_any(arguments, for_files, "does not go with --records")
         given = {name: getattr(arguments, name) for name in [*for_records, "dots_in_keys"]}
-        return records.pack_records(
+        return from_records.pack_records(
             arguments.source,
             arguments.out,
             shard_size=arguments.shard_size,
-            reading=records.Reading(**given),
+            options=from_records.RecordOptions(**given),
             found=found,
         )
     _refuse_any(arguments, for_records, "needs --records")
     if arguments.version is None:
-        return run.pack_files(
+        return from_files.pack_files(
             arguments.source,
             arguments.out,
             shard_size=arguments.shard_size,
-            naming=samples.Naming(**{name: getattr(arguments, name) for name in _NAMING}),
+            options=samples.FileOptions(**{name: getattr(arguments, name) for name in _FILE_OPTIONS}),
             zip_encoding=arguments.zip_encoding,
             found=found,
         )
     _refuse_any(
-        arguments, [*_NAMING, "zip_encoding"], "is for files, and does not go with --version"
+        arguments, [*_FILE_OPTIONS, "zip_encoding"], "is for files, and does not go with --version"
     )
     dataset = Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments))
     assert dataset.version
-    return run.pack_version(
+    return from_files.pack_version(
         dataset._view,
         source=arguments.source,
         version=dataset.version,

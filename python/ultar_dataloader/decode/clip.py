@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 from ultar_dataloader.decode import media
 from ultar_dataloader.decode.decoder import Decoder, Payload, refusal
-from ultar_dataloader.decode.framing import (
+from ultar_dataloader.decode.box import (
     RATIO,
     SCALE,
     Crop,
-    Framing,
+    BoxRule,
     Size,
     require_few_pixels,
 )
-from ultar_dataloader.decode.resizing import resized
+from ultar_dataloader.decode.box import resized
 from ultar_dataloader.util.arguments import choice, whole
 from ultar_dataloader.util.randomness import any_rng
 
@@ -66,8 +66,8 @@ class Clip(Decoder):
             raise ValueError(f"start must be seconds from 0 up, not {start!r}")
         self._fps, self._start = fps, start
         crop = None if size is None and crop == "center" else crop
-        self._framing = Framing.of(size, crop, flip, fraction, scale, ratio)
-        self.shape = self._framing.size and (self._frame_count, *self._framing.size, 3)
+        self._box_rule = BoxRule.of(size, crop, flip, fraction, scale, ratio)
+        self.shape = self._box_rule.size and (self._frame_count, *self._box_rule.size, 3)
         media.library()
 
     def __call__(self, payload: Payload, /, out: Any = None) -> Any:
@@ -80,7 +80,7 @@ class Clip(Decoder):
                 if box is None:
                     size = {"height": frame.height, "width": frame.width}
                     orientation = _ORIENTATIONS.get(frame.rotation % 360, 1)
-                    box = self._framing.box(**size, orientation=orientation)
+                    box = self._box_rule.box(**size, orientation=orientation)
                     sides = (box.width, box.height) if box.is_transposed else box[2:4]
                     out = np.empty((self._frame_count, *sides, 3), np.uint8) if out is None else out
                 pixels = frame.to_ndarray(format="rgb24", **size)

@@ -19,7 +19,7 @@ class Decoder:
         raise NotImplementedError
 
 
-class File(Decoder):
+class FileDecoder(Decoder):
     """Gives a seekable file, which fetches only the ranges that are read."""
 
     takes_file = True
@@ -28,7 +28,7 @@ class File(Decoder):
         return as_file(payload)
 
 
-file = File()
+file = FileDecoder()
 """Gives a field as a seekable file, which fetches only the ranges that are read."""
 
 

@@ -5,17 +5,17 @@ from typing import Any
 
 from ultar_dataloader.decode import jpeg
 from ultar_dataloader.decode.decoder import Decoder, refusal
-from ultar_dataloader.decode.framing import (
+from ultar_dataloader.decode.box import (
     PIXELS_MAX,
     RATIO,
     SCALE,
     Box,
     Crop,
-    Framing,
+    BoxRule,
     Size,
     require_few_pixels,
 )
-from ultar_dataloader.decode.resizing import resized
+from ultar_dataloader.decode.box import resized
 from ultar_dataloader.util.extras import imported
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -47,15 +47,15 @@ class Image(Decoder):
         scale: tuple[float, float] = SCALE,
         ratio: tuple[float, float] = RATIO,
     ) -> None:
-        self._framing = Framing.of(size, crop, flip, fraction, scale, ratio)
-        self.shape = self._framing.size and (*self._framing.size, 3)
+        self._box_rule = BoxRule.of(size, crop, flip, fraction, scale, ratio)
+        self.shape = self._box_rule.size and (*self._box_rule.size, 3)
         for module in ("simplejpeg", "PIL.Image"):
             imported(module, extra="decode")
 
     def __call__(self, payload: bytes, /, out: Any = None) -> Any:
         box = None
         if header := jpeg.header_of(payload):
-            box = self._framing.box(
+            box = self._box_rule.box(
                 height=header.height, width=header.width, orientation=header.orientation
             )
             if decoded := jpeg.decode(payload, header, box):
@@ -82,7 +82,7 @@ class Image(Decoder):
         # Pillow turns a TIFF as it loads it, and a PNG's EXIF may follow its pixels.
         picture.load()
         orientation = jpeg.orientation_in(picture.getexif)
-        box = box or self._framing.box(
+        box = box or self._box_rule.box(
             height=picture.height, width=picture.width, orientation=orientation
         )
         if picture.mode.startswith("I"):  # Pillow would clip 16 bits of grey, and not scale them.

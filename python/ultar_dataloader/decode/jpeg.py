@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ultar_dataloader.decode.decoder import refusal
-from ultar_dataloader.decode.framing import Box
+from ultar_dataloader.decode.box import Box
 
 _FRAMES = (0xC0, 0xC1, 0xC2)
 _SCAN, _RESTARTS, _EXIF = 0xDA, 0xDD, 0xE1

@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ultar_dataloader.export.destination import Destination
-from ultar_dataloader.export.shard import RENAME, Shard, members_by_row
+from ultar_dataloader.export.shard import RENAME, ExportedShard, members_by_row
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted
 
 _SPACE = re.compile(rb"\s")
 
 
-def export(shards: Sequence[Shard], destination: Destination) -> None:
+def export(shards: Sequence[ExportedShard], destination: Destination) -> None:
     with progress("exporting", sum(shard.row_count for shard in shards)) as advance:
         for shard in shards:
             destination.add(index_name(shard), _index(shard, advance))
@@ -22,11 +22,11 @@ def export(shards: Sequence[Shard], destination: Destination) -> None:
     destination.notes.append(f"index_paths are beside the shards, such as {example}")
 
 
-def index_name(shard: Shard) -> str:
+def index_name(shard: ExportedShard) -> str:
     return shard.name.removesuffix(".tar") + ".idx"
 
 
-def _index(shard: Shard, advance: Callable[[int], object]) -> Iterator[bytes]:
+def _index(shard: ExportedShard, advance: Callable[[int], object]) -> Iterator[bytes]:
     yield b"v1.2 %d\n" % shard.row_count
     for first, listing in shard.listings(members=True):
         fields = [listing.fields[i] for i in listing.member_fields]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ultar_dataloader.export import energon_split
 from ultar_dataloader.export.adjacency import Adjacency
 from ultar_dataloader.export.destination import Destination
-from ultar_dataloader.export.shard import BLOCK_BYTES, RENAME, Shard
+from ultar_dataloader.export.shard import BLOCK_BYTES, RENAME, ExportedShard
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted
 
@@ -27,7 +27,7 @@ _OWN_FIELDS = {b"__key__", b"__shard__", b"__restore_key__", b"__sources__"}
 
 
 def export(
-    shards: Sequence[Shard],
+    shards: Sequence[ExportedShard],
     destination: Destination,
     *,
     ratios: Sequence[float] | None,
@@ -56,11 +56,11 @@ def export(
     _settle_database(shards, destination, is_wanted=sqlite)
 
 
-def index_name(shard: Shard) -> str:
+def index_name(shard: ExportedShard) -> str:
     return os.path.splitext(shard.name)[0] + ".tar.idx"
 
 
-def _settle_database(shards: Sequence[Shard], destination: Destination, *, is_wanted: bool) -> None:
+def _settle_database(shards: Sequence[ExportedShard], destination: Destination, *, is_wanted: bool) -> None:
     """A database goes before the UUID changes, and comes after. So the UUID vouches for it."""
     uuid = _uuid(shards)
     destination.add(_UUID, [uuid])
@@ -84,7 +84,7 @@ def _settle_database(shards: Sequence[Shard], destination: Destination, *, is_wa
         )
 
 
-def _remove_database_of_changed_shards(shards: Sequence[Shard], destination: Destination) -> None:
+def _remove_database_of_changed_shards(shards: Sequence[ExportedShard], destination: Destination) -> None:
     """It gives wrong bytes by now, so it goes even if this export is refused."""
     uuid = destination.read(_UUID) or b""
     if uuid[14:15] != _UUID_VERSION.encode() or not destination.exists(_SQLITE):
@@ -99,14 +99,14 @@ def _remove_database_of_changed_shards(shards: Sequence[Shard], destination: Des
         destination.remove_now(_SQLITE, reason="as its shards have changed; --sqlite makes one")
 
 
-def _uuid(shards: Sequence[Shard]) -> bytes:
+def _uuid(shards: Sequence[ExportedShard]) -> bytes:
     """Energon caches joins under it, so it changes with the rows and with nothing else."""
     facts = [(x.name, x.shard_bytes, x.row_count, x.digest) for x in shards]
     x = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
     return f"{x[:8]}-{x[8:12]}-{_UUID_VERSION}{x[12:15]}-8{x[15:18]}-{x[18:30]}".encode()
 
 
-def _offsets(shard: Shard) -> "array[int]":
+def _offsets(shard: ExportedShard) -> "array[int]":
     """Where each row starts, and where the last entry ends. Energon parses what lies between."""
     _check_dialect(shard)
     offsets = array("Q")
@@ -120,7 +120,7 @@ def _offsets(shard: Shard) -> "array[int]":
     return offsets
 
 
-def _check_dialect(shard: Shard) -> None:
+def _check_dialect(shard: ExportedShard) -> None:
     """GNU tar's incremental archives have times where Python's tarfile expects a folder."""
     header = shard.block_at(shard.row(0).member_offsets[0] - BLOCK_BYTES)
     if header[257:263] == b"ustar " and header[345]:
@@ -131,7 +131,7 @@ def _check_dialect(shard: Shard) -> None:
         )
 
 
-def _check_names(shard: Shard, rows: range) -> None:
+def _check_names(shard: ExportedShard, rows: range) -> None:
     for row_number in rows:
         listing = shard.row(row_number)
         for field in map(listing.fields.__getitem__, listing.member_fields):

@@ -12,7 +12,7 @@ from ultar_dataloader._core import Listing
 from ultar_dataloader.export.shard import (
     RENAME,
     ExportError,
-    Shard,
+    ExportedShard,
     is_utf8,
     members_by_row,
 )
@@ -56,7 +56,7 @@ _WITHOUT = "or export without --sqlite, which training does not need"
 
 
 def build(
-    path: str, shards: Sequence[Shard], offsets_of: Callable[[Shard], Sequence[int]], *, label: str
+    path: str, shards: Sequence[ExportedShard], offsets_of: Callable[[ExportedShard], Sequence[int]], *, label: str
 ) -> None:
     """Fill the empty file at `path`, which messages call `label`."""
     # Nobody else knows of the file, and some network file systems have no locks.
@@ -80,7 +80,7 @@ def build(
         ) from error
 
 
-def _check_text(shard: Shard, first: int, listing: Listing) -> None:
+def _check_text(shard: ExportedShard, first: int, listing: Listing) -> None:
     if is_utf8(b"\0".join([*listing.keys, *listing.fields])):
         return
     for row_number, key, members in members_by_row(first, listing):
@@ -121,7 +121,7 @@ def _insert(
         database.execute(f"INSERT INTO {table} VALUES {','.join([row] * (len(batch) // 4))}", batch)
 
 
-def _sort(database: sqlite3.Connection, shards: Sequence[Shard]) -> None:
+def _sort(database: sqlite3.Connection, shards: Sequence[ExportedShard]) -> None:
     with progress("sorting", len(_INDEXES), "indexes") as advance:
         # Python handles Ctrl-C only when it runs, and a sort can take many minutes.
         database.set_progress_handler(lambda: None, 1_000_000)
@@ -137,9 +137,9 @@ def _sort(database: sqlite3.Connection, shards: Sequence[Shard]) -> None:
             advance(1)
 
 
-def _repeat_refusal(database: sqlite3.Connection, shards: Sequence[Shard]) -> ExportError:
+def _repeat_refusal(database: sqlite3.Connection, shards: Sequence[ExportedShard]) -> ExportError:
     (earlier_id, earlier_row), (shard_id, row_number) = database.execute(_FIRST_REPEAT)
-    shard: Shard = shards[shard_id]
+    shard: ExportedShard = shards[shard_id]
     return shard.refusal(
         row_number,
         f"row {earlier_row} of {quoted(shards[earlier_id].name)} has the same key, and "

@@ -1,4 +1,4 @@
-"""`Shard`: one shard's rows as an export sees them, and the words in which it refuses one."""
+"""`ExportedShard`: one shard's rows as an export sees them, and the words in which it refuses one."""
 
 import functools
 import itertools
@@ -23,7 +23,7 @@ def is_utf8(name: bytes) -> bool:
     return name.decode(errors="ignore").encode() == name
 
 
-class Shard:
+class ExportedShard:
     """`name` is its path from the dataset's folder. Rows are numbered from 0 within it."""
 
     def __init__(self, shard_set: ShardSet, lister: Lister, shard_index: int, *, name: str) -> None:

@@ -14,7 +14,7 @@ from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import (
     BLOCK_BYTES,
     RENAME,
-    Shard,
+    ExportedShard,
     is_utf8,
     members_by_row,
 )
@@ -29,7 +29,7 @@ _URL_SYNTAX = re.compile(r"^ |^[^/]*:|[;?#\x00-\x1f\udc80-\udcff]")
 """wids takes a path for a URL and never unquotes it. One that starts with `pipe:` it would run."""
 
 
-def export(shards: Sequence[Shard], destination: Destination) -> None:
+def export(shards: Sequence[ExportedShard], destination: Destination) -> None:
     with progress("checking", sum(shard.row_count for shard in shards)) as advance:
         for shard in shards:
             if found := _URL_SYNTAX.search(shard.name):
@@ -43,7 +43,7 @@ def export(shards: Sequence[Shard], destination: Destination) -> None:
 
 
 class _Check:
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: ExportedShard) -> None:
         self._shard = shard
         self._names: set[bytes] = set()
 

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.tables.arrow_values import is_key_type, to_bytes
-from ultar_dataloader.tables.kinds import is_frame_of, read_head
-from ultar_dataloader.tables.pieces import PIECE_BYTES_MAX, ROW_COUNT_MAX, Piece
-from ultar_dataloader.tables.request import Request
+from ultar_dataloader.tables.formats import is_frame_of, read_head
+from ultar_dataloader.tables.pieces import PIECE_BYTES_MAX, ROW_COUNT_MAX, TablePiece
+from ultar_dataloader.tables.request import TableRequest
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.views.columns import Column
 
@@ -28,7 +28,7 @@ _PARQUET_ROW_COUNT_MAX = 65_536
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
-def read_parquet(source: BinaryIO, request: Request) -> Iterator[Piece]:
+def read_parquet(source: BinaryIO, request: TableRequest) -> Iterator[TablePiece]:
     import pyarrow.parquet as pq
 
     with _refusing(request, "the file is cut short, damaged or not Parquet", "copy it again"):
@@ -49,7 +49,7 @@ def read_parquet(source: BinaryIO, request: Request) -> Iterator[Piece]:
         yield from _pieces(batches(), names, fields, request)
 
 
-def read_ipc(source: BinaryIO, request: Request) -> Iterator[Piece]:
+def read_ipc(source: BinaryIO, request: TableRequest) -> Iterator[TablePiece]:
     with _refusing(request, "the file is cut short, damaged or not Arrow", "copy it again"):
         is_stream = not read_head(source).startswith(b"ARROW1")
         open_reader = pa.ipc.open_stream if is_stream else pa.ipc.open_file
@@ -79,7 +79,7 @@ def read_ipc(source: BinaryIO, request: Request) -> Iterator[Piece]:
             )
 
 
-def read_in_memory(table: Any, request: Request) -> Iterator[Piece]:
+def read_in_memory(table: Any, request: TableRequest) -> Iterator[TablePiece]:
     with _refusing(request, "it cannot be read as an Arrow table", "pass a pyarrow.Table"):
         if is_frame_of("pandas", table):
             table = _from_pandas(table, request)
@@ -89,7 +89,7 @@ def read_in_memory(table: Any, request: Request) -> Iterator[Piece]:
 
 
 @contextlib.contextmanager
-def _refusing(request: Request, cause: str, remedy: str) -> Iterator[None]:
+def _refusing(request: TableRequest, cause: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -102,7 +102,7 @@ def _refusing(request: Request, cause: str, remedy: str) -> Iterator[None]:
         raise request.error(f"{cause} ({str(error).strip()!r})", remedy) from error
 
 
-def _choose(names: Sequence[str], request: Request) -> tuple[list[str], list[int]]:
+def _choose(names: Sequence[str], request: TableRequest) -> tuple[list[str], list[int]]:
     """Return the fields to read, and the indexes of the key's column and of theirs."""
     key_index, field_indexes = request.checked_layout(names)
     fields = [field for field in field_indexes if not _PANDAS_INDEX.fullmatch(field)]
@@ -110,7 +110,7 @@ def _choose(names: Sequence[str], request: Request) -> tuple[list[str], list[int
     return fields, [*keys, *(field_indexes[field] for field in fields)]
 
 
-def _from_pandas(frame: Any, request: Request) -> Any:
+def _from_pandas(frame: Any, request: TableRequest) -> Any:
     """Convert only the wanted columns, since the others may hold objects that Arrow cannot."""
     series = [(str(name), values) for name, values in frame.items()]
     for i, name in enumerate(frame.index.names):
@@ -130,8 +130,8 @@ def _from_pandas(frame: Any, request: Request) -> Any:
 
 
 def _pieces(
-    batches: Iterable[Any], names: list[str], fields: list[str], request: Request
-) -> Iterator[Piece]:
+    batches: Iterable[Any], names: list[str], fields: list[str], request: TableRequest
+) -> Iterator[TablePiece]:
     """Convert the columns that have these names, of which the first is the key's, if any."""
     done_count = 0
     for batch in batches:
@@ -150,7 +150,7 @@ def _pieces(
         keys, *columns = (
             Column(bytearray(), array("q", [0]), bytearray()) for _ in ["key", *fields]
         )
-        yield Piece(list(fields), keys, columns)
+        yield TablePiece(list(fields), keys, columns)
 
 
 def _rows_that_fit(row_count: int, total_bytes: int) -> int:
@@ -168,7 +168,7 @@ def _decoded_bytes(values: Any) -> int:
         return int(values.get_total_buffer_size())
 
 
-def _convert(values: Any, name: str, request: Request) -> Any:
+def _convert(values: Any, name: str, request: TableRequest) -> Any:
     try:
         return to_bytes(values)
     except (TypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -179,7 +179,7 @@ def _convert(values: Any, name: str, request: Request) -> Any:
         ) from None
 
 
-def _check_keys(keys: Any, key_type: Any, request: Request, *, done_count: int) -> None:
+def _check_keys(keys: Any, key_type: Any, request: TableRequest, *, done_count: int) -> None:
     # A missing key comes first, since it is what turns a column of integers into floats.
     i = pc.index(pc.binary_length(keys).fill_null(0), 0).as_py()
     if i >= 0:
@@ -197,7 +197,7 @@ def _check_keys(keys: Any, key_type: Any, request: Request, *, done_count: int) 
     raise request.error(cause, remedy, row=done_count + i + 1)
 
 
-def _split(arrays: list[Any], fields: list[str]) -> Iterator[Piece]:
+def _split(arrays: list[Any], fields: list[str]) -> Iterator[TablePiece]:
     """Halve the rows until they fit, since the estimate that chose them is only an average."""
     half = len(arrays[0]) // 2
     if half and sum(values.nbytes for values in arrays) > PIECE_BYTES_MAX:
@@ -205,7 +205,7 @@ def _split(arrays: list[Any], fields: list[str]) -> Iterator[Piece]:
         yield from _split([values[half:] for values in arrays], fields)
     else:
         keys, *columns = map(_column, arrays)
-        yield Piece(list(fields), keys, columns)
+        yield TablePiece(list(fields), keys, columns)
 
 
 def _column(values: Any) -> Column:

@@ -11,11 +11,11 @@ from ultar_dataloader.errors import TableError
 from ultar_dataloader.tables.pieces import (
     PIECE_CHARS_MAX,
     ROW_COUNT_MAX,
-    Piece,
+    TablePiece,
     column_of_texts,
     column_of_values,
 )
-from ultar_dataloader.tables.request import Request, field_name
+from ultar_dataloader.tables.request import TableRequest, field_name
 from ultar_dataloader.tables.text import Text
 from ultar_dataloader.util.wording import listed, quoted
 from ultar_dataloader.views.columns import Column
@@ -36,8 +36,8 @@ _QUOTED_TSV_LINE = re.compile(rf"{_TSV_CELL}(?:\t{_TSV_CELL})*+\s*")
 
 
 def read_delimited(
-    text: Text, request: Request, *, separator: str | None, separator_usual: str
-) -> Iterator[Piece]:
+    text: Text, request: TableRequest, *, separator: str | None, separator_usual: str
+) -> Iterator[TablePiece]:
     """Yield the pieces. `separator_usual` serves where the header has only one name."""
     is_unquoted = separator in (None, "\t") and _is_unquoted_tsv(text)
     lines = iter(text)
@@ -128,7 +128,7 @@ def _csv() -> Any:
 class _Header:
     """The names of the columns, and what they ask of each row."""
 
-    def __init__(self, names: list[str], request: Request, *, separator: str, line: int) -> None:
+    def __init__(self, names: list[str], request: TableRequest, *, separator: str, line: int) -> None:
         self._names = names
         self._request = request
         self._separator = separator
@@ -175,13 +175,13 @@ class _Header:
             )
         return True
 
-    def piece(self, cells: list[str], lines: list[int]) -> Piece:
+    def piece(self, cells: list[str], lines: list[int]) -> TablePiece:
         column_of = _column_without_blanks if self._request.skips_blanks else column_of_texts
         columns = [column_of(cells[i :: self.width]) for i in self._field_indexes.values()]
         keys = column_of_texts(
             cells[self.key_index :: self.width] if self.key_index >= 0 else [""] * len(lines)
         )
-        return Piece(list(self._field_indexes), keys, columns, lines)
+        return TablePiece(list(self._field_indexes), keys, columns, lines)
 
     def _ragged(self, cause: str, line: int) -> TableError:
         return self._request.error(
@@ -196,7 +196,7 @@ def _column_without_blanks(cells: Sequence[str]) -> Column:
     return column_of_values([cell.encode() if cell.strip() else None for cell in cells])
 
 
-def _choose_separator(head: list[str], candidates: str, request: Request, *, line: int) -> str:
+def _choose_separator(head: list[str], candidates: str, request: TableRequest, *, line: int) -> str:
     """Return the separator under which the first row has the key column."""
     headers = {separator: _first_row(head, separator) for separator in candidates}
     fitting = [separator for separator, names in headers.items() if request.has_key(names)]
@@ -249,7 +249,7 @@ def _first_row(lines: list[str], separator: str) -> list[str]:
         return []
 
 
-def _quote_error(error: Exception, request: Request, *, line: int) -> TableError:
+def _quote_error(error: Exception, request: TableRequest, *, line: int) -> TableError:
     if "field limit" in str(error):
         cause = f"a quote is never closed, or a cell has more than {CELL_CHARS_MAX} characters"
     elif "end of data" in str(error):

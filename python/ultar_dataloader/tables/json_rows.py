@@ -11,10 +11,10 @@ from ultar_dataloader.tables.pieces import (
     PIECE_BYTES_MAX,
     PIECE_CHARS_MAX,
     ROW_COUNT_MAX,
-    Piece,
+    TablePiece,
     column_of_values,
 )
-from ultar_dataloader.tables.request import Layout, Request, RowError, field_name
+from ultar_dataloader.tables.request import ColumnChoice, TableRequest, RowError, field_name
 from ultar_dataloader.tables.text import Text
 from ultar_dataloader.util.wording import quoted
 
@@ -36,9 +36,9 @@ _TOO_DEEP = "a value is nested too deeply", "flatten it"
 _SHAPE = 'write one object for each row, as pandas does with to_json(orient="records")'
 
 
-def read_json(text: Text, request: Request) -> Iterator[Piece]:
+def read_json(text: Text, request: TableRequest) -> Iterator[TablePiece]:
     scanner = _Scanner(text, request)
-    layouts: dict[tuple[str, ...], Layout] = {}
+    layouts: dict[tuple[str, ...], ColumnChoice] = {}
     keys: list[bytes] = []
     lines: list[int] = []
     columns: dict[str, list[bytes | None]] = {}
@@ -80,7 +80,7 @@ def read_json(text: Text, request: Request) -> Iterator[Piece]:
         yield _piece(keys, lines, columns)
 
 
-def _layout(names: tuple[str, ...], request: Request) -> Layout:
+def _layout(names: tuple[str, ...], request: TableRequest) -> ColumnChoice:
     layout = request.layout(names)
     if (
         request.fields is None
@@ -91,10 +91,10 @@ def _layout(names: tuple[str, ...], request: Request) -> Layout:
     return layout
 
 
-def _piece(keys: list[bytes], lines: list[int], columns: dict[str, list[bytes | None]]) -> Piece:
+def _piece(keys: list[bytes], lines: list[int], columns: dict[str, list[bytes | None]]) -> TablePiece:
     for column in columns.values():
         column += [None] * (len(keys) - len(column))
-    return Piece(
+    return TablePiece(
         list(columns), column_of_values(keys), [*map(column_of_values, columns.values())], lines
     )
 
@@ -131,7 +131,7 @@ def _compact(value: Any) -> bytes:
 class _Scanner:
     """Takes objects from the text: a line at a time, until one spans lines or is in an array."""
 
-    def __init__(self, text: Text, request: Request) -> None:
+    def __init__(self, text: Text, request: TableRequest) -> None:
         self._lines = iter(text)
         self._request = request
         self._text, self._line, self._offset, self._row = "", 0, 0, 0

@@ -15,7 +15,7 @@ PIECE_CHARS_MAX = 4 << 20
 """How much text makes a piece. Its cells are Python objects meanwhile, at many times the size."""
 
 
-class Piece(NamedTuple):
+class TablePiece(NamedTuple):
     """Consecutive rows of a table. `fields` names `columns`, in lower case and without the key.
 
     If no key column was asked for, `keys` only has their number.

@@ -17,7 +17,7 @@ class RowError(Exception):
     """Its arguments are a cause and a remedy."""
 
 
-class Layout(NamedTuple):
+class ColumnChoice(NamedTuple):
     """Where the key and the wanted fields are among a table's columns."""
 
     key_index: int
@@ -26,7 +26,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class TableRequest:
     """`path` is None for a table in memory. `title` starts each message."""
 
     title: str
@@ -47,7 +47,7 @@ class Request:
     def has_key(self, names: Sequence[str]) -> bool:
         return bool(names) if self.on is None else field_name(self.on) in map(field_name, names)
 
-    def layout(self, names: Sequence[str]) -> Layout:
+    def layout(self, names: Sequence[str]) -> ColumnChoice:
         """Choose among the columns, passing over those without a name.
 
         Raises `RowError`, since only the reader knows the place.
@@ -79,9 +79,9 @@ class Request:
                     "uses itself",
                     f"rename or remove it, or name it with {self.on_option} if it has the keys",
                 )
-        return Layout(key_index, chosen)
+        return ColumnChoice(key_index, chosen)
 
-    def checked_layout(self, names: Sequence[str], *, line: int | None = None) -> Layout:
+    def checked_layout(self, names: Sequence[str], *, line: int | None = None) -> ColumnChoice:
         try:
             return self.layout(names)
         except RowError as error:

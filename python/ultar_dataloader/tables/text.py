@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ultar_dataloader.errors import UltarWarning
-from ultar_dataloader.tables.kinds import read_head
-from ultar_dataloader.tables.request import Request
+from ultar_dataloader.tables.formats import read_head
+from ultar_dataloader.tables.request import TableRequest
 from ultar_dataloader.util import zstd
 from ultar_dataloader.util.text import encoding_of
 
@@ -28,7 +28,7 @@ class Text:
     A byte-order mark overrules the given encoding.
     """
 
-    def __init__(self, source: BinaryIO, request: Request, *, encoding: str | None) -> None:
+    def __init__(self, source: BinaryIO, request: TableRequest, *, encoding: str | None) -> None:
         self._source = source
         self._request = request
         self._given = encoding

@@ -17,8 +17,8 @@ from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.arguments import PathLike, byte_count
 from ultar_dataloader.util.atomic import NO_ROOM, held, publish_new, sweep
 from ultar_dataloader.util.walking import walk
-from ultar_dataloader.writing.encoding import Member
-from ultar_dataloader.writing.headers import BLOCK_BYTES, END_MARKER, PADDINGS, header
+from ultar_dataloader.writing.members import NewMember
+from ultar_dataloader.writing.tar import BLOCK_BYTES, END_MARKER, PADDINGS, header
 
 _PATTERN = "shard-%06d.tar"
 _SHARD_NAME = re.compile(r"shard-([0-9]+)\.tar")
@@ -77,7 +77,7 @@ class Series:
             raise self._failure(error) from error
         self._number = max((int(match[1]) + 1 for match in found), default=0)
 
-    def add(self, key: bytes, members: Sequence[Member]) -> None:
+    def add(self, key: bytes, members: Sequence[NewMember]) -> None:
         """Write a sample. If its pieces raise, the shard is left as it was."""
         headers = [header(name, size) for name, size, _ in members]
         sample_bytes = sum(map(len, headers))

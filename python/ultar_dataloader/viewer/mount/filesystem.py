@@ -13,7 +13,7 @@ from ultar_dataloader.errors import UltarError
 from ultar_dataloader.util.extras import imported
 from ultar_dataloader.util.log import tell
 from ultar_dataloader.util.wording import printable
-from ultar_dataloader.viewer.mount.tree import File, Tree
+from ultar_dataloader.viewer.mount.tree import Leaf, Tree
 from ultar_dataloader.views.member_files import MemberFiles
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
@@ -98,7 +98,7 @@ class _FileSystem:
         return found
 
     def _status(self, entry: object) -> dict[str, int]:
-        if not isinstance(entry, File):
+        if not isinstance(entry, Leaf):
             return self._common | {"st_mode": stat.S_IFDIR | 0o555}
         sizes = {"st_size": entry.size, "st_blocks": -(-entry.size // 512)}
         return self._common | sizes | {"st_mode": stat.S_IFREG | 0o444}

@@ -21,13 +21,13 @@ _PATH_BYTES_MAX = 2048
 _UNSAFE_PARTS = {b"", b".", b".."}
 
 
-class File(NamedTuple):
+class Leaf(NamedTuple):
     row: int
     field: str
     size: int
 
 
-Entry: TypeAlias = "File | Folder | range"
+Entry: TypeAlias = "Leaf | Folder | range"
 """A range stands for a folder of those rows."""
 
 Folder: TypeAlias = "dict[bytes, Entry]"
@@ -59,7 +59,7 @@ class Tree:
     def _has_samples(self, rows: range) -> bool:
         return len(rows) <= (FLAT_ROWS_MAX if len(rows) == self._view.row_count else _FOLDER_ROWS)
 
-    def _own_file(self, rows: range, parts: list[bytes]) -> File | None:
+    def _own_file(self, rows: range, parts: list[bytes]) -> Leaf | None:
         """Find a file that has its key's name, without listing the rest of its folder.
 
         Only keys that are the same up to their first dot can take names from each other.
@@ -67,7 +67,7 @@ class Tree:
         stem = b"/".join(parts).partition(b".")[0]
         (places,) = (self._stem_hashes(rows) == hash(stem)).nonzero()
         found = _below(self._some(tuple((places + rows.start).tolist()), has_odd=False), parts)
-        return found if isinstance(found, File) else None
+        return found if isinstance(found, Leaf) else None
 
     def _hash_stems(self, rows: range) -> Numbers:
         view = self._view
@@ -103,7 +103,7 @@ class Tree:
                 name = b"%d~%b.%b" % (row, _escaped(key)[:120], _escaped(field)[:80])
                 while name in top:
                     name = b"~%d%b" % (number, name[-_NAME_BYTES_MAX + 24 :])
-                top[name] = File(row, text_of(field).lower(), size)
+                top[name] = Leaf(row, text_of(field).lower(), size)
         return top
 
 
@@ -133,7 +133,7 @@ def _add(top: "Folder", row: int, key: bytes, members: Members) -> bool:
     if not folder.keys().isdisjoint(names):
         return False
     for name, (field, size) in zip(names, members, strict=True):
-        folder[name] = File(row, text_of(field).lower(), size)
+        folder[name] = Leaf(row, text_of(field).lower(), size)
     return True
 
 

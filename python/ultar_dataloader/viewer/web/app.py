@@ -18,7 +18,7 @@ from starlette.staticfiles import StaticFiles
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.util.wording import counted, printable, quoted, size_text
 from ultar_dataloader.viewer.web import payloads
-from ultar_dataloader.viewer.web.asking import PageError, Query
+from ultar_dataloader.viewer.web.query import PageError, Query
 from ultar_dataloader.viewer.web.guard import Guard
 from ultar_dataloader.viewer.web.pages import Pages, Rendering
 

@@ -10,8 +10,8 @@ from ultar_dataloader.stream.mix import Mix
 from ultar_dataloader.stream.plans import Bins, Buckets, Padded, Plan
 from ultar_dataloader.stream.states import StateReader
 from ultar_dataloader.stream.stream import Stream
-from ultar_dataloader.viewer.web.asking import PageError, Query
-from ultar_dataloader.viewer.web.source import Source
+from ultar_dataloader.viewer.web.query import PageError, Query
+from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
 from ultar_dataloader.views.reader import RowReader
 
 _STEP_ROWS_MAX = 2**20
@@ -33,7 +33,7 @@ class Job(NamedTuple):
 
 
 def job_of(
-    query: Query, sources: Sequence[Source], at: Callable[[int, int], Source], arrays: Arrays
+    query: Query, sources: Sequence[ViewedDataset], at: Callable[[int, int], ViewedDataset], arrays: Arrays
 ) -> Job:
     """`at` opens one of the datasets at a version."""
     state = _state(query.text("state"))
@@ -115,7 +115,7 @@ def _plan(kind: Any, state: Mapping[str, Any], query: Query, arrays: Arrays) -> 
     return (Bins if kind == "bins" else Padded)(arrays.lengths, capacity)
 
 
-def _versions(state: Mapping[str, Any], sources: Sequence[Source]) -> list[int | None]:
+def _versions(state: Mapping[str, Any], sources: Sequence[ViewedDataset]) -> list[int | None]:
     rows, named = state.get("rows"), state.get("dataset_version")
     if state and (count := len(rows) if isinstance(rows, list) else 1) != len(sources):
         raise PageError(
@@ -127,7 +127,7 @@ def _versions(state: Mapping[str, Any], sources: Sequence[Source]) -> list[int |
     return [x if type(x) is int and x != source.dataset.version else None for x, source in pairs]
 
 
-def _mix_in(state: Mapping[str, Any], sources: Sequence[Source], options: Any) -> Mix:
+def _mix_in(state: Mapping[str, Any], sources: Sequence[ViewedDataset], options: Any) -> Mix:
     """With the state's very weights, since others would take over at its position."""
     reader, count = StateReader.of_part(state, "weights"), len(sources)
     changes = tuple((x[0], tuple(x[1:])) for x in reader.records("changes", count=1 + count))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.util.wording import size_text
-from ultar_dataloader.viewer.web.source import Source
+from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
 
 _BAR_COUNT = 24
 _HISTOGRAM_COUNT_MAX = 24
@@ -31,18 +31,18 @@ class Histogram(NamedTuple):
     most: str
 
 
-def histograms_of(source: Source) -> tuple[int, list[Histogram]]:
+def histograms_of(viewed: ViewedDataset) -> tuple[int, list[Histogram]]:
     """Also how many rows they are from."""
-    survey = source.survey(runs := source.spread(_RUN_COUNT))
+    survey = viewed.survey(runs := viewed.spread(_RUN_COUNT))
     found = [
         _histogram(f"Size of {name}", None, np.array(sizes), lambda x: size_text(round(x)))
         for name, sizes in list(survey.sizes.items())[:_HISTOGRAM_COUNT_MAX]
     ]
     rows = [row for run in runs for row in run]
-    for query in source.queries[:_HISTOGRAM_COUNT_MAX]:
+    for query in viewed.queries[:_HISTOGRAM_COUNT_MAX]:
         # The tiles of a damaged index say what is wrong with it.
         with contextlib.suppress(UltarError):
-            values = source.values(rows, query)
+            values = viewed.values(rows, query)
             if values.dtype.kind in "if" and len(values := values[np.isfinite(values)]):
                 found.append(_histogram(query, query, values, "{:,.6g}".format))
     return survey.row_count, found

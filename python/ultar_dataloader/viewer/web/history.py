@@ -8,7 +8,7 @@ from ultar_dataloader.store.comparing import Changes, file_changes
 from ultar_dataloader.versions.edits import read_edits
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.past import Histories
-from ultar_dataloader.viewer.web.source import Source
+from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
 
 
 class Change(NamedTuple):
@@ -25,9 +25,9 @@ class Log:
         self.history, self._fetch_of = past.access(past.inputs, top)
 
     @classmethod
-    def of(cls, source: Source) -> "Log | None":
+    def of(cls, viewed: ViewedDataset) -> "Log | None":
         """The history of a folder above would tell of rows outside the dataset."""
-        past = source.view.base.past
+        past = viewed.view.base.past
         if not isinstance(past, Histories) or len(past.inputs.paths) > 1:
             return None
         own = (x for x in past.tops if x == absolute_folder(past.inputs.paths[0]))

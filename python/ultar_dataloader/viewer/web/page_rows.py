@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ultar_dataloader.errors import MissingKeyIndexError
 from ultar_dataloader.keys.lookup import shard_index_of, typed_shard
 from ultar_dataloader.util.wording import text_of
-from ultar_dataloader.viewer.web.asking import PageError, Query
-from ultar_dataloader.viewer.web.source import Source
+from ultar_dataloader.viewer.web.query import PageError, Query
+from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
 from ultar_dataloader.views.members import meanings
 
 PAGE_ROWS = 48
@@ -31,8 +31,8 @@ class Page(NamedTuple):
 
 
 class Filter:
-    def __init__(self, source: Source, query: Query) -> None:
-        self._source = source
+    def __init__(self, viewed: ViewedDataset, query: Query) -> None:
+        self._viewed = viewed
         self._field, self._query = query.text("having"), query.text("by")
         self._least, self._most = query.number("least", -math.inf), query.number("most", math.inf)
         if not self._query and (query.text("least") or query.text("most")):
@@ -44,7 +44,7 @@ class Filter:
     def passing(self, rows: Sequence[int]) -> list[int]:
         kept = list(rows)
         if self._query:
-            pairs = zip(kept, self._source.values(kept, self._query).tolist(), strict=True)
+            pairs = zip(kept, self._viewed.values(kept, self._query).tolist(), strict=True)
             kept = [
                 x
                 for x, value in pairs
@@ -54,7 +54,7 @@ class Filter:
             names = meanings(self._field)
             kept = [
                 row
-                for row, found in zip(kept, self._source.members(kept), strict=True)
+                for row, found in zip(kept, self._viewed.members(kept), strict=True)
                 # A row that cannot be listed is shown, with its error.
                 if isinstance(found, Exception)
                 or any(text_of(x).lower() in names for x, _ in found[1])
@@ -62,8 +62,8 @@ class Filter:
         return kept
 
 
-def page_of(source: Source, query: Query) -> Page:
-    count, kept = source.view.row_count, Filter(source, query)
+def page_of(viewed: ViewedDataset, query: Query) -> Page:
+    count, kept = viewed.view.row_count, Filter(viewed, query)
     if query.text("random"):
         draws = random.Random(query.whole("random", 0))
         drawn = draws.sample(range(count), min(count, 2**14 if kept else PAGE_ROWS))
@@ -88,10 +88,10 @@ def _first_passing(rows: Sequence[int], kept: Filter, step: int) -> tuple[list[i
     return list(itertools.islice(passing(), PAGE_ROWS)), seen_count
 
 
-def rows_of_key(source: Source, typed: str) -> list[int]:
+def rows_of_key(viewed: ViewedDataset, typed: str) -> list[int]:
     """A key may really have spaces around it, so it is tried as it is first."""
-    lookup = source.dataset._lookup
-    if source.view.row_count > _UNINDEXED_ROWS_MAX:
+    lookup = viewed.dataset._lookup
+    if viewed.view.row_count > _UNINDEXED_ROWS_MAX:
         try:
             lookup.key_index.open()
         except MissingKeyIndexError as error:
@@ -102,8 +102,8 @@ def rows_of_key(source: Source, typed: str) -> list[int]:
     return found.get(typed) or found[typed.strip()]
 
 
-def first_row_of_shard(source: Source, typed: str) -> int:
-    view = source.view
+def first_row_of_shard(viewed: ViewedDataset, typed: str) -> int:
+    view = viewed.view
     try:
         i = shard_index_of(view.base, typed_shard(typed))
     except (IndexError, ValueError):

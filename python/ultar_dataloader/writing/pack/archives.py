@@ -20,9 +20,10 @@ from ultar_dataloader.errors import PackError
 from ultar_dataloader.util import zstd
 from ultar_dataloader.util.ranged import RangedFile
 from ultar_dataloader.util.wording import quoted
-from ultar_dataloader.writing import findings, names
-from ultar_dataloader.writing.files import PIECE_BYTES, File, is_litter
-from ultar_dataloader.writing.findings import Findings
+from ultar_dataloader.writing import names
+from ultar_dataloader.writing.pack import findings
+from ultar_dataloader.writing.pack.input_files import PIECE_BYTES, InputFile, is_litter
+from ultar_dataloader.writing.pack.findings import Findings
 
 SUFFIX = re.compile(rb"(?i)\.(zip|tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)\Z")
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
@@ -78,7 +79,7 @@ class _Spool:
             ) from error
 
 
-def _opened(member: File) -> IO[bytes]:
+def _opened(member: InputFile) -> IO[bytes]:
     """A member of an archive, where it lies in the spool."""
 
     def read(offset: int, size: int) -> bytes:
@@ -96,8 +97,8 @@ class Unpacker:
         self._found = found
 
     def unpack(
-        self, archive: File, prefix: bytes, members: Iterable[tuple[bytes, bytes]] | None = None
-    ) -> list[File]:
+        self, archive: InputFile, prefix: bytes, members: Iterable[tuple[bytes, bytes]] | None = None
+    ) -> list[InputFile]:
         """Return its files, with `prefix` before their names. All its checksums have passed.
 
         With `members`, those names and payloads count as its content.
@@ -106,8 +107,8 @@ class Unpacker:
         if members is not None:
             admitted = ((self._admit(raw), payload) for raw, payload in members)
             return [self._copy(name, io.BytesIO(payload)) for name, payload in admitted if name]
-        self._files: dict[bytes, File] = {}
-        self._repeats: list[File] = []
+        self._files: dict[bytes, InputFile] = {}
+        self._repeats: list[InputFile] = []
         try:
             with open(archive.path, "rb") if archive.spool < 0 else _opened(archive) as file:
                 magic = file.read(6)
@@ -211,7 +212,7 @@ class Unpacker:
             return self._prefix + plain
         return None
 
-    def _copy(self, name: bytes, content: IO[bytes]) -> File:
+    def _copy(self, name: bytes, content: IO[bytes]) -> InputFile:
         spool, offset = self._spool, self._spool.offset
         shutil.copyfileobj(content, spool, PIECE_BYTES)
         size = spool.offset - offset

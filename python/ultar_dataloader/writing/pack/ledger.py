@@ -16,7 +16,7 @@ from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.util.atomic import write_atomically
 from ultar_dataloader.util.locks import file_lock
-from ultar_dataloader.writing.files import File
+from ultar_dataloader.writing.pack.input_files import InputFile
 
 _FILE_NAME = ".ultar-pack.json"
 _FORMAT = 1
@@ -53,14 +53,14 @@ class Ledger:
         self._stamps = set(record.get("files", ()) if is_valid else ())
         self._shard_count = len(record.get("shards", ())) if is_valid else 0
 
-    def settled_shard_count(self, files: Iterable[File]) -> int:
+    def settled_shard_count(self, files: Iterable[InputFile]) -> int:
         """How many shards hold exactly what it vouches for, if that is all among these files."""
         return self._shard_count if self._stamps <= set(map(_stamp, files)) else 0
 
-    def vouches_for(self, file: File) -> bool:
+    def vouches_for(self, file: InputFile) -> bool:
         return _stamp(file) in self._stamps
 
-    def vouch_for(self, file: File) -> bool:
+    def vouch_for(self, file: InputFile) -> bool:
         """Return whether it could, which it cannot for a file that has only just been written."""
         if is_settled := file.stamp[1] < self._settled_before_ns:
             self._vouched.append(_stamp(file))
@@ -101,6 +101,6 @@ class Ledger:
         )
 
 
-def _stamp(file: File) -> str:
+def _stamp(file: InputFile) -> str:
     facts = b"%d %d %d %d %b" % (*file.stamp, file.size, file.name)
     return hashlib.blake2b(facts, digest_size=8).hexdigest()

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.util.wording import quoted
-from ultar_dataloader.writing import archives, findings, names
-from ultar_dataloader.writing.archives import Unpacker
-from ultar_dataloader.writing.edited import EditedShards
-from ultar_dataloader.writing.files import File, file_of, files_below
-from ultar_dataloader.writing.findings import Cause, Findings
+from ultar_dataloader.writing import names
+from ultar_dataloader.writing.pack import archives, findings
+from ultar_dataloader.writing.pack.archives import Unpacker
+from ultar_dataloader.writing.pack.edited_shards import EditedShards
+from ultar_dataloader.writing.pack.input_files import InputFile, file_of, files_below
+from ultar_dataloader.writing.pack.findings import Cause, Findings
 
-Samples = dict[bytes, dict[bytes, File]]
+Samples = dict[bytes, dict[bytes, InputFile]]
 """Files by key, and then by field as it is spelled."""
 
 _RECORDS = re.compile(rb"(?i)(^|\.)(jsonl|ndjson|parquet|arrow|json(?=\.\w+$))(\.(gz|zst))?$")
@@ -23,7 +24,7 @@ _FOREIGN_ARCHIVES = {b"7z", b"rar", b"tar.lz4", b"tar.lz", b"tar.lzma", b"tar.Z"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Naming:
+class FileOptions:
     """The options that decide what a file is in the shards, so that all runs must agree on them."""
 
     label_from_folder: bool = False
@@ -36,15 +37,15 @@ def gather(
     source: bytes,
     *,
     out: str,
-    naming: Naming,
+    options: FileOptions,
     unpacker: Unpacker,
     found: Findings,
 ) -> tuple[Samples, set[bytes]]:
     """Return the samples, and the keys of those among them that must not be packed."""
     samples: Samples = {}
     unreadable: list[bytes] = []
-    for file in _files(source, out, naming, unpacker, found, unreadable):
-        name = _respelled(file.name, naming)
+    for file in _files(source, out, options, unpacker, found, unreadable):
+        name = _respelled(file.name, options)
         if fault := names.fault_of(name):
             found.add(Cause(f"not packed: {fault}; rename it", is_failure=True), file.label)
             continue
@@ -54,14 +55,14 @@ def gather(
             continue
         if b"." in field:
             found.add(findings.DOTS, file.label)
-        if field in _FOREIGN_ARCHIVES and not naming.keep_archives:
+        if field in _FOREIGN_ARCHIVES and not options.keep_archives:
             found.add(findings.NOT_UNPACKED, file.label)
         if (first := samples.setdefault(key, {}).setdefault(field, file)) is not file:
             _require_twins(first, file)
             found.add(findings.TWIN, file.label)
 
     # Packing the rest of a sample now would shut its missing member out for good.
-    spoiled = {names.split(_respelled(name, naming))[0] for name in unreadable}
+    spoiled = {names.split(_respelled(name, options))[0] for name in unreadable}
     for key, fields in samples.items():
         # Beside a recording or a video, such a file is one sample's annotation.
         if all(_RECORDS.search(field) for field in fields):
@@ -89,11 +90,11 @@ def are_equal(first: Iterable[bytes], second: Iterable[bytes]) -> bool:
 def _files(
     source: bytes,
     out: str,
-    naming: Naming,
+    options: FileOptions,
     unpacker: Unpacker,
     found: Findings,
     unreadable: list[bytes],
-) -> Iterator[File]:
+) -> Iterator[InputFile]:
     status = os.stat(source)
     is_folder = stat.S_ISDIR(status.st_mode)
     files = [file_of(os.path.basename(source), source, status)]
@@ -102,22 +103,22 @@ def _files(
     edited, unpack = EditedShards(file.path for file in files), unpacker.unpack
     for file in files:
         suffix = archives.SUFFIX.search(file.name)
-        if is_folder and (naming.keep_archives or not suffix):
+        if is_folder and (options.keep_archives or not suffix):
             if suffix and file.path in edited:
                 found.add(findings.VERSIONED, file.path)
             yield file
             continue
         own_folder = file.name[: suffix.start() if suffix else None] + b"/"
-        prefix = own_folder if naming.by_archive else file.name[: file.name.rfind(b"/") + 1]
+        prefix = own_folder if options.by_archive else file.name[: file.name.rfind(b"/") + 1]
         members = unpacker.unpack(
             file, prefix, edited.members(file.path) if file.path in edited else None
         )
-        yield from members if naming.keep_archives else _with_inner_tars_opened(members, unpack)
+        yield from members if options.keep_archives else _with_inner_tars_opened(members, unpack)
 
 
 def _with_inner_tars_opened(
-    members: list[File], unpack: Callable[[File, bytes], list[File]]
-) -> Iterator[File]:
+    members: list[InputFile], unpack: Callable[[InputFile, bytes], list[InputFile]]
+) -> Iterator[InputFile]:
     """Each becomes a folder. One that shares its key with another file is a sample's field."""
     counts = Counter(names.split(member.name)[0] for member in members)
     for member in members:
@@ -128,14 +129,14 @@ def _with_inner_tars_opened(
             yield member
 
 
-def _respelled(name: bytes, naming: Naming) -> bytes:
-    if not naming.dots_in_keys:
+def _respelled(name: bytes, options: FileOptions) -> bytes:
+    if not options.dots_in_keys:
         return name
     folder, slash, base = name.rpartition(b"/")
     return folder + slash + base.replace(b".", b"_", max(0, base.count(b".") - 1))
 
 
-def _require_twins(first: File, second: File) -> None:
+def _require_twins(first: InputFile, second: InputFile) -> None:
     if first.size != second.size or not are_equal(first.pieces(), second.pieces()):
         way_out = "rename one"
         if first.path != second.path and max(first.spool, second.spool) >= 0:

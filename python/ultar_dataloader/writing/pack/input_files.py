@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ultar_dataloader._core import is_ours
 from ultar_dataloader.util.walking import walk
-from ultar_dataloader.writing import findings
-from ultar_dataloader.writing.findings import Findings
+from ultar_dataloader.writing.pack import findings
+from ultar_dataloader.writing.pack.findings import Findings
 
 PIECE_BYTES = 1 << 20
 _LITTER = {b"__MACOSX", b"Thumbs.db", b"desktop.ini", b"Desktop.ini", b"__pycache__"}
@@ -20,7 +20,7 @@ class UnreadableError(Exception):
     """A source failed, as opposed to the shard that was being written. It carries the label."""
 
 
-class File(NamedTuple):
+class InputFile(NamedTuple):
     name: bytes
     size: int
     path: bytes
@@ -66,7 +66,7 @@ class ReadAhead:
     def __init__(self) -> None:
         self._block_count = -1
 
-    def announce(self, files: Iterable[File]) -> None:
+    def announce(self, files: Iterable[InputFile]) -> None:
         """While the page cache has every file, advice would only cost time."""
         before = self._block_count
         self._block_count = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
@@ -102,13 +102,13 @@ def is_litter(component: bytes) -> bool:
     return component[:1] == b"." or component in _LITTER
 
 
-def file_of(name: bytes, path: bytes, status: os.stat_result) -> File:
-    return File(name, status.st_size, path, (status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+def file_of(name: bytes, path: bytes, status: os.stat_result) -> InputFile:
+    return InputFile(name, status.st_size, path, (status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
 def files_below(
     root: bytes, *, out: str, found: Findings, unreadable: list[bytes]
-) -> Iterator[File]:
+) -> Iterator[InputFile]:
     """Give the files under `root`, through links. `unreadable` gets the names that cannot be."""
 
     def skips(entry: os.DirEntry[bytes]) -> bool:

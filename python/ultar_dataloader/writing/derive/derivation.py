@@ -19,9 +19,9 @@ from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.tasks import submitted
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Part, View
-from ultar_dataloader.writing.computing import Function, Task
-from ultar_dataloader.writing.side_shards import Note, SideFolder, rows_in
-from ultar_dataloader.writing.units import Unit, others_of, paths_of, units_of
+from ultar_dataloader.writing.derive.task import Function, Task
+from ultar_dataloader.writing.derive.side_folder import Note, SideFolder, rows_in
+from ultar_dataloader.writing.derive.units import Unit, others_of, paths_of, units_of
 
 
 def derive(

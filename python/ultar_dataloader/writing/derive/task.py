@@ -15,8 +15,8 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.views.view import View
 from ultar_dataloader.writing import names
-from ultar_dataloader.writing.encoding import Member, members_of
-from ultar_dataloader.writing.side_shards import Note, SideFolder, bounds_of, rows_in
+from ultar_dataloader.writing.members import NewMember, members_of
+from ultar_dataloader.writing.derive.side_folder import Note, SideFolder, bounds_of, rows_in
 
 Sample = dict[str, Any]
 Function = Callable[[list[Sample]], Any]
@@ -40,7 +40,7 @@ class Task:
         results = zip(rows.tolist(), self._results(function, batch_size, advance), strict=True)
         written: list[int] = []
 
-        def samples() -> Iterator[list[Member]]:
+        def samples() -> Iterator[list[NewMember]]:
             for row, sample in heapq.merge(results, self._kept(), key=operator.itemgetter(0)):
                 if sample:
                     written.append(row)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ultar_dataloader._core import Outcome, RunOptions, Shape
 from ultar_dataloader.export.destination import Destination
-from ultar_dataloader.export.shard import ExportError, Shard
+from ultar_dataloader.export.shard import ExportError, ExportedShard
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.files import Files
@@ -17,7 +17,7 @@ from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.wording import printable
 
 
-def current_shards(open_shard_set: Callable[[], ShardSet]) -> tuple[Destination, list[Shard]]:
+def current_shards(open_shard_set: Callable[[], ShardSet]) -> tuple[Destination, list[ExportedShard]]:
     """Return the dataset's folder, and its shards."""
     shard_set = open_shard_set()
     if _index_touched_shards(shard_set):
@@ -25,12 +25,12 @@ def current_shards(open_shard_set: Callable[[], ShardSet]) -> tuple[Destination,
     if not shard_set.row_count:
         raise ExportError("the shards have no rows; `ultar-index` says why")
     folder, lister = _folder_of(shard_set), shard_set.lister()
-    shards: dict[str, Shard] = {}
+    shards: dict[str, ExportedShard] = {}
     for shard_index, path in enumerate(shard_set.shards.paths):
         name = os.path.relpath(os.fsdecode(path), folder)
         if name in shards:
             raise ExportError(f"{printable(path)} is named twice; name each shard once")
-        shards[name] = Shard(shard_set, lister, shard_index, name=name)
+        shards[name] = ExportedShard(shard_set, lister, shard_index, name=name)
     assert shard_set.inputs
     return Destination(folder, Files(shard_set.inputs.storage)), list(shards.values())
 

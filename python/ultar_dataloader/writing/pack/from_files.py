@@ -15,15 +15,16 @@ from ultar_dataloader.util.atomic import held
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.views.view import View
-from ultar_dataloader.writing import findings, names
-from ultar_dataloader.writing.archives import Unpacker
-from ultar_dataloader.writing.encoding import Member, members_of
-from ultar_dataloader.writing.files import File, ReadAhead, UnreadableError
-from ultar_dataloader.writing.findings import Findings
-from ultar_dataloader.writing.labels import Labels
-from ultar_dataloader.writing.ledger import Ledger, exclusive
-from ultar_dataloader.writing.packed import packed_rows
-from ultar_dataloader.writing.samples import Naming, Samples, are_equal, gather
+from ultar_dataloader.writing import names
+from ultar_dataloader.writing.pack import findings
+from ultar_dataloader.writing.pack.archives import Unpacker
+from ultar_dataloader.writing.members import NewMember, members_of
+from ultar_dataloader.writing.pack.input_files import InputFile, ReadAhead, UnreadableError
+from ultar_dataloader.writing.pack.findings import Findings
+from ultar_dataloader.writing.pack.labels import Labels
+from ultar_dataloader.writing.pack.ledger import Ledger, exclusive
+from ultar_dataloader.writing.pack.packed_rows import packed_rows
+from ultar_dataloader.writing.pack.samples import FileOptions, Samples, are_equal, gather
 from ultar_dataloader.writing.series import Series, shards_in
 
 _AHEAD_COUNT = 128
@@ -41,13 +42,13 @@ def pack_files(
     out: str,
     *,
     shard_size: int,
-    naming: Naming,
+    options: FileOptions,
     zip_encoding: str | None,
     found: Findings,
 ) -> Summary:
     check_source(source, out)
     with opened(out, shard_size) as (series, shards, ledger), contextlib.ExitStack() as stack:
-        settings = dataclasses.asdict(naming)
+        settings = dataclasses.asdict(options)
         check_settings(ledger, settings, out)
         # /tmp is often small, or memory.
         spool = stack.enter_context(held(Path(series.folder)))
@@ -55,17 +56,17 @@ def pack_files(
         unpacker = Unpacker(spool, folder=out, zip_encoding=zip_encoding, found=found)
         try:
             samples, spoiled = gather(
-                os.fsencode(source), out=out, naming=naming, unpacker=unpacker, found=found
+                os.fsencode(source), out=out, options=options, unpacker=unpacker, found=found
             )
         except UnreadableError as error:
             raise PackError(f"cannot read {quoted(error.args[0])}; mend that") from error
         if shards:
             with progress("comparing", row_count_of(shards)) as advance:
-                _take_out_packed(samples, spoiled, shards, ledger, naming, found, advance)
+                _take_out_packed(samples, spoiled, shards, ledger, options, found, advance)
         keys = sorted(samples.keys() - spoiled)
 
         labels = None
-        if naming.label_from_folder:
+        if options.label_from_folder:
             labels = Labels(series.folder, keys, has_shards=shards is not None)
             labels.save()
         ledger.begin(settings)
@@ -160,7 +161,7 @@ def _take_out_packed(
     spoiled: set[bytes],
     shards: Shards,
     ledger: Ledger,
-    naming: Naming,
+    options: FileOptions,
     found: Findings,
     advance: Callable[[int], object],
 ) -> None:
@@ -181,7 +182,7 @@ def _take_out_packed(
             except UnreadableError as error:
                 found.add(findings.UNREADABLE, error.args[0])
         for field in payloads:
-            if key not in spoiled and not (naming.label_from_folder and field == b"cls"):
+            if key not in spoiled and not (options.label_from_folder and field == b"cls"):
                 found.add(findings.VANISHED, key + b"." + field)
 
 
@@ -194,9 +195,9 @@ def _read_ahead(keys: list[bytes], samples: Samples) -> Iterator[bytes]:
 
 
 def _add(
-    series: Series, key: bytes, files: dict[bytes, File], labels: Labels | None, found: Findings
+    series: Series, key: bytes, files: dict[bytes, InputFile], labels: Labels | None, found: Findings
 ) -> bool:
-    members: list[Member] = [
+    members: list[NewMember] = [
         (key + b"." + field, file.size, file.pieces()) for field, file in sorted(files.items())
     ]
     if labels:

@@ -8,7 +8,7 @@ from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.resolving import open_view
 from ultar_dataloader.stream.stream import stream_of_rows
-from ultar_dataloader.writing.encoding import members_of
+from ultar_dataloader.writing.members import members_of
 
 
 class EditedShards:

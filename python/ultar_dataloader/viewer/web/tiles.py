@@ -1,4 +1,4 @@
-"""What a page shows of some rows: their fields, with the start of each that is text."""
+"""`Tile`: what a page shows of a row: its fields, with the start of each that is text."""
 
 import codecs
 import json
@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.viewer.web.payloads import kind_of
-from ultar_dataloader.viewer.web.source import Source, is_small
+from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset, is_small
 from ultar_dataloader.views.members import Members, shard_of
 
 
@@ -21,7 +21,7 @@ class Extent(NamedTuple):
 TILE, FULL = Extent(6, 240), Extent(1000, 1 << 20)
 
 
-class Field(NamedTuple):
+class TileField(NamedTuple):
     name: str
     number: int
     """Its place in its row, by which URLs name it."""
@@ -32,11 +32,11 @@ class Field(NamedTuple):
     is_cut: bool = False
 
 
-class Shown(NamedTuple):
+class Tile(NamedTuple):
     row: int
     shard: str
     key: bytes = b""
-    fields: Sequence[Field] = ()
+    fields: Sequence[TileField] = ()
     field_count: int = 0
     error: str = ""
 
@@ -46,27 +46,27 @@ class Shown(NamedTuple):
         return quote(self.key)
 
 
-def shown(source: Source, rows: Sequence[int], extent: Extent) -> list[Shown]:
-    listed = dict(zip(rows, source.members(rows), strict=True))
+def tiles_of(viewed: ViewedDataset, rows: Sequence[int], extent: Extent) -> list[Tile]:
+    listed = dict(zip(rows, viewed.members(rows), strict=True))
     small = [row for row, x in listed.items() if not isinstance(x, Exception) and is_small(x[1])]
-    samples = dict(zip(small, _samples(source, small), strict=True))
-    return [_shown(source, row, listed[row], samples.get(row), extent) for row in rows]
+    samples = dict(zip(small, _samples(viewed, small), strict=True))
+    return [_tile(viewed, row, listed[row], samples.get(row), extent) for row in rows]
 
 
-def _samples(source: Source, rows: list[int]) -> list[Any]:
+def _samples(viewed: ViewedDataset, rows: list[int]) -> list[Any]:
     try:
-        return source.dataset.take(rows)
+        return viewed.dataset.take(rows)
     except UltarError as error:
         # A server that is down would be waited for again with each row.
         if len(rows) == 1 or type(error) is UltarError:
             return [error] * len(rows)
-        return _samples(source, rows[: len(rows) // 2]) + _samples(source, rows[len(rows) // 2 :])
+        return _samples(viewed, rows[: len(rows) // 2]) + _samples(viewed, rows[len(rows) // 2 :])
 
 
-def _shown(
-    source: Source, row: int, found: tuple[bytes, Members] | UltarError, sample: Any, extent: Extent
-) -> Shown:
-    bare = Shown(row, source.view.base.label(shard_of(source.view, row)))
+def _tile(
+    viewed: ViewedDataset, row: int, found: tuple[bytes, Members] | UltarError, sample: Any, extent: Extent
+) -> Tile:
+    bare = Tile(row, viewed.view.base.label(shard_of(viewed.view, row)))
     if isinstance(found, UltarError):
         return bare._replace(error=str(found))
     bare, fields = bare._replace(key=found[0], field_count=len(found[1])), []
@@ -75,9 +75,9 @@ def _shown(
             raise sample
         for number, (spelled, size) in enumerate(found[1][: extent.field_count]):
             name = text_of(spelled).lower()
-            field = Field(name, number, size, kind_of(name))
+            field = TileField(name, number, size, kind_of(name))
             if sample is None:
-                file = source.open(row, name, found[1])
+                file = viewed.open(row, name, found[1])
                 start = file.read(extent.text_bytes if field.kind == "bytes" else 1)
             else:
                 start = sample[name][: extent.text_bytes]
@@ -87,7 +87,7 @@ def _shown(
     return bare._replace(fields=fields)
 
 
-def _as_text(field: Field, start: bytes, extent: Extent) -> Field:
+def _as_text(field: TileField, start: bytes, extent: Extent) -> TileField:
     is_cut = len(start) < field.size
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, final=not is_cut)

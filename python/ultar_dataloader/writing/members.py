@@ -10,7 +10,7 @@ from ultar_dataloader.errors import SampleError
 from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.writing import names
 
-Member = tuple[bytes, int, Iterable[bytes]]
+NewMember = tuple[bytes, int, Iterable[bytes]]
 """A name, a size, and pieces that have exactly that many bytes."""
 
 _FIELDS_MAX = 262_144
@@ -29,13 +29,13 @@ class _RefusedError(Exception):
 
 def members_of(
     sample: Mapping[str, Any], key_rule: str = "first-dot"
-) -> tuple[bytes, list[Member]]:
+) -> tuple[bytes, list[NewMember]]:
     """Return the key and the members."""
     if not isinstance(sample, Mapping):
         raise SampleError(f"a sample is a dict with a '__key__', not {type(sample).__name__}")
     try:
         key = _name_bytes(sample.get("__key__"), "its '__key__'")
-        members: list[Member] = []
+        members: list[NewMember] = []
         for field, value in sample.items():
             if value is None or field in names.SET_BY_READERS:
                 continue

@@ -24,8 +24,8 @@ from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.atomic import scratch_folder
 from ultar_dataloader.util.walking import walk
 from ultar_dataloader.views.view import Numbers
-from ultar_dataloader.writing.encoding import Member
-from ultar_dataloader.writing.headers import BLOCK_BYTES, END_MARKER, PADDINGS, header
+from ultar_dataloader.writing.members import NewMember
+from ultar_dataloader.writing.tar import BLOCK_BYTES, END_MARKER, PADDINGS, header
 
 _NOTES = b".ultar-derived/"
 _FORMAT = 1
@@ -106,7 +106,7 @@ class SideFolder:
     def shard(self, name: bytes, note: Note) -> Shard:
         return Shard(self.path + name, self.path + name + b".utix", *note.facts)
 
-    def write(self, name: bytes, samples: Iterable[list[Member]], key_rule: str) -> list[int]:
+    def write(self, name: bytes, samples: Iterable[list[NewMember]], key_rule: str) -> list[int]:
         """Replace a side shard, and return its facts. Then `put_note` must follow."""
         if not is_url(self.path):
             return self._write_local(name, self.path + name, samples, key_rule)
@@ -132,7 +132,7 @@ class SideFolder:
         return self.path + _NOTES + b"mark"
 
     def _write_local(
-        self, name: bytes, path: bytes, samples: Iterable[list[Member]], key_rule: str
+        self, name: bytes, path: bytes, samples: Iterable[list[NewMember]], key_rule: str
     ) -> list[int]:
         with self._files.replacing(path) as file, ThreadPoolExecutor(1) as pool:
             # The disk works meanwhile, or the function would wait for all of it at the end.
@@ -150,7 +150,7 @@ class SideFolder:
         return list(run.shards.at(0)[2:])
 
 
-def _chunks(samples: Iterable[list[Member]]) -> Iterator[bytes]:
+def _chunks(samples: Iterable[list[NewMember]]) -> Iterator[bytes]:
     pieces: list[bytes] = []
     payload_bytes = 0
     for name, size, payload in itertools.chain.from_iterable(samples):

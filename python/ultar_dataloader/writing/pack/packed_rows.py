@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.writing.files import read_range
+from ultar_dataloader.writing.pack.input_files import read_range
 from ultar_dataloader.writing.names import folded
 
 

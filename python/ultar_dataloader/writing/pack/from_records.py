@@ -6,24 +6,25 @@ from dataclasses import dataclass
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError, SampleError
-from ultar_dataloader.tables import Piece, is_table_name, read_table
+from ultar_dataloader.tables import TablePiece, is_table_name, read_table
 from ultar_dataloader.tables.request import field_name
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.views.columns import Column
-from ultar_dataloader.writing import findings, names, run
-from ultar_dataloader.writing.encoding import members_of
-from ultar_dataloader.writing.files import File, file_of, files_below
-from ultar_dataloader.writing.findings import Findings
-from ultar_dataloader.writing.packed import packed_rows
-from ultar_dataloader.writing.record_keys import RecordKeys, digest_of, record_keys
+from ultar_dataloader.writing import names
+from ultar_dataloader.writing.pack import findings, from_files
+from ultar_dataloader.writing.members import members_of
+from ultar_dataloader.writing.pack.input_files import InputFile, file_of, files_below
+from ultar_dataloader.writing.pack.findings import Findings
+from ultar_dataloader.writing.pack.packed_rows import packed_rows
+from ultar_dataloader.writing.pack.record_keys import RecordKeys, digest_of, record_keys
 from ultar_dataloader.writing.series import Series, shards_in
 
 Record = dict[str, str | bytes | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class RecordOptions:
     key_column: str | None
     dots_in_keys: bool
     encoding: str | None
@@ -35,14 +36,14 @@ def pack_records(
     out: str,
     *,
     shard_size: int,
-    reading: Reading,
+    options: RecordOptions,
     found: Findings,
-) -> run.Summary:
-    run.check_source(source, out)
-    with run.opened(out, shard_size) as (series, shards, ledger):
-        settings = {"records": True, "key_column": reading.key_column}
-        settings["dots_in_keys"] = reading.dots_in_keys
-        run.check_settings(ledger, settings, out)
+) -> from_files.Summary:
+    from_files.check_source(source, out)
+    with from_files.opened(out, shard_size) as (series, shards, ledger):
+        settings = {"records": True, "key_column": options.key_column}
+        settings["dots_in_keys"] = options.dots_in_keys
+        from_files.check_settings(ledger, settings, out)
         files = _tables(os.fsencode(source), out, found)
         settled_count = ledger.settled_shard_count(files)
         new = [file for file in files if not (settled_count and ledger.vouches_for(file))]
@@ -50,23 +51,23 @@ def pack_records(
         count = 0
         with record_keys(series.folder) as keys:
             if shards and new:
-                with progress("comparing", run.row_count_of(shards)):
-                    _recall(keys, shards, settled_count, has_own_keys=not reading.key_column)
+                with progress("comparing", from_files.row_count_of(shards)):
+                    _recall(keys, shards, settled_count, has_own_keys=not options.key_column)
             # Keys of our own making cannot repeat.
-            known = keys if reading.key_column or shards else None
+            known = keys if options.key_column or shards else None
             with progress("packing", None) as advance:
                 for file in new:
-                    for place, record in _records(file, reading):
+                    for place, record in _records(file, options):
                         count += _add(series, record, place, known, found)
                         advance(1)
         series.finish()
         is_clean = not found.has_failures and findings.CHANGED not in found.names
         is_settled = is_clean and all(map(ledger.vouch_for, files))
         ledger.save(shards_in(series.folder) if is_settled else None)
-    return run.Summary(count, len(series.paths), run.row_count_of(shards), [])
+    return from_files.Summary(count, len(series.paths), from_files.row_count_of(shards), [])
 
 
-def _tables(source: bytes, out: str, found: Findings) -> list[File]:
+def _tables(source: bytes, out: str, found: Findings) -> list[InputFile]:
     if not os.path.isdir(source):
         return [file_of(os.path.basename(source), source, os.stat(source))]
     files = sorted(files_below(source, out=out, found=found, unreadable=[]))
@@ -92,11 +93,11 @@ def _recall(keys: RecordKeys, shards: Shards, settled_count: int, *, has_own_key
                 keys.add(key, None, digest_of(fields))
 
 
-def _records(file: File, reading: Reading) -> Iterator[tuple[str, Record]]:
+def _records(file: InputFile, options: RecordOptions) -> Iterator[tuple[str, Record]]:
     """Each with its place. Without a key column, the key is the file's name and a number."""
     label, start, count = quoted(file.path), text_of(file.name), 0
-    column = reading.key_column and field_name(reading.key_column)
-    for piece in _pieces(file, reading):
+    column = options.key_column and field_name(options.key_column)
+    for piece in _pieces(file, options):
         rows = zip(_cells(piece.keys), *map(_cells, piece.columns), strict=True)
         for i, (cell, *cells) in enumerate(rows):
             record: Record = dict(zip(piece.fields, cells, strict=True))
@@ -105,22 +106,22 @@ def _records(file: File, reading: Reading) -> Iterator[tuple[str, Record]]:
             else:
                 key = text_of(cell or b"")
                 record[column] = cell
-                record["__key__"] = key.replace(".", "_") if reading.dots_in_keys else key
+                record["__key__"] = key.replace(".", "_") if options.dots_in_keys else key
             count += 1
             place = f"line {piece.lines[i]}" if piece.lines else f"row {count}"
             yield f"{label}: {place}", record
 
 
-def _pieces(file: File, reading: Reading) -> Iterator[Piece]:
+def _pieces(file: InputFile, options: RecordOptions) -> Iterator[TablePiece]:
     try:
         with open(file.path, "rb") as source:
             yield from read_table(
                 source,
-                on=reading.key_column,
+                on=options.key_column,
                 on_option="--key-column",
                 label=os.fsdecode(file.path),
-                encoding=reading.encoding,
-                separator=reading.separator,
+                encoding=options.encoding,
+                separator=options.separator,
             )
             if os.fstat(source.fileno()).st_mtime_ns != file.stamp[0]:
                 raise OSError(0, "it changed while it was read")

@@ -1,10 +1,10 @@
-"""`Framing`: which box of a picture is kept, and at what size. It is arithmetic only."""
+"""`Box`: the part of a picture that is kept, and its new size; and the rule that chooses one."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from ultar_dataloader._core import Span
+from ultar_dataloader._core import Span, resize
 from ultar_dataloader.decode.decoder import refusal
 from ultar_dataloader.util.arguments import choice, whole
 from ultar_dataloader.util.randomness import any_rng
@@ -34,7 +34,7 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Framing:
+class BoxRule:
     size: tuple[int, int] | None
     crop: Crop
     flip: bool
@@ -103,6 +103,24 @@ class Framing:
                 top = int(draws[2] * (height - own_height + 1))
                 return (left, left + own_width), (top, top + own_height)
         return _centered(height, width, min(max(width / height, narrowest), widest), 1)
+
+
+def resized(pixels: Any, box: Box, out: Any = None) -> Any:
+    """`pixels` are contiguous RGB. The result is `out`, if that is given."""
+    import numpy as np
+
+    shape = box.height, box.width, 3
+    is_whole = box[:2] == ((0, box.width), (0, box.height)) and pixels.shape == shape
+    if is_whole and out is None and not box.is_transposed and pixels.flags.writeable:
+        return pixels
+    target = np.empty(shape, np.uint8) if out is None or box.is_transposed else out
+    resize(pixels, box.across, box.down, target)
+    if not box.is_transposed:
+        return target
+    if out is None:
+        return target.swapaxes(0, 1).copy()
+    out[:] = target.swapaxes(0, 1)
+    return out
 
 
 def require_few_pixels(*, height: int, width: int) -> None:

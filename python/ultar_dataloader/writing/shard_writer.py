@@ -8,7 +8,7 @@ from typing import Any, Self
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.util.arguments import PathLike
 from ultar_dataloader.writing import names
-from ultar_dataloader.writing.encoding import members_of, refusal
+from ultar_dataloader.writing.members import members_of, refusal
 from ultar_dataloader.writing.series import Series
 
 _PATTERN = re.compile(r"[^%]*%(0[1-9][0-9]?)?d[^%]*\.tar")

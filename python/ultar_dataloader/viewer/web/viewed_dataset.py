@@ -1,4 +1,4 @@
-"""`Source`: one dataset at one version, and what is known of it from a sample of its rows."""
+"""`ViewedDataset`: one dataset at one version, and what is known of it from a sample of its rows."""
 
 import functools
 import io
@@ -25,14 +25,14 @@ def is_small(members: Members) -> bool:
     return sum(size for _, size in members) <= _WHOLE_ROW_BYTES_MAX
 
 
-class Survey(NamedTuple):
+class FieldSizes(NamedTuple):
     row_count: int
     """Of those that were looked at."""
     sizes: dict[str, list[int]]
     """By field, the commonest first."""
 
 
-class Source:
+class ViewedDataset:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.view = dataset, dataset._view
 
@@ -61,7 +61,7 @@ class Source:
             return []
 
     @functools.cached_property
-    def glance(self) -> Survey:
+    def glance(self) -> FieldSizes:
         """Quick enough for the first page."""
         return self.survey(self.spread(8))
 
@@ -72,7 +72,7 @@ class Source:
         starts = range(0, count, step)[: 2 * run_count]
         return [range(start, min(count, start + _RUN_ROWS)) for start in starts]
 
-    def survey(self, runs: Sequence[range]) -> Survey:
+    def survey(self, runs: Sequence[range]) -> FieldSizes:
         sizes: dict[str, list[int]] = defaultdict(list)
         row_count = 0
         for rows in runs:
@@ -83,4 +83,4 @@ class Source:
             row_count += len(listed)
             for field, size in (member for _, _, members in listed for member in members):
                 sizes[text_of(field).lower()].append(size)
-        return Survey(row_count, dict(sorted(sizes.items(), key=lambda x: (-len(x[1]), x[0]))))
+        return FieldSizes(row_count, dict(sorted(sizes.items(), key=lambda x: (-len(x[1]), x[0]))))

@@ -6,15 +6,15 @@ from typing import Any
 
 from ultar_dataloader.tables.delimited import read_delimited
 from ultar_dataloader.tables.json_rows import read_json
-from ultar_dataloader.tables.kinds import (
+from ultar_dataloader.tables.formats import (
     SUFFIXES,
     format_of,
     impostor,
     is_in_memory,
     read_head,
 )
-from ultar_dataloader.tables.pieces import Piece
-from ultar_dataloader.tables.request import Request
+from ultar_dataloader.tables.pieces import TablePiece
+from ultar_dataloader.tables.request import TableRequest
 from ultar_dataloader.tables.text import Text
 
 
@@ -28,7 +28,7 @@ def read_table(
     encoding: str | None = None,
     separator: str | None = None,
     skips_blanks: bool = False,
-) -> Iterator[Piece]:
+) -> Iterator[TablePiece]:
     """Return a table's rows in order. A fault raises TableError when the reading reaches it.
 
     `source` is a table in memory, or a seekable binary file, which is read from its start and
@@ -39,7 +39,7 @@ def read_table(
     """
     _check_options(encoding=encoding, separator=separator)
     in_memory = is_in_memory(source)
-    request = Request(
+    request = TableRequest(
         title=label if in_memory else repr(label),
         path=None if in_memory else label,
         on=on,
@@ -87,7 +87,7 @@ def _check_options(*, encoding: str | None, separator: str | None) -> None:
             ) from None
 
 
-def _require_pyarrow(request: Request) -> None:
+def _require_pyarrow(request: TableRequest) -> None:
     try:
         import pyarrow  # noqa: F401
     except ImportError as error:

@@ -1,0 +1,1 @@
+"""`derive`: a function's results as side shards."""

@@ -1,0 +1,1 @@
+"""`pack`: files, records or a version as a series of shards."""
