@@ -19,7 +19,6 @@ from mutations import NUMBERS, encoded, mutated_bytes, mutated_json, mutated_val
 import ultar_dataloader as ultar
 from support import write_numbered, write_tar
 from ultar_dataloader import cli
-from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.versions.record import Record, content_id
 
 _REPAIRED_SHARE = 0.9
@@ -38,13 +37,8 @@ def command(*words):
     """Run a subcommand, but see the errors that it would turn into a line of text."""
     arguments = _PARSER.parse_args(list(map(str, words)))
     output = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")
-    try:
-        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-            arguments.run(arguments)
-    except CommandError as error:
-        if error.__cause__ and not isinstance(error.__cause__, CommandError):
-            raise error.__cause__ from None
-        raise ultar.UltarError(str(error)) from error
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        arguments.run(arguments)
 
 
 def write_history(folder):

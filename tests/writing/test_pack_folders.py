@@ -99,7 +99,9 @@ def test_untouched_files_are_not_read_again_but_a_restored_mtime_hides_nothing(
     write_files(src, {"0003.txt": bytes(before.st_size)})
     os.utime(src / "0003.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     read, pieces = [], input_files.InputFile.pieces
-    monkeypatch.setattr(input_files.InputFile, "pieces", lambda file: read.append(file.name) or pieces(file))
+    monkeypatch.setattr(
+        input_files.InputFile, "pieces", lambda file: read.append(file.name) or pieces(file)
+    )
     assert "0003.txt" in pack(src, out).err
     assert read == [b"0003.txt"]
 

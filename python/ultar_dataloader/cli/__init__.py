@@ -2,13 +2,15 @@
 
 Each family of subcommands is a module with a `register(commands)` function, listed in `_FAMILIES`.
 It gives each of its parsers a `run` default, which takes the parsed arguments and returns the exit
-status, or raises `CommandError`.
+status, or raises `CommandError`. For wrong usage it calls `arguments.refuse`.
 """
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ultar_dataloader.cli import (
@@ -27,9 +29,10 @@ from ultar_dataloader.cli import (
     verify,
     view,
 )
-from ultar_dataloader.cli._command import CommandError
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.cli._command import CommandError, warn
+from ultar_dataloader.errors import UltarError, UltarWarning
 from ultar_dataloader.util.atomic import NO_ROOM
+from ultar_dataloader.util.wording import printable
 
 __all__ = ["main"]
 
@@ -42,11 +45,7 @@ _CLOSED_PIPE = 128 + signal.SIGPIPE
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status: 0 done, 1 failed, 2 wrong usage."""
-    try:
-        status = _run(list(sys.argv[1:] if argv is None else argv))
-    except BrokenPipeError:
-        status = _CLOSED_PIPE
-    return _flush(status)
+    return _flush(_run(list(sys.argv[1:] if argv is None else argv)))
 
 
 def _flush(status: int) -> int:
@@ -63,24 +62,35 @@ def _flush(status: int) -> int:
 
 def _run(words: list[str]) -> int:
     try:
-        # argparse cannot pass options that it does not know on to a subcommand.
-        if words[:1] == ["index"]:
-            return index.run(words[1:])
-        arguments = _build_parser().parse_args(words)
-        status: int = arguments.run(arguments)
-        print(end="", flush=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UltarWarning)
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            return _dispatch(words)
     except SystemExit as stop:
         # argparse exits once it has printed the help, the version or a usage error.
         return int(stop.code or 0)
     except BrokenPipeError:
-        raise
-    except (CommandError, UltarError, OSError) as error:
-        is_full = isinstance(error, OSError) and error.errno in NO_ROOM
-        remedy = "; make room, and run the command again" if is_full else ""
-        print(f"{_PROGRAM}: {error}{remedy}", file=sys.stderr)
+        return _CLOSED_PIPE
+    except (UltarError, OSError, ValueError, MemoryError) as error:
+        message = printable(str(error) or repr(error), keep="\n")
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            message += "; make room, and run the command again"
+        with contextlib.suppress(BrokenPipeError):
+            print(f"{_PROGRAM}: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+
+
+def _dispatch(words: list[str]) -> int:
+    if sys.stdout is None:
+        raise CommandError("standard output is closed; redirect it to /dev/null instead")
+    # argparse cannot pass options that it does not know on to a subcommand.
+    if words[:1] == ["index"]:
+        return index.run(words[1:])
+    arguments = _build_parser().parse_args(words)
+    status: int = arguments.run(arguments)
+    sys.stdout.flush()
     return status
 
 
@@ -95,20 +105,18 @@ def _build_parser() -> argparse.ArgumentParser:
     commands.add_parser("index", help="index shards; takes the arguments of ultar-index, and URLs")
     for family in _FAMILIES:
         family.register(commands)
+    for command in commands.choices.values():
+        command.set_defaults(refuse=command.error)
     return parser
 
 
 class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print(_PROGRAM, _version())
+        import importlib.metadata  # It would add a fifth to the start-up of every command.
+
+        try:
+            print(_PROGRAM, importlib.metadata.version(_PROGRAM))
+        except importlib.metadata.PackageNotFoundError:
+            # A checkout on PYTHONPATH has no metadata.
+            print(_PROGRAM, "(not installed)")
         parser.exit()
-
-
-def _version() -> str:
-    import importlib.metadata  # It would add a fifth to the start-up of every command.
-
-    try:
-        return importlib.metadata.version("ultar-dataloader")
-    except importlib.metadata.PackageNotFoundError:
-        # A checkout on PYTHONPATH has no metadata.
-        return "(not installed)"

@@ -5,9 +5,8 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ultar_dataloader.cli._command import CommandError
+from ultar_dataloader.cli._command import CommandError, warn
 from ultar_dataloader.cli._key_list import tidy
-from ultar_dataloader.cli._messages import warn
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import counted, text_of

@@ -5,8 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from ultar_dataloader.cli._command import CommandError
-from ultar_dataloader.cli._messages import warn
+from ultar_dataloader.cli._command import CommandError, warn
 from ultar_dataloader.util.text import lines_of
 
 

@@ -5,9 +5,8 @@ import os
 import re
 import sys
 
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._command import CommandError, Commands, write_bytes
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
-from ultar_dataloader.cli._messages import with_plain_messages, write_bytes
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import AmbiguousKeyError
 from ultar_dataloader.keys.lookup import typed_shard
@@ -37,7 +36,6 @@ def register(commands: Commands) -> None:
     parser.set_defaults(run=_run)
 
 
-@with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
     key, field = (text_of(os.fsencode(word)) for word in (arguments.key, arguments.field))
     dataset = open_dataset(arguments)

@@ -2,14 +2,12 @@
 
 import argparse
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._command import CommandError, Commands, say
 from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_name
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys, tidy
-from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.cli.log import summary_of
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.store.resolving import history_of
@@ -48,7 +46,7 @@ def register(commands: Commands) -> None:
     for parser, run in [(commit, _commit), (delete, _delete), (revert, _revert)]:
         add_data_arguments(parser, help="the dataset's folder, or its URL")
         parser.add_argument("-m", "--message", help="what has changed, for the log")
-        parser.set_defaults(run=with_plain_messages(functools.partial(run, parser)))
+        parser.set_defaults(run=run)
 
     commit.add_argument(
         "--overlay", metavar="FILE", action="append", help="a tar, or a table with a key column"
@@ -63,13 +61,13 @@ def register(commands: Commands) -> None:
     revert.add_argument("number", metavar="N", type=version_name, help="a version's number or tag")
 
 
-def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+def _commit(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.versions.overlays import read_overlay
 
     inputs, paths = inputs_of(arguments), arguments.overlay
     if not paths:
         if arguments.on or arguments.shard:
-            parser.error("--on and --shard go with --overlay")
+            arguments.refuse("--on and --shard go with --overlay")
         return _make(inputs, arguments.message, None)
     with contextlib.ExitStack() as stack:
         sources = [Inputs.of(path, None, inputs.storage) for path in paths]
@@ -83,9 +81,9 @@ def _commit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
         return _make(inputs, arguments.message, change)
 
 
-def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+def _delete(arguments: argparse.Namespace) -> int:
     if not (arguments.keys or arguments.keys_from):
-        parser.error("give keys, or --keys-from FILE")
+        arguments.refuse("give keys, or --keys-from FILE")
     given = given_keys(arguments)
     if not given:
         raise CommandError("there are no keys to delete, so no version is made")
@@ -105,11 +103,11 @@ def _delete(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
         _make(inputs_of(arguments), arguments.message, change)
     if arguments.missing_ok:
         others = counted(len(tidied) - deleted_count, "key")
-        write(f"deleted {counted(deleted_count, 'sample')}; {others} not here, or deleted before\n")
+        say(f"deleted {counted(deleted_count, 'sample')}; {others} not here, or deleted before")
     return 0
 
 
-def _revert(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+def _revert(arguments: argparse.Namespace) -> int:
     inputs = inputs_of(arguments)
     version = history_of(inputs).version(arguments.number)
     message = arguments.message or f"revert to version {version.number}"
@@ -126,5 +124,5 @@ def _make(
     with progress("hashing", None, "B") as advance:
         version = commit(folder, message or "", change, advance=advance)
     parent = folder.history.version(version.number - 1) if version.parent else None
-    write(f"version {version.number}  {version.id}  {summary_of(parent, version)}\n")
+    say(f"version {version.number}  {version.id}  {summary_of(parent, version)}")
     return 0

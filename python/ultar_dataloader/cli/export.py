@@ -1,14 +1,12 @@
 """The `export` subcommand, which writes other tools' index files from ours."""
 
 import argparse
-import functools
 import importlib
 import math
 import os
 
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._command import CommandError, Commands, say, warn
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
-from ultar_dataloader.cli._messages import warn, with_plain_messages, write
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import counted, printable
@@ -42,7 +40,7 @@ def register(commands: Commands) -> None:
     energon.add_argument(
         "--overwrite", action="store_true", help="write dataset.yaml and split.yaml anew"
     )
-    parser.set_defaults(run=with_plain_messages(functools.partial(_run, parser)))
+    parser.set_defaults(run=_run)
 
 
 def _ratios(text: str) -> list[float]:
@@ -68,7 +66,7 @@ def _plain_shard_set(arguments: argparse.Namespace) -> ShardSet:
     return shard_set
 
 
-def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+def _run(arguments: argparse.Namespace) -> int:
     # Every other subcommand would pay for this at start-up.
     from ultar_dataloader.export.current_shards import current_shards
 
@@ -79,7 +77,7 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     }
     if arguments.to != "energon":
         if any(options.values()):
-            parser.error("--split, --sqlite and --overwrite go with --to energon")
+            arguments.refuse("--split, --sqlite and --overwrite go with --to energon")
         options = {}
     tool = importlib.import_module(f"ultar_dataloader.export.{arguments.to}")
 
@@ -98,7 +96,7 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
 
     rows = counted(sum(shard.row_count for shard in shards), "row")
     outcome = f"exported {rows} in {counted(len(shards), 'shard')} for {_TOOLS[arguments.to]}"
-    write("".join(f"{line}\n" for line in [outcome, *destination.notes]))
+    say(outcome, *destination.notes)
     for warning in destination.warnings:
         warn(warning)
     return 0

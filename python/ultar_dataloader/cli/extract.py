@@ -5,11 +5,16 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
+from ultar_dataloader.cli._command import (
+    CommandError,
+    Commands,
+    exiting_on_sigterm,
+    say,
+    tell_examples,
+)
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._extraction import Extraction, find_rows
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys
-from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, write
 from ultar_dataloader.cli._target import RefusedError, Target
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.util.atomic import NO_ROOM
@@ -71,7 +76,6 @@ def _fields(text: str) -> list[str]:
     return names
 
 
-@with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
     keys = given_keys(arguments)
     dataset = open_dataset(arguments, fields=arguments.fields)
@@ -97,7 +101,7 @@ def _run(arguments: argparse.Namespace) -> int:
     finally:
         omissions.report()
     kept = f", and kept {target.kept_count:,} from before" if target.kept_count else ""
-    write(f"wrote {counted(target.written_count, 'file')}{kept}\n")
+    say(f"wrote {counted(target.written_count, 'file')}{kept}")
     return 1 if omissions.counts else 0
 
 

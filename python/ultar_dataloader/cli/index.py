@@ -12,7 +12,6 @@ from typing import NoReturn
 from ultar_dataloader._core import parse_command
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
-from ultar_dataloader.cli._messages import with_plain_messages
 from ultar_dataloader.shards.indexing import run_indexer
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.storage import Storage
@@ -45,7 +44,6 @@ def _run_binary(words: Sequence[str]) -> NoReturn:
     os.execv(binary, [_BINARY, *words])
 
 
-@with_plain_messages
 def _index(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
     paths, options, output = arguments.command

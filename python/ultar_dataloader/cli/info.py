@@ -9,11 +9,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Listing, fields_by_query
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._command import CommandError, Commands, say
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, inputs_of
-from ultar_dataloader.cli._key_survey import key_index_state
-from ultar_dataloader.cli._messages import with_plain_messages, write
-from ultar_dataloader.cli._survey import Survey
+from ultar_dataloader.cli._survey import Survey, key_index_state
 from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.store.resolving import open_view
 from ultar_dataloader.util.wording import abridged, counted, printable, size_text, text_of
@@ -53,15 +51,13 @@ def register(commands: Commands) -> None:
     parser.set_defaults(run=_run)
 
 
-@with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
     survey = Survey(inputs_of(arguments), arguments.version)
     facts = _gather(survey)
     facts |= _edited(survey, arguments.version)
     if facts["problems"] and facts["indexes"]["unreadable"] == facts["shards"]:
         raise CommandError("\n".join(abridged([x["error"] for x in facts["problems"]])))
-    lines = [json.dumps(facts)] if arguments.json else map(printable, _describe(facts))
-    write("".join(f"{line}\n" for line in lines))
+    say(*([json.dumps(facts)] if arguments.json else _describe(facts)))
     return 0
 
 

@@ -5,9 +5,8 @@ import json
 import os
 from typing import TYPE_CHECKING
 
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._command import CommandError, Commands, say, write
 from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_name
-from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.store.resolving import history_of
 from ultar_dataloader.util.wording import counted, printable
 
@@ -62,7 +61,6 @@ def summary_of(parent: "Version | None", version: "Version") -> str:
     return ", ".join(parts) or "nothing changed"
 
 
-@with_plain_messages
 def _log(arguments: argparse.Namespace) -> int:
     inputs = inputs_of(arguments)
     lines, parent = [], None
@@ -82,7 +80,6 @@ def _log(arguments: argparse.Namespace) -> int:
     return 0
 
 
-@with_plain_messages
 def _tag(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.versions.tags import Tag
 
@@ -90,18 +87,17 @@ def _tag(arguments: argparse.Namespace) -> int:
     if arguments.remove:
         number = history.tags[name].number
         history.tags.remove(name)
-        write(f"version {number} is no longer {name}\n")
+        say(f"version {number} is no longer {name}")
         return 0
     version = history.version(arguments.version or max(1, history.latest))
     if (tag := history.tags.add(name, Tag(version.number, version.id))).number != version.number:
         raise CommandError(
             f"{name!r} is version {tag.number} already; choose another name, or --remove it first"
         )
-    write(f"version {version.number} is {name}\n")
+    say(f"version {version.number} is {name}")
     return 0
 
 
-@with_plain_messages
 def _diff(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.store.comparing import compare
 
@@ -111,7 +107,7 @@ def _diff(arguments: argparse.Namespace) -> int:
     files, keys, unknown = compare(inputs, old, new)
     if arguments.json:
         report = {"files": files._asdict(), "keys": keys._asdict(), "unknown": unknown}
-        write(json.dumps({"from": old.number, "to": new.number} | report) + "\n")
+        say(json.dumps({"from": old.number, "to": new.number} | report))
         return 0
     lines = [
         f"{what}\t{kind}\t{printable(name)}\n"

@@ -2,14 +2,20 @@
 
 import argparse
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
+from ultar_dataloader.cli._command import (
+    CommandError,
+    Commands,
+    exiting_on_sigterm,
+    say,
+    tell_examples,
+)
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_name
-from ultar_dataloader.cli._messages import tell_examples, with_plain_messages, write
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.util.arguments import byte_count
-from ultar_dataloader.util.wording import counted, listed, printable, text_of
+from ultar_dataloader.util.wording import counted, listed, text_of
 from ultar_dataloader.writing.pack.findings import Findings
 
 if TYPE_CHECKING:
@@ -49,7 +55,7 @@ def register(commands: Commands) -> None:
     )
     add("--json", action="store_true", help="print the counts, and every name that is reported")
     add_remote_arguments(parser)
-    parser.set_defaults(run=_run, refuse=parser.error)
+    parser.set_defaults(run=_run)
 
 
 def _option(name: str) -> str:
@@ -74,7 +80,6 @@ def _encoding(name: str) -> str:
     return name
 
 
-@with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
     found = Findings()
     try:
@@ -83,9 +88,9 @@ def _run(arguments: argparse.Namespace) -> int:
     finally:
         _report(found)
     if arguments.json:
-        write(json.dumps(_document(summary, found)) + "\n")
+        say(json.dumps(_document(summary, found)))
     else:
-        write(_sentences(summary))
+        say(*_sentences(summary))
     if arguments.version is None and not summary.sample_count + summary.earlier_sample_count:
         wanted = "record to pack" if arguments.records else "file to pack, such as 0001.jpg"
         raise CommandError(f"{arguments.source!r} has no {wanted}")
@@ -93,7 +98,11 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
-    from ultar_dataloader.writing.pack import from_records, from_files, samples  # These import every decompressor.
+    from ultar_dataloader.writing.pack import (  # These import every decompressor.
+        from_files,
+        from_records,
+        samples,
+    )
 
     for_records = ["key_column", "encoding", "separator"]
     if arguments.records:
@@ -113,7 +122,9 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
             arguments.source,
             arguments.out,
             shard_size=arguments.shard_size,
-            options=samples.FileOptions(**{name: getattr(arguments, name) for name in _FILE_OPTIONS}),
+            options=samples.FileOptions(
+                **{name: getattr(arguments, name) for name in _FILE_OPTIONS}
+            ),
             zip_encoding=arguments.zip_encoding,
             found=found,
         )
@@ -143,15 +154,12 @@ def _report(found: Findings) -> None:
         tell_examples(f"{kind}: {len(names):,} {cause.text}", list(map(text_of, names)), len(names))
 
 
-def _sentences(summary: "Summary") -> str:
-    samples, shards = counted(summary.sample_count, "sample"), summary.shard_count
-    text = f"packed {samples} into {counted(shards, 'new shard')}"
-    if summary.earlier_sample_count:
-        text += f", after {summary.earlier_sample_count:,} from before"
+def _sentences(summary: "Summary") -> Iterator[str]:
+    samples, earlier_count = counted(summary.sample_count, "sample"), summary.earlier_sample_count
+    after = f", after {earlier_count:,} from before" if earlier_count else ""
+    yield f"packed {samples} into {counted(summary.shard_count, 'new shard')}{after}"
     if summary.classes:
-        numbered = [f"{i} {name}" for i, name in enumerate(summary.classes)]
-        text += f"\nclasses: {listed(numbered, quote=printable)}"
-    return text + "\n"
+        yield f"classes: {listed((f'{i} {x}' for i, x in enumerate(summary.classes)), quote=str)}"
 
 
 def _document(summary: "Summary", found: Findings) -> dict[str, object]:

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm
+from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm, say
 from ultar_dataloader.cli._data import add_data_arguments, inputs_of
-from ultar_dataloader.cli._messages import with_plain_messages, write
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.util.progress import progress
-from ultar_dataloader.util.wording import abridged, counted, listed, printable, size_text
+from ultar_dataloader.util.wording import abridged, counted, listed, size_text
 
 if TYPE_CHECKING:
     from ultar_dataloader.versions.folder import Folder
@@ -37,7 +36,6 @@ def register(commands: Commands) -> None:
     parser.set_defaults(run=_run)
 
 
-@with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.versions import leftovers, purging
     from ultar_dataloader.versions.folder import Folder
@@ -48,9 +46,9 @@ def _run(arguments: argparse.Namespace) -> int:
             f"{folder.label!r} is a store; purge the dataset's folder, push it, and run gc here"
         )
     plan = purging.Purging(folder)
-    _show(_steps(plan, "would" if arguments.dry_run else "will"))
+    say(*_steps(plan, "would" if arguments.dry_run else "will"))
     if plan.keys:
-        _show(iter(["it cannot reach:", *(f"  {line}" for line in _copies(folder, plan))]))
+        say("it cannot reach:", *(f"  {line}" for line in _copies(folder, plan)))
     if arguments.dry_run:
         return 0
     with exiting_on_sigterm(), purging.exclusively(folder):
@@ -60,12 +58,8 @@ def _run(arguments: argparse.Namespace) -> int:
         if version or folder.history.purges():
             leftovers.erase_members(arguments.cache_dir)
     if version:
-        write(f"version {version.number}  {version.id}  {version.message}\n")
+        say(f"version {version.number}  {version.id}  {version.message}")
     return 0
-
-
-def _show(lines: Iterator[str]) -> None:
-    write("".join(f"{printable(line)}\n" for line in lines))
 
 
 def _steps(plan: "Purging", verb: str) -> Iterator[str]:

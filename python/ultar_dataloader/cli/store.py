@@ -4,14 +4,13 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._command import CommandError, Commands, say, warn
 from ultar_dataloader.cli._data import (
     add_remote_arguments,
     remote_arguments,
     version_name,
     version_number,
 )
-from ultar_dataloader.cli._messages import warn, with_plain_messages, write
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import abridged, counted, listed, size_text
@@ -88,7 +87,6 @@ def _store_of(arguments: argparse.Namespace) -> "Store":
     return Store(root, storage)
 
 
-@with_plain_messages
 def _push(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.store.push import push
 
@@ -102,9 +100,9 @@ def _push(arguments: argparse.Namespace) -> int:
         warn(line)
     if result.numbers:
         costs = f"read {size_text(result.read_bytes)}, sent {size_text(result.sent_bytes)}"
-        write(f"pushed {_versions(result.numbers)}: {costs}\n")
+        say(f"pushed {_versions(result.numbers)}: {costs}")
     elif not failure:
-        write(f"nothing to push: the store is at version {result.store_latest}\n")
+        say(f"nothing to push: the store is at version {result.store_latest}")
     if failure:
         raise CommandError(
             f"version {result.folder_latest} is not in the store: {failure}; put those bytes "
@@ -113,7 +111,6 @@ def _push(arguments: argparse.Namespace) -> int:
     return 0
 
 
-@with_plain_messages
 def _pull(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.store.pull import pull
 
@@ -130,14 +127,13 @@ def _pull(arguments: argparse.Namespace) -> int:
         )
     if result.strays:
         warn(f"shards that belong to no version stay in the folder: {listed(result.strays)}")
-    write(
+    say(
         f"pulled version {result.number}: wrote {counted(len(result.written), 'file')}, "
-        f"removed {len(result.removed):,}, fetched {size_text(result.fetched_bytes)}\n"
+        f"removed {len(result.removed):,}, fetched {size_text(result.fetched_bytes)}"
     )
     return 0
 
 
-@with_plain_messages
 def _gc(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.store.gc import collect
 
@@ -145,11 +141,11 @@ def _gc(arguments: argparse.Namespace) -> int:
     result = collect(store, arguments.keep, dry_run=is_dry, breaks=arguments.break_leases)
     if result.tainted:
         warn(f"not kept, for older shards with purged samples: {_versions(result.tainted)}")
-    write(
+    say(
         f"{'would free' if is_dry else 'freed'} {_versions(result.freed)} and "
         f"{size_text(result.freed_bytes)}, keeping {_versions(result.kept)}: "
         f"{counted(result.removed_pack_count, 'pack')} unused, "
-        f"{result.repacked_count:,} partly used\n"
+        f"{result.repacked_count:,} partly used"
     )
     return 0
 

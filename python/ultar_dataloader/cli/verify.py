@@ -1,25 +1,18 @@
 """The `verify` subcommand: read everything, and report what does not match."""
 
 import argparse
-import itertools
 import json
-from collections import deque
-from collections.abc import Callable
 
 from ultar_dataloader._core import Finder
-from ultar_dataloader.cli._command import Commands
+from ultar_dataloader.cli._command import Commands, say
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, inputs_of
-from ultar_dataloader.cli._key_survey import key_index_state
-from ultar_dataloader.cli._messages import with_plain_messages, write
-from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey
+from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey, key_index_state
 from ultar_dataloader.shards.markers import versioned_folders
-from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.stream.stream import Stream, stream_of_rows
+from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.progress import progress
-from ultar_dataloader.util.wording import abridged, counted, printable
+from ultar_dataloader.util.wording import abridged, counted
 from ultar_dataloader.views.view import View
 
-_STEP_ROWS = 64
 _STEP_BUCKETS = 1024
 """The work between two updates of the progress, which is also when Ctrl-C is noticed."""
 
@@ -39,7 +32,6 @@ def register(commands: Commands) -> None:
     parser.set_defaults(run=_run)
 
 
-@with_plain_messages
 def _run(arguments: argparse.Namespace) -> int:
     survey = Survey(inputs_of(arguments), arguments.version)
     try:
@@ -50,7 +42,7 @@ def _run(arguments: argparse.Namespace) -> int:
     finally:
         # What hours of reading have found is worth having after a Ctrl-C, too.
         if not arguments.json:
-            write("".join(f"{printable(problem['error'])}\n" for problem in survey.problems))
+            say(*(problem["error"] for problem in survey.problems))
 
     faults = _version_faults(survey, arguments.version)
     is_sound = not survey.problems and not faults and keys["state"] not in ("outdated", "damaged")
@@ -70,7 +62,7 @@ def _run(arguments: argparse.Namespace) -> int:
             "warnings": remarks,
         }
         report |= {"version_problems": faults} if faults else {}
-        write(json.dumps(report | {"problems": survey.problems, "key_index": keys}) + "\n")
+        say(json.dumps(report | {"problems": survey.problems, "key_index": keys}))
     else:
         lines = [f"key index {keys['state']}" + (f": {keys['error']}" if keys["error"] else "")]
         lines = [*abridged([f"warning: {x}" for x in remarks]), *faults, *lines]
@@ -84,7 +76,7 @@ def _run(arguments: argparse.Namespace) -> int:
         bad = f"{len(survey.problems):,} bad"
         bad += f" by their indexes; {counted(len(faults), 'version problem')}" if faults else ""
         lines.append(f"{verdict}: {good} with {counted(row_count, 'row')}, {bad}")
-        write("".join(f"{printable(line)}\n" for line in lines))
+        say(*lines)
     return 0 if is_sound else 1
 
 
@@ -105,36 +97,20 @@ def _version_faults(survey: Survey, number: int | str | None) -> list[str]:
 
 
 def _read_rows(survey: Survey) -> None:
-    shard_set = survey.sound()
-    view = View.of(shard_set)
-    start = 0
+    """One stream serves all shards, until one fails. The next then starts after that shard."""
+    shard_set, row = survey.sound(), 0
     with progress("reading shards", shard_set.row_count) as advance:
-        while start < shard_set.row_count:
-            with stream_of_rows(view, range(start, view.row_count)) as stream:
-                start = _read_to_failure(stream, start, shard_set, survey, advance)
-
-
-def _read_to_failure(
-    stream: Stream,
-    start: int,
-    shard_set: ShardSet,
-    survey: Survey,
-    advance: Callable[[int], object],
-) -> int:
-    """Return the row at which to go on: the first after the shard that has failed."""
-    samples = iter(stream)
-    for i in range(shard_set.shard_of(start), len(shard_set.shards.paths)):
-        rows = shard_set.shard_rows(i)
-        for row in rows[::_STEP_ROWS]:
-            count = min(_STEP_ROWS, rows.stop - row)
+        while rows := range(row, shard_set.row_count):
             try:
-                deque(itertools.islice(samples, count), maxlen=0)
+                with stream_of_rows(View.of(shard_set), rows) as stream:
+                    for _ in stream:
+                        row += 1
+                        advance(1)
             except SHARD_ERRORS as error:
+                i = shard_set.shard_of(row)
                 survey.reject(shard_set.shards.paths[i], error)
-                advance(rows.stop - row)
-                return rows.stop
-            advance(count)
-    return shard_set.row_count
+                advance(shard_set.shard_rows(i).stop - row)
+                row = shard_set.shard_rows(i).stop
 
 
 def _read_buckets(finder: Finder) -> None:

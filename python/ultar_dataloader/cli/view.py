@@ -8,10 +8,8 @@ import secrets
 import socket
 from typing import Any
 
-from ultar_dataloader.cli._command import CommandError, Commands
+from ultar_dataloader.cli._command import CommandError, Commands, say
 from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
-from ultar_dataloader.cli._messages import with_plain_messages, write
-from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.storage.urls import without_secrets
 from ultar_dataloader.util.extras import imported
 from ultar_dataloader.util.wording import counted, printable
@@ -36,7 +34,7 @@ def register(commands: Commands) -> None:
     for parser, run in ((view, _view), (mount, _mount)):
         add_data_arguments(parser)
         add_version_argument(parser)
-        parser.set_defaults(run=with_plain_messages(run))
+        parser.set_defaults(run=run)
 
     add = view.add_argument
     add(
@@ -84,11 +82,11 @@ def _view(arguments: argparse.Namespace) -> int:
     for path in [arguments.data, *arguments.others]:
         own = argparse.Namespace(**vars(arguments) | {"data": path})
         name = printable(without_secrets(os.fsencode(path)))
-        named.append(Named(name, open_dataset(own), functools.partial(_at_version, own)))
+        named.append(Named(name, open_dataset(own), functools.partial(open_dataset, own)))
     pages = Pages(named, Arrays(_array(arguments.lengths), _array(arguments.weights)))
     token = secrets.token_urlsafe(24) if arguments.host is not None else None
     with _listener(arguments.host or "127.0.0.1", arguments.port) as listener:
-        write(f"viewing at http://{_address(listener)}/{f'?token={token}' if token else ''}\n")
+        say(f"viewing at http://{_address(listener)}/{f'?token={token}' if token else ''}")
         serve(pages, listener, token)
     return 0
 
@@ -98,10 +96,6 @@ def _address(listener: socket.socket) -> str:
     if host in ("0.0.0.0", "::"):
         host = socket.gethostname()
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _at_version(arguments: argparse.Namespace, version: int) -> Dataset:
-    return open_dataset(arguments, version=version)
 
 
 def _array(path: str | None) -> Any:
@@ -144,7 +138,7 @@ def _mount(arguments: argparse.Namespace) -> int:
         raise CommandError(
             f"{folder!r} is not empty, and a mount would hide its files; give another"
         )
-    write(printable(f"mounting {counted(len(dataset), 'row')} at {folder}; Ctrl-C unmounts") + "\n")
+    say(f"mounting {counted(len(dataset), 'row')} at {folder}; Ctrl-C unmounts")
     try:
         mount(dataset._view, folder)
     except RuntimeError as error:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from ultar_dataloader.decode import media
-from ultar_dataloader.decode.decoder import Decoder, Payload, refusal
 from ultar_dataloader.decode.box import (
     RATIO,
     SCALE,
-    Crop,
     BoxRule,
+    Crop,
     Size,
     require_few_pixels,
+    resized,
 )
-from ultar_dataloader.decode.box import resized
+from ultar_dataloader.decode.decoder import Decoder, Payload, refusal
 from ultar_dataloader.util.arguments import choice, whole
 from ultar_dataloader.util.randomness import any_rng
 

@@ -4,18 +4,18 @@ import io
 from typing import Any
 
 from ultar_dataloader.decode import jpeg
-from ultar_dataloader.decode.decoder import Decoder, refusal
 from ultar_dataloader.decode.box import (
     PIXELS_MAX,
     RATIO,
     SCALE,
     Box,
-    Crop,
     BoxRule,
+    Crop,
     Size,
     require_few_pixels,
+    resized,
 )
-from ultar_dataloader.decode.box import resized
+from ultar_dataloader.decode.decoder import Decoder, refusal
 from ultar_dataloader.util.extras import imported
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")

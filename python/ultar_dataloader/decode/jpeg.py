@@ -6,8 +6,8 @@ import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ultar_dataloader.decode.decoder import refusal
 from ultar_dataloader.decode.box import Box
+from ultar_dataloader.decode.decoder import refusal
 
 _FRAMES = (0xC0, 0xC1, 0xC2)
 _SCAN, _RESTARTS, _EXIF = 0xDA, 0xDD, 0xE1

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ultar_dataloader.decode.decoder import Payload, as_file, refusal
 from ultar_dataloader.decode.box import PIXELS_MAX
+from ultar_dataloader.decode.decoder import Payload, as_file, refusal
 from ultar_dataloader.util.extras import imported
 
 _OPTIONS = {

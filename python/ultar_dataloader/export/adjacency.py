@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ultar_dataloader._core import Listing
-from ultar_dataloader.export.shard import BLOCK_BYTES, ExportError, ExportedShard, members_by_row
+from ultar_dataloader.export.shard import BLOCK_BYTES, ExportedShard, ExportError, members_by_row
 from ultar_dataloader.util.wording import quoted
 
 Objection = Callable[[str], str | None]
@@ -18,7 +18,12 @@ class Adjacency:
     """
 
     def __init__(
-        self, shard: ExportedShard, *, tool: str, objection: Objection, minds_global_headers: bool = False
+        self,
+        shard: ExportedShard,
+        *,
+        tool: str,
+        objection: Objection,
+        minds_global_headers: bool = False,
     ) -> None:
         self._shard = shard
         self._tool = tool

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ultar_dataloader._core import Outcome, RunOptions, Shape
 from ultar_dataloader.export.destination import Destination
-from ultar_dataloader.export.shard import ExportError, ExportedShard
+from ultar_dataloader.export.shard import ExportedShard, ExportError
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.files import Files
@@ -17,7 +17,9 @@ from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.wording import printable
 
 
-def current_shards(open_shard_set: Callable[[], ShardSet]) -> tuple[Destination, list[ExportedShard]]:
+def current_shards(
+    open_shard_set: Callable[[], ShardSet],
+) -> tuple[Destination, list[ExportedShard]]:
     """Return the dataset's folder, and its shards."""
     shard_set = open_shard_set()
     if _index_touched_shards(shard_set):

@@ -60,7 +60,9 @@ def index_name(shard: ExportedShard) -> str:
     return os.path.splitext(shard.name)[0] + ".tar.idx"
 
 
-def _settle_database(shards: Sequence[ExportedShard], destination: Destination, *, is_wanted: bool) -> None:
+def _settle_database(
+    shards: Sequence[ExportedShard], destination: Destination, *, is_wanted: bool
+) -> None:
     """A database goes before the UUID changes, and comes after. So the UUID vouches for it."""
     uuid = _uuid(shards)
     destination.add(_UUID, [uuid])
@@ -84,7 +86,9 @@ def _settle_database(shards: Sequence[ExportedShard], destination: Destination, 
         )
 
 
-def _remove_database_of_changed_shards(shards: Sequence[ExportedShard], destination: Destination) -> None:
+def _remove_database_of_changed_shards(
+    shards: Sequence[ExportedShard], destination: Destination
+) -> None:
     """It gives wrong bytes by now, so it goes even if this export is refused."""
     uuid = destination.read(_UUID) or b""
     if uuid[14:15] != _UUID_VERSION.encode() or not destination.exists(_SQLITE):

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from ultar_dataloader._core import Listing
 from ultar_dataloader.export.shard import (
     RENAME,
-    ExportError,
     ExportedShard,
+    ExportError,
     is_utf8,
     members_by_row,
 )
@@ -56,7 +56,11 @@ _WITHOUT = "or export without --sqlite, which training does not need"
 
 
 def build(
-    path: str, shards: Sequence[ExportedShard], offsets_of: Callable[[ExportedShard], Sequence[int]], *, label: str
+    path: str,
+    shards: Sequence[ExportedShard],
+    offsets_of: Callable[[ExportedShard], Sequence[int]],
+    *,
+    label: str,
 ) -> None:
     """Fill the empty file at `path`, which messages call `label`."""
     # Nobody else knows of the file, and some network file systems have no locks.

@@ -1,4 +1,4 @@
-"""`ExportedShard`: one shard's rows as an export sees them, and the words in which it refuses one."""
+"""`ExportedShard`: a shard's rows as an export sees them, and the words of its refusals."""
 
 import functools
 import itertools

@@ -128,7 +128,9 @@ def _csv() -> Any:
 class _Header:
     """The names of the columns, and what they ask of each row."""
 
-    def __init__(self, names: list[str], request: TableRequest, *, separator: str, line: int) -> None:
+    def __init__(
+        self, names: list[str], request: TableRequest, *, separator: str, line: int
+    ) -> None:
         self._names = names
         self._request = request
         self._separator = separator

@@ -14,7 +14,7 @@ from ultar_dataloader.tables.pieces import (
     TablePiece,
     column_of_values,
 )
-from ultar_dataloader.tables.request import ColumnChoice, TableRequest, RowError, field_name
+from ultar_dataloader.tables.request import ColumnChoice, RowError, TableRequest, field_name
 from ultar_dataloader.tables.text import Text
 from ultar_dataloader.util.wording import quoted
 
@@ -91,7 +91,9 @@ def _layout(names: tuple[str, ...], request: TableRequest) -> ColumnChoice:
     return layout
 
 
-def _piece(keys: list[bytes], lines: list[int], columns: dict[str, list[bytes | None]]) -> TablePiece:
+def _piece(
+    keys: list[bytes], lines: list[int], columns: dict[str, list[bytes | None]]
+) -> TablePiece:
     for column in columns.values():
         column += [None] * (len(keys) - len(column))
     return TablePiece(

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ultar_dataloader.tables.delimited import read_delimited
-from ultar_dataloader.tables.json_rows import read_json
 from ultar_dataloader.tables.formats import (
     SUFFIXES,
     format_of,
@@ -13,6 +12,7 @@ from ultar_dataloader.tables.formats import (
     is_in_memory,
     read_head,
 )
+from ultar_dataloader.tables.json_rows import read_json
 from ultar_dataloader.tables.pieces import TablePiece
 from ultar_dataloader.tables.request import TableRequest
 from ultar_dataloader.tables.text import Text

@@ -18,9 +18,9 @@ from starlette.staticfiles import StaticFiles
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.util.wording import counted, printable, quoted, size_text
 from ultar_dataloader.viewer.web import payloads
-from ultar_dataloader.viewer.web.query import PageError, Query
 from ultar_dataloader.viewer.web.guard import Guard
 from ultar_dataloader.viewer.web.pages import Pages, Rendering
+from ultar_dataloader.viewer.web.query import PageError, Query
 
 _FORM_BYTES_MAX = 16 << 20
 _URL_BYTES_MAX = 1 << 20

@@ -33,7 +33,10 @@ class Job(NamedTuple):
 
 
 def job_of(
-    query: Query, sources: Sequence[ViewedDataset], at: Callable[[int, int], ViewedDataset], arrays: Arrays
+    query: Query,
+    sources: Sequence[ViewedDataset],
+    at: Callable[[int, int], ViewedDataset],
+    arrays: Arrays,
 ) -> Job:
     """`at` opens one of the datasets at a version."""
     state = _state(query.text("state"))

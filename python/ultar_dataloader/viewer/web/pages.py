@@ -11,10 +11,10 @@ from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.viewer.web import batches, histograms, page_rows
-from ultar_dataloader.viewer.web.tiles import FULL, TILE, Tile, tiles_of
-from ultar_dataloader.viewer.web.query import PageError, Query
-from ultar_dataloader.viewer.web.page_rows import PAGE_ROWS
 from ultar_dataloader.viewer.web.history import Log
+from ultar_dataloader.viewer.web.page_rows import PAGE_ROWS
+from ultar_dataloader.viewer.web.query import PageError, Query
+from ultar_dataloader.viewer.web.tiles import FULL, TILE, Tile, tiles_of
 from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
 from ultar_dataloader.views.members import places_of
 
@@ -32,7 +32,8 @@ class Named(NamedTuple):
 
     name: str
     dataset: Dataset
-    at_version: Callable[[int], Dataset]
+    reopen: Callable[..., Dataset]
+    """It takes `version=`."""
 
 
 class Pages:
@@ -162,7 +163,7 @@ class Pages:
     def _open(self, number: int, version: int) -> ViewedDataset:
         if not Log.of(self._all_viewed[number]):
             raise PageError("To see a version, start the viewer on the folder that has them.", 404)
-        return ViewedDataset(self._named[number].at_version(version))
+        return ViewedDataset(self._named[number].reopen(version=version))
 
     @staticmethod
     def _row(viewed: ViewedDataset, query: Query) -> int:

@@ -64,7 +64,11 @@ def _samples(viewed: ViewedDataset, rows: list[int]) -> list[Any]:
 
 
 def _tile(
-    viewed: ViewedDataset, row: int, found: tuple[bytes, Members] | UltarError, sample: Any, extent: Extent
+    viewed: ViewedDataset,
+    row: int,
+    found: tuple[bytes, Members] | UltarError,
+    sample: Any,
+    extent: Extent,
 ) -> Tile:
     bare = Tile(row, viewed.view.base.label(shard_of(viewed.view, row)))
     if isinstance(found, UltarError):

@@ -1,4 +1,4 @@
-"""`ViewedDataset`: one dataset at one version, and what is known of it from a sample of its rows."""
+"""`ViewedDataset`: a dataset at one version, and what a sample of its rows says of it."""
 
 import functools
 import io

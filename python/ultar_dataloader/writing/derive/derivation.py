@@ -19,8 +19,8 @@ from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.tasks import submitted
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Part, View
-from ultar_dataloader.writing.derive.task import Function, Task
 from ultar_dataloader.writing.derive.side_folder import Note, SideFolder, rows_in
+from ultar_dataloader.writing.derive.task import Function, Task
 from ultar_dataloader.writing.derive.units import Unit, others_of, paths_of, units_of
 
 

@@ -15,8 +15,8 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.views.view import View
 from ultar_dataloader.writing import names
-from ultar_dataloader.writing.members import NewMember, members_of
 from ultar_dataloader.writing.derive.side_folder import Note, SideFolder, bounds_of, rows_in
+from ultar_dataloader.writing.members import NewMember, members_of
 
 Sample = dict[str, Any]
 Function = Callable[[list[Sample]], Any]

@@ -22,8 +22,8 @@ from ultar_dataloader.util.ranged import RangedFile
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.writing import names
 from ultar_dataloader.writing.pack import findings
-from ultar_dataloader.writing.pack.input_files import PIECE_BYTES, InputFile, is_litter
 from ultar_dataloader.writing.pack.findings import Findings
+from ultar_dataloader.writing.pack.input_files import PIECE_BYTES, InputFile, is_litter
 
 SUFFIX = re.compile(rb"(?i)\.(zip|tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)\Z")
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
@@ -97,7 +97,10 @@ class Unpacker:
         self._found = found
 
     def unpack(
-        self, archive: InputFile, prefix: bytes, members: Iterable[tuple[bytes, bytes]] | None = None
+        self,
+        archive: InputFile,
+        prefix: bytes,
+        members: Iterable[tuple[bytes, bytes]] | None = None,
     ) -> list[InputFile]:
         """Return its files, with `prefix` before their names. All its checksums have passed.
 

@@ -16,11 +16,11 @@ from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.views.view import View
 from ultar_dataloader.writing import names
+from ultar_dataloader.writing.members import NewMember, members_of
 from ultar_dataloader.writing.pack import findings
 from ultar_dataloader.writing.pack.archives import Unpacker
-from ultar_dataloader.writing.members import NewMember, members_of
-from ultar_dataloader.writing.pack.input_files import InputFile, ReadAhead, UnreadableError
 from ultar_dataloader.writing.pack.findings import Findings
+from ultar_dataloader.writing.pack.input_files import InputFile, ReadAhead, UnreadableError
 from ultar_dataloader.writing.pack.labels import Labels
 from ultar_dataloader.writing.pack.ledger import Ledger, exclusive
 from ultar_dataloader.writing.pack.packed_rows import packed_rows
@@ -195,7 +195,11 @@ def _read_ahead(keys: list[bytes], samples: Samples) -> Iterator[bytes]:
 
 
 def _add(
-    series: Series, key: bytes, files: dict[bytes, InputFile], labels: Labels | None, found: Findings
+    series: Series,
+    key: bytes,
+    files: dict[bytes, InputFile],
+    labels: Labels | None,
+    found: Findings,
 ) -> bool:
     members: list[NewMember] = [
         (key + b"." + field, file.size, file.pieces()) for field, file in sorted(files.items())

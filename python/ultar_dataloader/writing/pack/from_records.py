@@ -12,10 +12,10 @@ from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.views.columns import Column
 from ultar_dataloader.writing import names
-from ultar_dataloader.writing.pack import findings, from_files
 from ultar_dataloader.writing.members import members_of
-from ultar_dataloader.writing.pack.input_files import InputFile, file_of, files_below
+from ultar_dataloader.writing.pack import findings, from_files
 from ultar_dataloader.writing.pack.findings import Findings
+from ultar_dataloader.writing.pack.input_files import InputFile, file_of, files_below
 from ultar_dataloader.writing.pack.packed_rows import packed_rows
 from ultar_dataloader.writing.pack.record_keys import RecordKeys, digest_of, record_keys
 from ultar_dataloader.writing.series import Series, shards_in

@@ -103,7 +103,9 @@ def is_litter(component: bytes) -> bool:
 
 
 def file_of(name: bytes, path: bytes, status: os.stat_result) -> InputFile:
-    return InputFile(name, status.st_size, path, (status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+    return InputFile(
+        name, status.st_size, path, (status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    )
 
 
 def files_below(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.writing.pack.input_files import read_range
 from ultar_dataloader.writing.names import folded
+from ultar_dataloader.writing.pack.input_files import read_range
 
 
 class Payload(NamedTuple):

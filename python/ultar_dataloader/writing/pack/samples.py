@@ -13,8 +13,8 @@ from ultar_dataloader.writing import names
 from ultar_dataloader.writing.pack import archives, findings
 from ultar_dataloader.writing.pack.archives import Unpacker
 from ultar_dataloader.writing.pack.edited_shards import EditedShards
-from ultar_dataloader.writing.pack.input_files import InputFile, file_of, files_below
 from ultar_dataloader.writing.pack.findings import Cause, Findings
+from ultar_dataloader.writing.pack.input_files import InputFile, file_of, files_below
 
 Samples = dict[bytes, dict[bytes, InputFile]]
 """Files by key, and then by field as it is spelled."""
