@@ -1,11 +1,11 @@
 """What `gc` frees, and how it keeps clear of pushes."""
 
-import json
 import os
 import shutil
 import signal
 import time
 
+import msgspec
 import pytest
 from store_support import (
     files_in,
@@ -162,8 +162,8 @@ def test_a_lease_from_another_machine_holds_until_it_expires(places, capsys):
     _, store = places
 
     def lease(age):
-        body = json.dumps(Holder("far", 1, "another boot", "1", time.time() - age)._asdict())
-        (store / f"leases/push-{'0' * 16}").write_bytes(seal("lease", body.encode()))
+        body = msgspec.json.encode(Holder("far", 1, "another boot", "1", time.time() - age))
+        (store / f"leases/push-{'0' * 16}").write_bytes(seal("lease", body))
 
     lease(EXPIRY_SECONDS - 60)
     assert "--break-leases" in refused(capsys, "gc", store, "--keep", 1)

@@ -155,7 +155,7 @@ def test_indexes_may_lie_elsewhere(tmp_path):
 
 def _with_name(name):
     def change(content):
-        body = record.unseal("version", content, "")
+        body = record.unseal("version", content, dict, "")
         return record.seal("version", body | {"files": {name: body["files"]["README"]}})
 
     return change

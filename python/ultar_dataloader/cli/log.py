@@ -67,7 +67,7 @@ def _log(arguments: argparse.Namespace) -> int:
     history = history_of(inputs)
     tags = list(history.tags.items())
     for version in history.versions():
-        names = [name for name, tag in tags if tag == (version.number, version.id)]
+        names = [name for name, tag in tags if (tag.number, tag.id) == (version.number, version.id)]
         about = {x: getattr(version, x) for x in ("number", "id", "parent", "time", "message")}
         words = [str(version.number), version.id, version.time, summary_of(parent, version)]
         line = "\t".join(map(printable, [*words, version.message, *(f"tag: {x}" for x in names)]))

@@ -1,6 +1,6 @@
 """`RecipeBundles`: objects with many recipes in each, so that small files cost no requests."""
 
-import json
+import contextlib
 import re
 from collections.abc import Collection, Iterable
 
@@ -8,10 +8,10 @@ import zstandard
 
 from ultar_dataloader.errors import DamagedStoreError
 from ultar_dataloader.store.packs import Packs
-from ultar_dataloader.store.recipes import Recipe
-from ultar_dataloader.store.sealing import damaged, seal, unseal
+from ultar_dataloader.store.recipes import PackId, Recipe
+from ultar_dataloader.store.sealing import damaged, parse, seal, unseal
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.versions.record import are_counts, require
+from ultar_dataloader.versions.envelope import Count, json_of
 
 _NAME = re.compile(r"[0-9a-f]{32}")
 _BUNDLE_BYTES = 16 << 20
@@ -32,7 +32,7 @@ class RecipeBundles:
         """Bundles with a recipe that lacks a pack or an index."""
         self.repeated: set[str] = set()
         """Keys that had several recipes, of which the placed index may follow any."""
-        self.facts: dict[str, list[int]] = {}
+        self.facts: dict[str, tuple[int, int, int]] = {}
         """The size, rows and digest of each shard that was found usable or written."""
         self.damage: list[DamagedStoreError] = []
         self._packs = packs
@@ -104,8 +104,11 @@ class RecipeBundles:
         return written_bytes + (self._write(sizes, texts) if texts else 0)
 
     def _write(self, sizes: _Sizes, texts: dict[str, bytes]) -> int:
-        head = json.dumps({f"{pack_id:016x}": size for pack_id, size in sorted(sizes.items())})
-        lines = [head.encode(), *(key.encode() + b" " + text for key, text in texts.items())]
+        head = {f"{pack_id:016x}": size for pack_id, size in sorted(sizes.items())}
+        lines = [
+            json_of(head, spaces=True),
+            *(key.encode() + b" " + text for key, text in texts.items()),
+        ]
         data = seal("recipes", zstandard.compress(b"\n".join(lines)))
         name = short_hash(data)
         self._store.write(f"recipes/{name}", data)
@@ -116,26 +119,19 @@ class RecipeBundles:
         return self._store.each(lambda name: self._store.read(f"recipes/{name}"), names)
 
     def _parse(self, name: str, data: bytes) -> tuple[_Sizes, dict[str, bytes]]:
-        body = unseal("recipes", data, self._label(name))
+        body = unseal("recipes", data, label := self._label(name))
         if short_hash(data) != name:
-            raise damaged(self._label(name), "it does not have the hash that is its name")
-        try:
-            # `decompress` would allocate whatever size the frame claims.
-            frame = zstandard.ZstdDecompressor().decompressobj()
-            head, *lines = frame.decompress(body).split(b"\n")
-            require(frame.eof)
-            sizes = {int(x, 16): (size, count) for x, (size, count) in json.loads(head).items()}
-            require(all(map(are_counts, [sizes, *sizes.values()])))
-            return sizes, {line[:32].decode(): line[33:] for line in lines}
-        except (
-            zstandard.ZstdError,
-            AttributeError,
-            TypeError,
-            ValueError,
-            OverflowError,
-            RecursionError,
-        ):
-            raise damaged(self._label(name), "it is malformed") from None
+            raise damaged(label, "it does not have the hash that is its name")
+        # `decompress` would allocate whatever size the frame claims.
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        with contextlib.suppress(zstandard.ZstdError):
+            body = frame.decompress(body)
+        if not frame.eof:
+            raise damaged(label, "it is no whole zstd frame")
+        head, *lines = body.split(b"\n")
+        sizes = parse(head, dict[PackId, tuple[Count, Count]], label)
+        texts = {line[:32].decode(errors="replace"): line[33:] for line in lines}
+        return {int(pack_id, 16): size for pack_id, size in sizes.items()}, texts
 
     def _adopt(self, name: str, sizes: _Sizes, texts: dict[str, bytes]) -> None:
         if name not in self.names:
@@ -147,5 +143,5 @@ class RecipeBundles:
         return self._store.label(f"recipes/{name}")
 
 
-def _facts_of(key: str, recipe: Recipe) -> dict[str, list[int]]:
-    return {key: [recipe.size, *recipe.facts]} if recipe.facts else {}
+def _facts_of(key: str, recipe: Recipe) -> dict[str, tuple[int, int, int]]:
+    return {key: (recipe.size, *recipe.facts)} if recipe.facts else {}

@@ -49,7 +49,7 @@ class Difference(NamedTuple):
 
 def file_changes(old: Version | None, new: Version) -> Changes:
     before, after = (
-        {name: file[:2] for name, file in files.items() if not is_own(name)}
+        {name: (file.size, file.content) for name, file in files.items() if not is_own(name)}
         for files in (old.files if old else {}, new.files)
     )
     return Changes.between(before, after)
@@ -109,7 +109,7 @@ class _Side:
         self.shards: dict[str, _Shard] = {}
         counts: Counter[Any] = Counter()
         for name in version.shard_names:
-            counts[held := version.files[name][:3]] += 1
+            counts[held := version.files[name].identity] += 1
             self.shards[name] = *held, counts[held]
         self._places = {name: i for i, name in enumerate(self.shards)}
         self.keys: dict[_Row, str] = {}

@@ -1,33 +1,33 @@
 """What a store has of each version: all of its data, or a note of why it has none."""
 
-import json
-import re
-from typing import NamedTuple
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 from ultar_dataloader.errors import StoreError, VersionError
 from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.sealing import damaged, seal, unseal
+from ultar_dataloader.store.sealing import parse, seal, unseal
+from ultar_dataloader.versions.envelope import Count, Digest, json_of, require_digests
 from ultar_dataloader.versions.history import History, Version
-from ultar_dataloader.versions.record import are_counts, require
 
 FREED = ".freed"
 LOST = ".lost"
 ERASED = ".erased"
 """For the version that a purge has made: no pack has any of those bytes."""
 
-_STORED_NAMES = ("books", "has_keys", "facts")
 
-
-class Contents(NamedTuple):
-    bundles: list[str]
+class Contents(Struct, frozen=True):
+    bundles: list[Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]] = field(name="books")
     """Those with the recipes of the version's files."""
     has_keys: bool
-    facts: dict[str, list[int]]
+    facts: dict[str, tuple[Count, Digest]]
     """By key, for a shard whose placed index has other facts than the version says."""
 
+    def __post_init__(self) -> None:
+        require_digests(digest for _, digest in self.facts.values())
+
     def write(self, store: Store, version: Version) -> None:
-        body = dict(zip(_STORED_NAMES, self, strict=True))
-        store.write(name_of(version), seal("contents", json.dumps(body).encode()))
+        store.write(name_of(version), seal("contents", json_of(self, spaces=True)))
 
 
 def name_of(version: Version) -> str:
@@ -43,15 +43,7 @@ def find(store: Store, version: Version) -> Contents | None:
     name = name_of(version)
     if (data := store.find(name)) is None:
         return None
-    try:
-        body = json.loads(unseal("contents", data, store.label(name)))
-        contents = Contents(*map(body.get, _STORED_NAMES))
-        require(all(re.fullmatch("[0-9a-f]{32}", bundle) for bundle in contents.bundles))
-        require(all(len(pair) == 2 and are_counts(pair) for pair in contents.facts.values()))
-        require(type(contents.has_keys) is bool)
-    except (AttributeError, TypeError, ValueError, RecursionError):
-        raise damaged(store.label(name), "it is malformed") from None
-    return contents
+    return parse(unseal("contents", data, store.label(name)), Contents, store.label(name))
 
 
 def choose(store: Store, history: History, number: int | str | None) -> tuple[Version, Contents]:

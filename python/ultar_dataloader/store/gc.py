@@ -8,6 +8,8 @@ import re
 from array import array
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.inputs import Inputs
@@ -153,9 +155,9 @@ class _Collection:
         for number, purge in self._history.purges().items() if self._unerased else ():
             if number <= version.number:
                 continue
-            reached = {file[:3] for file in self._history.version(number).files.values()}
+            reached = {file.identity for file in self._history.version(number).files.values()}
             files = map(version.files.__getitem__, version.shard_names)
-            if others := [i for i, file in enumerate(files) if file[:3] not in reached]:
+            if others := [i for i, file in enumerate(files) if file.identity not in reached]:
                 inputs = Inputs([self._store.root], None, self._store.storage)
                 shard_set = open_version(inputs, version.number, fields=None, io="auto")[1]
                 if Lookup.of(shard_set).rows_by_key(purge.keys, others):
@@ -261,7 +263,7 @@ class _Collection:
         for number, old in self._contents.items():
             version = self._history.version(number)
             keys = (key_of(name, file) for name, file in version.files.items())
-            old._replace(bundles=bundles.holding(keys)).write(store, version)
+            structs.replace(old, bundles=bundles.holding(keys)).write(store, version)
         self._needed.difference_update(f"recipes/{name}" for name in self._bundles.names)
         self._needed.update(f"recipes/{name}" for name in bundles.names)
         return written_bytes

@@ -3,7 +3,7 @@
 import itertools
 import os
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ultar_dataloader._core import PIECE, USABLE, Delegated, Outcome, RunOptions, Shards, place
@@ -89,12 +89,12 @@ def placed(index: bytes, recipe: Recipe, packs: Packs) -> bytes:
     return place(index, pieces)
 
 
-def update_keys(folder: bytes, facts: Mapping[str, list[int]], storage: Storage) -> None:
+def update_keys(folder: bytes, facts: Mapping[str, Sequence[int]], storage: Storage) -> None:
     """Have the key index in a folder of placed indexes cover those with these keys, too."""
 
     def vouch(pending: Shards, _base: bytes) -> Iterator[Delegated]:
         for path in pending.paths:
-            yield Delegated(Outcome.CURRENT, facts[os.path.basename(path).decode()], {})
+            yield Delegated(Outcome.CURRENT, list(facts[os.path.basename(path).decode()]), {})
 
     if paths := [os.path.join(folder, key.encode()) for key in sorted(facts)]:
         options = RunOptions("update", keys=True, keeps_manifests=True)

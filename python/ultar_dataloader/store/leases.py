@@ -4,18 +4,20 @@ So of two that start together, at least one sees the other. Then gc gives way, a
 """
 
 import contextlib
-import json
 import os
 import re
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta, Struct
 
 from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.sealing import seal, unseal
+from ultar_dataloader.store.sealing import parse, seal, unseal
+from ultar_dataloader.versions.envelope import json_of
 
 RENEWAL_SECONDS = 60.0
 EXPIRY_SECONDS = 1200.0
@@ -25,9 +27,9 @@ _NAME = re.compile(r"(push|gc)-[0-9a-f]{16}")
 _PAUSE_SECONDS_MAX = 5.0
 
 
-class Holder(NamedTuple):
+class Holder(Struct, frozen=True):
     host: str
-    process_id: int
+    process_id: Annotated[int, Meta(gt=0, lt=2**31)]
     space: str
     """The boot and the namespace in which the process id has its meaning."""
     started: str
@@ -110,11 +112,11 @@ class Lease:
         if (data := self._store.find(f"leases/{name}")) is None:
             return None
         try:
-            holder = Holder(**json.loads(unseal("lease", data, label)))
-            if not holder.is_alive():
-                return None
-        except (DamagedStoreError, TypeError, ValueError, OverflowError, RecursionError):
+            holder = parse(unseal("lease", data, label), Holder, label)
+        except DamagedStoreError:
             return f"the holder of {label!r}, which is damaged"
+        if not holder.is_alive():
+            return None
         return f"a {name.partition('-')[0]} by process {holder.process_id} on {holder.host!r}"
 
     def _keep(self) -> None:
@@ -127,8 +129,7 @@ class Lease:
     def _write(self) -> None:
         now, process_id = time.time(), os.getpid()
         holder = Holder(os.uname().nodename, process_id, _space(), _started(process_id), now)
-        body = json.dumps(holder._asdict()).encode()
-        self._store.write(f"leases/{self._name}", seal("lease", body))
+        self._store.write(f"leases/{self._name}", seal("lease", json_of(holder, spaces=True)))
         self.check()
         self._renewed = now
 

@@ -254,12 +254,12 @@ class _Push:
     def _write_contents(self, version: Version, has_keys: bool) -> None:
         keys = {key_of(name, file): file for name, file in version.files.items()}
         placed = {key: self._bundles.facts[key][1:] for key, file in keys.items() if file.facts}
-        differing = {key: own for key, own in placed.items() if tuple(own) != keys[key].facts}
+        differing = {key: own for key, own in placed.items() if own != keys[key].facts}
         new = Contents(self._bundles.holding(keys), has_keys, differing)
         if (old := self._contents(version)) and not self._is_as_purged(version):
             # Until the store has the purge's record, its readers want the files of before.
             bundles = [x for x in old.bundles if x in self._bundles.names and x not in new.bundles]
-            new = new._replace(bundles=bundles + new.bundles, facts=old.facts | differing)
+            new = Contents(bundles + new.bundles, has_keys, old.facts | differing)
         is_changed = new != old
         if is_changed:
             new.write(self._store, version)

@@ -1,17 +1,19 @@
 """`Recipe`: which chunks make up a file, and where in it they go."""
 
 import itertools
-import json
 import operator
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-from ultar_dataloader.store.cutting import LANES
+from msgspec import Meta, Struct
+
 from ultar_dataloader.store.packs import Pack, Packs, pack_name
-from ultar_dataloader.store.sealing import damaged
-from ultar_dataloader.versions.record import require
+from ultar_dataloader.store.sealing import damaged, parse
+from ultar_dataloader.versions.envelope import Count, Digest, json_of, require, require_digests
+
+PackId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
 
 
 class Run(NamedTuple):
@@ -60,6 +62,27 @@ class Runs:
             numbers.extend((pack_id, index, 1, raw_size))
 
 
+class _Stored(Struct, omit_defaults=True):
+    """A recipe as a bundle has it."""
+
+    sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    lengths: list[Count]
+    packs: list[PackId]
+    lanes: tuple[list[Count], list[Count]]
+    facts: tuple[Count, Digest] | None = None
+    meta_rules: tuple[str, ...] | None = None
+    checksums: bool = False
+
+    def __post_init__(self) -> None:
+        require_digests(self.facts or ())
+        lengths = self.lengths
+        require(len(lengths) % 2 and sum(lengths) < 2**64, "its lengths are not those of a file")
+        for numbers, own in zip(self.lanes, (lengths[1::2], lengths[::2]), strict=True):
+            is_whole = len(numbers) % 4 == 0 and sum(numbers[3::4]) == sum(own)
+            require(is_whole, "its chunks do not add up to its lengths")
+            require(max(numbers[::4], default=-1) < len(self.packs), "a chunk has no pack")
+
+
 @dataclass
 class Recipe:
     size: int
@@ -78,41 +101,24 @@ class Recipe:
 
     def encode(self) -> bytes:
         places = {pack_id: place for place, pack_id in enumerate(sorted(self.pack_ids))}
-        body = {
-            "sha256": self.sha256,
-            "lengths": _lengths(self.edges, self.size),
-            "packs": [f"{pack_id:016x}" for pack_id in places],
-            "lanes": [
-                [x for run in runs for x in (places[run[0]], *run[1:])] for runs in self.lanes
-            ],
-        }
-        shard: dict[str, Any] = {"facts": self.facts, "meta_rules": self.meta_rules}
-        shard |= {"checksums": True} if self.has_checksums else {}
-        return json.dumps(body | (shard if self.facts else {}), separators=(",", ":")).encode()
+        payloads, rest = (
+            [x for run in runs for x in (places[run.pack_id], *run[1:])] for runs in self.lanes
+        )
+        packs = [f"{pack_id:016x}" for pack_id in places]
+        shard = (self.facts, self.meta_rules, self.has_checksums) if self.facts else ()
+        lengths = _lengths(self.edges, self.size)
+        return json_of(_Stored(self.sha256, lengths, packs, (payloads, rest), *shard))
 
     @classmethod
     def decode(cls, text: bytes, label: str) -> "Recipe":
-        try:
-            body = json.loads(text)
-            lengths = array("Q", body["lengths"])
-            edges = array("Q", itertools.accumulate(lengths))
-            size = edges.pop()
-            pack_ids = [int(name, 16) for name in body["packs"]]
-            lanes = [Runs(array("Q", numbers)) for numbers in body["lanes"]]
-            require(len(edges) % 2 == 0 and len(lanes) == len(LANES))
-            for runs, own in zip(lanes, (lengths[1::2], lengths[::2]), strict=True):
-                numbers = runs.numbers
-                require(len(numbers) % 4 == 0 and sum(numbers[3::4]) == sum(own))
-                numbers[::4] = array("Q", map(pack_ids.__getitem__, numbers[::4]))
-            recipe = cls(size, bytes.fromhex(body["sha256"]).hex(), edges, lanes)
-            if "facts" in body:
-                row_count, digest = array("Q", body["facts"])
-                recipe.facts = row_count, digest
-                recipe.meta_rules = tuple(map(str, body["meta_rules"]))
-                recipe.has_checksums = bool(body.get("checksums"))
-        except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
-            raise damaged(label, "a recipe is malformed") from None
-        return recipe
+        stored = parse(text, _Stored, label)
+        edges = array("Q", itertools.accumulate(stored.lengths))
+        pack_ids = [int(name, 16) for name in stored.packs]
+        for numbers in stored.lanes:
+            numbers[::4] = map(pack_ids.__getitem__, numbers[::4])
+        lanes = [Runs(array("Q", numbers)) for numbers in stored.lanes]
+        shard = stored.facts, stored.meta_rules or (), stored.checksums
+        return cls(edges.pop(), stored.sha256, edges, lanes, *shard)
 
 
 def _lengths(edges: "array[int]", size: int) -> list[int]:

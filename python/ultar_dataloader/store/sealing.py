@@ -14,4 +14,5 @@ def damaged(label: str, cause: str) -> DamagedStoreError:
 
 
 _ENVELOPE = Envelope(format=FORMAT, damaged=damaged, too_new=StoreError)
-seal, unseal, check_format = _ENVELOPE.seal, _ENVELOPE.unseal, _ENVELOPE.check_format
+seal, unseal = _ENVELOPE.seal, _ENVELOPE.unseal
+parse, check_format = _ENVELOPE.parse, _ENVELOPE.check_format

@@ -5,36 +5,48 @@ import os
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from msgspec import Struct, structs
+
+from ultar_dataloader.versions.envelope import Count, Digest, require, require_digests
 from ultar_dataloader.versions.history import Version
-from ultar_dataloader.versions.record import are_counts, damaged, is_own, require, seal, unseal
+from ultar_dataloader.versions.record import OwnName, damaged, seal, unseal
 
 Fetch = Callable[[str], bytes]
 """From the name of one of a version's own files to a local path that has it."""
 
-Places = dict[str, tuple[list[int], list[int]]]
+Places = dict[str, tuple[list[Count], list[Count]]]
 """For a shard's name: places in an edit's keys, and the row in that shard of each."""
 
 
 class Piece(NamedTuple):
     """A tar or some cells of an overlay, by the names of its files."""
 
-    name: str
-    index_name: str
-    facts: list[int]
+    name: OwnName
+    index_name: OwnName
+    facts: tuple[Count, Count, Digest]
+    """Its bytes, its rows and their digest."""
 
 
-class Edit(NamedTuple):
+class Edit(Struct, frozen=True):
     kind: Literal["delete", "overlay"]
     keys: list[str]
     """An overlay has one for each of its rows, in their order."""
     places: Places
     """They hold in every version that has this edit. A key whose sample is gone has none."""
     pieces: list[Piece]
-    is_confined: bool = False
+    is_confined: bool
     """Whether its keys mean the samples of one shard only, since other shards have them too."""
 
+    def __post_init__(self) -> None:
+        require_digests(piece.facts[2] for piece in self.pieces)
+        row_count = sum(piece.facts[1] for piece in self.pieces)
+        require(self.kind == "delete" or row_count == len(self.keys), "its rows are not its keys")
+        for shard, (ours, rows) in self.places.items():
+            is_paired = ours and len(ours) == len(rows) and max(ours) < len(self.keys)
+            require(is_paired, f"its places in {shard!r} are not those of its keys")
+
     def encode(self) -> bytes:
-        return seal("edit", self._asdict() | {"places": dict(sorted(self.places.items()))})
+        return seal("edit", structs.replace(self, places=dict(sorted(self.places.items()))))
 
     @property
     def file_names(self) -> list[str]:
@@ -51,28 +63,20 @@ def read_edit(version: Version, name: str, fetch: Fetch, *, as_stored: bool = Fa
         raise damaged(name, f"version {version.number} needs this file, and does not list it")
     label = os.fsdecode(fetch(name))
     with open(label, "rb") as file:
-        body = unseal("edit", file.read(), label)
-    try:
-        pieces = [Piece(*piece) for piece in body["pieces"]]
-        places = {shard: (ours, rows) for shard, (ours, rows) in body["places"].items()}
-        edit = Edit(body["kind"], body["keys"], places, pieces, bool(body["is_confined"]))
-        require(edit.kind in ("delete", "overlay"))
-        require(type(edit.keys) is list and set(map(type, edit.keys)) <= {str})
-        require(all(is_own(x) and x in version.files for x in edit.file_names))
-        require(all(len(piece.facts) == 3 and are_counts(piece.facts) for piece in pieces))
-        require(edit.kind == "delete" or sum(x.facts[1] for x in pieces) == len(edit.keys))
-        standing: Places = {}
-        for shard, (ours, rows) in places.items():
-            require(len(ours) == len(rows) and are_counts(ours) and are_counts(rows))
-            require(max(ours) < len(edit.keys))
-            for purged in version.purged_rows.get(shard, ()):
-                ours, rows = _without(purged, ours, rows)
-            facts = version.files[shard].facts
-            require(facts and max(rows, default=-1) < facts[0])
-            standing |= {shard: (ours, rows)} if rows else {}
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise damaged(label, f"it does not fit version {version.number}") from None
-    return edit if as_stored else edit._replace(places=standing)
+        edit = unseal("edit", file.read(), Edit, label)
+    misfit = damaged(label, f"it does not fit version {version.number}")
+    if not version.files.keys() >= {*edit.file_names, *edit.places}:
+        raise misfit
+    standing: Places = {}
+    for shard, (ours, rows) in edit.places.items():
+        for purged in version.purged_rows.get(shard, ()):
+            ours, rows = _without(purged, ours, rows)
+        facts = version.files[shard].facts
+        if not facts or max(rows, default=-1) >= facts[0]:
+            raise misfit
+        if rows:
+            standing[shard] = ours, rows
+    return edit if as_stored else structs.replace(edit, places=standing)
 
 
 def _without(purged: list[int], ours: list[int], rows: list[int]) -> tuple[list[int], list[int]]:

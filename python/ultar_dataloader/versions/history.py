@@ -54,7 +54,7 @@ class Version:
                 # Copies of one shard may have lost different rows.
                 is_own_name = name in purge.shards and purge.shards[name].content == file.content
                 new = name if is_own_name else new
-                if is_own_name or not (name in theirs and theirs[name][:3] == file[:3]):
+                if is_own_name or not (name in theirs and theirs[name].identity == file.identity):
                     files[name] = theirs[new]
                     rows[name] = *rows.get(name, ()), purge.shards[new].rows
         if replaced := [purge.edits[name] for name in self.edits if name in purge.edits]:
@@ -106,8 +106,8 @@ class History:
     def version(self, which: int | str, *, until: int | None = None) -> Version:
         """By its number or a tag. With `until`, as it stood while that was the latest."""
         if isinstance(which, str):
-            number, tagged_id = self.tags[which]
-            if (version := self.version(number, until=until)).id != tagged_id:
+            tag = self.tags[which]
+            if (version := self.version(tag.number, until=until)).id != tag.id:
                 cause = f"the tag {which!r} belongs to another history"
                 raise damaged(os.fsdecode(self.folder), cause)
             return version

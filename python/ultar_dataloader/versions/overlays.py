@@ -55,7 +55,7 @@ class Overlay:
             with open(path, "rb") as file, open(index_path, "rb") as index:
                 kept = [folder.keep(file, self._suffix), folder.keep(index, "index")]
             files.update(kept)
-            pieces.append(Piece(kept[0][0], kept[1][0], list(shards.facts_of(i))))
+            pieces.append(Piece(kept[0][0], kept[1][0], shards.at(i)[2:5]))
         return pieces, files
 
 
@@ -106,7 +106,7 @@ def without_rows(
         )
         stored = [folder.keep(bytes(cells), "cells"), folder.keep(index, "index")]
         files.update(stored)
-        pieces.append(Piece(stored[0][0], stored[1][0], own[:3]))
+        pieces.append(Piece(stored[0][0], stored[1][0], (own[0], own[1], own[2])))
 
     renumbered = {old: new for new, old in enumerate(kept)}
     places = {}
@@ -115,4 +115,4 @@ def without_rows(
             (renumbered[i], x) for i, x in zip(ours, rows, strict=True) if i in renumbered
         ]:
             places[shard] = [i for i, _ in pairs], [row for _, row in pairs]
-    return edit._replace(keys=[edit.keys[i] for i in kept], places=places, pieces=pieces), files
+    return Edit("overlay", [edit.keys[i] for i in kept], places, pieces, edit.is_confined), files

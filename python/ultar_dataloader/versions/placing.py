@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.shard_set import ShardSet
@@ -33,7 +35,7 @@ class Placed(NamedTuple):
             ours, rows = places.setdefault(names[shard_index], ([], []))
             ours.append(place)
             rows.append(row - shard_set.shard_rows(shard_index).start)
-        return self.edit._replace(places=places)
+        return structs.replace(self.edit, places=places)
 
 
 class Placer:

@@ -9,7 +9,8 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+
+from msgspec import Struct, structs
 
 from ultar_dataloader._core import RunOptions, Shape, Shard, Shards
 from ultar_dataloader.errors import VersionError
@@ -22,11 +23,22 @@ from ultar_dataloader.util.wording import counted, listed
 from ultar_dataloader.versions import excising, leftovers, overlays, shards
 from ultar_dataloader.versions.committing import Draft
 from ultar_dataloader.versions.edits import Edit, read_edit, read_edits
+from ultar_dataloader.versions.envelope import Count
 from ultar_dataloader.versions.folder import PURGING, Folder, content_of, look_at
 from ultar_dataloader.versions.history import Version
-from ultar_dataloader.versions.record import File, Purge, PurgedShard, is_own, seal, unseal
+from ultar_dataloader.versions.record import Content, File, Purge, PurgedShard, is_own, seal, unseal
 
 Advance = Callable[[int], object]
+
+
+class _Note(Struct, frozen=True):
+    """What a shard is about to become."""
+
+    of: Content
+    rows: list[Count]
+    shape: Shape
+    size: Count
+    content: Content
 
 
 class Purging:
@@ -50,7 +62,7 @@ class Purging:
                 self.keys.update(edit.keys[place] for place in places)
         notes = {name: note for name in version.shard_names if (note := self._note(name))}
         self._notes = {name: x for name, x in notes.items() if self._is_replaced(name, x)}
-        rows |= {name: set(note["rows"]) for name, note in self._notes.items()}
+        rows |= {name: set(note.rows) for name, note in self._notes.items()}
         self.rows = {name: sorted(rows[name]) for name in sorted(rows)}
         """What each shard is to lose."""
         self.overlays = dict(self._tainted_overlays()) if self.keys else {}
@@ -75,7 +87,7 @@ class Purging:
 
     def _tainted_overlays(self) -> Iterator[tuple[str, tuple[Edit, set[int]]]]:
         """A row that lies in one of today's shards is known by its place, and others by key."""
-        present = {x[:3]: name for name, x in self.version.files.items() if x.facts}
+        present = {x.identity: name for name, x in self.version.files.items() if x.facts}
         doomed = {name: set(rows) for name, rows in self.rows.items()}
         edits: dict[str, Edit | None] = {}
         for version in reversed(list(self._folder.history.versions())):
@@ -85,7 +97,7 @@ class Purging:
                     continue
                 dropped = {i for i, key in enumerate(edit.keys) if key in self.keys}
                 for shard, (places, numbers) in edit.places.items():
-                    if now := present.get(version.files[shard][:3]):
+                    if now := present.get(version.files[shard].identity):
                         pairs = zip(places, numbers, strict=True)
                         dropped -= {i for i, row in pairs if row not in doomed.get(now, ())}
                 if dropped:
@@ -118,17 +130,17 @@ class Purging:
     def _note_path(self, name: str) -> bytes:
         return self._folder.path(PURGING + short_hash(os.fsencode(name)))
 
-    def _note(self, name: str) -> Any:
+    def _note(self, name: str) -> _Note | None:
         """What a killed run has written of a shard."""
         if os.path.basename(path := self._note_path(name)) not in self._note_names:
             return None
-        note = unseal("note", self._folder.files.read(path), os.fsdecode(path))
-        return note if note["of"] == self.version.files[name].content else None
+        note = unseal("note", self._folder.files.read(path), _Note, os.fsdecode(path))
+        return note if note.of == self.version.files[name].content else None
 
-    def _is_replaced(self, name: str, note: Any) -> bool:
+    def _is_replaced(self, name: str, note: _Note) -> bool:
         folder, path = self._folder, self._folder.path(name)
-        has_size: bool = look_at(folder.files, path).size == note["size"]
-        return has_size and (folder.is_remote or content_of(path) == note["content"])
+        has_size = look_at(folder.files, path).size == note.size
+        return has_size and (folder.is_remote or content_of(path) == note.content)
 
     @functools.cached_property
     def _note_names(self) -> set[bytes]:
@@ -139,22 +151,22 @@ class Purging:
         path = folder.path(name)
         note = self._notes.get(name) or self._replace_shard(name, self._indexed[name], advance)
         folder.inputs.storage.unpin(path)
-        shape = Shape(*note["shape"])._replace(meta_rules=tuple(note["shape"][2]))
         options = RunOptions("force", base=folder.top, keeps_manifests=True)
-        (run,) = folder.inputs.reindex({path: shape}, options)
+        (run,) = folder.inputs.reindex({path: note.shape}, options)
         refuse(run.failures())
         self._indexed[name] = shard = run.shards.at(0)
         folder.keep_index(shard.index_path, facts := (shard.row_count, shard.digest))
         now = look_at(folder.files, path)
-        return file._replace(
+        return structs.replace(
+            file,
             size=now.size,
-            content=now.content or note["content"],
+            content=now.content or note.content,
             facts=facts,
             mtime_ns=now.mtime_ns,
             payload_digest=shard.payload_digest,
         )
 
-    def _replace_shard(self, name: str, shard: Shard, advance: Advance) -> Any:
+    def _replace_shard(self, name: str, shard: Shard, advance: Advance) -> _Note:
         folder, file, rows = self._folder, self.version.files[name], self.rows[name]
         files, inputs = folder.files, folder.inputs
         own = ShardSet(Shards.of([shard]), fields=None, io="auto", inputs=inputs)
@@ -166,9 +178,8 @@ class Purging:
                 inputs, shard, shape, rows, source=source, target=target, advance=advance
             )
             # A killed run may have removed the index, and a reader made a plain one.
-            kept_shape = (self._note(name) or {"shape": shape})["shape"]
-            note: dict[str, Any] = {"of": file.content, "rows": rows, "shape": kept_shape}
-            note |= {"size": target.tell(), "content": f"sha256:{sha256}"}
+            kept_shape = earlier.shape if (earlier := self._note(name)) else shape
+            note = _Note(file.content, rows, kept_shape, target.tell(), f"sha256:{sha256}")
             with files.replacing(self._note_path(name)) as kept:
                 kept.write(seal("note", note))
             # No reader may find the new shard with the old one's rows.

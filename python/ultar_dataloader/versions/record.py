@@ -1,35 +1,57 @@
 """The stored form of a version: what differs from its parent. Whatever a record holds is input."""
 
-import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from ultar_dataloader._core import KEY_RULES, Shape, Shard
+from msgspec import Meta, Struct, structs, to_builtins
+
+from ultar_dataloader._core import KeyRule, Shape, Shard
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.markers import OVERLAYS
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.versions.envelope import Envelope
+from ultar_dataloader.versions.envelope import (
+    Count,
+    Digest,
+    Envelope,
+    json_of,
+    require,
+    require_digests,
+)
 
-_CONTENT = re.compile(r"sha256:[0-9a-f]{64}|etag:.+")
-_OWN_NAME = re.compile(re.escape(OVERLAYS) + r"[0-9a-f]{32}\.[a-z.]+")
+_OWN_NAME = re.compile(rf"\A{re.escape(OVERLAYS)}[0-9a-f]{{32}}\.[a-z.]+\Z")
+
+OwnName = Annotated[str, Meta(pattern=_OWN_NAME.pattern)]
+"""That of one of a version's own files: an edit, or a piece of an overlay."""
+
+Content = Annotated[str, Meta(pattern=r"\A(sha256:[0-9a-f]{64}|etag:.+)\Z")]
+
+_Body = TypeVar("_Body")
 
 
-class File(NamedTuple):
-    size: int
-    content: str
+class File(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    size: Count
+    content: Content
     """`sha256:` and the hash, or `etag:` and the tag of a remote object."""
-    facts: tuple[int, int] | None = None
+    facts: tuple[Count, Digest] | None = None
     """A shard's row count and digest."""
     mtime_ns: int = 0
     """While a local file has this mtime and size, it is not hashed again."""
-    group: str = "key"
+    group: Literal["key", "adjacent"] = "key"
     salvage: bool = False
     """With `group` and `key_rule`, the options of a shard's index that decide its rows."""
-    payload_digest: int = 0
+    payload_digest: Digest = 0
     """That of a shard's index, if it had one."""
-    key_rule: str = "first-dot"
+    key_rule: KeyRule = "first-dot"
+
+    def __post_init__(self) -> None:
+        require_digests([self.payload_digest, *(self.facts or ())])
+
+    @property
+    def identity(self) -> tuple[int, str, tuple[int, int] | None]:
+        """What the file holds, whatever its name and mtime."""
+        return self.size, self.content, self.facts
 
     @property
     def shape(self) -> Shape:
@@ -62,25 +84,25 @@ class PurgedShard(NamedTuple):
     """A shard as it was, and the rows that it has lost."""
 
     content: str
-    row_count: int
-    digest: int
-    rows: list[int]
+    row_count: Count
+    digest: Digest
+    rows: list[Count]
 
 
-class Purge(NamedTuple):
+class Purge(Struct, frozen=True, forbid_unknown_fields=True):
     """What the version that a purge has made has taken from all earlier ones."""
 
     keys: list[str]
     shards: dict[str, PurgedShard]
     """By the name under which that version has what is left."""
-    edits: dict[str, list[str]]
+    edits: dict[OwnName, Annotated[list[OwnName], Meta(min_length=1)]]
     """For an overlay's edit: the one that takes its place, and the files of that."""
-    erased: list[str]
+    erased: list[OwnName]
     """The files of those overlays."""
 
 
-class Record(NamedTuple):
-    number: int
+class Record(Struct, frozen=True, omit_defaults=True):
+    number: Count
     id: str
     parent: str | None
     time: str
@@ -90,36 +112,31 @@ class Record(NamedTuple):
     files: dict[str, File]
     """Those that are new or differ."""
     removed: list[str]
-    edits_kept: int
+    edits_kept: Count
     """How many of the parent's edits come before `edits`."""
-    edits: list[str]
+    edits: list[OwnName]
     purge: Purge | None = None
 
+    def __post_init__(self) -> None:
+        require(all(map(is_inside, self.files)), "a file's name leads out of the folder")
+        for name, (_, row_count, _, rows) in self.purge.shards.items() if self.purge else ():
+            is_ordered = rows and rows == sorted(set(rows)) and rows[-1] < row_count
+            left = name in self.files and self.files[name].facts
+            is_rest = left and left[0] == row_count - len(rows)
+            require(is_ordered and is_rest, f"the purged rows of {name!r} do not fit that shard")
+
     def encode(self) -> bytes:
-        files = {name: _sparse(file) for name, file in sorted(self.files.items())}
-        body = self._asdict() | {"files": files}
-        del body["purge"]
-        return seal("version", body | ({"purge": self.purge._asdict()} if self.purge else {}))
+        files = {name: _sparse(self.files[name]) for name in sorted(self.files)}
+        return seal("version", to_builtins(self) | {"files": files})
 
     @classmethod
     def decode(cls, data: bytes, label: str) -> "Record":
-        body = unseal("version", data, label)
-        try:
-            files = {name: _file(**entry) for name, entry in body["files"].items()}
-            purge = _purge(files, **body["purge"]) if "purge" in body else None
-            record = cls(*(body[x] for x in cls._fields[:-1]))._replace(files=files, purge=purge)
-            require(are_counts([record.number, record.edits_kept]))
-            texts = [record.id, record.parent or "", record.time, record.message, *record.removed]
-            require(all(type(text) is str for text in texts))
-            require(all(map(is_inside, files)) and all(map(is_own, record.edits)))
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise damaged(label, "it is malformed") from None
-        return record
+        return unseal("version", data, cls, label)
 
 
 def content_id(files: Mapping[str, File], edits: Sequence[str]) -> str:
     listed = sorted((name, file.size, file.content) for name, file in files.items())
-    return short_hash(_json([listed, edits]))
+    return short_hash(json_of([listed, edits]))
 
 
 def damaged(label: str, cause: str) -> VersionError:
@@ -128,33 +145,17 @@ def damaged(label: str, cause: str) -> VersionError:
     )
 
 
-_ENVELOPES = {
-    "version": Envelope(format=2, damaged=damaged, too_new=VersionError),
-    **dict.fromkeys(
-        ("edit", "note", "tag"), Envelope(format=1, damaged=damaged, too_new=VersionError)
-    ),
-}
+def _envelope(kind: str) -> Envelope:
+    return Envelope(format=2 if kind == "version" else 1, damaged=damaged, too_new=VersionError)
 
 
 def seal(kind: str, body: Any) -> bytes:
-    return _ENVELOPES[kind].seal(kind, _json(body) + b"\n")
+    return _envelope(kind).seal(kind, json_of(body) + b"\n")
 
 
-def unseal(kind: str, data: bytes, label: str) -> Any:
-    text = _ENVELOPES[kind].unseal(kind, data, label)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        raise damaged(label, "it is malformed") from None
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise ValueError
-
-
-def are_counts(numbers: Iterable[Any]) -> bool:
-    return all(type(number) is int and 0 <= number < 2**64 for number in numbers)
+def unseal(kind: str, data: bytes, body_type: type[_Body], label: str) -> _Body:
+    envelope = _envelope(kind)
+    return envelope.parse(envelope.unseal(kind, data, label), body_type, label)
 
 
 def is_own(name: str) -> bool:
@@ -168,30 +169,9 @@ def is_inside(name: str) -> bool:
     return is_plain or is_own(name)
 
 
-def _file(size: int, content: str, facts: Any = None, **rest: Any) -> File:
-    file = File(size, content, None if facts is None else tuple(facts), **rest)
-    require(are_counts([size, file.payload_digest, *(facts or ())]) and _CONTENT.fullmatch(content))
-    require(facts is None or len(facts) == 2)
-    require(type(file.mtime_ns) is int and file.group in ("key", "adjacent"))
-    require(type(file.salvage) is bool and file.key_rule in KEY_RULES)
-    return file
-
-
-def _purge(files: Mapping[str, File], keys: Any, shards: Any, edits: Any, erased: Any) -> Purge:
-    purge = Purge(keys, {name: PurgedShard(*x) for name, x in shards.items()}, edits, erased)
-    require(type(keys) is list and set(map(type, keys)) <= {str} and all(map(is_own, erased)))
-    require(all(names and all(map(is_own, [old, *names])) for old, names in edits.items()))
-    for name, (content, row_count, digest, rows) in purge.shards.items():
-        require(type(content) is str and are_counts([row_count, digest, *rows]))
-        require(rows == sorted(set(rows)) and max(rows) < row_count)
-        require((files[name].facts or [-1])[0] == row_count - len(rows))
-    return purge
+_FILE_DEFAULTS = {field.name: field.default for field in structs.fields(File)}
 
 
 def _sparse(file: File) -> dict[str, Any]:
-    defaults = File._field_defaults
-    return {k: v for k, v in file._asdict().items() if k not in defaults or v != defaults[k]}
-
-
-def _json(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    """msgspec's `omit_defaults` would keep a text that only equals its default."""
+    return {name: x for name, x in structs.asdict(file).items() if x != _FILE_DEFAULTS[name]}

@@ -6,6 +6,8 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from msgspec import structs
+
 from ultar_dataloader._core import RunOptions, Shape, is_ours
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.shards.markers import ABOVE
@@ -77,7 +79,7 @@ def take(
             summary = lister.summary(i) or {}
             options = {option: summary[option] for option in summary.keys() & _ROW_OPTIONS}
             options |= {"facts": facts, "payload_digest": shard.payload_digest}
-            files[name] = files[name]._replace(**options)
+            files[name] = structs.replace(files[name], **options)
             folder.keep_index(shard.index_path, facts)
     if folder.is_remote:
         for parent in sorted(_parents(names) - _parents([x for x in known if known[x].facts])):
@@ -109,7 +111,7 @@ def _hashed(folder: Folder, name: str, listed: File) -> File:
     content = remembered_content(folder.files, path) if is_large else content_of(path)
     if look_at(folder.files, folder.path(name)) != listed:
         raise _in_flux(folder.path(name))
-    return listed._replace(content=content)
+    return structs.replace(listed, content=content)
 
 
 def _in_flux(path: bytes) -> VersionError:

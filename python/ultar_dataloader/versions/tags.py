@@ -4,18 +4,20 @@ import errno
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions.record import are_counts, damaged, require, seal, unseal
+from ultar_dataloader.versions.envelope import Count
+from ultar_dataloader.versions.record import seal, unseal
 
 _NAME = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._+-]{0,99}")
 
 
-class Tag(NamedTuple):
-    number: int
+class Tag(Struct, frozen=True):
+    number: Count
     id: str
 
 
@@ -36,16 +38,11 @@ class Tags:
     def find(self, name: str) -> Tag | None:
         path = self._path(name)
         try:
-            body = unseal("tag", self._files.read(path), os.fsdecode(path))
-            tag = Tag(body["number"], body["id"])
-            require(are_counts([tag.number]) and type(tag.id) is str)
+            return unseal("tag", self._files.read(path), Tag, os.fsdecode(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}") from None
-        except (KeyError, TypeError, ValueError):
-            raise damaged(os.fsdecode(path), "it is malformed") from None
-        return tag
 
     def names(self) -> list[str]:
         """None on a server that does not list."""
@@ -64,7 +61,7 @@ class Tags:
     def add(self, name: str, tag: Tag) -> Tag:
         """Return what the name then means. It never moves to another version."""
         try:
-            self._files.create(self._path(name), seal("tag", tag._asdict()))
+            self._files.create(self._path(name), seal("tag", tag))
         except FileExistsError:
             return self[name]
         return tag
