@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overl
 from ultar_dataloader._core import KEY_RULES, KeyRule
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.keys.key_index import KeyIndex
-from ultar_dataloader.keys.lookup import Key, Lookup, Shard
+from ultar_dataloader.keys.lookup import Key, Lookup, ShardName
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
@@ -152,7 +152,7 @@ class Dataset:
         by_position = dict(zip(ascending, samples, strict=True))
         return [by_position[i] for i in range(len(numbers))]
 
-    def index_of(self, key: Key, *, shard: "Shard | None" = None) -> int:
+    def index_of(self, key: Key, *, shard: "ShardName | None" = None) -> int:
         """Return the number of the row with this key. It needs the key index: `--keys`.
 
         An absent key raises `KeyError`, and one that several rows have `AmbiguousKeyError`. Then
@@ -160,11 +160,11 @@ class Dataset:
         """
         return (self._keys() if self._reader.has_slices else self._lookup).index_of(key, shard)
 
-    def get(self, key: Key, *, shard: "Shard | None" = None) -> Sample:
+    def get(self, key: Key, *, shard: "ShardName | None" = None) -> Sample:
         """Return the sample with this key, as `index_of` finds it."""
         return self._reader.take([self._keys().index_of(key, shard)])[0]
 
-    def get_many(self, keys: Iterable[Key], *, shard: "Shard | None" = None) -> list[Sample]:
+    def get_many(self, keys: Iterable[Key], *, shard: "ShardName | None" = None) -> list[Sample]:
         """Return the samples with these keys, in that order. They are found and read together."""
         return self.take(self._keys().indexes_of(keys, shard))
 

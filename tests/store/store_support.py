@@ -11,9 +11,9 @@ from ultar_dataloader.cli import main
 STOPPING = """
 import os, sys
 from ultar_dataloader.cli import main
-from ultar_dataloader.store import objects, packing
+from ultar_dataloader.store import objects, packer
 
-packing.PACK_BYTES = 200_000
+packer.PACK_BYTES = 200_000
 method, part, count, number = sys.argv[1:3] + list(map(int, sys.argv[3:5]))
 real, calls = getattr(objects.Store, method), []
 
@@ -34,7 +34,7 @@ def run(*words):
 
 
 def refused(capsys, *words):
-    """Run a command that must fail, and return what it said."""
+    """ChunkRange a command that must fail, and return what it said."""
     capsys.readouterr()
     assert main(list(map(str, words))) == 1
     return capsys.readouterr().err

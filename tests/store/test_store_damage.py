@@ -12,12 +12,10 @@ import ultar_dataloader as ultar
 from format_reader import LOW_32, wyhash
 from support import REPOSITORY
 from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.store.chunk_map import ChunkMap
 from ultar_dataloader.store.contents import Contents
-from ultar_dataloader.store.known import KnownChunks
-from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.packs import ENTRY, new_pack
-from ultar_dataloader.store.recipes import Recipe
-from ultar_dataloader.store.sealing import parse, seal
+from ultar_dataloader.store.objects import Store, parse, seal
+from ultar_dataloader.store.packs import ENTRY, KnownChunks, new_pack
 from ultar_dataloader.versions.envelope import json_of
 
 GOLDEN = REPOSITORY / "tests/store/golden"
@@ -107,7 +105,7 @@ def test_the_golden_store_is_pulled_read_and_pushed_to(tmp_path, capsys):
 def test_the_golden_bundles_and_contents_are_written_again_byte_for_byte():
     for path in GOLDEN.glob("recipes/*"):
         _, *lines = zstandard.decompress(path.read_bytes().partition(b"\n")[2]).split(b"\n")
-        assert [Recipe.decode(x[33:], "").encode() for x in lines] == [x[33:] for x in lines]
+        assert [ChunkMap.decode(x[33:], "").encode() for x in lines] == [x[33:] for x in lines]
     for path in GOLDEN.glob("contents/0000000[24]-*"):
         text = path.read_bytes().partition(b"\n")[2]
         assert json_of(parse(text, Contents, ""), spaces=True) == text

@@ -23,7 +23,7 @@ from store_support import (
 import ultar_dataloader as ultar
 from support import write_tar
 from ultar_dataloader.store.leases import EXPIRY_SECONDS, Holder
-from ultar_dataloader.store.sealing import seal
+from ultar_dataloader.store.objects import seal
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from store_support import (
 import ultar_dataloader as ultar
 from support import write_tar
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.store import packing
+from ultar_dataloader.store import packer
 from ultar_dataloader.store.objects import Store
 from ultar_dataloader.store.pull import pull
 from ultar_dataloader.versions.record import seal
@@ -28,7 +28,7 @@ from ultar_dataloader.versions.record import seal
 @pytest.fixture
 def places(tmp_path, monkeypatch):
     """A folder at version 2, its store, a free path, and the files of both versions."""
-    monkeypatch.setattr(packing, "PACK_BYTES", 200_000)
+    monkeypatch.setattr(packer, "PACK_BYTES", 200_000)
     data, store = write_photos(tmp_path / "data"), tmp_path / "store"
     (data / "t.csv").write_bytes(b"one")
     publish(data, store)

@@ -23,8 +23,8 @@ from store_support import (
 
 import ultar_dataloader as ultar
 from support import write_tar
-from ultar_dataloader.store import cutting
-from ultar_dataloader.store.source import Source
+from ultar_dataloader.store import chunker
+from ultar_dataloader.store.pushed_folder import PushedFolder
 
 
 @pytest.fixture
@@ -64,8 +64,8 @@ def test_a_replaced_sample_costs_itself_and_only_its_shard_is_read(data, store, 
     publish(data, store)
     members = dict(photos(range(20))) | {"000007.jpg": noise(1, 9000)}
     write_tar(data / "0.tar", members.items())
-    opened, real = [], Source.open
-    monkeypatch.setattr(Source, "open", lambda self, x: opened.append(x) or real(self, x))
+    opened, real = [], PushedFolder.open
+    monkeypatch.setattr(PushedFolder, "open", lambda self, x: opened.append(x) or real(self, x))
     assert cost_of_publishing(data, store) < 16_000
     assert opened == ["0.tar"]
     assert samples(ultar.Dataset(store)) == samples(ultar.Dataset(data))
@@ -90,8 +90,8 @@ def test_a_second_push_changes_nothing(data, store, capsys):
 
 @pytest.mark.parametrize("block_bytes", [777, 4096, 1 << 22])
 def test_odd_tars_come_back_and_are_read(tmp_path, store, monkeypatch, block_bytes):
-    monkeypatch.setattr(cutting, "_BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(cutting, "_REST_BYTES", 2000)
+    monkeypatch.setattr(chunker, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(chunker, "_REST_BYTES", 2000)
     data = tmp_path / "data"
     members = [("a.x", noise(0, 400_000)), ("b.x", b""), ("no-field", noise(1, 300_000))]
     members += [("l" * 200 + ".x", b"text " * 60_000), ("a.y", bytes(512))]
@@ -114,9 +114,9 @@ def test_cuts_do_not_depend_on_the_size_of_reads(monkeypatch):
     content = noise(0, 2_000_000)
 
     def digests(block_bytes):
-        monkeypatch.setattr(cutting, "_BLOCK_BYTES", block_bytes)
-        each = cutting.Cutting(
-            io.BytesIO(content), len(content), cutting.whole(len(content)), is_hashed=True
+        monkeypatch.setattr(chunker, "_BLOCK_BYTES", block_bytes)
+        each = chunker.Chunker(
+            io.BytesIO(content), len(content), chunker.whole(len(content)), is_hashed=True
         )
         return [digest for batch in each.batches() for _, digest, _ in batch]
 

@@ -51,7 +51,7 @@ def test_a_reader_clears_up_after_one_that_was_killed_restoring_overlays(tmp_pat
     overlays = tmp_path / "cache/ultar/overlays"
     reading = "import ultar_dataloader as u\nassert len(u.Dataset(sys.argv[1])) == 39"
     killing = (
-        "from ultar_dataloader.store.restoring import Restoration\n"
+        "from ultar_dataloader.store.restoration import Restoration\n"
         "Restoration.run = lambda _: os.kill(os.getpid(), 9)\n"
     )
     assert python(killing + reading, store) == -signal.SIGKILL

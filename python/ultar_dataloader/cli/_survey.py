@@ -63,7 +63,7 @@ class Survey:
         self._packs = b""
         self.is_store = bool(version or Outcome.CURRENT not in run.outcomes) and is_store(inputs)
         if self.is_store:
-            from ultar_dataloader.store.reading import open_version
+            from ultar_dataloader.store.stored_version import open_version
 
             stored = open_version(inputs, version, fields=None, io="auto")[1]
             self._sound = {x: stored.shards.at(i) for i, x in enumerate(stored.shards.paths)}

@@ -15,7 +15,7 @@ from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import counted, text_of
 
 if TYPE_CHECKING:
-    from ultar_dataloader.versions.committing import Draft
+    from ultar_dataloader.versions.draft import Draft
 
 
 class _NothingToDeleteError(Exception):
@@ -117,7 +117,7 @@ def _revert(arguments: argparse.Namespace) -> int:
 def _make(
     inputs: Inputs, message: str | None, change: "Callable[[Draft], str | None] | None"
 ) -> int:
-    from ultar_dataloader.versions.committing import commit
+    from ultar_dataloader.versions.draft import commit
     from ultar_dataloader.versions.folder import Folder
 
     folder = Folder(inputs)

@@ -52,7 +52,7 @@ def register(commands: Commands) -> None:
 
 
 def summary_of(parent: "Version | None", version: "Version") -> str:
-    from ultar_dataloader.store.comparing import file_changes
+    from ultar_dataloader.store.difference import file_changes
 
     changes = file_changes(parent, version)._asdict()
     parts = [f"{counted(len(names), 'file')} {what}" for what, names in changes.items() if names]
@@ -99,7 +99,7 @@ def _tag(arguments: argparse.Namespace) -> int:
 
 
 def _diff(arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.store.comparing import compare
+    from ultar_dataloader.store.difference import compare
 
     inputs = inputs_of(arguments)
     history = history_of(inputs)

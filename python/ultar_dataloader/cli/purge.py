@@ -13,7 +13,7 @@ from ultar_dataloader.util.wording import abridged, counted, listed, size_text
 
 if TYPE_CHECKING:
     from ultar_dataloader.versions.folder import Folder
-    from ultar_dataloader.versions.purging import Purging
+    from ultar_dataloader.versions.purge import PurgeJob
 
 
 def register(commands: Commands) -> None:
@@ -37,7 +37,7 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.versions import leftovers, purging
+    from ultar_dataloader.versions import leftovers, purge
     from ultar_dataloader.versions.folder import Folder
 
     folder = Folder(inputs_of(arguments))
@@ -45,14 +45,14 @@ def _run(arguments: argparse.Namespace) -> int:
         raise CommandError(
             f"{folder.label!r} is a store; purge the dataset's folder, push it, and run gc here"
         )
-    plan = purging.Purging(folder)
+    plan = purge.PurgeJob(folder)
     say(*_steps(plan, "would" if arguments.dry_run else "will"))
     if plan.keys:
         say("it cannot reach:", *(f"  {line}" for line in _copies(folder, plan)))
     if arguments.dry_run:
         return 0
-    with exiting_on_sigterm(), purging.exclusively(folder):
-        plan = purging.Purging(Folder(folder.inputs))
+    with exiting_on_sigterm(), purge.exclusively(folder):
+        plan = purge.PurgeJob(Folder(folder.inputs))
         with progress("purging", None, "B") as advance:
             version = plan.run(advance)
         if version or folder.history.purges():
@@ -62,7 +62,7 @@ def _run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _steps(plan: "Purging", verb: str) -> Iterator[str]:
+def _steps(plan: "PurgeJob", verb: str) -> Iterator[str]:
     if not plan.keys:
         yield "no deleted sample is left to purge"
         return
@@ -79,7 +79,7 @@ def _steps(plan: "Purging", verb: str) -> Iterator[str]:
     yield "  remove their old indexes, and empty this user's cache of members"
 
 
-def _copies(folder: "Folder", plan: "Purging") -> Iterator[str]:
+def _copies(folder: "Folder", plan: "PurgeJob") -> Iterator[str]:
     from ultar_dataloader.versions import snapshot
 
     if folder.is_remote:

@@ -83,15 +83,15 @@ def _run(arguments: argparse.Namespace) -> int:
 def _version_faults(survey: Survey, number: int | str | None) -> list[str]:
     inputs = survey.inputs
     if survey.is_store:
-        from ultar_dataloader.store import checking
+        from ultar_dataloader.store import stored_version
         from ultar_dataloader.store.objects import Store
 
-        return list(checking.problems_of(Store(inputs.paths[0], inputs.storage), number))
+        return list(stored_version.problems_of(Store(inputs.paths[0], inputs.storage), number))
     tops = inputs.paths if number else versioned_folders(inputs, survey.sound().shards.paths)
     if not tops:
         return []
-    from ultar_dataloader.versions.checking import problems_of
     from ultar_dataloader.versions.folder import Folder
+    from ultar_dataloader.versions.shards import problems_of
 
     return [fault for top in tops for fault in problems_of(Folder(inputs, top), number)]
 

@@ -21,7 +21,7 @@ from ultar_dataloader.util.wording import listed
 from ultar_dataloader.views.view import Numbers, View
 
 Key: TypeAlias = str | bytes
-Shard: TypeAlias = "PathLike | SupportsIndex"
+ShardName: TypeAlias = "PathLike | SupportsIndex"
 
 _AnyKey = TypeVar("_AnyKey", bound=Key)
 
@@ -41,7 +41,7 @@ class Lookup:
     def of(cls, shard_set: ShardSet) -> "Lookup":
         return cls(View.of(shard_set), KeyIndex(shard_set))
 
-    def index_of(self, key: Key, shard: "Shard | None") -> int:
+    def index_of(self, key: Key, shard: "ShardName | None") -> int:
         # The usual case takes about a microsecond, so each further call would show.
         finder = self.key_index.finder
         if finder and self._has_all_rows and shard is None and type(key) is str and key.isascii():
@@ -50,7 +50,7 @@ class Lookup:
                 return row
         return self.indexes_of([key], shard)[0]
 
-    def indexes_of(self, keys: Iterable[Key], shard: "Shard | None") -> "array[int]":
+    def indexes_of(self, keys: Iterable[Key], shard: "ShardName | None") -> "array[int]":
         if isinstance(keys, str | bytes):
             raise TypeError(f"keys must be a list of keys, not the one key {keys!r}")
         wanted = list(keys)
@@ -181,12 +181,12 @@ def _listed(shard_set: ShardSet, keys: list[bytes], shard_indexes: Iterable[int]
     return places, rows
 
 
-def typed_shard(text: str) -> Shard:
+def typed_shard(text: str) -> ShardName:
     """A shard as a command names it."""
     return int(text) if text.isdecimal() else text
 
 
-def shard_index_of(shard_set: ShardSet, shard: Shard) -> int:
+def shard_index_of(shard_set: ShardSet, shard: ShardName) -> int:
     paths = shard_set.shards.paths
     if not isinstance(shard, str | bytes | os.PathLike):
         if not -len(paths) <= operator.index(shard) < len(paths):

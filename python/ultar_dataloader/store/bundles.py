@@ -1,17 +1,20 @@
-"""`RecipeBundles`: objects with many recipes in each, so that small files cost no requests."""
+"""`Bundles`: objects with many chunk maps in each, so that small files cost no requests."""
 
 import contextlib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import zstandard
 
 from ultar_dataloader.errors import DamagedStoreError
+from ultar_dataloader.store import contents
+from ultar_dataloader.store.chunk_map import ChunkMap, PackId
+from ultar_dataloader.store.contents import Contents
+from ultar_dataloader.store.objects import Store, damaged, key_of, parse, seal, unseal
 from ultar_dataloader.store.packs import Packs
-from ultar_dataloader.store.recipes import PackId, Recipe
-from ultar_dataloader.store.sealing import damaged, parse, seal, unseal
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import Count, json_of
+from ultar_dataloader.versions.history import File, History
 
 _NAME = re.compile(r"[0-9a-f]{32}")
 _BUNDLE_BYTES = 16 << 20
@@ -20,8 +23,8 @@ _Sizes = dict[int, tuple[int, int]]
 """For each pack, its bytes and its chunks."""
 
 
-class RecipeBundles:
-    """The recipes of the bundles that have been read or written. They stay encoded until used.
+class Bundles:
+    """The chunk maps of the bundles that have been read or written. They stay encoded until used.
 
     `packs` learns what the bundles say of the packs.
     """
@@ -29,31 +32,31 @@ class RecipeBundles:
     def __init__(self, packs: Packs) -> None:
         self.names: list[str] = []
         self.unsound: set[str] = set()
-        """Bundles with a recipe that lacks a pack or an index."""
+        """Bundles with a chunk map that lacks a pack or an index."""
         self.repeated: set[str] = set()
-        """Keys that had several recipes, of which the placed index may follow any."""
+        """Keys that had several chunk maps, of which the placed index may follow any."""
         self.facts: dict[str, tuple[int, int, int]] = {}
         """The size, rows and digest of each shard that was found usable or written."""
         self.damage: list[DamagedStoreError] = []
         self._packs = packs
         self._store = packs.store
-        self._recipes: dict[str, tuple[str, bytes]] = {}
+        self._texts: dict[str, tuple[str, bytes]] = {}
 
     def __contains__(self, key: str) -> bool:
-        return key in self._recipes
+        return key in self._texts
 
     def __len__(self) -> int:
-        return len(self._recipes)
+        return len(self._texts)
 
-    def __getitem__(self, key: str) -> Recipe:
-        if key not in self._recipes:
+    def __getitem__(self, key: str) -> ChunkMap:
+        if key not in self._texts:
             raise self._store.missing(f"recipes/*: {key}")
-        name, text = self._recipes[key]
-        return Recipe.decode(text, self._store.label(f"recipes/{name}"))
+        name, text = self._texts[key]
+        return ChunkMap.decode(text, self._store.label(f"recipes/{name}"))
 
     def holding(self, keys: Iterable[str]) -> list[str]:
-        """The bundles to read for these keys. A later recipe counts, so the unsound come first."""
-        names = {self._recipes[key][0] for key in keys}
+        """The bundles to read for these keys. A later one counts, so the unsound come first."""
+        names = {self._texts[key][0] for key in keys}
         return [name for name in self.names if name in names]
 
     def load(self, names: Iterable[str]) -> None:
@@ -64,7 +67,7 @@ class RecipeBundles:
             self._adopt(name, sizes, texts)
 
     def load_usable(self, indexes: Collection[str]) -> None:
-        """Read all bundles, and keep the recipes whose packs and indexes have been listed."""
+        """Read all bundles, and keep the chunk maps whose packs and indexes have been listed."""
         names = sorted(filter(_NAME.fullmatch, self._store.sizes("recipes")))
         seen: set[str] = set()
         for name, data in zip(names, self._fetch(names), strict=True):
@@ -73,11 +76,11 @@ class RecipeBundles:
                 present = {x for x, (size, _) in sizes.items() if self._packs.sizes.get(x) == size}
                 usable, facts = {}, {}
                 for key, text in texts.items():
-                    recipe = Recipe.decode(text, self._label(name))
-                    is_indexed = not recipe.facts or f"{key}.utix" in indexes
-                    if is_indexed and recipe.pack_ids <= present:
+                    chunk_map = ChunkMap.decode(text, self._label(name))
+                    is_indexed = not chunk_map.facts or f"{key}.utix" in indexes
+                    if is_indexed and chunk_map.pack_ids <= present:
                         usable[key] = text
-                        facts.update(_facts_of(key, recipe))
+                        facts.update(_facts_of(key, chunk_map))
             except DamagedStoreError as error:
                 self.damage.append(error)
                 continue
@@ -88,15 +91,17 @@ class RecipeBundles:
                 self.unsound.add(name)
             self._adopt(name, sizes, usable)
 
-    def write(self, recipes: Iterable[tuple[str, Recipe]]) -> int:
-        """Put recipes into new bundles, and return the bytes of those."""
+    def write(self, chunk_maps: Iterable[tuple[str, ChunkMap]]) -> int:
+        """Put chunk maps into new bundles, and return the bytes of those."""
         written_bytes = text_bytes = 0
         texts: dict[str, bytes] = {}
         sizes: _Sizes = {}
-        for key, recipe in recipes:
-            texts[key] = recipe.encode()
-            self.facts.update(_facts_of(key, recipe))
-            sizes.update((x, (self._packs.sizes[x], self._packs.count(x))) for x in recipe.pack_ids)
+        for key, chunk_map in chunk_maps:
+            texts[key] = chunk_map.encode()
+            self.facts.update(_facts_of(key, chunk_map))
+            sizes.update(
+                (x, (self._packs.sizes[x], self._packs.count(x))) for x in chunk_map.pack_ids
+            )
             text_bytes += len(texts[key])
             if text_bytes >= _BUNDLE_BYTES:
                 written_bytes += self._write(sizes, texts)
@@ -137,11 +142,61 @@ class RecipeBundles:
         if name not in self.names:
             self.names.insert(0 if name in self.unsound else len(self.names), name)
         self._packs.counts.update((pack_id, count) for pack_id, (_, count) in sizes.items())
-        self._recipes.update((key, (name, text)) for key, text in texts.items())
+        self._texts.update((key, (name, text)) for key, text in texts.items())
 
     def _label(self, name: str) -> str:
         return self._store.label(f"recipes/{name}")
 
 
-def _facts_of(key: str, recipe: Recipe) -> dict[str, tuple[int, int, int]]:
-    return {key: (recipe.size, *recipe.facts)} if recipe.facts else {}
+class Holdings:
+    def __init__(self, store: Store, history: History) -> None:
+        self.packs = Packs(store, {})
+        self._store = store
+        self._history = history
+        self._bundles = Bundles(self.packs)
+        self._keys: dict[str, str] = {}
+        """By SHA-256, for the versions that have been searched."""
+        self._search = self._searched()
+
+    def load(self, found: Contents) -> None:
+        self._bundles.load(found.bundles)
+
+    def chunk_map(self, name: str, file: File) -> ChunkMap:
+        """Of a file of a version that has been loaded."""
+        chunk_map = self._bundles[key_of(name, file)]
+        is_same = file.content.startswith("etag:") or file.content == f"sha256:{chunk_map.sha256}"
+        if not is_same or chunk_map.size != file.size:
+            raise damaged(
+                self._store.label("recipes"), f"the chunk map of {name!r} is another file's"
+            )
+        return chunk_map
+
+    def has(self, sha256: str) -> bool:
+        """Whether some version could give these bytes back."""
+        while sha256 not in self._keys:
+            if next(self._search, None) is None:
+                return False
+        try:
+            self.packs.load(self._bundles[self._keys[sha256]].pack_ids)
+        except DamagedStoreError:
+            return False
+        return True
+
+    def _searched(self) -> Iterator[int]:
+        """Take in one version a step. The folder most likely has a recent one."""
+        seen: set[str] = set()
+        for number in range(self._history.latest, 0, -1):
+            version = self._history.version(number)
+            try:
+                if found := contents.find(self._store, version):
+                    self.load(found)
+                    keys = {key_of(name, file) for name, file in version.files.items()} - seen
+                    self._keys.update((self._bundles[key].sha256, key) for key in keys)
+                    seen |= keys
+            except DamagedStoreError:
+                continue
+            yield number
+
+
+def _facts_of(key: str, chunk_map: ChunkMap) -> dict[str, tuple[int, int, int]]:
+    return {key: (chunk_map.size, *chunk_map.facts)} if chunk_map.facts else {}

@@ -5,8 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from ultar_dataloader.errors import StoreError, VersionError
-from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.sealing import parse, seal, unseal
+from ultar_dataloader.store.objects import Store, parse, seal, unseal
 from ultar_dataloader.versions.envelope import Count, Digest, json_of, require_digests
 from ultar_dataloader.versions.history import History, Version
 
@@ -18,7 +17,7 @@ ERASED = ".erased"
 
 class Contents(Struct, frozen=True):
     bundles: list[Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]] = field(name="books")
-    """Those with the recipes of the version's files."""
+    """Those with the chunk maps of the version's files."""
     has_keys: bool
     facts: dict[str, tuple[Count, Digest]]
     """By key, for a shard whose placed index has other facts than the version says."""

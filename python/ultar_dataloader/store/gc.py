@@ -14,17 +14,15 @@ from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreE
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.store import contents, indexes
-from ultar_dataloader.store.bundles import RecipeBundles
+from ultar_dataloader.store.bundles import Bundles
+from ultar_dataloader.store.chunk_map import ChunkMap, ChunkRanges
+from ultar_dataloader.store.chunker import TRACKS
 from ultar_dataloader.store.contents import ERASED, FREED, LOST, Contents
-from ultar_dataloader.store.cutting import LANES
 from ultar_dataloader.store.leases import WAY_OUT, Lease
-from ultar_dataloader.store.naming import index_name, key_of
-from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.packing import Packer
+from ultar_dataloader.store.objects import Store, damaged, index_name, key_of
+from ultar_dataloader.store.packer import Packer
 from ultar_dataloader.store.packs import ENTRY, Packs, pack_name, pack_sizes
-from ultar_dataloader.store.reading import open_version
-from ultar_dataloader.store.recipes import Recipe, Runs
-from ultar_dataloader.store.sealing import damaged
+from ultar_dataloader.store.stored_version import open_version
 from ultar_dataloader.versions.history import Version
 
 _DEAD_SHARE_MAX = 0.1
@@ -82,7 +80,7 @@ class _Collection:
         self._history = store.history()
         self._listed = {folder: store.sizes(folder) for folder in _OWN}
         self._packs = Packs(store, pack_sizes(store))
-        self._bundles = RecipeBundles(self._packs)
+        self._bundles = Bundles(self._packs)
         self._bundles.load_usable(self._listed["indexes"])
         self._contents: dict[int, Contents] = {}
         self._keys: dict[str, None] = {}
@@ -95,7 +93,7 @@ class _Collection:
         """The latest purge, if packs may still have what it has erased."""
         self._choose_versions(keep)
 
-        self._lanes: dict[int, int] = {}
+        self._tracks: dict[int, int] = {}
         self._live: dict[int, bytearray] = {}
         self._mark()
         self._moves: dict[int, array[int]] = {}
@@ -180,7 +178,7 @@ class _Collection:
     def _damage(self, version: Version, name: str, key: str) -> DamagedStoreError:
         """Find out which object a file lacks."""
         packs = Packs(self._store, {})
-        bundles = RecipeBundles(packs)
+        bundles = Bundles(packs)
         try:
             bundles.load(self._contents[version.number].bundles)
             packs.load(bundles[key].pack_ids)
@@ -194,16 +192,16 @@ class _Collection:
     def _mark(self) -> None:
         self._packs.load(x for key in self._keys for x in self._bundles[key].pack_ids)
         for key in self._keys:
-            for lane, runs in zip(LANES, self._bundles[key].lanes, strict=True):
-                for run in runs:
-                    if run.pack_id not in self._live:
-                        self._live[run.pack_id] = bytearray(len(self._packs[run.pack_id]))
-                        self._lanes[run.pack_id] = lane
+            for track, ranges in zip(TRACKS, self._bundles[key].tracks, strict=True):
+                for span in ranges:
+                    if span.pack_id not in self._live:
+                        self._live[span.pack_id] = bytearray(len(self._packs[span.pack_id]))
+                        self._tracks[span.pack_id] = track
                     live, stop = (
-                        self._live[run.pack_in(self._packs).id],
-                        run.first + run.chunk_count,
+                        self._live[span.pack_in(self._packs).id],
+                        span.first + span.chunk_count,
                     )
-                    live[run.first : stop] = b"\1" * run.chunk_count
+                    live[span.first : stop] = b"\1" * span.chunk_count
 
     def _choose_packs(self) -> int:
         """Return how many bytes have to be copied."""
@@ -239,16 +237,16 @@ class _Collection:
                 for index, stored in packs.fetch(pack, live):
                     raw_size = len(packs.unpack(pack, index, stored))
                     new, at = packer.add(
-                        self._lanes[pack_id], pack.entry(index)[0], stored, raw_size
+                        self._tracks[pack_id], pack.entry(index)[0], stored, raw_size
                     )
                     moves[2 * index], moves[2 * index + 1] = new.id, at
         return packer.written_bytes
 
     def _rewrite(self) -> int:
-        """Put the live recipes into new bundles, and have indexes and contents refer to those."""
-        store, bundles = self._store, RecipeBundles(self._packs)
-        recipes = ((key, self._moved(self._bundles[key])) for key in self._keys)
-        written_bytes = bundles.write(recipes)
+        """Put the live chunk maps into new bundles, and point indexes and contents to those."""
+        store, bundles = self._store, Bundles(self._packs)
+        chunk_maps = ((key, self._moved(self._bundles[key])) for key in self._keys)
+        written_bytes = bundles.write(chunk_maps)
 
         def place_again(key: str) -> None:
             old = self._bundles[key]
@@ -268,14 +266,14 @@ class _Collection:
         self._needed.update(f"recipes/{name}" for name in bundles.names)
         return written_bytes
 
-    def _moved(self, recipe: Recipe) -> Recipe:
-        for lane in LANES:
-            old, new = recipe.lanes[lane], Runs()
-            for run in old:
-                if (moves := self._moves.get(run.pack_id)) is None:
-                    new.numbers.extend(run)
+    def _moved(self, chunk_map: ChunkMap) -> ChunkMap:
+        for track in TRACKS:
+            old, new = chunk_map.tracks[track], ChunkRanges()
+            for span in old:
+                if (moves := self._moves.get(span.pack_id)) is None:
+                    new.numbers.extend(span)
                     continue
-                for index, _, _, size in run.chunks(self._packs, 0):
+                for index, _, _, size in span.chunks(self._packs, 0):
                     new.add(moves[2 * index], moves[2 * index + 1], size)
-            recipe.lanes[lane] = new
-        return recipe
+            chunk_map.tracks[track] = new
+        return chunk_map

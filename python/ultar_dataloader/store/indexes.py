@@ -13,15 +13,15 @@ from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.store.cutting import PAYLOAD
+from ultar_dataloader.store.chunk_map import ChunkMap
+from ultar_dataloader.store.chunker import PAYLOAD
 from ultar_dataloader.store.packs import Packs
-from ultar_dataloader.store.recipes import Recipe
 from ultar_dataloader.versions.history import File
 
 _LISTED_ROWS = 8192
 
 
-class Survey(NamedTuple):
+class ShardIndex(NamedTuple):
     """What a shard's index says."""
 
     content: bytes
@@ -31,7 +31,7 @@ class Survey(NamedTuple):
     edges: "array[int]"
 
 
-def survey(path: bytes, file: File, storage: Storage, scratch: bytes) -> Survey | None:
+def shard_index(path: bytes, file: File, storage: Storage, scratch: bytes) -> ShardIndex | None:
     """Use the shard's own index if it is the version's, or else scan. None if it is no tar."""
     inputs = Inputs([path], None, storage)
     looking = RunOptions(io="threads", keeps_manifests=True)
@@ -50,7 +50,7 @@ def survey(path: bytes, file: File, storage: Storage, scratch: bytes) -> Survey 
     return _read(found.shards, inputs) if found.outcomes[0] in USABLE else None
 
 
-def _read(shards: Shards, inputs: Inputs) -> Survey | None:
+def _read(shards: Shards, inputs: Inputs) -> ShardIndex | None:
     """None for an index of an older format."""
     shard_set = ShardSet(shards, fields=None, io="threads", inputs=inputs)
     lister = shard_set.lister()
@@ -70,17 +70,17 @@ def _read(shards: Shards, inputs: Inputs) -> Survey | None:
         edges = array("Q", itertools.chain.from_iterable(spans))
     index = Files(inputs.storage).read(shards.index_paths[0])
     facts, rules = (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"])
-    return Survey(index, facts, rules, bool(summary.get("checksums")), edges)
+    return ShardIndex(index, facts, rules, bool(summary.get("checksums")), edges)
 
 
-def placed(index: bytes, recipe: Recipe, packs: Packs) -> bytes:
-    """The index with the places of the recipe's chunks. A misfit is a `ValueError`."""
+def placed(index: bytes, chunk_map: ChunkMap, packs: Packs) -> bytes:
+    """The index with the places of the chunk map's chunks. A misfit is a `ValueError`."""
     pieces = bytearray()
-    edges = iter(recipe.edges)
+    edges = iter(chunk_map.edges)
     offset = stop = 0
-    for run in recipe.lanes[PAYLOAD]:
-        pack = run.pack_in(packs)
-        for i in range(run.first, run.first + run.chunk_count):
+    for span in chunk_map.tracks[PAYLOAD]:
+        pack = span.pack_in(packs)
+        for i in range(span.first, span.first + span.chunk_count):
             if offset == stop:
                 offset, stop = next(edges, 0), next(edges, 0)
             _, stored_size, raw_size, check = pack.entry(i)

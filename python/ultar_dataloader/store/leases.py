@@ -15,8 +15,7 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta, Struct
 
 from ultar_dataloader.errors import DamagedStoreError, StoreError
-from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.sealing import parse, seal, unseal
+from ultar_dataloader.store.objects import Store, parse, seal, unseal
 from ultar_dataloader.versions.envelope import json_of
 
 RENEWAL_SECONDS = 60.0

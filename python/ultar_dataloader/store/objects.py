@@ -10,14 +10,45 @@ from ultar_dataloader.shards.markers import STORE_MARKER
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import WEB, Place, is_url
-from ultar_dataloader.store.sealing import damaged, seal, unseal
 from ultar_dataloader.util.atomic import NO_ROOM
-from ultar_dataloader.versions.history import History
+from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.versions.envelope import Envelope
+from ultar_dataloader.versions.history import File, History
 
 _REQUESTS_MAX = 8
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+
+FORMAT = 1
+
+
+def damaged(label: str, cause: str) -> DamagedStoreError:
+    remedy = (
+        "restore it from a copy, or remove it and push again from a folder that has the version"
+    )
+    return DamagedStoreError._about(label, cause, remedy)
+
+
+_ENVELOPE = Envelope(format=FORMAT, damaged=damaged, too_new=StoreError)
+seal, unseal = _ENVELOPE.seal, _ENVELOPE.unseal
+parse, check_format = _ENVELOPE.parse, _ENVELOPE.check_format
+
+
+def key_of(name: str, file: File) -> str:
+    """Files with one key share a chunk map, and a placed index if they are shards."""
+    words = [file.content, str(file.size)]
+    if file.facts:
+        words.append(str(file.facts[1]))
+    # An ETag tells the contents of one object apart, but not two objects.
+    if not file.content.startswith("sha256:"):
+        words.append(name)
+    return short_hash(os.fsencode(" ".join(words)))
+
+
+def index_name(key: str) -> str:
+    return f"indexes/{key}.utix"
 
 
 class Store:

@@ -16,13 +16,11 @@ from ultar_dataloader.shards.markers import STORE_MARKER
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
+from ultar_dataloader.store.bundles import Holdings
 from ultar_dataloader.store.checkout import Checkout, Stamp
-from ultar_dataloader.store.cutting import whole
-from ultar_dataloader.store.holdings import Holdings
-from ultar_dataloader.store.naming import key_of
-from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.restoring import Restoration
-from ultar_dataloader.store.sealing import damaged
+from ultar_dataloader.store.chunker import whole
+from ultar_dataloader.store.objects import Store, damaged, key_of
+from ultar_dataloader.store.restoration import Restoration
 from ultar_dataloader.util.atomic import naming, scratch_folder
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
@@ -123,7 +121,7 @@ class _Pull:
         for name, file in sorted(self._files.items()):
             self._stamps[name] = checkout.stamp(name)
             found = self._hash(name)
-            if found and found == self._holdings.recipe(name, file).sha256:
+            if found and found == self._holdings.chunk_map(name, file).sha256:
                 continue
             checkout.check_within(name)
             self._check_room(name, removed)
@@ -178,11 +176,11 @@ class _Pull:
         os.makedirs(checkout.path(_PULLING), exist_ok=True)
         restoration = Restoration(self._holdings.packs)
         for name in written:
-            recipe = self._holdings.recipe(name, self._files[name])
-            restoration.want(self._partial(name), recipe, name)
+            chunk_map = self._holdings.chunk_map(name, self._files[name])
+            restoration.want(self._partial(name), chunk_map, name)
         for name in self._files.keys() - written:
-            recipe = self._holdings.recipe(name, self._files[name])
-            restoration.offer_known(checkout.path(name), recipe)
+            chunk_map = self._holdings.chunk_map(name, self._files[name])
+            restoration.offer_known(checkout.path(name), chunk_map)
         with scratch_folder() as scratch:
             for name in [*written, *others]:
                 # What cannot be read is fetched.
@@ -196,7 +194,9 @@ class _Pull:
         size, found = os.path.getsize(path), None
         if name.lower().endswith(".tar") and not name.startswith(OVERLAYS):
             # A shard that is cut short still has most of its members.
-            found = indexes.survey(path, File(size, "", salvage=True), self._store.storage, scratch)
+            found = indexes.shard_index(
+                path, File(size, "", salvage=True), self._store.storage, scratch
+            )
         restoration.offer(path, size, found.edges if found else whole(size))
 
     def _install(self) -> None:
@@ -228,17 +228,17 @@ class _Pull:
         for i, name in enumerate(names):
             file = self._files[name]
             if found.outcomes[i] != Outcome.CURRENT or not file.fits(found.shards.at(i)):
-                recipe = self._holdings.recipe(name, file)
+                chunk_map = self._holdings.chunk_map(name, file)
                 # The digest of an index in an older format is that format's own.
-                fmt = "msgpack" if recipe.facts == file.facts else "rows"
-                checksums = recipe.has_checksums and fmt == "msgpack"
+                fmt = "msgpack" if chunk_map.facts == file.facts else "rows"
+                checksums = chunk_map.has_checksums and fmt == "msgpack"
                 shapes[paths[i]] = Shape(
-                    fmt, file.group, recipe.meta_rules, file.salvage, checksums, file.key_rule
+                    fmt, file.group, chunk_map.meta_rules, file.salvage, checksums, file.key_rule
                 )
         try:
             runs = inputs.reindex(shapes, RunOptions())
         except ValueError as error:
-            # Only the indexer can judge the rules that a recipe holds.
+            # Only the indexer can judge the rules that a chunk map holds.
             raise damaged(self._store.label("recipes"), str(error)) from None
         refuse([failure for run in runs for failure in run.failures()])
         folder = Folder(inputs)

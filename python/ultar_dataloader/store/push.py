@@ -1,6 +1,6 @@
 """`push`: gives a store the versions of a folder that it lacks.
 
-Objects are written after all that they refer to: packs, recipes, indexes, contents, records.
+Objects are written after all that they refer to: packs, chunk maps, indexes, contents, records.
 """
 
 import contextlib
@@ -13,18 +13,15 @@ from pathlib import Path
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError, VersionError
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.store import contents, histories, indexes
-from ultar_dataloader.store.bundles import RecipeBundles
+from ultar_dataloader.store.bundles import Bundles
+from ultar_dataloader.store.chunk_map import ChunkMap
+from ultar_dataloader.store.chunker import Chunker, whole
 from ultar_dataloader.store.contents import FREED, LOST, Contents
-from ultar_dataloader.store.cutting import Cutting, whole
-from ultar_dataloader.store.known import KnownChunks
 from ultar_dataloader.store.leases import Lease
-from ultar_dataloader.store.naming import index_name, key_of
-from ultar_dataloader.store.objects import Store
-from ultar_dataloader.store.packing import Packer
-from ultar_dataloader.store.packs import Pack, Packs, pack_sizes
-from ultar_dataloader.store.recipes import Recipe
-from ultar_dataloader.store.sending import Sender
-from ultar_dataloader.store.source import Source
+from ultar_dataloader.store.objects import Store, index_name, key_of
+from ultar_dataloader.store.packer import Deduplicator, Packer
+from ultar_dataloader.store.packs import KnownChunks, Pack, Packs, pack_sizes
+from ultar_dataloader.store.pushed_folder import PushedFolder
 from ultar_dataloader.util.atomic import scratch_folder
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.history import File, History, Version
@@ -86,15 +83,15 @@ class _Push:
         self._scratch, self._warn, self._advance = scratch, warn, advance
         self._theirs = store.history()
         histories.check_shared(history, self._theirs)
-        self._source = Source(folder, store.storage, history.version(history.latest))
+        self._folder = PushedFolder(folder, store.storage, history.version(history.latest))
         self._packs = Packs(store, pack_sizes(store))
         self._packer = Packer(self._packs)
         self._indexes = store.sizes("indexes")
         self._listed = contents.listed_names(store)
-        self._bundles = RecipeBundles(self._packs)
+        self._bundles = Bundles(self._packs)
         self._bundles.load_usable(self._indexes)
         self._made: dict[str, bytes] = {}
-        """The new recipes, encoded, which takes less memory."""
+        """The new chunk maps, encoded, which takes less memory."""
         self._made_shards: list[str] = []
         """The keys of those that have an index waiting in the scratch folder."""
         self._places: dict[str, list[str]] = {}
@@ -112,7 +109,7 @@ class _Push:
             ]
         self._result.sent_bytes += self._packer.written_bytes
         self._lease.confirm()
-        self._write_recipes()
+        self._write_chunk_maps()
         self._publish(whole_numbers[::-1])
         self._result.tag_conflicts = histories.copy_tags(self._history, self._theirs)
         self._result.store_latest = self._theirs.latest
@@ -155,7 +152,7 @@ class _Push:
                 wanted.setdefault(key, (name, file))
                 if name not in (names := self._places.setdefault(key, [])):
                     names.append(name)
-        holds = self._source.may_hold
+        holds = self._folder.may_hold
         gone = [
             name
             for key, (name, file) in wanted.items()
@@ -167,7 +164,7 @@ class _Push:
                 gone.append(name)
         if gone:
             cause = f"the folder no longer had its bytes of {listed(gone)}"
-            if version.files[gone[0]].content.startswith("etag:") and not self._source.is_remote:
+            if version.files[gone[0]].content.startswith("etag:") and not self._folder.is_remote:
                 cause = f"only ETags identify {listed(gone)}, and a local copy has none"
             self._result.lost[version.number] = cause
         return not gone
@@ -177,33 +174,33 @@ class _Push:
         self._lease.check()
         found = None
         if file.facts:
-            path, scratch = self._source.path(name), os.fsencode(self._scratch / "scans")
-            if not (found := indexes.survey(path, file, self._store.storage, scratch)):
+            path, scratch = self._folder.path(name), os.fsencode(self._scratch / "scans")
+            if not (found := indexes.shard_index(path, file, self._store.storage, scratch)):
                 return False
         edges = found.edges if found else whole(file.size)
-        is_known = self._source.surely_holds(name, file)
-        with self._source.open(name) as opened:
-            cutting = Cutting(opened, file.size, edges, is_hashed=not is_known)
-            lanes = self._sender.send(cutting)
-        self._result.read_bytes += cutting.read_bytes
-        if is_known and not self._source.surely_holds(name, file):
+        is_known = self._folder.surely_holds(name, file)
+        with self._folder.open(name) as opened:
+            chunker = Chunker(opened, file.size, edges, is_hashed=not is_known)
+            tracks = self._deduplicator.send(chunker)
+        self._result.read_bytes += chunker.read_bytes
+        if is_known and not self._folder.surely_holds(name, file):
             return False
-        sha256 = file.content.removeprefix("sha256:") if is_known else cutting.sha256
-        self._source.note_hash(name, sha256)
+        sha256 = file.content.removeprefix("sha256:") if is_known else chunker.sha256
+        self._folder.note_hash(name, sha256)
         is_same = file.content.startswith("etag:") or file.content == f"sha256:{sha256}"
-        if not is_same or cutting.read_bytes != file.size:
+        if not is_same or chunker.read_bytes != file.size:
             return False
-        recipe = Recipe(file.size, sha256, edges, lanes)
+        chunk_map = ChunkMap(file.size, sha256, edges, tracks)
         if found:
-            recipe.facts, recipe.meta_rules = found.facts, found.meta_rules
-            recipe.has_checksums = found.has_checksums
+            chunk_map.facts, chunk_map.meta_rules = found.facts, found.meta_rules
+            chunk_map.has_checksums = found.has_checksums
             (self._scratch / f"{key}.utix").write_bytes(found.content)
             self._made_shards.append(key)
-        self._made[key] = recipe.encode()
+        self._made[key] = chunk_map.encode()
         return True
 
     @functools.cached_property
-    def _sender(self) -> Sender:
+    def _deduplicator(self) -> Deduplicator:
         def table(pack_id: int) -> Pack | None:
             try:
                 return self._packs[pack_id]
@@ -212,16 +209,16 @@ class _Push:
                 return None
 
         tables = self._store.each(table, sorted(self._packs.sizes))
-        return Sender(self._packer, KnownChunks(filter(None, tables)), self._advance)
+        return Deduplicator(self._packer, KnownChunks(filter(None, tables)), self._advance)
 
-    def _write_recipes(self) -> None:
-        """An index follows its recipe, so that gc knows of every pack that an index may name."""
+    def _write_chunk_maps(self) -> None:
+        """An index follows its chunk map, so that gc knows of every pack that an index may name."""
         store = self._store
         shards = self._made_shards
-        # Otherwise a kill could leave a mended recipe with the index of the broken one.
+        # Otherwise a kill could leave a mended chunk map with the index of the broken one.
         store.each(store.remove, [index_name(x) for x in shards if f"{x}.utix" in self._indexes])
-        recipes = ((key, Recipe.decode(text, key)) for key, text in self._made.items())
-        self._result.sent_bytes += self._bundles.write(recipes)
+        chunk_maps = ((key, ChunkMap.decode(text, key)) for key, text in self._made.items())
+        self._result.sent_bytes += self._bundles.write(chunk_maps)
         self._result.sent_bytes += sum(store.each(self._write_index, shards))
 
     def _write_index(self, key: str) -> int:
@@ -231,7 +228,7 @@ class _Push:
         return len(index)
 
     def _publish(self, numbers: list[int]) -> None:
-        store, has_keys = self._store, self._source.has_key_index()
+        store, has_keys = self._store, self._folder.has_key_index()
         for version in self._history.versions():
             if version.number in numbers:
                 self._write_contents(version, has_keys)

@@ -71,7 +71,7 @@ def open_view(
     if shard_set:
         return opening.with_latest_edits(shard_set, folders)
     if version is None or is_store(inputs):
-        from ultar_dataloader.store.reading import open_version
+        from ultar_dataloader.store.stored_version import open_version
 
         opened = open_version(inputs, version, fields=fields, io=io)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from ultar_dataloader._core import Shards
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.versions.edits import Fetch
-from ultar_dataloader.versions.placing import Placed
+from ultar_dataloader.versions.placement import Placed
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers, Part, View
 

@@ -11,7 +11,7 @@ from ultar_dataloader.versions.edits import Fetch, read_edits
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.past import Histories, names_in
-from ultar_dataloader.versions.placing import Placed, Placer
+from ultar_dataloader.versions.placement import Placed, Placer
 from ultar_dataloader.versions.shards import open_checked
 from ultar_dataloader.views.view import View
 

@@ -1,7 +1,7 @@
 """Opens the shards of a version in its folder, and checks that they are still the same."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from ultar_dataloader._core import RunOptions, Shard, Shards
@@ -11,7 +11,7 @@ from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.folder import Folder, content_of, look_at, remembered_content
 from ultar_dataloader.versions.history import Version
-from ultar_dataloader.versions.record import File
+from ultar_dataloader.versions.record import File, is_own
 
 Indexed = dict[str, Shard]
 """By name."""
@@ -71,6 +71,23 @@ def fault_of(folder: Folder, name: str, file: File, *, is_thorough: bool = False
         return "is gone"
     except OSError as error:
         raise VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}") from None
+
+
+def problems_of(folder: Folder, number: int | str | None) -> Iterator[str]:
+    """Hash all files of a version; without a number, the latest's deletions and overlays."""
+    try:
+        if not (number or folder.history.latest):
+            return
+        version = folder.history.version(number or folder.history.latest)
+    except VersionError as error:
+        yield str(error)
+        return
+    for name, file in version.files.items():
+        if (number or is_own(name)) and (fault := fault_of(folder, name, file, is_thorough=True)):
+            yield (
+                f"{os.fsdecode(folder.path(name))!r} {fault} since version {version.number}; "
+                "restore it from a store with `ultar-dataloader pull`"
+            )
 
 
 def _index_as_recorded(folder: Folder, name: str, file: File, indexed: Indexed, io: str) -> None:

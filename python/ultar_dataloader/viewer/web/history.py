@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ultar_dataloader.shards.inputs import absolute_folder
-from ultar_dataloader.store.comparing import Changes, file_changes
+from ultar_dataloader.store.difference import Changes, file_changes
 from ultar_dataloader.versions.edits import read_edits
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.past import Histories

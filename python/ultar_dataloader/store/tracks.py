@@ -1,4 +1,4 @@
-"""`Lane`: the payloads of a local file, or all the rest of it, as if they were one stream."""
+"""`Track`: the payloads of a local file, or all the rest of it, as if they were one stream."""
 
 import bisect
 import itertools
@@ -7,7 +7,7 @@ import os
 from array import array
 from collections.abc import Iterator
 
-from ultar_dataloader.store.cutting import LANES, PAYLOAD
+from ultar_dataloader.store.chunker import PAYLOAD, TRACKS
 
 _FILLED_BYTES_MAX = 4096
 _JOINED_BYTES = 1 << 20
@@ -33,7 +33,7 @@ class Descriptors:
             os.close(self._descriptor)
 
 
-class Lane:
+class Track:
     __slots__ = ("_gap_bytes_max", "_offsets", "_path", "_starts")
 
     def __init__(self, path: bytes, bounds: "array[int]", *, fills_gaps: bool) -> None:
@@ -68,19 +68,19 @@ class Lane:
             offset, size, i = offset + length, size - length, i + 1
 
 
-class LaneWriter:
-    """Joins chunks that follow one another in a lane. Small writes are slow."""
+class TrackWriter:
+    """Joins chunks that follow one another in a track. Small writes are slow."""
 
     def __init__(self) -> None:
         self.files = Descriptors(os.O_RDWR | os.O_NOFOLLOW)
-        self._lane: Lane | None = None
+        self._lane: Track | None = None
         self._pieces: list[bytes | memoryview] = []
         self._start = self._stop = 0
 
-    def write(self, lane: Lane, offset: int, data: bytes | memoryview) -> None:
-        if lane is not self._lane or offset != self._stop or offset - self._start > _JOINED_BYTES:
+    def write(self, track: Track, offset: int, data: bytes | memoryview) -> None:
+        if track is not self._lane or offset != self._stop or offset - self._start > _JOINED_BYTES:
             self.flush()
-            self._lane, self._start = lane, offset
+            self._lane, self._start = track, offset
         self._pieces.append(data)
         self._stop = offset + len(data)
 
@@ -99,9 +99,9 @@ def _write_all(descriptor: int, data: bytes, offset: int) -> None:
         done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
 
 
-def lanes_of(path: bytes, size: int, edges: "array[int]") -> list[Lane]:
+def tracks_of(path: bytes, size: int, edges: "array[int]") -> list[Track]:
     around = array("Q", [0]) + edges + array("Q", [size])
     return [
-        Lane(path, edges if lane == PAYLOAD else around, fills_gaps=lane == PAYLOAD)
-        for lane in LANES
+        Track(path, edges if track == PAYLOAD else around, fills_gaps=track == PAYLOAD)
+        for track in TRACKS
     ]

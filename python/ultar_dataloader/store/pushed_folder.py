@@ -1,4 +1,4 @@
-"""`Source`: the folder that is pushed, and what is known of its files without reading them."""
+"""`PushedFolder`: what a push knows of its folder's files without reading them."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ from ultar_dataloader.versions.folder import is_known_to_have, look_at
 from ultar_dataloader.versions.history import File, Version
 
 
-class Source:
+class PushedFolder:
     def __init__(self, folder: bytes, storage: Storage, latest: Version) -> None:
         self.folder = folder
         self.is_remote = is_url(folder)

@@ -15,7 +15,7 @@ from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version, next_record
 from ultar_dataloader.versions.overlays import Overlay
-from ultar_dataloader.versions.placing import Placed, Placer
+from ultar_dataloader.versions.placement import Placed, Placer
 from ultar_dataloader.versions.record import File, Purge, is_own
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.view import Part

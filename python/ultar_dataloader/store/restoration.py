@@ -1,4 +1,4 @@
-"""`Restoration`: fills local files from recipes, pack by pack, fetching no chunk twice."""
+"""`Restoration`: fills local files from chunk maps, pack by pack, fetching no chunk twice."""
 
 import contextlib
 import hashlib
@@ -10,11 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
 from ultar_dataloader.errors import DamagedStoreError
-from ultar_dataloader.store.cutting import LANES, Cutting
-from ultar_dataloader.store.known import KnownChunks
-from ultar_dataloader.store.lanes import Descriptors, Lane, LaneWriter, lanes_of
-from ultar_dataloader.store.packs import Packs
-from ultar_dataloader.store.recipes import Recipe, Run
+from ultar_dataloader.store.chunk_map import ChunkMap, ChunkRange
+from ultar_dataloader.store.chunker import TRACKS, Chunker
+from ultar_dataloader.store.packs import KnownChunks, Packs
+from ultar_dataloader.store.tracks import Descriptors, Track, TrackWriter, tracks_of
 from ultar_dataloader.versions.folder import sha256_of
 
 _WORKER_COUNT = 3
@@ -23,8 +22,8 @@ _WORKER_COUNT = 3
 _LARGE_BYTES = 4 << 20
 """Such a file is worth a thread, so that the disk writes it while it is hashed."""
 
-_Want = tuple[Run, Lane, int, bool]
-"""A run, where it goes, and whether it may be there already."""
+_Want = tuple[ChunkRange, Track, int, bool]
+"""Some chunks, where it goes, and whether it may be there already."""
 
 
 class Restoration:
@@ -36,47 +35,49 @@ class Restoration:
 
     def __init__(self, packs: Packs) -> None:
         self._packs = packs
-        self._wants: list[dict[int, list[_Want]]] = [defaultdict(list) for _ in LANES]
-        """For each lane, by pack."""
+        self._wants: list[dict[int, list[_Want]]] = [defaultdict(list) for _ in TRACKS]
+        """For each track, by pack."""
         self._pack_ids: set[int] = set()
         self._files: list[tuple[bytes, str, str]] = []
-        self._offers: dict[bytes, tuple[Lane, int]] = {}
+        self._offers: dict[bytes, tuple[Track, int]] = {}
         self._known: KnownChunks | None = None
 
-    def want(self, path: bytes, recipe: Recipe, name: str) -> None:
+    def want(self, path: bytes, chunk_map: ChunkMap, name: str) -> None:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
             is_begun = os.fstat(descriptor).st_size > 0
-            os.ftruncate(descriptor, recipe.size)
+            os.ftruncate(descriptor, chunk_map.size)
         finally:
             os.close(descriptor)
-        self._files.append((path, recipe.sha256, name))
-        self._pack_ids |= recipe.pack_ids
-        lanes = lanes_of(path, recipe.size, recipe.edges)
-        for lane, runs, wants in zip(lanes, recipe.lanes, self._wants, strict=True):
-            for run, offset in runs.with_offsets():
-                wants[run.pack_id].append((run, lane, offset, is_begun))
+        self._files.append((path, chunk_map.sha256, name))
+        self._pack_ids |= chunk_map.pack_ids
+        tracks = tracks_of(path, chunk_map.size, chunk_map.edges)
+        for track, ranges, wants in zip(tracks, chunk_map.tracks, self._wants, strict=True):
+            for span, offset in ranges.with_offsets():
+                wants[span.pack_id].append((span, track, offset, is_begun))
 
-    def offer_known(self, path: bytes, recipe: Recipe) -> None:
-        """A file that follows a recipe need not be read to know its chunks."""
-        if self._pack_ids.isdisjoint(recipe.pack_ids):
+    def offer_known(self, path: bytes, chunk_map: ChunkMap) -> None:
+        """A file that follows a chunk map need not be read to know its chunks."""
+        if self._pack_ids.isdisjoint(chunk_map.pack_ids):
             return
         self._tables()
-        for lane, runs in zip(lanes_of(path, recipe.size, recipe.edges), recipe.lanes, strict=True):
-            for run, start in runs.with_offsets():
-                if run.pack_id in self._pack_ids:
-                    for _, digest, offset, _ in run.chunks(self._packs, start):
-                        self._offers[digest] = lane, offset
+        for track, ranges in zip(
+            tracks_of(path, chunk_map.size, chunk_map.edges), chunk_map.tracks, strict=True
+        ):
+            for span, start in ranges.with_offsets():
+                if span.pack_id in self._pack_ids:
+                    for _, digest, offset, _ in span.chunks(self._packs, start):
+                        self._offers[digest] = track, offset
 
     def offer(self, path: bytes, size: int, edges: "array[int]") -> None:
-        known, lanes = self._tables(), lanes_of(path, size, edges)
-        offsets = [0 for _ in LANES]
+        known, tracks = self._tables(), tracks_of(path, size, edges)
+        offsets = [0 for _ in TRACKS]
         with open(path, "rb") as file:
-            for batch in Cutting(file, size, edges, is_hashed=False).batches():
-                for lane, digest, data in batch:
+            for batch in Chunker(file, size, edges, is_hashed=False).batches():
+                for track, digest, data in batch:
                     if known.find(digest):
-                        self._offers[digest] = lanes[lane], offsets[lane]
-                    offsets[lane] += len(data)
+                        self._offers[digest] = tracks[track], offsets[track]
+                    offsets[track] += len(data)
 
     def run(self, advance: Callable[[int], object] = lambda count: None) -> int:
         """Fill, verify and sync the files. Return the bytes of the chunks that were fetched."""
@@ -103,25 +104,25 @@ class Restoration:
 
     def _fill(self, pack_id: int, wants: list[_Want]) -> int:
         pack, fetched_bytes = self._packs[pack_id], 0
-        lacking: dict[int, list[tuple[Lane, int]]] = defaultdict(list)
+        lacking: dict[int, list[tuple[Track, int]]] = defaultdict(list)
         with (
-            contextlib.closing(LaneWriter()) as targets,
+            contextlib.closing(TrackWriter()) as targets,
             contextlib.closing(Descriptors(os.O_RDONLY)) as sources,
         ):
-            for run, lane, start, is_begun in wants:
-                for index, digest, offset, size in run.chunks(self._packs, start):
-                    if is_begun and _find(targets.files, (lane, offset), size, digest):
+            for span, track, start, is_begun in wants:
+                for index, digest, offset, size in span.chunks(self._packs, start):
+                    if is_begun and _find(targets.files, (track, offset), size, digest):
                         continue
                     if data := _find(sources, self._offers.get(digest), size, digest):
-                        targets.write(lane, offset, data)
+                        targets.write(track, offset, data)
                     else:
-                        lacking[index].append((lane, offset))
+                        lacking[index].append((track, offset))
             for index, stored in self._packs.fetch(pack, lacking):
                 # The whole file's hash follows.
                 raw = self._packs.unpack(pack, index, stored, is_hashed=False)
                 fetched_bytes += len(stored)
-                for lane, offset in lacking[index]:
-                    targets.write(lane, offset, raw)
+                for track, offset in lacking[index]:
+                    targets.write(track, offset, raw)
             targets.flush()
         return fetched_bytes
 
@@ -150,7 +151,7 @@ def _synced_hash(file: BinaryIO) -> str:
 
 
 def _find(
-    files: Descriptors, place: tuple[Lane, int] | None, size: int, digest: bytes
+    files: Descriptors, place: tuple[Track, int] | None, size: int, digest: bytes
 ) -> bytes | None:
     """A chunk, if it really is at that place."""
     try:

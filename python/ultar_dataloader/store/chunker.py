@@ -1,4 +1,4 @@
-"""Cuts a file into chunks, in two lanes: each payload by itself, and all the rest as one stream."""
+"""`Chunker`: cuts a file in two tracks: each payload by itself, and all the rest as one stream."""
 
 import hashlib
 from array import array
@@ -9,10 +9,10 @@ from typing import BinaryIO, TypeVar
 
 from ultar_dataloader._core import cut
 
-PAYLOAD, REST = LANES = range(2)
+PAYLOAD, REST = TRACKS = range(2)
 
 Chunk = tuple[int, bytes, memoryview]
-"""Its lane, its SHA-256 and its bytes."""
+"""Its track, its SHA-256 and its bytes."""
 
 _BLOCK_BYTES = 4 << 20
 _UNCUT_BYTES_MAX = 8 << 10
@@ -29,7 +29,7 @@ def whole(size: int) -> "array[int]":
     return array("Q", [0, size] if size else [])
 
 
-class Cutting:
+class Chunker:
     """One pass over a file, in three threads if it is long.
 
     `edges` are where the payloads start and stop, in turn. Afterwards, `sha256` and `read_bytes`
@@ -90,7 +90,7 @@ class Cutting:
         yield batch
 
 
-def _take(batch: list[Chunk], lane: int, data: memoryview, *, is_last: bool) -> bytes:
+def _take(batch: list[Chunk], track: int, data: memoryview, *, is_last: bool) -> bytes:
     """Add the chunks that end within the data, and return what is left."""
     if not data:
         return b""
@@ -98,7 +98,7 @@ def _take(batch: list[Chunk], lane: int, data: memoryview, *, is_last: bool) -> 
     start = 0
     for end in (len(data),) if is_single else cut(data, is_last=is_last):
         chunk = data[start:end]
-        batch.append((lane, hashlib.sha256(chunk).digest(), chunk))
+        batch.append((track, hashlib.sha256(chunk).digest(), chunk))
         start = end
     return bytes(data[start:])
 

@@ -1,4 +1,4 @@
-"""`Purging`: erases the deleted samples of a folder for good. It may be killed at any moment.
+"""`PurgeJob`: erases the deleted samples of a folder for good. It may be killed at any moment.
 
 Before a shard is replaced, a note says what it will lack. When all are done, a record takes the
 notes' place. What no version needs any more goes last.
@@ -20,8 +20,8 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import counted, listed
-from ultar_dataloader.versions import excising, leftovers, overlays, shards
-from ultar_dataloader.versions.committing import Draft
+from ultar_dataloader.versions import excision, leftovers, overlays, shards
+from ultar_dataloader.versions.draft import Draft
 from ultar_dataloader.versions.edits import Edit, read_edit, read_edits
 from ultar_dataloader.versions.envelope import Count
 from ultar_dataloader.versions.folder import PURGING, Folder, content_of, look_at
@@ -41,7 +41,7 @@ class _Note(Struct, frozen=True):
     content: Content
 
 
-class Purging:
+class PurgeJob:
     """Making one plans it, and changes nothing."""
 
     def __init__(self, folder: Folder) -> None:
@@ -78,7 +78,7 @@ class Purging:
             try:
                 folder.history.append(self._record(files))
             except FileExistsError:
-                return Purging(folder).run(advance)
+                return PurgeJob(folder).run(advance)
             made = folder.history.version(self.version.number + 1)
         leftovers.erase(folder)
         for name in folder.purging_notes():
@@ -174,7 +174,7 @@ class Purging:
         rules, checksums = tuple(summary.get("meta_rules", ())), bool(summary.get("checksums"))
         shape = file.shape._replace(meta_rules=rules, checksums=checksums)
         with files.open_in_place(shard.path) as source, files.replacing(shard.path) as target:
-            sha256 = excising.write_without(
+            sha256 = excision.write_without(
                 inputs, shard, shape, rows, source=source, target=target, advance=advance
             )
             # A killed run may have removed the index, and a reader made a plain one.

@@ -2,15 +2,16 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from ultar_dataloader._core import Shard, Shards
+from ultar_dataloader.errors import StoreError
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.store import contents
 from ultar_dataloader.store.contents import Contents
-from ultar_dataloader.store.naming import index_name, key_of
-from ultar_dataloader.store.objects import Store
+from ultar_dataloader.store.objects import Store, index_name, key_of
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.versions.edits import Fetch
@@ -43,6 +44,37 @@ def open_version(
     return version, shard_set, functools.partial(_overlay, store, version, found)
 
 
+def problems_of(store: Store, number: int | str | None) -> Iterator[str]:
+    """Hash every chunk of a version's files, each once."""
+    from ultar_dataloader.store.bundles import Holdings
+
+    history = store.history()
+    version, found = contents.choose(store, history, number)
+    holdings = Holdings(store, history)
+    wanted: dict[int, set[int]] = defaultdict(set)
+    try:
+        holdings.load(found)
+        for name, file in version.files.items():
+            for span in (
+                span for ranges in holdings.chunk_map(name, file).tracks for span in ranges
+            ):
+                span.pack_in(holdings.packs)
+                wanted[span.pack_id].update(range(span.first, span.first + span.chunk_count))
+    except StoreError as error:
+        yield str(error)
+
+    def check(pack_id: int) -> str | None:
+        pack = holdings.packs[pack_id]
+        try:
+            for index, stored in holdings.packs.fetch(pack, wanted[pack_id]):
+                holdings.packs.unpack(pack, index, stored)
+        except StoreError as error:
+            return str(error)
+        return None
+
+    yield from filter(None, store.each(check, wanted))
+
+
 def _access(inputs: Inputs, root: bytes) -> tuple[History, Callable[[Version], Fetch]]:
     store = Store(root, inputs.storage)
     history = store.history()
@@ -70,8 +102,8 @@ def _overlay(store: Store, version: Version, found: Contents, name: str) -> byte
 
 
 def _restore(store: Store, version: Version, found: Contents, paths: dict[str, bytes]) -> None:
-    from ultar_dataloader.store.holdings import Holdings
-    from ultar_dataloader.store.restoring import Restoration
+    from ultar_dataloader.store.bundles import Holdings
+    from ultar_dataloader.store.restoration import Restoration
     from ultar_dataloader.util.atomic import scratch_folder
 
     holdings = Holdings(store, store.history())
@@ -81,7 +113,7 @@ def _restore(store: Store, version: Version, found: Contents, paths: dict[str, b
     with scratch_folder(folder) as scratch:
         partials = {name: bytes(scratch / os.path.basename(name)) for name in paths}
         for name, partial in partials.items():
-            restoration.want(partial, holdings.recipe(name, version.files[name]), name)
+            restoration.want(partial, holdings.chunk_map(name, version.files[name]), name)
         restoration.run()
         for name, partial in partials.items():
             os.replace(partial, paths[name])

@@ -11,7 +11,7 @@ from ultar_dataloader.errors import UltarError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.store.reading import open_version
+from ultar_dataloader.store.stored_version import open_version
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.versions.edits import Fetch, read_edits
