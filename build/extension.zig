@@ -23,7 +23,7 @@ pub fn add(b: *std.Build, config: Config) *std.Build.Step {
     module.addCSourceFile(.{ .file = glue.path(b, "glue.c"), .flags = &(flags ++ .{"-DPyInit__native=ultar_init_cffi"}) });
     module.addCSourceFiles(.{
         .root = b.path("zig/capi"),
-        .files = &.{ "columns.c", "entries.c", "destinations.c", "rows.c" },
+        .files = &.{ "columns.c", "entries.c", "destinations.c", "row_state.c", "rows.c" },
         .flags = &(flags ++ .{ "-Wall", "-Werror", "-fno-builtin-mempcpy" }),
     });
     module.addIncludePath(b.path("zig/capi"));

@@ -1,5 +1,5 @@
-/* `Rows.gather`: appends the rows of a batch to columns. */
-#include "rows.h"
+/* See columns.h. */
+#include "columns.h"
 
 #include <string.h>
 

@@ -1,50 +1,48 @@
-/* Gives the engine `bytes` objects to read large payloads into, and finds them again. */
-#include "rows.h"
+/* See destinations.h. */
+#include "destinations.h"
 
 /* Copying this much takes a few times as long as the bookkeeping for a destination. */
 enum { DESTINATION_BYTES_MIN = 16 * 1024 };
 
 /* It runs under the engine's lock, so it must not run Python code or let go of the GIL. */
-static char *allocate(void *destinations, size_t size) {
+static char *allocate(void *offered, size_t size) {
     PyObject *destination = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
     if (!destination) return PyErr_Clear(), NULL;
     char *contents = PyBytes_AsString(destination);
     PyObject *address = PyLong_FromVoidPtr(contents);
-    if (put(destinations, address, destination) < 0) PyErr_Clear(), contents = NULL;
+    if (!address || PyDict_SetItem(offered, address, destination) < 0) PyErr_Clear(), contents = NULL;
+    Py_DECREF(destination);
     Py_XDECREF(address);
     return contents;
 }
 
-PyObject *rows_offer_destinations(Rows *self, PyObject *address) {
-    ultar_loader *loader = PyLong_AsVoidPtr(address);
-    if (PyErr_Occurred()) return NULL;
+void destinations_offer(Destinations *destinations, ultar_loader *loader) {
     /* Making a MemoryError could start a collection. */
     int was_enabled = PyGC_Disable();
-    ultar_loader_offer_destinations(loader, DESTINATION_BYTES_MIN, allocate, self->destinations);
+    ultar_loader_offer_destinations(loader, DESTINATION_BYTES_MIN, allocate, destinations->offered);
     if (was_enabled) PyGC_Enable();
-    Py_RETURN_NONE;
 }
 
-PyObject *bytes_of(const Rows *self, const ultar_entry *entry) {
-    if (entry->size >= DESTINATION_BYTES_MIN) {
-        PyObject *address = PyLong_FromVoidPtr((void *)entry->data);
+PyObject *destinations_bytes(const Destinations *destinations, const char *payload, size_t size) {
+    if (size >= DESTINATION_BYTES_MIN) {
+        PyObject *address = PyLong_FromVoidPtr((void *)payload);
         if (!address) return NULL;
-        PyObject *destination = PyDict_GetItem(self->loaded_destinations, address);
+        PyObject *destination = PyDict_GetItem(destinations->loaded, address);
         Py_DECREF(address);
         if (destination) return Py_NewRef(destination);
     }
-    return PyBytes_FromStringAndSize(payload(self, entry), (Py_ssize_t)entry->size);
+    return PyBytes_FromStringAndSize(payload, (Py_ssize_t)size);
 }
 
-void load_destinations(Rows *self) {
-    PyDict_Clear(self->loaded_destinations);
-    if (self->batch.row_count == 0 || PyDict_Size(self->destinations) == 0) return;
-    for (size_t i = 0; i < self->batch.rows[self->batch.row_count - 1].entry_end; i++) {
-        if (self->batch.entries[i].size < DESTINATION_BYTES_MIN) continue;
-        PyObject *address = PyLong_FromVoidPtr((void *)self->batch.entries[i].data);
-        PyObject *destination = address ? PyDict_GetItem(self->destinations, address) : NULL;
+void destinations_load(Destinations *destinations, const ultar_batch *batch) {
+    PyDict_Clear(destinations->loaded);
+    if (batch->row_count == 0 || PyDict_Size(destinations->offered) == 0) return;
+    for (size_t i = 0; i < batch->rows[batch->row_count - 1].entry_end; i++) {
+        if (batch->entries[i].size < DESTINATION_BYTES_MIN) continue;
+        PyObject *address = PyLong_FromVoidPtr((void *)batch->entries[i].data);
+        PyObject *destination = address ? PyDict_GetItem(destinations->offered, address) : NULL;
         /* If memory is short, the destination stays until the loader is closed, and is copied from. */
-        if (!address || (destination && (PyDict_SetItem(self->loaded_destinations, address, destination) < 0 || PyDict_DelItem(self->destinations, address) < 0)))
+        if (!address || (destination && (PyDict_SetItem(destinations->loaded, address, destination) < 0 || PyDict_DelItem(destinations->offered, address) < 0)))
             PyErr_Clear();
         Py_XDECREF(address);
     }

@@ -1,11 +1,13 @@
 /* `_native.Rows`: turns the batches of a loader into Python objects, through the Limited API.
+ * _native.pyi documents its methods.
  *
  * Each row is built only when it is asked for. Its memory is then warm, and comes back to the
  * allocator one row at a time; freeing a whole batch at once would make glibc trim its heap. */
-#include "rows.h"
+#include "row_state.h"
 
 #include <structmember.h>
 
+#include "columns.h"
 #include "entries.h"
 
 _Static_assert(sizeof(ultar_row) == 32 && sizeof(ultar_entry) == 32, "see root.zig");
@@ -13,36 +15,6 @@ _Static_assert(sizeof(ultar_order) == 32 && sizeof(ultar_source) == 64, "see roo
 _Static_assert(sizeof(ultar_facts) == 48 && sizeof(ultar_stats) == 48 && sizeof(ultar_ticket) == 56, "see root.zig");
 
 static PyObject *key_name, *entries_type;
-
-static void replace(PyObject **slot, PyObject *value) {
-    PyObject *former = *slot;
-    *slot = value;
-    Py_XDECREF(former);
-}
-
-static Field *fill_field(Rows *self, Field *field, const char *text, size_t size) {
-    PyObject *name = decode(text, size);
-    if (name && !self->is_script) replace(&name, PyObject_CallMethod(name, "lower", NULL));
-    if (!name) return NULL;
-    replace(&field->name, name);
-    replace(&field->spelled, PyBytes_FromStringAndSize(text, (Py_ssize_t)size));
-    if (!field->spelled) return NULL;
-    field->text = PyBytes_AsString(field->spelled);
-    field->column.data = NULL;
-    return field;
-}
-
-/* Fields are a few bytes long, so loops are quicker than calls. */
-Field *field_of(Rows *self, const ultar_entry *entry) {
-    const char *text = self->batch.text + entry->field_offset;
-    size_t size = entry->field_bytes, hash = 0, same = 0;
-#pragma clang loop unroll(disable) vectorize(disable)
-    for (size_t i = 0; i < size; i++) hash = hash * 31 + (unsigned char)text[i];
-    Field *field = &self->fields[hash % FIELD_SLOTS];
-    if (!field->spelled || (size_t)Py_SIZE(field->spelled) != size) return fill_field(self, field, text, size);
-    while (same < size && field->text[same] == text[same]) same++;
-    return same == size ? field : fill_field(self, field, text, size);
-}
 
 /* A borrowed reference, good until the next call. */
 static PyObject *field_name(Rows *self, const ultar_entry *entry) {
@@ -81,17 +53,8 @@ static int make_template(Rows *self, uint32_t source_index) {
     return 0;
 }
 
-/* The indexer tells fields apart by the case of ASCII letters only. */
-void refuse_repeated_field(Rows *self, PyObject *key) {
-    PyObject *items = PyObject_CallFunction(self->maker, "I", self->batch.rows[self->index].source_index);
-    PyObject *errors = items ? PyImport_ImportModule("ultar_dataloader.errors") : NULL;
-    PyObject *type = errors ? PyObject_GetAttrString(errors, "DamagedShardError") : NULL;
-    if (type)
-        PyErr_Format(type, "%R: two fields of the row %R are the same in lower case; rename one of its members",
-                     PyDict_GetItemString(items, "__url__"), key);
-    Py_XDECREF(type);
-    Py_XDECREF(errors);
-    Py_XDECREF(items);
+static PyObject *bytes_of(const Rows *self, const ultar_entry *entry) {
+    return destinations_bytes(&self->destinations, payload(self, entry), entry->size);
 }
 
 static PyObject *make_sample(Rows *self, const ultar_row *row, PyObject *items) {
@@ -143,15 +106,6 @@ static PyObject *make_loaded_row(Rows *self, const ultar_row *row) {
     return loaded;
 }
 
-/* Another core has written the bytes, so they are asked for a row ahead. */
-void prefetch_next(const Rows *self, const ultar_row *row) {
-    if ((size_t)self->index + 1 >= self->batch.row_count) return;
-    for (size_t i = row[0].entry_end; i < row[1].entry_end && i < row[0].entry_end + 4; i++) {
-        const ultar_entry *entry = &self->batch.entries[i];
-        for (size_t at = 0; entry->data && at < entry->size && at < 2048; at += 64) __builtin_prefetch(entry->data + at);
-    }
-}
-
 static PyObject *rows_next(Rows *self) {
     /* Making a template runs Python code, in which another thread may move on or take the batch away. */
     const ultar_row *row;
@@ -173,7 +127,14 @@ static PyObject *rows_load(Rows *self, PyObject *address) {
     if (PyErr_Occurred()) return NULL;
     self->batch = batch ? *batch : (ultar_batch){0};
     self->index = 0;
-    load_destinations(self);
+    destinations_load(&self->destinations, &self->batch);
+    Py_RETURN_NONE;
+}
+
+static PyObject *rows_offer_destinations(Rows *self, PyObject *address) {
+    ultar_loader *loader = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred()) return NULL;
+    destinations_offer(&self->destinations, loader);
     Py_RETURN_NONE;
 }
 
@@ -207,9 +168,9 @@ static PyObject *rows_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     Rows *self = (Rows *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->maker = Py_NewRef(maker);
-    self->destinations = Py_NewRef(destinations);
+    self->destinations.offered = Py_NewRef(destinations);
     self->is_script = PyType_Check(maker) && PyType_IsSubtype((PyTypeObject *)maker, (PyTypeObject *)entries_type);
-    if (!(self->loaded_destinations = PyDict_New())) Py_CLEAR(self);
+    if (!(self->destinations.loaded = PyDict_New())) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -223,8 +184,8 @@ static void rows_free(Rows *self) {
     PyMem_Free(self->templates);
     Py_XDECREF(self->last_keys);
     Py_XDECREF(self->maker);
-    Py_XDECREF(self->destinations);
-    Py_XDECREF(self->loaded_destinations);
+    Py_XDECREF(self->destinations.offered);
+    Py_XDECREF(self->destinations.loaded);
     PyObject_Free(self);
     Py_DECREF(type);
 }

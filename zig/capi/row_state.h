@@ -1,7 +1,9 @@
-/* `_native.Rows`: what rows.c, columns.c and destinations.c share. _native.pyi documents its methods. */
+/* What a `_native.Rows` holds, and how rows.c and columns.c look at its batch. */
+#pragma once
+
 #include <Python.h>
 
-#include "ultar.h"
+#include "destinations.h"
 
 enum { FIELD_SLOTS = 64, TEMPLATE_SLOTS_MAX = 16384 };
 
@@ -24,14 +26,18 @@ typedef struct {
     bool is_script;
     char is_taken; /* by a thread in `try_row` */
     PyObject *last_keys;
-    /* Dicts from the address of their contents to bytes: those that the engine is yet to fill, and
-     * those of the batch. */
-    PyObject *destinations, *loaded_destinations;
+    Destinations destinations;
     Field fields[FIELD_SLOTS];
     /* Their count is a power of two, which grows with the sources that are seen. */
     struct { uint32_t source_index; PyObject *items; } *templates;
     size_t template_count;
 } Rows;
+
+static inline void replace(PyObject **slot, PyObject *value) {
+    PyObject *former = *slot;
+    *slot = value;
+    Py_XDECREF(former);
+}
 
 static inline PyObject *decode(const char *text, size_t size) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)size, "surrogateescape");
@@ -63,11 +69,3 @@ static inline const ultar_row *upcoming(const Rows *self) {
 Field *field_of(Rows *self, const ultar_entry *entry);
 void refuse_repeated_field(Rows *self, PyObject *key);
 void prefetch_next(const Rows *self, const ultar_row *row);
-
-PyObject *rows_gather(Rows *self, PyObject *args);
-
-PyObject *rows_offer_destinations(Rows *self, PyObject *address);
-/* A new reference to the entry's destination, or else to a copy of its payload. */
-PyObject *bytes_of(const Rows *self, const ultar_entry *entry);
-/* Lets go of the destinations of the batch before, which may be gone, and takes those of the new one. */
-void load_destinations(Rows *self);

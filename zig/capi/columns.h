@@ -1,0 +1,4 @@
+/* `Rows.gather`: appends the rows of a batch to columns. */
+#include "row_state.h"
+
+PyObject *rows_gather(Rows *self, PyObject *args);
