@@ -69,7 +69,7 @@ def test_the_package_is_marked_as_typed():
 def test_importing_and_reading_load_no_heavy_package(tmp_path):
     code = """
         assert len(list(ultar.Dataset(sys.argv[1]))) == 2
-        heavy = {"dask", "lupa", "numpy", "obstore", "tarfile", "torch", "torchdata", "zstandard"}
+        heavy = {"dask", "lupa", "numpy", "pycurl", "tarfile", "torch", "torchdata", "zstandard"}
         print(heavy & sys.modules.keys())
     """
     assert run_python(code, write_numbered(tmp_path, [2])) == "set()"

@@ -1,7 +1,4 @@
-"""Buckets on loopback for tests, behind a proxy that records requests and adds delay and faults.
-
-Nothing here uses obstore, which hangs in a process forked after its first use.
-"""
+"""Buckets on loopback for tests, behind a proxy that records requests and adds delay and faults."""
 
 import contextlib
 import email.utils

@@ -171,13 +171,14 @@ def test_azures_token_is_a_bearer_token(cloud):
     assert sent(cloud) == {"Bearer mine"}
 
 
-def test_az_login_serves(cloud, tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"use_azure_cli": True}])
+def test_az_login_serves(cloud, tmp_path, monkeypatch, options):
     answer = json.dumps({"accessToken": "of-az", "expires_on": int(time.time()) + 3600})
     (tmp_path / "az").write_text(f"#!/bin/sh\necho '{answer}'\n")
     (tmp_path / "az").chmod(0o755)
     set_variables(monkeypatch, PATH=f"{tmp_path}:{os.environ['PATH']}")
     set_variables(monkeypatch, AZURE_TOKEN_CREDENTIALS="AzureCliCredential")
-    read("az", endpoint=cloud.url, account_name="a")
+    read("az", endpoint=cloud.url, account_name="a", **options)
     assert sent(cloud) == {"Bearer of-az"}
 
 
@@ -229,3 +230,50 @@ def test_googles_accounts_serve(cloud, tmp_path, monkeypatch, kind, is_ambient):
         cloud.rule = first_times(1, Status(500), is_payload)
         read("gs", endpoint=cloud.url, **{} if is_ambient else {"token": str(path)})
     assert sent(cloud) == {f"Bearer {kind}"}
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
+def test_a_credential_provider_is_asked_once_while_its_answer_lasts(cloud, monkeypatch, scheme):
+    monkeypatch.setattr(login, "_KEPT_SECONDS", 0)
+    end = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)
+    answers = iter([KEYS | {"token": "mine", "expires_at": end}, {}])
+    account = {"account_name": "a"} if scheme == "az" else {}
+    read(scheme, endpoint=cloud.url, credential_provider=lambda: next(answers), **account)
+    assert all(re.search("Bearer mine|Credential=MINE/", x) for x in sent(cloud))
+    assert list(answers) == [{}]
+
+
+def test_a_containers_login_can_be_named_in_the_options(cloud):
+    with Service(Role()) as service:
+        read(endpoint=cloud.url, container_credentials_full_uri=f"{service.url}/task")
+    assert keys_used(cloud) == {"ROLE1"}
+
+
+def xml_keys(name):
+    return (
+        f"<Credentials><AccessKeyId>{name}</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"
+        f"<SessionToken>t</SessionToken><Expiration>{later(3600)}</Expiration></Credentials>"
+    )
+
+
+def test_a_web_identity_can_be_named_in_the_options(cloud, tmp_path):
+    (tmp_path / "token").write_text("subject")
+    tag = "AssumeRoleWithWebIdentity"
+    body = f"<{tag}Response><{tag}Result>{xml_keys('WEB')}</{tag}Result></{tag}Response>"
+    with Service(lambda _: Status(200, body=body.encode())) as sts:
+        read(
+            endpoint=cloud.url,
+            sts_endpoint=sts.url,
+            web_identity_token_file=str(tmp_path / "token"),
+            role_arn="arn:aws:iam::123456789012:role/reader",
+        )
+    assert keys_used(cloud) == {"WEB"}
+
+
+def test_a_directory_bucket_is_read_with_the_keys_of_a_session(cloud):
+    body = f"<CreateSessionResult>{xml_keys('SESSION')}</CreateSessionResult>".encode()
+    cloud.rule = lambda x: Status(200, body=body) if x.query == "session=" else None
+    read(endpoint=cloud.url, s3_express=True, **KEYS)
+    assert all("/s3express/" in x for x in sent(cloud))
+    reads = [x.headers for x in cloud.log if not x.query]
+    assert all("=SESSION/" in x["authorization"] and x["x-amz-s3session-token"] for x in reads)

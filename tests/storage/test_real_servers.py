@@ -1,6 +1,7 @@
 """Ultar against servers that others wrote: SeaweedFS, nginx, and the clouds' emulators."""
 
 import base64
+import random
 import traceback
 from urllib.parse import quote
 from urllib.request import Request, urlopen
@@ -8,10 +9,13 @@ from urllib.request import Request, urlopen
 import pytest
 import real_servers
 from real_servers import NGINX_REQUESTS_PER_SECOND, AzureBucket, GcsBucket, NginxBucket
-from remote_support import Proxy, S3Bucket
+from remote_support import Proxy, S3Bucket, Service, Status
 
 import ultar_dataloader as ultar
 from support import numbered_members, numbers_of, write_numbered, write_tar
+from ultar_dataloader.storage.location import locate_given
+from ultar_dataloader.storage.remote.servers import bucket as bucket_module
+from ultar_dataloader.storage.storage import Storage
 
 ROW_COUNTS = [30, 1, 20]
 SHARDS = "{0000..0002}.tar"
@@ -215,7 +219,7 @@ def test_wrong_credentials_are_blamed_and_not_shown(request, local, server, opti
 
     assert bucket.url.rstrip("/") in str(raised.value)
     assert {exchange.status for exchange in bucket.proxy.log} == {403}
-    signatures = [exchange.headers["authorization"][-40:] for exchange in bucket.proxy.log]
+    signatures = [x.headers.get("authorization", x.query)[-40:] for x in bucket.proxy.log]
     shown = everything_shown(raised.value)
     assert [secret for secret in (wrong, *signatures) if secret in shown] == []
 
@@ -262,3 +266,55 @@ def test_shards_are_read_from_the_emulator_of_gcs(local, tmp_path, monkeypatch):
             ultar.Dataset("gs://bucket/" + SHARDS, index_dir=tmp_path / "indexes"),
             ultar.Dataset(local),
         )
+
+
+@pytest.fixture(params=["moto", "seaweedfs", "azurite", "gcs"])
+def writable(request):
+    bucket = request.getfixturevalue(request.param)
+    return bucket, locate_given(bucket.url, Storage(storage_options=bucket.options))
+
+
+def test_objects_are_written_listed_and_removed(writable):
+    bucket, top = writable
+    contents = {name: name.encode() for name in ODD_NAMES} | {"empty": b"", " spaced": b"x"}
+    assert top.files() == {}
+    for name, content in contents.items():
+        (top / name).write(content)
+
+    assert {name: bucket.get(name) for name in contents} == contents
+    assert top.files() == {name: (top / name).stat() for name in contents}
+    for name in contents:
+        (top / name).remove()
+    assert top.files() == {}
+
+
+@pytest.mark.parametrize("size", [100, 21 << 20], ids=["whole", "in parts"])
+def test_an_object_is_created_once_and_can_be_replaced(writable, monkeypatch, size):
+    monkeypatch.setattr(bucket_module, "_PART_BYTES", 5 << 20)
+    bucket, top = writable
+    first, second = (random.Random(seed).randbytes(size) for seed in range(2))
+
+    (top / "a").create(first)
+    if isinstance(bucket, GcsBucket):
+        # The stand-in ignores this header. GCS heeds it, but not for parts.
+        assert [x.headers["x-goog-if-generation-match"] for x in bucket.proxy.log] == ["0"]
+    else:
+        with pytest.raises(FileExistsError):
+            (top / "a").create(second)
+    assert bucket.get("a") == first
+    (top / "a").write(second)
+    assert bucket.get("a") == second
+
+
+def test_azures_listing_goes_on_over_pages_and_leaves_out_folders(azurite):
+    for name in ("a", "a/1", "a/2", "b//3"):
+        azurite.put(name, b"" if name == "a" else b"x")
+
+    def two_a_page(request):
+        with urlopen(f"{azurite.proxy.url}{request.path}&maxresults=2") as answer:
+            return Status(200, body=answer.read())
+
+    with Service(two_a_page) as front:
+        options = azurite.options | {"endpoint": f"{front.url}/{real_servers.AZURE_ACCOUNT}"}
+        listed = locate_given(azurite.url, Storage(storage_options=options)).files()
+    assert list(listed) == ["a/1", "a/2", "b//3"] and len(azurite.proxy.log) > 1

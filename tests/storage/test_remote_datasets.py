@@ -247,8 +247,8 @@ def test_wrong_arguments_are_refused_at_once(s3):
     assert not s3.proxy.log
 
 
-def test_without_obstore_the_extra_is_named():
-    code = "import sys; sys.modules['obstore'] = None; import ultar_dataloader as u; "
+def test_without_pycurl_the_extra_is_named():
+    code = "import sys; sys.modules['pycurl'] = None; import ultar_dataloader as u; "
     command = [sys.executable, "-c", code + "u.Dataset('http://127.0.0.1:9/a.tar')"]
     assert (
         "ultar-dataloader[remote]" in subprocess.run(command, capture_output=True, text=True).stderr

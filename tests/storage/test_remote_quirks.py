@@ -1,5 +1,7 @@
 """Buckets and web servers as they really behave."""
 
+import base64
+import multiprocessing
 import time
 from urllib.parse import parse_qs
 
@@ -19,7 +21,7 @@ from tls_support import secure
 import ultar_dataloader as ultar
 from support import numbers_of, write_numbered
 from ultar_dataloader import cli
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import locate_given
 from ultar_dataloader.storage.remote.servers import bucket as bucket_module
 from ultar_dataloader.storage.storage import Storage
 
@@ -36,9 +38,8 @@ def run(*words, bucket=None):
     assert cli.main([*map(str, words), *(f"--storage-option={k}={v}" for k, v in options)]) == 0
 
 
-def files_of(bucket, **options):
-    storage = Storage(storage_options=bucket.options | options)
-    return Files(storage), storage.admit(bucket.url.encode())
+def top_of(bucket, **options):
+    return locate_given(bucket.url, Storage(storage_options=bucket.options | options))
 
 
 def test_a_server_may_refuse_head(http, local):
@@ -148,8 +149,8 @@ def test_a_shard_whose_key_has_two_slashes_is_not_left_out_in_silence(s3, local)
 
 def test_an_object_is_removed_without_the_bulk_call(s3):
     s3.put("a", b"")
-    files, root = files_of(s3)
-    files.remove(root + b"a")
+    top = top_of(s3)
+    (top / "a").remove()
     assert (s3.names(), [x.method for x in s3.proxy.log]) == ([], ["DELETE"])
 
 
@@ -168,7 +169,7 @@ def test_a_listing_goes_on_at_the_page_that_failed_and_keeps_the_limit():
     with Service(respond) as service:
         options = {"endpoint": service.url, "anon": True}
         storage = Storage(storage_options=options, max_requests_per_second=10)
-        assert list(Files(storage).objects_below(storage.admit(b"s3://b/"))) == list("012345")
+        assert list(locate_given("s3://b/", storage).files()) == list("012345")
     assert [number for number, _ in asked] == [0, 1, 2, 2, 3, 4, 5]
     assert asked[-1][1] - asked[0][1] > 0.4
 
@@ -177,8 +178,8 @@ def test_an_upload_repeats_only_the_part_that_failed(s3, monkeypatch):
     monkeypatch.setattr(bucket_module, "_PART_BYTES", 5 << 20)
     content = bytes(range(256)) * (21 << 12)
     s3.proxy.rule = first_times(1, Status(500), lambda x: "partNumber=3" in x.query)
-    files, root = files_of(s3)
-    with files.replacing(root + b"large") as file:
+    top = top_of(s3)
+    with (top / "large").replacing() as file:
         file.write(content)
     parts = [parse_qs(x.query)["partNumber"][0] for x in s3.proxy.log if x.method == "PUT"]
     assert sorted(parts) == list("123345") and s3.get("large") == content
@@ -186,19 +187,19 @@ def test_an_upload_repeats_only_the_part_that_failed(s3, monkeypatch):
 
 def test_the_time_to_send_a_body_is_no_silence(s3):
     s3.proxy.rule = lambda _: Hang(1)
-    files, root = files_of(s3, read_timeout=0.3, max_retries=0)
-    files.create(root + b"slow", bytes(1 << 20))
+    top = top_of(s3, read_timeout=0.3, max_retries=0)
+    (top / "slow").create(bytes(1 << 20))
     assert len(s3.get("slow")) == 1 << 20
 
 
 @pytest.mark.parametrize("fault", [s3_error(409, "ConditionalRequestConflict"), Reset()])
 def test_a_conflict_of_conditional_writes_is_tried_again(s3, fault):
     s3.proxy.rule = first_times(2, fault)
-    files, root = files_of(s3)
-    files.create(root + b"record", b"mine")
+    top = top_of(s3)
+    (top / "record").create(b"mine")
     assert s3.get("record") == b"mine"
     with pytest.raises(FileExistsError):
-        files.create(root + b"record", b"another")
+        (top / "record").create(b"another")
 
 
 @pytest.mark.parametrize("trust", ["variable", "option", None])
@@ -215,3 +216,56 @@ def test_a_certificate_must_be_trusted(local, tmp_path, monkeypatch, trust):
         else:
             with pytest.raises(ultar.UltarError, match="certificate is not trusted"):
                 ultar.Dataset(url)
+
+
+@pytest.mark.parametrize("name", ["a/../b", "a//b", "./b"])
+def test_a_name_that_a_client_would_tidy_is_refused(s3, name):
+    with pytest.raises(OSError, match="rename it"):
+        (top_of(s3) / name).write(b"")
+    assert not s3.proxy.log
+
+
+def test_a_redirect_does_not_turn_a_write_into_an_empty_one(s3):
+    s3.proxy.rule = first_times(1, Status(302, {"Location": f"{s3.proxy.url}/{s3.name}/a"}))
+    with pytest.raises(OSError, match="302"):
+        (top_of(s3) / "a").write(b"content")
+    assert s3.names() == []
+
+
+def test_parts_that_cannot_be_joined_are_removed(s3, monkeypatch):
+    monkeypatch.setattr(bucket_module, "_PART_BYTES", 100)
+    late = s3_error(200, "InternalError")
+    s3.proxy.rule = lambda x: late if x.method == "POST" and "uploadId" in x.query else None
+    with pytest.raises(OSError, match=r"2 attempts.*InternalError"):
+        (top_of(s3, max_retries=1) / "a").write(bytes(500))
+    assert not s3.client.list_multipart_uploads(Bucket=s3.name).get("Uploads")
+
+
+def test_a_write_gives_up_on_a_silent_server(s3):
+    s3.proxy.rule = lambda _: Hang(60)
+    with pytest.raises(OSError, match="no answer came in time"):
+        (top_of(s3, read_timeout=0.3, max_retries=0) / "a").write(b"content")
+
+
+def test_new_objects_are_encrypted_as_asked(s3):
+    (top_of(s3, server_side_encryption="aws:kms", sse_kms_key_id="mine") / "a").write(b"content")
+    assert s3.client.head_object(Bucket=s3.name, Key="a")["SSEKMSKeyId"] == "mine"
+
+
+def test_a_customers_key_goes_with_writes_and_reads(s3):
+    key = base64.b64encode(bytes(32)).decode()
+    file = top_of(s3, server_side_encryption="sse-c", sse_customer_key_base64=key) / "a"
+    file.write(b"content")
+    assert file.read() == b"content"
+    assert {x.headers["x-amz-server-side-encryption-customer-key"] for x in s3.proxy.log} == {key}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_writes_beside_its_parent(s3):
+    top = top_of(s3)
+    (top / "before").write(b"")
+    child = multiprocessing.get_context("fork").Process(target=(top / "child").write, args=[b""])
+    child.start()
+    (top / "parent").write(b"")
+    child.join()
+    assert s3.names() == ["before", "child", "parent"]

@@ -57,7 +57,7 @@ class CacheArguments(RemoteArguments, total=False):
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     config: dict[str, Any] = field(repr=False)
-    """obstore's keywords for a store."""
+    """The options that are for a cloud."""
     client_options: dict[str, Any] = field(repr=False)
     max_retries: int
     max_concurrency: int

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from ultar_dataloader._core import Answer, Remote
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.storage.hub_urls import HubPlace
-from ultar_dataloader.storage.remote import library  # noqa: F401 - it must see every fork
 from ultar_dataloader.storage.remote.versions import Version
 from ultar_dataloader.storage.settings import CacheArguments, Settings
 from ultar_dataloader.storage.urls import Secrets, is_url, split_secret
@@ -130,7 +129,7 @@ class Storage:
         return cache_folder(b"indexes" + (b"-" + place.encode() if place else b""))
 
     def _start(self) -> "Service":
-        if missing := [x for x in ("cachetools", "obstore", "pycurl") if not _is_installed(x)]:
+        if missing := [x for x in ("cachetools", "pycurl", "xmltodict") if not _is_installed(x)]:
             raise UltarError(f"URLs need {missing[0]}: pip install 'ultar-dataloader[remote]'")
         # These take longer to import than all the rest of the package.
         from ultar_dataloader.storage.remote.client import Client

@@ -79,7 +79,7 @@ class Client:
             try:
                 result = attempt()
             except faults.AttemptError as error:
-                fault, ask_wait = error.fault, error.ask_wait
+                fault, retry_at = error.fault, error.retry_at
             else:
                 host.answered_at = time.monotonic()
                 host.pace.note_success()
@@ -95,7 +95,7 @@ class Client:
             if self._gives_up(host, fault, failure_count, started_at):
                 raise _exhausted(fault, url, attempt_count)
             if fault.is_throttle:
-                host.pace.note_refusal(sent_at, is_repeated=attempt_count >= 3, ask=ask_wait)
+                host.pace.note_refusal(sent_at, is_repeated=attempt_count >= 3, retry_at=retry_at)
             else:
                 pause = min(
                     _BACKOFF_SECONDS_FIRST * 2 ** min(failure_count, 20), _BACKOFF_SECONDS_MAX

@@ -1,13 +1,20 @@
-"""GETs through the engine's libcurl, which is the one that comes with pycurl."""
+"""Requests through the libcurl that comes with pycurl.
+
+GETs go through the engine, and so share its connections. All others go through pycurl itself.
+"""
 
 import email.utils
 import errno
+import io
+import math
 import os
 import re
 import ssl
 import time
+import weakref
+from collections import deque
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pycurl
 
@@ -22,6 +29,17 @@ _BODY_BYTES_MAX = 16 << 20
 
 _RANGE_BYTES_MIN = 1024
 """A refusal's body says why, and must fit."""
+
+_UPLOAD_BYTES_PER_SECOND_MIN = 16_000
+_DRAIN_SECONDS_MAX = 300
+"""The kernel's buffers hold megabytes of a body, and while they drain, libcurl sees silence."""
+
+_IDLE_COUNT_MAX = 16
+
+_handles: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_inherited: list[Any] = []
+# A child that freed its parent's handle would end the parent's TLS session.
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_handles))
 
 _TOO_LONG = 23
 _FAULTS = {
@@ -52,15 +70,18 @@ class Reply(NamedTuple):
     headers: dict[str, str]
     """By names in lower case."""
     body: memoryview
-    is_whole: bool
-    """False if the body was longer than was asked for."""
+
+    @classmethod
+    def of(cls, status: int, head: bytes, body: memoryview) -> "Reply":
+        lines = (line.partition(":") for line in head.decode("latin-1").split("\n")[1:])
+        return cls(status, {name.lower(): x.strip() for name, _, x in lines}, body)
 
     def refusal(self) -> AttemptError:
         fault = faults.of_status(self.status, bytes(self.body[:4096]).decode("latin-1"))
         return refusal(fault, self.headers)
 
 
-def wait_seconds(headers: Mapping[str, str]) -> float:
+def _wait_seconds(headers: Mapping[str, str]) -> float:
     """What Retry-After asks for, or RateLimit; or else 0."""
     said = headers.get("retry-after", "").strip()
     if date := email.utils.parsedate_tz(said):
@@ -72,9 +93,8 @@ def wait_seconds(headers: Mapping[str, str]) -> float:
 
 
 def refusal(fault: Fault, headers: Mapping[str, str]) -> AttemptError:
-    seconds = wait_seconds(headers)
-    due = time.monotonic() + seconds
-    return AttemptError(fault, lambda: seconds and max(due - time.monotonic(), 1e-3))
+    seconds = _wait_seconds(headers)
+    return AttemptError(fault, seconds and time.monotonic() + seconds)
 
 
 class Curl:
@@ -83,11 +103,14 @@ class Curl:
     def __init__(self, settings: Settings, remote: Remote) -> None:
         self._settings = settings
         self._remote = remote
-        self._headers = settings.client_options.get("default_headers", {})
+        self.headers = settings.client_options.get("default_headers", {})
         self._text(Request(""))
+        self._options = self._common_options()
+        self._idle: deque[Any] = deque(maxlen=_IDLE_COUNT_MAX)
+        """pycurl's handles, each of which may keep a connection open."""
         remote.connect(
             getattr(pycurl, "_pycurl", pycurl).__file__ or "",
-            {getattr(pycurl, name): value for name, value in self._options().items()},
+            {getattr(pycurl, name): value for name, value in self._options.items()},
             silence_seconds=settings.seconds("read_timeout"),
             transfer_count=settings.max_concurrency,
         )
@@ -98,21 +121,62 @@ class Curl:
         code, status, head, body = self._remote.get(self._text(request), span, room)
         if code not in (0, _TOO_LONG):
             raise AttemptError(_FAULTS.get(code, faults.LOST))
-        lines = (line.partition(":") for line in head.decode("latin-1").split("\n")[1:])
-        return Reply(status, {name.lower(): x.strip() for name, _, x in lines}, body, not code)
+        return Reply.of(status, head, body)
+
+    def send(self, method: str, request: Request, body: BinaryIO | None) -> Reply:
+        """One attempt, with all of a file as its body. It follows no redirects."""
+        address, *lines = self._text(request)
+        head, answer = io.BytesIO(), io.BytesIO()
+        size = body.seek(0, os.SEEK_END) if body else 0
+        sending_seconds = size / _UPLOAD_BYTES_PER_SECOND_MIN
+        silence_seconds = min(sending_seconds, _DRAIN_SECONDS_MAX)
+        silence_seconds += self._settings.seconds("read_timeout")
+        options: dict[str, Any] = self._options | {
+            "URL": address,
+            "HTTPHEADER": lines,
+            "CUSTOMREQUEST": method,
+            "NOBODY": method == "HEAD",
+            "FOLLOWLOCATION": 0,
+            "HEADERFUNCTION": head.write,
+            "WRITEFUNCTION": answer.write,
+            "MAXFILESIZE": _BODY_BYTES_MAX,
+            "LOW_SPEED_LIMIT": 1,
+            "LOW_SPEED_TIME": math.ceil(silence_seconds),
+            "TIMEOUT": math.ceil(min(self._settings.seconds("timeout") + sending_seconds, 2e6)),
+        }
+        if body:
+            body.seek(0)
+            options |= {"UPLOAD": 1, "INFILESIZE_LARGE": size, "READFUNCTION": body.read}
+        try:
+            handle = self._idle.pop()
+        except IndexError:
+            _handles.add(handle := pycurl.Curl())
+        try:
+            for name, value in options.items():
+                if value is not None:
+                    handle.setopt(getattr(pycurl, name), value)
+            handle.perform()
+            return Reply.of(
+                handle.getinfo(pycurl.RESPONSE_CODE), head.getvalue(), answer.getbuffer()
+            )
+        except pycurl.error as error:
+            raise AttemptError(_FAULTS.get(error.args[0], faults.LOST)) from None
+        finally:
+            handle.reset()
+            self._idle.append(handle)
 
     def grant(self, url: str, request: Request, *, size: int, tag: str, seconds: float) -> None:
         """For a while, the engine may send this request by itself to read the object."""
         self._remote.grant(url, self._text(request), size=size, tag=tag, seconds=seconds)
 
     def _text(self, request: Request) -> list[bytes]:
-        headers = {name.lower(): x for name, x in {**self._headers, **request.headers}.items()}
+        headers = {name.lower(): x for name, x in {**self.headers, **request.headers}.items()}
         lines = [os.fsencode(name) + b": " + os.fsencode(x) for name, x in headers.items()]
         if not all(re.fullmatch(rb"[\w!#$%&'*+.^`|~-]+: [^\0\r\n]*", line) for line in lines):
             raise ValueError("a header or a token has a line break, or a header a wrong name")
         return [os.fsencode(request.address), *lines]
 
-    def _options(self) -> dict[str, int | str | None]:
+    def _common_options(self) -> dict[str, int | str | None]:
         given, seconds = self._settings.client_options, self._settings.seconds
         schemes = pycurl.PROTO_HTTPS | pycurl.PROTO_HTTP * is_true(given.get("allow_http", True))
         verifies = not is_true(given.get("allow_invalid_certificates"))

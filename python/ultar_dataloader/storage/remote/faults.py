@@ -2,7 +2,6 @@
 
 import errno
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -21,12 +20,12 @@ class Fault(NamedTuple):
 
 
 class AttemptError(Exception):
-    """`ask_wait` gives the seconds from now for which a throttling server wants peace, or 0."""
+    """`retry_at` is the monotonic time until which a throttling server wants peace, or 0."""
 
-    def __init__(self, fault: Fault, ask_wait: Callable[[], float] = float) -> None:
+    def __init__(self, fault: Fault, retry_at: float = 0.0) -> None:
         super().__init__(fault.problem)
         self.fault = fault
-        self.ask_wait = ask_wait
+        self.retry_at = retry_at
 
 
 def passing(problem: str) -> Fault:

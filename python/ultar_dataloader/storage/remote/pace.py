@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ultar_dataloader.storage.remote.shared_clock import SharedClock
 
 _PAUSE_SECONDS = 1.0
-"""Before asking when to come back. It is the least that Retry-After can say."""
+"""After any refusal. It is the least that Retry-After can say."""
 
 _RETRY_AFTER_SECONDS_MAX = 300.0
 """The Hub counts requests in windows of five minutes."""
@@ -79,8 +79,8 @@ class Pace:
         if learnt := self._learnt:
             self._learn(learnt + (1.0 if self._is_searching else 0.1))
 
-    def note_refusal(self, sent_at: float, *, is_repeated: bool, ask: Callable[[], float]) -> None:
-        """Wait until it is worth trying again. `ask` gives the seconds of Retry-After, or 0."""
+    def note_refusal(self, sent_at: float, *, is_repeated: bool, retry_at: float) -> None:
+        """Wait until it is worth trying again. `retry_at` is when Retry-After ends, or 0."""
         refused_at = time.monotonic()
         if sent_at >= self._resumed_at:
             self._refusals.append(True)
@@ -93,18 +93,18 @@ class Pace:
             return
         try:
             if sent_at >= self._resumed_at:
-                self._inquire(refused_at, is_repeated, ask)
+                self._inquire(refused_at, is_repeated, retry_at)
         finally:
             self._open.set()
             self._inquiry.release()
 
-    def _inquire(self, refused_at: float, is_repeated: bool, ask: Callable[[], float]) -> None:
+    def _inquire(self, refused_at: float, is_repeated: bool, retry_at: float) -> None:
         if self._is_dense():
             self._open.clear()
         self._closing.wait(_PAUSE_SECONDS)
-        if retry_after := min(ask(), _RETRY_AFTER_SECONDS_MAX):
+        if retry_at:
             self._open.clear()
-            self._closing.wait(retry_after)
+            self._closing.wait(min(retry_at - time.monotonic(), _RETRY_AFTER_SECONDS_MAX))
         now, learnt = time.monotonic(), self._learnt
         if self._open.is_set() and not is_repeated:
             self._is_searching = False
@@ -112,7 +112,7 @@ class Pace:
                 self._learn(0.88 * learnt)
             return
         # With Retry-After, the host has shown how many requests it takes in how long.
-        times = [x for x in self._successes.copy() if x > refused_at - (60 if retry_after else 2)]
+        times = [x for x in self._successes.copy() if x > refused_at - (60 if retry_at else 2)]
         seen = len(times) / (now - times[0]) if times else 0.0
         if learnt is None:
             self._is_searching = True

@@ -1,9 +1,12 @@
 """Which content of an object is meant."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ultar_dataloader.util.hashing import short_hash
+
+if TYPE_CHECKING:
+    from datetime import datetime
 
 Span = tuple[int, int]
 """An offset and a size."""
@@ -17,16 +20,15 @@ class Version(NamedTuple):
     """Whether If-Match takes the tag."""
 
     @classmethod
-    def of(cls, meta: Any) -> "Version":
-        """From obstore's description of an object."""
-        if etag := meta["e_tag"]:
-            return cls(meta["size"], etag.removeprefix("W/").strip('"'), not etag.startswith("W/"))
-        return cls(meta["size"], f"{meta['last_modified'].timestamp():.0f}", False)
+    def of(cls, size: int, etag: str | None, changed_at: "datetime | None" = None) -> "Version":
+        if etag:
+            return cls(size, etag.removeprefix("W/").strip('"'), not etag.startswith("W/"))
+        return cls(size, f"{changed_at.timestamp() if changed_at else 0:.0f}", False)
 
     @classmethod
     def of_headers(cls, size: int, headers: Mapping[str, str]) -> "Version":
         if etag := headers.get("etag"):
-            return cls.of({"size": size, "e_tag": etag})
+            return cls.of(size, etag)
         import email.utils
 
         date = email.utils.parsedate_tz(headers.get("last-modified"))

@@ -1,116 +1,148 @@
-"""A bucket, through obstore. Each cloud's subclass says how to log in and where objects are."""
+"""What the clouds' buckets share. Each subclass says how to log in, sign, list and join parts."""
 
 import abc
-import datetime
+import base64
 import errno
 import functools
+import hashlib
+import io
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, ClassVar, NamedTuple, TypeVar
+from urllib.parse import quote, urlencode
+from xml.parsers.expat import ExpatError
+
+import msgspec
+import xmltodict
 
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
-from ultar_dataloader.storage.remote.curl import wait_seconds
+from ultar_dataloader.storage.remote.curl import Reply, Request
 from ultar_dataloader.storage.remote.faults import AttemptError, Fault
-from ultar_dataloader.storage.remote.library import obstore
-from ultar_dataloader.storage.remote.servers import obstore_faults
 from ultar_dataloader.storage.remote.servers.login import Login
-from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server, check_fetched
+from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server
 from ultar_dataloader.storage.remote.versions import Span, Version
-from ultar_dataloader.storage.settings import TIMEOUTS, is_true
+from ultar_dataloader.storage.settings import is_true
 from ultar_dataloader.storage.urls import Place
 
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
+_PART_COUNT_MAX = 9000
+"""S3 takes 10,000."""
 
-_UPLOAD_BYTES_PER_SECOND_MIN = 16_000
-"""obstore's `read_timeout` runs while a body is sent, so an upload gets time for that."""
+_NO_BUCKET = Fault(errno.EIO, "the server's answer is not that of a bucket; check the endpoint")
+_ODD_NAME = Fault(errno.EIO, "a name has //, or a part . or ..; rename it")
 
 _Result = TypeVar("_Result")
 
 
+class Call(NamedTuple):
+    """A request before it is signed."""
+
+    method: str
+    key: str = ""
+    """Empty for the bucket itself."""
+    query: Mapping[str, str] = {}
+    headers: Mapping[str, str] = {}
+    body: BinaryIO | None = None
+
+    @property
+    def tail(self) -> str:
+        """What follows the bucket's address."""
+        query = urlencode(sorted(self.query.items()), quote_via=quote)
+        return (self.key and f"/{quote(os.fsencode(self.key))}") + (query and f"?{query}")
+
+
+class Upload(NamedTuple):
+    """An object that is being sent in parts."""
+
+    put_part: Callable[[int, bytes], str]
+    """Takes a number from 1, and gives what names the part afterwards."""
+    finish: Callable[[list[str]], str | None]
+    """Gives the ETag."""
+    abandon: Callable[[], None] = lambda: None
+
+
 class Bucket(Server):
+    prefixes: ClassVar[tuple[str, ...]]
+    """What its options' names may start with. The first also starts those of its variables."""
+    option_names: ClassVar[Collection[str]]
+    if_absent: ClassVar[Mapping[str, str]] = {"If-None-Match": "*"}
+    """The header with which a write fails if the object exists."""
+    has_conditional_parts: ClassVar[bool] = True
+
     def __init__(self, context: Context, url: str) -> None:
         """Wrong options raise `ValueError`."""
         super().__init__(context)
         scheme, self.name, _ = Place.of(url)
-        self.config = dict(self.settings.config)
-        """obstore's keywords."""
+        self.given = {self._plain(name): value for name, value in self.settings.config.items()}
+        variables = (x for x in os.environ.items() if x[0].startswith(self.prefixes[0].upper()))
+        self.options = {self._plain(name): value for name, value in variables if value} | self.given
+        """Those that are given, and else those of the environment."""
         self.login: Login | None = None
-        """None for anonymous access, and for a login that was given in obstore's own terms."""
-        self.is_anonymous = False
-        self._store = functools.lru_cache(32)(self._make_store)
+        """None for anonymous access."""
         try:
+            if unknown := self.given.keys() - {*self.option_names, "credential_provider"}:
+                raise ValueError(f"{scheme}:// has no option {min(unknown)!r}")
             self.configure(url)
-            self._store(0, False)
-        except (obstore().exceptions.BaseError, TypeError, ValueError) as error:
-            cause = self.settings.scrubbed(str(error))
-        else:
-            return
-        root = f"{scheme}://{self.name}/"
-        raise ValueError(f"{root!r}: its client cannot be set up: {cause}; check storage_options=")
+        except (TypeError, ValueError) as error:
+            root, cause = f"{scheme}://{self.name}/", self.settings.scrubbed(str(error))
+            message = f"{root!r}: its client cannot be set up: {cause}; check storage_options="
+            raise ValueError(message) from None
 
     @abc.abstractmethod
     def configure(self, url: str) -> None:
-        """Complete `config`, and choose the login."""
+        """Find its address, and choose the login."""
 
     @abc.abstractmethod
-    def new_store(self, **keywords: Any) -> Any: ...
+    def signed(self, call: Call) -> Request: ...
 
-    @property
-    def can_sign(self) -> bool:
-        """Whether we can make requests without obstore."""
-        return self.is_anonymous or self.login is not None
+    @abc.abstractmethod
+    def list_page(
+        self, folder: str, errand: Errand, token: str | None
+    ) -> tuple[Iterable[tuple[str, Version]], str | None]:
+        """Some of the keys that start with the folder's, and the token for the next, if any."""
 
-    def setting(self, name: str, prefix: str) -> Any:
-        """An option, or else the variable that obstore would read for it."""
-        return self.config.get(name, os.environ.get(prefix + name.upper()) or None)
+    @abc.abstractmethod
+    def start_upload(self, url: str, errand: Errand, condition: Mapping[str, str]) -> Upload: ...
 
-    def choose_anonymous(self, prefix: str, *, has_explicit_login: bool) -> None:
-        if has_explicit_login:
-            self.config.setdefault("skip_signature", False)
-        self.is_anonymous = is_true(self.setting("skip_signature", prefix))
+    def is_set(self, name: str) -> bool:
+        return is_true(self.options.get(name))
+
+    def is_anonymous(self, *, has_explicit_login: bool) -> bool:
+        """A login in the options beats a variable that asks for none."""
+        is_explicit = has_explicit_login or "credential_provider" in self.given
+        return is_true((self.given if is_explicit else self.options).get("skip_signature"))
 
     def mend(self, fault: Fault) -> Fault:
         """Remove the cause of a fault where that can be done, and give what it then means."""
         if self.login and (fault.code in faults.EXPIRED_CODES or fault.status == 401):
             self.login.forget()
-            self.forget_stores()
         return fault
 
-    def forget_stores(self) -> None:
-        self._store.cache_clear()
+    def request_for(self, url: str) -> Request:
+        return self.signed(Call("GET", key_of(url)))
 
     def look_up(self, url: str, errand: Errand) -> Version:
-        try:
-            return self._head(url, errand)
-        except OSError as error:
-            if error.errno != errno.EIO:
-                raise
         # The answer to a HEAD has no body, which would say what is wrong.
-        return self.fetch(url, (0, 1), errand, pinned=None)[1]
+        version = self.fetch(url, (0, 1), errand, pinned=None)[1]
+        if version.size or version.is_strong:
+            return version
+        # An empty object has no range, and the refusal has no ETag.
+        return Version.of_headers(0, self.send(url, errand, Call("HEAD", key_of(url))).headers)
 
     def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
-        options: dict[str, Any] = {"range": (span[0], sum(span))}
-        if pinned and pinned.is_strong:
-            options["if_match"] = f'"{pinned.tag}"'
-
-        def attempt(store: Any, path: str) -> Fetched:
-            result = obstore().get(store, path, options=options)
-            version = Version.of(result.meta)
-            data = memoryview(result.bytes())
-            errand.answer.fetched_bytes += len(data)
-            check_fetched(len(data), span, version, pinned)
-            return data, version
+        def attempt() -> Fetched:
+            return self.get_range(self.request_for(url), span, errand, pinned=pinned)
 
         try:
-            return self.request(url, errand, attempt)
+            return self._request(url, errand, attempt)
         except OSError as error:
-            if error.errno not in (errno.ERANGE, errno.ESPIPE):
+            if error.errno != errno.ERANGE or not span[0]:
                 raise
-            # No range of an empty object exists, and some servers send it whole.
-            version = self._head(url, errand)
+            # Not every refusal of a range says where the object ends.
+            version = self.look_up(url, errand)
             if pinned and not version.is_same(pinned):
                 raise faults.error_of(faults.REPLACED, url) from None
             if span[0] < version.size:
@@ -118,106 +150,138 @@ class Bucket(Server):
             return memoryview(b""), version
 
     def list(self, folder: str, errand: Errand) -> dict[str, Version]:
-        listed: dict[str, Version] = {}
-        pages: Iterator[Any] | None = None
-
-        def attempt(store: Any, path: str) -> Sequence[Any]:
-            nonlocal pages
-            # A failure ends the iterator, and the next starts where that one was.
-            going, pages = pages, None
-            last = next(reversed(listed), None)
-            going = going or obstore().list(store, path or None, offset=last, chunk_size=1000)
-            page: Sequence[Any] = next(going, [])
-            pages = going
-            return page
-
-        while page := self.request(folder, errand, attempt):
-            listed |= {x["path"]: Version.of(x) for x in page}
-            if len(page) < 1000:
-                break
-        # obstore takes the slash off a folder's marker.
-        parents = {x[: found.start()] for x in listed for found in re.finditer("/", x)}
-        start = len(Place.of(folder).path)
-        return {
-            name[start:]: version
-            for name, version in listed.items()
-            if name[start:] and (version.size or name not in parents)
-        }
+        prefix, listed, token = Place.of(folder).path, {}, None
+        while True:
+            page, following = self.list_page(folder, errand, token)
+            for key, version in page:
+                # A key that ends in a slash marks a folder.
+                if key.startswith(prefix) and not key.endswith("/"):
+                    listed[key[len(prefix) :]] = version
+            if following is None:
+                return listed
+            if following in ("", token):
+                raise faults.error_of(_NO_BUCKET, folder)
+            token = following
 
     def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> Version:
-        size = len(content) if isinstance(content, bytes) else os.path.getsize(content)
-        options: dict[str, Any] = {"use_multipart": False, "mode": "create" if is_new else None}
-        sent_bytes, has_parts = size, size > 4 * _PART_BYTES and not is_new
-        if has_parts:
-            sent_bytes = max(_PART_BYTES, size // 9000)
-            options = {
-                "use_multipart": True,
-                "chunk_size": sent_bytes,
-                "max_concurrency": _PARTS_AT_ONCE,
-            }
-
-        def attempt(_: Any, path: str) -> Any:
-            # Sizes are rounded up, so that few stores are made.
-            store = self._store(4 ** -(-sent_bytes.bit_length() // 2), has_parts)
-            if isinstance(content, bytes):
-                return obstore().put(store, path, content, **options)
-            with open(content, "rb") as file:
-                return obstore().put(store, path, file, **options)
-
-        tag = self.request(url, errand, attempt)["e_tag"] or os.urandom(8).hex()
-        return Version.of({"size": size, "e_tag": tag})
+        condition = self.if_absent if is_new else {}
+        with _opened(content) as file:
+            size = file.seek(0, os.SEEK_END)
+            try:
+                if size > 4 * _PART_BYTES and (self.has_conditional_parts or not is_new):
+                    tag = _put_parts(self.start_upload(url, errand, condition), content, size)
+                else:
+                    call = Call("PUT", key_of(url), {}, condition, file)
+                    tag = self.send(url, errand, call).headers.get("etag")
+            except OSError as error:
+                if is_new and error.errno == faults.REPLACED.error_number:
+                    raise faults.error_of(faults.EXISTS, url) from None
+                raise
+        return Version.of(size, tag or os.urandom(8).hex())
 
     def remove(self, url: str, errand: Errand) -> None:
-        self.request(url, errand, obstore().delete)
+        self.send(url, errand, Call("DELETE", key_of(url)))
 
-    def request(self, url: str, errand: Errand, attempt: Callable[[Any, str], _Result]) -> _Result:
-        """Return `attempt(store, path)`."""
-        library = obstore()
+    def send(self, url: str, errand: Errand, call: Call) -> Reply:
+        return self._request(url, errand, functools.partial(self.attempt, _checksummed(call)))
 
+    def document(self, url: str, errand: Errand, call: Call, kind: type[_Result]) -> _Result:
+        """The answer to a call, as `parsed` gives it."""
+        call = _checksummed(call)
+        return self._request(url, errand, lambda: parsed(self.attempt(call), kind))
+
+    def attempt(self, call: Call) -> Reply:
+        if call.body:
+            call.body.seek(0)
+        request = self.signed(call)
+        is_get = call.method == "GET"
+        reply = (
+            self.curl.get(request) if is_get else self.curl.send(call.method, request, call.body)
+        )
+        if reply.status // 100 != 2:
+            raise reply.refusal()
+        return reply
+
+    def _request(self, url: str, errand: Errand, attempt: Callable[[], _Result]) -> _Result:
         def mending() -> _Result:
             try:
-                if self.login:
-                    self.login.current()
-                result = attempt(self._store(0, False), Place.of(url).path)
+                return attempt()
             except AttemptError as error:
-                raise AttemptError(self.mend(error.fault), error.ask_wait) from None
-            except (library.exceptions.BaseError, FileNotFoundError, ValueError) as error:
-                fault = obstore_faults.classify(
-                    error, self.settings.scrubbed, has_logged_in=self.has_read
-                )
-                raise AttemptError(self.mend(fault), lambda: self._ask_wait(url)) from None
-            self.has_read = True
-            return result
+                raise AttemptError(self.mend(error.fault), error.retry_at) from None
 
         return self.client.request(url, errand, mending)
 
-    def sign(self, url: str) -> str:
-        minutes = datetime.timedelta(minutes=15)
-        return str(obstore().sign(self._store(0, False), "GET", Place.of(url).path, minutes))
+    def _plain(self, name: str) -> str:
+        return functools.reduce(str.removeprefix, self.prefixes, name.lower())
 
-    def _head(self, url: str, errand: Errand) -> Version:
-        return Version.of(self.request(url, errand, obstore().head))
 
-    def _ask_wait(self, url: str) -> float:
-        """obstore does not show a refusal's headers, so they are asked for with a plain request."""
-        try:
-            request = self.request_for(url)
-            return wait_seconds(self.curl.get(request, (0, 1)).headers) if request else 0.0
-        except AttemptError:
-            # The next attempt will meet it, and say so.
-            return 0.0
+def key_of(url: str) -> str:
+    """libcurl or a proxy would tidy an odd name, and so reach another object."""
+    key = Place.of(url).path.strip("/")
+    if {"", ".", ".."} & set(key.split("/")):
+        raise faults.error_of(_ODD_NAME if key else faults.ABSENT, url)
+    return key
 
-    def _make_store(self, sent_bytes: int, has_parts: bool) -> Any:
-        seconds = {name: self.settings.seconds(name) for name in TIMEOUTS}
-        for name in ("read_timeout", "timeout"):
-            seconds[name] += sent_bytes / _UPLOAD_BYTES_PER_SECOND_MIN
-        client = {"allow_http": True} | self.settings.client_options
-        client |= {name: datetime.timedelta(seconds=x) for name, x in seconds.items()}
-        # Its own retries pass by the limit on requests, and cannot be cancelled. But only they
-        # can repeat one part of an upload.
-        retries = {
-            "max_retries": self.settings.max_retries if has_parts else 0,
-            "retry_timeout": client["timeout"],
-        }
-        provider = {"credential_provider": self.login} if self.login else {}
-        return self.new_store(client_options=client, retry_config=retries, **self.config | provider)
+
+def parsed(reply: Reply, kind: type[_Result]) -> _Result:
+    """An answer in XML, whose top element is named as the struct `kind` is."""
+    top = kind.__name__.lstrip("_")
+    try:
+        # A key may start or end with a space.
+        tree = xmltodict.parse(
+            bytes(reply.body),
+            xml_attribs=False,
+            strip_whitespace=False,
+            force_list=("Contents", "Blob"),
+        )
+        if "Error" in tree:
+            # The joining of parts may fail after its status has been sent.
+            raise reply._replace(status=500).refusal()
+        return msgspec.convert(tree[top] or {}, kind, strict=False)
+    except ExpatError:
+        is_cut = f"<{top}".encode() in bytes(reply.body[:200])
+        raise AttemptError(faults.SHORT if is_cut else _NO_BUCKET) from None
+    except (KeyError, ValueError, msgspec.ValidationError):
+        raise AttemptError(_NO_BUCKET) from None
+
+
+def xml_body(tree: dict[str, Any]) -> BinaryIO:
+    return io.BytesIO(xmltodict.unparse(tree).encode())
+
+
+def base64_of(digest: bytes) -> str:
+    return base64.b64encode(digest).decode()
+
+
+def md5(content: bytes = b"") -> Any:
+    return hashlib.md5(content, usedforsecurity=False)
+
+
+def _checksummed(call: Call) -> Call:
+    """Every cloud then refuses a body that was damaged on its way."""
+    if call.body is None:
+        return call
+    call.body.seek(0)
+    digest = hashlib.file_digest(call.body, md5).digest()  # type: ignore[call-overload]
+    return call._replace(headers={**call.headers, "Content-MD5": base64_of(digest)})
+
+
+def _opened(content: bytes | str) -> BinaryIO:
+    return io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb")
+
+
+def _put_parts(upload: Upload, content: bytes | str, size: int) -> str | None:
+    part_bytes = max(_PART_BYTES, size // _PART_COUNT_MAX)
+
+    def put_part(offset: int) -> str:
+        with _opened(content) as file:
+            file.seek(offset)
+            return upload.put_part(1 + offset // part_bytes, file.read(part_bytes))
+
+    try:
+        with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+            names = list(pool.map(put_part, range(0, size, part_bytes)))
+        return upload.finish(names)
+    except BaseException:
+        upload.abandon()
+        raise

@@ -11,12 +11,14 @@ from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.faults import AttemptError, Fault
 
 Credentials = dict[str, Any]
-"""As obstore takes them, less their expiry."""
+"""`access_key_id`, `secret_access_key`, `token`, `access_key` or `sas_token`, as the cloud has."""
 
-Source = Callable[[], Credentials]
+Provider = Callable[[], Credentials]
 
 _KEPT_SECONDS = 10.0
 """The libraries renew credentials minutes before their end, if they are asked."""
+
+_RENEWAL = datetime.timedelta(minutes=5)
 
 _FAILURE_KEPT_SECONDS = 0.5
 """So that a hundred threads do not each wait for a service that is down."""
@@ -27,16 +29,14 @@ class NoLoginError(Exception):
 
 
 class Login:
-    """It is also a credential provider for obstore."""
+    """`find` searches for the user's login, and gives the function that keeps it current."""
 
-    refresh_threshold = datetime.timedelta(0)
-
-    def __init__(self, find: Callable[[], Source], *, remedy: str, has_worked: bool) -> None:
+    def __init__(self, find: Callable[[], Provider], *, remedy: str, has_worked: bool) -> None:
         self._find = find
         self._remedy = remedy
         self._has_worked = has_worked
         self._lock = threading.Lock()
-        self._source: Source | None = None
+        self._provider: Provider | None = None
         self._credentials: Credentials | None = None
         self._cause = ""
         self._asked_until = 0.0
@@ -45,9 +45,13 @@ class Login:
     def fixed(cls, **credentials: Any) -> "Login":
         return cls(lambda: lambda: credentials, remedy="", has_worked=True)
 
-    def __call__(self) -> Credentials:
-        expiry = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=_KEPT_SECONDS)
-        return self.current() | {"expires_at": expiry}
+    @classmethod
+    def of_user(cls, provider: Provider) -> "Login":
+        """For `credential_provider` in `storage_options`."""
+        if not callable(provider):
+            raise ValueError("credential_provider must be a function")
+        remedy = "mend the credential_provider"
+        return cls(lambda: until_expiry(provider), remedy=remedy, has_worked=False)
 
     def current(self) -> Credentials:
         """While a renewal is slow or fails, the old ones serve. Only the server knows better."""
@@ -70,12 +74,12 @@ class Login:
     def forget(self) -> None:
         """The server says that they have expired. Another program may have written new ones."""
         with self._lock:
-            self._source, self._credentials, self._asked_until = None, None, 0.0
+            self._provider, self._credentials, self._asked_until = None, None, 0.0
 
     def _renew(self) -> None:
         try:
-            self._source = self._source or self._find()
-            self._credentials, self._has_worked = self._source(), True
+            self._provider = self._provider or self._find()
+            self._credentials, self._has_worked = self._provider(), True
             self._asked_until = time.monotonic() + _KEPT_SECONDS
         except ImportError as error:
             raise AttemptError(Fault(errno.EPERM, str(error))) from None
@@ -84,3 +88,17 @@ class Login:
             is_ours = isinstance(error, NoLoginError)
             self._cause = str(error) if is_ours else f" ({type(error).__name__})"
             self._asked_until = time.monotonic() + _FAILURE_KEPT_SECONDS
+
+
+def until_expiry(fetch: Provider) -> Provider:
+    """Keep what `fetch` gives until its `expires_at` is near; without one, for good."""
+    kept: Credentials = {}
+
+    def current() -> Credentials:
+        nonlocal kept
+        end = kept.get("expires_at")
+        if not kept or (end and end < datetime.datetime.now(datetime.UTC) + _RENEWAL):
+            kept = dict(fetch())
+        return kept
+
+    return current

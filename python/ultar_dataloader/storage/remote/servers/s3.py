@@ -1,125 +1,175 @@
-"""S3 and its look-alikes. botocore finds the user's login, region and endpoint."""
+"""S3 and its look-alikes. botocore finds the user's login, region and endpoint, and signs."""
 
+import base64
 import functools
 import os
 import re
 from typing import Any
 
+from msgspec import Struct
+
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.curl import Request
 from ultar_dataloader.storage.remote.faults import Fault
-from ultar_dataloader.storage.remote.library import obstore
-from ultar_dataloader.storage.remote.servers.login import Credentials, Login, NoLoginError, Source
+from ultar_dataloader.storage.remote.servers.bucket import Call, base64_of, md5, parsed
+from ultar_dataloader.storage.remote.servers.login import (
+    Credentials,
+    Login,
+    NoLoginError,
+    Provider,
+)
 from ultar_dataloader.storage.remote.servers.xml_bucket import XmlBucket
 from ultar_dataloader.storage.settings import is_true
 from ultar_dataloader.util.extras import imported
 
-_OBSTORE_LOGINS = {
-    "container_credentials_full_uri",
-    "container_credentials_relative_uri",
-    "credential_provider",
-    "web_identity_token_file",
+_KEYS = ("access_key_id", "secret_access_key")
+_CONTAINER = ("container_credentials_full_uri", "container_credentials_relative_uri")
+_LOGINS = (*_KEYS, *_CONTAINER, "profile", "web_identity_token_file")
+
+_SSE = "x-amz-server-side-encryption"
+_ENCRYPTION = {
+    "server_side_encryption": _SSE,
+    "sse_kms_key_id": f"{_SSE}-aws-kms-key-id",
+    "sse_bucket_key_enabled": f"{_SSE}-bucket-key-enabled",
 }
-_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+"""The options that become headers of a new object."""
+
+_NEEDLESS = {"checksum_algorithm", "conditional_put", "copy_if_not_exists", "disable_bulk_delete"}
+_NEEDLESS |= {"disable_tagging", "imdsv1_fallback", "unsigned_payload"}
+"""Other clients' options, for choices that do not arise here."""
+
+
+class _Session(Struct, rename="pascal"):
+    access_key_id: str
+    secret_access_key: str
+    session_token: str
+
+
+class _CreateSessionResult(Struct, rename="pascal"):
+    credentials: _Session
 
 
 class S3(XmlBucket):
-    def configure(self, url: str) -> None:
-        config = self.config
-        self._profile = config.pop("profile", None)
-        session = functools.cache(self._session)
-        if is_true(config.pop("requester_pays", False)):
-            config["request_payer"] = True
-        config.setdefault("disable_bulk_delete", True)
-        self._scheme = scheme = "https" if is_true(config.pop("use_ssl", True)) else "http"
+    prefixes = ("aws_",)
+    option_names = (
+        *(*_LOGINS, *_ENCRYPTION, *_NEEDLESS, "sse_customer_key_base64", "skip_signature"),
+        *("session_token", "role_arn", "role_session_name", "container_authorization_token_file"),
+        *("endpoint", "endpoint_url_s3", "metadata_endpoint", "sts_endpoint", "use_ssl"),
+        *("region", "default_region", "request_payer", "requester_pays", "s3_express"),
+        "virtual_hosted_style_request",
+    )
 
-        config["region"] = (
-            config.get("region")
-            or config.pop("default_region", None)
-            or os.environ.get("AWS_REGION")
+    def configure(self, url: str) -> None:
+        given, options = self.given, self.options
+        session = functools.cache(self._session)
+        self._scheme = scheme = "https" if is_true(given.get("use_ssl", True)) else "http"
+        self._region: str = (
+            given.get("region")
+            or given.get("default_region")
+            or options.get("region")
             or session().get_config_variable("region")
             or "us-east-1"
         )
-        named = [config.pop(x, None) for x in ("endpoint_url_s3", "endpoint")]
-        endpoint = next(filter(None, [*named, *map(os.environ.get, _ENDPOINT_VARIABLES)]), None)
+        names = ("endpoint_url_s3", "endpoint_url", "endpoint")
+        endpoint = next(filter(None, (x.get(y) for x in (given, options) for y in names)), None)
         endpoint = endpoint or _configured_endpoint(session())
         self._endpoint = endpoint and (endpoint if "://" in endpoint else f"{scheme}://{endpoint}")
+        self._customer_key = _customer_key_headers(options.get("sse_customer_key_base64"))
+        self._express: Login | None = None
 
-        keys = {x: config.pop(x, None) for x in ("access_key_id", "secret_access_key")}
-        token = config.pop("session_token", None)
-        is_obstores = bool(_OBSTORE_LOGINS & config.keys())
-        is_explicit = bool(any(keys.values()) or self._profile or is_obstores)
-        self.choose_anonymous("AWS_", has_explicit_login=is_explicit)
-        if self.is_anonymous or is_obstores:
+        if self.is_anonymous(has_explicit_login=any(map(given.get, _LOGINS))):
             return
-        if any(keys.values()):
-            keys = {x: value or self.setting(x, "AWS_") for x, value in keys.items()}
-            if not all(keys.values()):
+        if provider := given.get("credential_provider"):
+            self.login = Login.of_user(provider)
+        elif any(map(given.get, _KEYS)):
+            if not all(map(options.get, _KEYS)):
                 raise ValueError("access_key_id and secret_access_key go together")
-            self.login = Login.fixed(**keys, token=token)
+            keys = {name: options[name] for name in _KEYS}
+            self.login = Login.fixed(**keys, token=given.get("session_token"))
         else:
             session()  # A profile that is not there is refused at once.
             remedy = "log in as for the AWS CLI"
             self.login = Login(self._find_login, remedy=remedy, has_worked=self.has_read)
+        if self.is_set("s3_express"):
+            self._express = Login(lambda: self._new_session, remedy="", has_worked=True)
 
-    @property
-    def can_sign(self) -> bool:
-        return super().can_sign and not self._is_set("s3_express")
-
-    def new_store(self, **keywords: Any) -> Any:
-        if not self._is_set("s3_express") or self._endpoint:
-            # Unless both are given, a variable would win.
-            keywords |= dict.fromkeys(("endpoint", "aws_endpoint_url_s3"), self._host())
-        return obstore()._store.S3Store(self.name, **keywords)
-
-    def signed(self, tail: str) -> Request:
-        address = self._address() + tail
+    def signed(self, call: Call) -> Request:
+        headers = {**call.headers, **self._headers_for(call)}
         if not self.login:
-            return Request(address)
-        from botocore import auth, awsrequest, credentials
-
-        own = self.login.current()
-        keys = credentials.Credentials(own["access_key_id"], own["secret_access_key"], own["token"])
-        payer = str(self.setting("request_payer", "AWS_")).lower()
-        headers = {"x-amz-request-payer": "requester"} if payer in ("true", "requester") else {}
-        request = awsrequest.AWSRequest("GET", address, headers)
-        auth.S3SigV4Auth(keys, "s3", self.config["region"]).add_auth(request)
-        return Request(address, dict(request.headers))
+            return Request(self._address() + call.tail, headers)
+        keys = self.login.current()
+        if self._express:
+            keys = dict(self._express.current())
+            headers["x-amz-s3session-token"] = keys.pop("session_token")
+        return self._signed_with(keys, call._replace(headers=headers))
 
     def mend(self, fault: Fault) -> Fault:
         """S3 names a bucket's region in every answer about it, refusals too."""
-        if fault.status not in (301, 400) or fault.code in faults.EXPIRED_CODES:
+        if fault.status not in (301, 307, 400) or fault.code in faults.EXPIRED_CODES:
             return super().mend(fault)
         reply = self.curl.get(Request(f"{self._address()}?list-type=2&max-keys=0"))
         region = reply.headers.get("x-amz-bucket-region", "")
         if not re.fullmatch(r"[a-z0-9-]{1,40}", region):
             return fault
-        is_news = region != self.config["region"]
-        if is_news:
-            self.config["region"] = region
-            self.forget_stores()
+        is_news, self._region = region != self._region, region
         # Another thread may have learnt it since this request was sent.
-        is_moved = is_news or fault.status == 301 or fault.code == "AuthorizationHeaderMalformed"
+        is_moved = is_news or fault.status != 400 or fault.code == "AuthorizationHeaderMalformed"
         return faults.passing(f"the bucket was in the region {region}") if is_moved else fault
 
-    def _is_set(self, name: str) -> bool:
-        return is_true(self.setting(name, "AWS_"))
+    def _headers_for(self, call: Call) -> dict[str, str]:
+        # S3 refuses a header of its own that is not signed.
+        headers = {k: v for k, v in self.curl.headers.items() if k.lower().startswith("x-amz-")}
+        payer = self.options.get("request_payer")
+        if self.is_set("requester_pays") or is_true(payer) or str(payer).lower() == "requester":
+            headers["x-amz-request-payer"] = "requester"
+        if self._customer_key and call.key and call.method != "DELETE":
+            headers |= self._customer_key
+        elif "uploads" in call.query or (call.method == "PUT" and not call.query):
+            found = ((header, self.options.get(name)) for name, header in _ENCRYPTION.items())
+            headers |= {k: str(v).lower() if isinstance(v, bool) else v for k, v in found if v}
+        return headers
 
-    def _host(self) -> str:
-        """With virtual hosts, it includes the bucket."""
-        bucket = f"{self.name}." if self._is_set("virtual_hosted_style_request") else ""
-        region = self.config["region"]
-        domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
-        return (self._endpoint or f"{self._scheme}://{bucket}s3.{region}.{domain}").rstrip("/")
+    def _signed_with(self, keys: Credentials, call: Call) -> Request:
+        from botocore import auth, awsrequest, credentials
+
+        address = self._address() + call.tail
+        request = awsrequest.AWSRequest(call.method, address, call.headers, call.body)
+        # Over TLS, Content-MD5 then spares the body a second hash.
+        request.context["has_streaming_input"] = True
+        own = credentials.Credentials(*map(keys.get, (*_KEYS, "token")))
+        auth.S3SigV4Auth(own, "s3express" if self._express else "s3", self._region).add_auth(
+            request
+        )
+        return Request(address, dict(request.headers))
+
+    def _new_session(self) -> Credentials:
+        """A directory bucket takes only keys of its own, which last five minutes."""
+        assert self.login
+        reply = self.curl.get(
+            self._signed_with(self.login.current(), Call("GET", "", {"session": ""}))
+        )
+        if reply.status != 200:
+            raise NoLoginError(f" (the bucket answers {reply.status} when asked for a session)")
+        session = parsed(reply, _CreateSessionResult).credentials
+        return {name: getattr(session, name) for name in session.__struct_fields__}
 
     def _address(self) -> str:
-        is_virtual = self._is_set("virtual_hosted_style_request")
-        return self._host() if is_virtual else f"{self._host()}/{self.name}"
+        is_virtual = self.is_set("virtual_hosted_style_request")
+        if self._endpoint:
+            return f"{self._endpoint.rstrip('/')}{'' if is_virtual else f'/{self.name}'}"
+        domain = f"{self._region}.amazonaws.com{'.cn' if self._region.startswith('cn-') else ''}"
+        if self.is_set("s3_express"):
+            zone = self.name.removesuffix("--x-s3").removesuffix("--xa-s3").rpartition("--")[2]
+            return f"{self._scheme}://{self.name}.s3express-{zone}.{domain}"
+        host = f"{self.name}.s3.{domain}" if is_virtual else f"s3.{domain}/{self.name}"
+        return f"{self._scheme}://{host}"
 
     def _session(self) -> Any:
         errors = imported("botocore.exceptions", extra="remote")
-        session = imported("botocore.session", extra="remote").Session(profile=self._profile)
-        if metadata := self.setting("metadata_endpoint", "AWS_"):
+        session = imported("botocore.session", extra="remote").Session(
+            profile=self.given.get("profile")
+        )
+        if metadata := self.options.get("metadata_endpoint"):
             session.set_config_variable("ec2_metadata_service_endpoint", metadata)
         try:
             session.get_scoped_config()
@@ -129,8 +179,24 @@ class S3(XmlBucket):
             raise ValueError(f"{error.kwargs['path']!r} is not an INI file") from None
         return session
 
-    def _find_login(self) -> Source:
-        found = self._session().get_credentials()
+    def _find_login(self) -> Provider:
+        session = self._session()
+        from botocore import credentials
+
+        if any(map(self.given.get, _CONTAINER)):
+            named = {f"AWS_{name.upper()}": value for name, value in self.given.items()}
+            tokens = {k: v for k, v in os.environ.items() if k.startswith("AWS_CONTAINER_AUTH")}
+            found = credentials.ContainerProvider(tokens | named).load()
+        elif "web_identity_token_file" in self.given:
+            sts = {"region_name": self._region, "endpoint_url": self.options.get("sts_endpoint")}
+            found = credentials.AssumeRoleWithWebIdentityProvider(
+                lambda: {"profiles": {"given": self.options}},
+                functools.partial(session.create_client, **sts),
+                "given",
+                disable_env_vars=True,
+            ).load()
+        else:
+            found = session.get_credentials()
         if found is None:
             raise NoLoginError
 
@@ -143,6 +209,16 @@ class S3(XmlBucket):
             }
 
         return current
+
+
+def _customer_key_headers(key: str | None) -> dict[str, str]:
+    if not key:
+        return {}
+    return {
+        f"{_SSE}-customer-algorithm": "AES256",
+        f"{_SSE}-customer-key": key,
+        f"{_SSE}-customer-key-md5": base64_of(md5(base64.b64decode(key)).digest()),
+    }
 
 
 def _configured_endpoint(session: Any) -> str | None:

@@ -84,7 +84,9 @@ class Server(abc.ABC):
         reply = self.curl.get(_pinned(request, pinned), span)
         said = reply.headers.get("content-range", "")
         found = re.fullmatch(r"bytes (?:([0-9]{1,18})-[0-9]+|\*)/([0-9]{1,18})", said)
-        if reply.status == 206:
+        if reply.status == 206 and said.endswith("/0"):
+            body, total = memoryview(b""), 0
+        elif reply.status == 206:
             errand.answer.fetched_bytes += len(reply.body)
             if not found or found[1] is None or int(found[1]) != offset:
                 raise AttemptError(faults.OTHER_RANGE)

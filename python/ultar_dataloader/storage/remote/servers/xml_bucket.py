@@ -1,76 +1,76 @@
-"""What S3 and GCS share: the way to address an object, and to list a folder.
+"""What S3 and GCS share: the calls that list a folder, and that send an object in parts."""
 
-obstore's listing would take a folder's marker for a file, and fail on any key with `//`.
-"""
-
-import abc
+import contextlib
 import datetime
-import errno
-import functools
-from typing import Any
-from urllib.parse import quote, unquote_plus, urlencode
-from xml.etree import ElementTree
+import io
+from collections.abc import Iterable, Mapping
+from urllib.parse import unquote_plus
 
-from ultar_dataloader.storage.remote import faults
+from msgspec import Struct
+
 from ultar_dataloader.storage.remote.client import Errand
-from ultar_dataloader.storage.remote.curl import Request
-from ultar_dataloader.storage.remote.faults import AttemptError, Fault
-from ultar_dataloader.storage.remote.servers.bucket import Bucket
+from ultar_dataloader.storage.remote.faults import AttemptError
+from ultar_dataloader.storage.remote.servers.bucket import Bucket, Call, Upload, key_of, xml_body
 from ultar_dataloader.storage.remote.versions import Version
 from ultar_dataloader.storage.urls import Place
 
-_NO_LISTING = Fault(errno.EIO, "the server's answer is no listing of a bucket; check the endpoint")
+
+class _Entry(Struct, rename="pascal"):
+    key: str
+    size: int
+    e_tag: str | None = None
+    last_modified: datetime.datetime | None = None
+
+
+class _ListBucketResult(Struct, rename="pascal"):
+    contents: list[_Entry] = []
+    encoding_type: str | None = None
+    is_truncated: bool = False
+    next_continuation_token: str | None = None
+
+
+class _InitiateMultipartUploadResult(Struct, rename="pascal"):
+    upload_id: str
+
+
+class _CompleteMultipartUploadResult(Struct, rename="pascal"):
+    e_tag: str | None = None
 
 
 class XmlBucket(Bucket):
-    @abc.abstractmethod
-    def signed(self, tail: str) -> Request:
-        """A GET of what follows the bucket's address."""
-
-    def request_for(self, url: str) -> Request | None:
-        return self.signed(f"/{quote(Place.of(url).path)}") if self.can_sign else None
-
-    def list(self, folder: str, errand: Errand) -> dict[str, Version]:
-        if not self.can_sign:
-            return super().list(folder, errand)
-        prefix = Place.of(folder).path
-        query = {"encoding-type": "url", "list-type": "2", "prefix": prefix}
-        listed = {}
-        while True:
-            page = self.request(folder, errand, functools.partial(self._page, query))
-            is_encoded = page.findtext("{*}EncodingType") == "url"
-            for entry in page.iterfind("{*}Contents"):
-                fields = {x.tag.rpartition("}")[2]: x.text or "" for x in entry}
-                try:
-                    key = unquote_plus(fields["Key"]) if is_encoded else fields["Key"]
-                    version = _version_of(fields)
-                except (KeyError, ValueError):
-                    raise faults.error_of(_NO_LISTING, folder) from None
-                if key.startswith(prefix) and not key.endswith("/"):
-                    listed[key[len(prefix) :]] = version
-            token = page.findtext("{*}NextContinuationToken")
-            if not token and page.findtext("{*}IsTruncated") != "true":
-                return listed
-            if not token or token == query.get("continuation-token"):
-                raise faults.error_of(_NO_LISTING, folder)
+    def list_page(
+        self, folder: str, errand: Errand, token: str | None
+    ) -> tuple[Iterable[tuple[str, Version]], str | None]:
+        query = {"encoding-type": "url", "list-type": "2", "prefix": Place.of(folder).path}
+        if token:
             query["continuation-token"] = token
+        page = self.document(folder, errand, Call("GET", query=query), _ListBucketResult)
+        decoded = unquote_plus if page.encoding_type == "url" else str
+        entries = (
+            (decoded(x.key), Version.of(x.size, x.e_tag, x.last_modified)) for x in page.contents
+        )
+        return entries, page.next_continuation_token or ("" if page.is_truncated else None)
 
-    def _page(self, query: dict[str, str], *_: Any) -> ElementTree.Element:
-        reply = self.curl.get(self.signed(f"?{urlencode(sorted(query.items()), quote_via=quote)}"))
-        if reply.status != 200:
-            raise reply.refusal()
-        try:
-            page = ElementTree.fromstring(reply.body)
-        except ElementTree.ParseError:
-            is_cut = b"<ListBucketResult" in bytes(reply.body[:200])
-            raise AttemptError(faults.SHORT if is_cut else _NO_LISTING) from None
-        if not page.tag.endswith("ListBucketResult"):
-            raise AttemptError(_NO_LISTING)
-        return page
+    def start_upload(self, url: str, errand: Errand, condition: Mapping[str, str]) -> Upload:
+        key = key_of(url)
+        start = Call("POST", key, {"uploads": ""}, body=io.BytesIO())
+        own = {
+            "uploadId": self.document(url, errand, start, _InitiateMultipartUploadResult).upload_id
+        }
 
+        def put_part(number: int, part: bytes) -> str:
+            call = Call("PUT", key, own | {"partNumber": str(number)}, body=io.BytesIO(part))
+            return self.send(url, errand, call).headers.get("etag", "")
 
-def _version_of(fields: dict[str, str]) -> Version:
-    meta: dict[str, Any] = {"size": int(fields["Size"]), "e_tag": fields.get("ETag")}
-    if not meta["e_tag"]:
-        meta["last_modified"] = datetime.datetime.fromisoformat(fields["LastModified"])
-    return Version.of(meta)
+        def finish(tags: list[str]) -> str | None:
+            parts = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+            body = xml_body({"CompleteMultipartUpload": {"Part": parts}})
+            call = Call("POST", key, own, condition, body)
+            return self.document(url, errand, call, _CompleteMultipartUploadResult).e_tag
+
+        def abandon() -> None:
+            # The parts would be kept, and charged for.
+            with contextlib.suppress(AttemptError):
+                self.attempt(Call("DELETE", key, own))
+
+        return Upload(put_part, finish, abandon)
