@@ -27,7 +27,7 @@ from ultar_dataloader.errors import (
 )
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.lua.row import LoadedRow
-from ultar_dataloader.shards.indexing import index
+from ultar_dataloader.shards.index import index
 from ultar_dataloader.shards.reports import Report
 from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.mix import Mix

@@ -12,7 +12,7 @@ from typing import NoReturn
 from ultar_dataloader._core import parse_command
 from ultar_dataloader.cli._command import CommandError
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
-from ultar_dataloader.shards.indexing import run_indexer
+from ultar_dataloader.shards.index import run_indexer
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.progress import by_totals, progress

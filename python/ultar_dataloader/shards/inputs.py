@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from ultar_dataloader._core import Delegate, IndexerRun, OnWait, RunOptions, Shape
-from ultar_dataloader.shards.naming import expand
+from ultar_dataloader.shards.shard_list import expand
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url, local_path
 from ultar_dataloader.util.arguments import PathLike, Paths, optional_folder, path_list
@@ -34,9 +34,6 @@ class Inputs:
         folder = optional_folder(name, index_dir)
         admitted = [storage.admit(path) for given in path_list(paths) for path in expand(given)]
         return cls(admitted, folder and storage.admit(local_path(folder)), storage)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, paths=state.get("paths", state.get("inputs")))
 
     def at_commits(self, commits: Mapping[str, str]) -> Self:
         """With these in the place of the commits that the Hub's branches were pinned to."""

@@ -9,7 +9,7 @@ import warnings
 from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.shards import links
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder, upwards
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.wording import listed
 
@@ -95,7 +95,7 @@ def _remote_histories(
 def _look_for(inputs: Inputs, path: bytes, start: bytes = b"") -> bool | OSError:
     """Whether a file is there, or why that is not known."""
     try:
-        with Files(inputs.storage).open_in_place(path) as file:
+        with locate(path, inputs.storage).open() as file:
             # Some web servers answer for what they lack with a page of their own.
             return not start or file.read(len(start)) == start
     except OSError as error:

@@ -27,24 +27,6 @@ class ShardSet:
     folder of a store's packs, the indexes are placed ones and the shards' paths are only names.
     """
 
-    version: int | None = None
-    """The version whose shards these are. Whoever opens one sets it."""
-
-    past: Past | None = None
-    """If its shards have a history. Whoever opens that sets it."""
-
-    table_digest: int | None = None
-    """For the copy of a table: a hash of its cells that does not depend on their order."""
-
-    renames: tuple[tuple[str, str], ...] = ()
-    """Fields in lower case, each with its new name. Of those with one name, the first counts."""
-
-    has_own_keys = False
-    """Whether its rows are joined to rows with other keys, as a table of file names is."""
-
-    is_sliced = False
-    """Whether each of its rows is read with a slice, as `ultar_loader_push_slices` describes."""
-
     def __init__(
         self,
         shards: Shards,
@@ -63,6 +45,18 @@ class ShardSet:
         self.packs = packs
         self.row_count: int = sum(shards.facts[1::3])
         self.shard_bytes: int = sum(shards.facts[0::3])
+        self.version: int | None = None
+        """The version whose shards these are. Whoever opens one sets it."""
+        self.past: Past | None = None
+        """If its shards have a history. Whoever opens that sets it."""
+        self.table_digest: int | None = None
+        """For the copy of a table: a hash of its cells that does not depend on their order."""
+        self.renames: tuple[tuple[str, str], ...] = ()
+        """Fields in lower case, with their new names. Of those with one name, the first counts."""
+        self.has_own_keys = False
+        """Whether its rows are joined to rows with other keys, as a table of file names is."""
+        self.is_sliced = False
+        """Whether each row is read with a slice, as `ultar_loader_push_slices` describes."""
         # Relative paths must keep their meaning when the process changes its folder.
         is_relative = any(_is_relative(path) for paths in shards[:2] for path in paths)
         self._anchor = os.path.join(os.getcwdb(), b"") if is_relative else b""

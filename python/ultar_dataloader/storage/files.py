@@ -15,8 +15,8 @@ from ultar_dataloader.util.ranged import RangedFile
 
 if TYPE_CHECKING:
     from ultar_dataloader.storage.remote.client import Errand
+    from ultar_dataloader.storage.remote.object_version import ObjectVersion
     from ultar_dataloader.storage.remote.objects import Objects
-    from ultar_dataloader.storage.remote.versions import Version
 
 _REOPEN_COUNT_MAX = 3
 
@@ -139,12 +139,12 @@ class Files:
                 return memoryview(b"")
             raise
 
-    def objects_below(self, folder: bytes) -> "dict[str, Version]":
+    def objects_below(self, folder: bytes) -> "dict[str, ObjectVersion]":
         """All objects below a URL, by relative name."""
         objects, url, errand = self._remote(os.path.join(folder, b""))
         return objects.list(url, errand)
 
-    def pinned(self, path: bytes) -> "Version":
+    def pinned(self, path: bytes) -> "ObjectVersion":
         """The version of a remote shard that reads will get."""
         objects, url, errand = self._remote(path)
         return objects.pin(url, errand)

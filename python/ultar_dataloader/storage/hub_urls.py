@@ -15,14 +15,14 @@ _URL = re.compile(
 )
 
 
-class HubPlace(NamedTuple):
+class HubUrl(NamedTuple):
     repository: str
     revision: str
     """Empty for the default branch. Once a URL has been admitted, it is a commit."""
     path: str
 
     @classmethod
-    def of(cls, url: str) -> "HubPlace | None":
+    def of(cls, url: str) -> "HubUrl | None":
         found = _URL.fullmatch(url)
         return cls(found[1], unquote(found[2] or ""), found[3] or "") if found else None
 
@@ -49,10 +49,10 @@ def borrow_indexes(cache: bytes, shards: Iterable[bytes]) -> None:
     import glob
 
     for shard in shards:
-        place, own = HubPlace.of(os.fsdecode(shard)), index_in(cache, shard)
-        if not place or os.path.exists(own):
+        hub_url, own = HubUrl.of(os.fsdecode(shard)), index_in(cache, shard)
+        if not hub_url or os.path.exists(own):
             continue
-        pattern = glob.escape(own).replace(f"@{place.revision}/".encode(), b"@*/", 1)
+        pattern = glob.escape(own).replace(f"@{hub_url.revision}/".encode(), b"@*/", 1)
         with contextlib.suppress(OSError):
             if others := glob.glob(pattern):
                 os.makedirs(os.path.dirname(own), exist_ok=True)

@@ -17,7 +17,7 @@ from ultar_dataloader.storage.urls import is_url, local_path
 from ultar_dataloader.util import atomic
 from ultar_dataloader.util.arguments import PathLike
 from ultar_dataloader.util.ranged import RangedFile
-from ultar_dataloader.util.walking import walk
+from ultar_dataloader.util.walk import walk
 
 if TYPE_CHECKING:
     from ultar_dataloader.storage.remote.client import Errand
@@ -273,7 +273,7 @@ class UrlLocation(Location):
             yield copy
 
     def check_writable(self) -> None:
-        self._objects.servers.of(str(self)).check_writable(str(self))
+        self._objects.server_of(str(self)).check_writable(str(self))
 
     @contextlib.contextmanager
     def replacing(self) -> Iterator[BinaryIO]:

@@ -41,7 +41,7 @@ _CLIENT_NAMES = {
     "timeout",
     "user_agent",
 }
-_PLACE_NAMES = ("endpoint", "account_name", "base_url", "use_emulator")
+_SERVER_NAMES = ("endpoint", "account_name", "base_url", "use_emulator")
 
 
 class RemoteArguments(TypedDict, total=False):
@@ -115,11 +115,11 @@ class Settings:
         return "".join(c if c.isprintable() else "?" for c in line[:300])
 
     @property
-    def place(self) -> str:
+    def server_id(self) -> str:
         """Tells apart the servers that one URL can mean. It is empty for the usual ones."""
         variables = {k: v for k, v in os.environ.items() if k.startswith(("AWS_", "AZURE_"))}
         named = (variables | self.config).items()
-        parts = sorted(f"{k}={v}" for k, v in named if any(x in k.lower() for x in _PLACE_NAMES))
+        parts = sorted(f"{k}={v}" for k, v in named if any(x in k.lower() for x in _SERVER_NAMES))
         return short_hash(ascii(parts).encode())[:16] if parts else ""
 
 

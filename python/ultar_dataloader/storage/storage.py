@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ultar_dataloader._core import Answer, Remote
 from ultar_dataloader.errors import UltarError
-from ultar_dataloader.storage.hub_urls import HubPlace
-from ultar_dataloader.storage.remote.versions import Version
+from ultar_dataloader.storage.hub_urls import HubUrl
+from ultar_dataloader.storage.remote.object_version import ObjectVersion
 from ultar_dataloader.storage.settings import CacheArguments, Settings
 from ultar_dataloader.storage.urls import Secrets, is_url, split_secret
 from ultar_dataloader.util.cache import cache_folder
@@ -31,21 +31,26 @@ class Storage:
     """
 
     def __init__(self, **arguments: Unpack[CacheArguments]) -> None:
-        self.__setstate__((Settings.parse(arguments), Secrets(), {}, {}, False))
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        versions = self._pins.copy(), self._index_versions.copy()
-        return self._settings, self._secrets, *versions, self.has_urls, self.commits, self._id
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._settings: Settings = state[0]
-        self._secrets: Secrets = state[1]
-        self._pins: dict[str, Version] = state[2]
-        self._index_versions: dict[str, Version] = state[3]
-        self.has_urls: bool = state[4]
-        self.commits: dict[str, str] = state[5] if len(state) > 5 else {}
+        self._settings = Settings.parse(arguments)
+        self._secrets = Secrets()
+        self._pins: dict[str, ObjectVersion] = {}
+        self._index_versions: dict[str, ObjectVersion] = {}
+        self._id = os.urandom(8).hex()
+        self.has_urls = False
+        self.commits: dict[str, str] = {}
         """What each repository of the Hub, with its revision as given, has been pinned to."""
-        self._id: str = state[6] if len(state) > 6 else os.urandom(8).hex()
+        self._join_process()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Other threads may add versions while the state is being pickled.
+        shared = (x for x in vars(self).items() if x[0] not in ("remote", "_service", "_lock"))
+        return {name: x.copy() if isinstance(x, dict) else x for name, x in shared}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._join_process()
+
+    def _join_process(self) -> None:
         self.remote = Remote()
         """The engine's side. Nobody answers it before `serve`."""
         self._service: Service | None = None
@@ -56,8 +61,8 @@ class Storage:
         """A copy that knows the versions of these paths alone."""
         other = type(self).__new__(type(self))
         pins = {url: self._pins[url] for url in map(os.fsdecode, paths) if url in self._pins}
-        rest = self.has_urls, self.commits.copy(), self._id
-        other.__setstate__((self._settings, self._secrets, pins, {}, *rest))
+        own = {"_pins": pins, "_index_versions": {}, "commits": self.commits.copy()}
+        other.__setstate__(vars(self) | own)
         return other
 
     def admit(self, given: bytes, *, may_replace: bool = False) -> bytes:
@@ -69,7 +74,7 @@ class Storage:
         self._secrets.keep_spelling(url, os.fsdecode(given))
         if not self.has_urls:
             # Wrong options should be refused here, and not as the fault of each shard.
-            self.service().objects.servers.of(url)
+            self.service().objects.server_of(url)
             self.has_urls = True
         return os.fsencode(self._pinned(url) if url.startswith("hf:") else url)
 
@@ -78,18 +83,18 @@ class Storage:
         from ultar_dataloader.storage.remote.client import Errand
         from ultar_dataloader.storage.remote.servers.hub import Hub
 
-        if not (place := HubPlace.of(url)):
+        if not (hub_url := HubUrl.of(url)):
             raise ValueError(f"{url!r} is not of the form hf://datasets/OWNER/NAME@REVISION/PATH")
-        if place.is_pinned:
-            return place.url
-        if (name := place._replace(path="").url) not in self.commits:
-            hub = self.service().objects.servers.of(url)
+        if hub_url.is_pinned:
+            return hub_url.url
+        if (name := hub_url._replace(path="").url) not in self.commits:
+            hub = self.service().objects.server_of(url)
             assert isinstance(hub, Hub)
             try:
-                self.commits[name] = hub.commit_of(place, Errand(Answer()))
+                self.commits[name] = hub.commit_of(hub_url, Errand(Answer()))
             except OSError as error:
                 raise UltarError(f"{url!r}: {error.strerror}") from None
-        return place._replace(revision=self.commits[name]).url
+        return hub_url._replace(revision=self.commits[name]).url
 
     def known_bytes(self, paths: Iterable[bytes]) -> int:
         """The size of these remote shards, as far as they have been seen."""
@@ -125,8 +130,8 @@ class Storage:
     @property
     def index_cache(self) -> bytes:
         """The folder for indexes that have no other place. It mirrors the root."""
-        place = self._settings.place if self.has_urls else ""
-        return cache_folder(b"indexes" + (b"-" + place.encode() if place else b""))
+        server_id = self._settings.server_id if self.has_urls else ""
+        return cache_folder(b"indexes" + (b"-" + server_id.encode() if server_id else b""))
 
     def _start(self) -> "Service":
         if missing := [x for x in ("cachetools", "pycurl", "xmltodict") if not _is_installed(x)]:

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 WEB = ("http", "https")
@@ -40,7 +40,7 @@ _NO_SECRET = Secret()
 _Value = TypeVar("_Value")
 
 
-class Place(NamedTuple):
+class UrlParts(NamedTuple):
     scheme: str
     host: str
     path: str
@@ -48,7 +48,7 @@ class Place(NamedTuple):
 
     @classmethod
     @functools.lru_cache(1024)
-    def of(cls, url: str) -> "Place":
+    def of(cls, url: str) -> "UrlParts":
         scheme, _, rest = url.partition("://")
         host, _, path = rest.partition("/")
         return cls(scheme, host, path)
@@ -118,9 +118,6 @@ class Secrets:
         self._by_prefix: dict[str, Secret] = {}
         self._spellings: dict[str, str] = {}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_spellings": {}} | state)
-
     def keep(self, url: str, secret: Secret, *, may_replace: bool) -> None:
         if not any(secret):
             return
@@ -128,7 +125,7 @@ class Secrets:
         if known != secret and not (may_replace and known.identity == secret.identity):
             raise ValueError(f"{url!r} is given with two queries; each shard needs its own path")
         self._by_url[url] = secret
-        top = len(url) - len(Place.of(url).path)
+        top = len(url) - len(UrlParts.of(url).path)
         self._by_prefix[url[:top] + _fixed_start(url[top:])] = secret
         if url.startswith(("az", "abfs")) and "sr=c" in secret.query.split("&"):
             # It signs the container, where versions are looked for.
@@ -136,8 +133,8 @@ class Secrets:
 
     def keep_spelling(self, url: str, given: str) -> None:
         """Some servers tell `+` from `%2B`, and a signature holds for one spelling."""
-        scheme, host, _ = Place.of(url)
-        typed = _fixed_start(Place.of(re.split("[?#]", given)[0]).path)
+        scheme, host, _ = UrlParts.of(url)
+        typed = _fixed_start(UrlParts.of(re.split("[?#]", given)[0]).path)
         spelling = quote(os.fsencode(re.sub("%(?![0-9A-Fa-f]{2})", "%25", typed)), SAFE)
         if scheme in WEB and spelling != _encoded(_decoded(typed)):
             root = f"{scheme}://{host}/"
@@ -149,7 +146,7 @@ class Secrets:
     def spelled(self, url: str) -> str:
         """A web URL as it is sent, less its query."""
         end, start = _longest_start(self._spellings, url)
-        end = end or len(url) - len(Place.of(url).path)
+        end = end or len(url) - len(UrlParts.of(url).path)
         return (start or url[:end]) + _encoded(url[end:])
 
 

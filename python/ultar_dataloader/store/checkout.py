@@ -9,7 +9,7 @@ from pathlib import Path
 from ultar_dataloader._core import is_ours
 from ultar_dataloader.errors import StoreError
 from ultar_dataloader.util.atomic import sync_folder
-from ultar_dataloader.util.walking import walk
+from ultar_dataloader.util.walk import walk
 from ultar_dataloader.versions.record import is_inside
 
 Stamp = tuple[int, ...]

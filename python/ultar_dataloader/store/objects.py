@@ -9,7 +9,7 @@ from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.shards.markers import STORE_MARKER
 from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.storage.urls import WEB, Place, is_url
+from ultar_dataloader.storage.urls import WEB, UrlParts, is_url
 from ultar_dataloader.util.atomic import NO_ROOM
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import Envelope
@@ -81,7 +81,7 @@ class Store:
             )
 
     def check_writable(self) -> None:
-        if self.is_remote and Place.of(str(self)).scheme in (*WEB, "hf"):
+        if self.is_remote and UrlParts.of(str(self)).scheme in (*WEB, "hf"):
             raise StoreError(
                 f"{str(self)!r}: a web server cannot be written to; give a folder or a bucket, "
                 "and serve or upload that"

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store, versioned_folders
-from ultar_dataloader.shards.opening import open_shards
 from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.shards.survey import open_shards
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.views.view import View
 

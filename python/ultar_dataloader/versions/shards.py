@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ultar_dataloader._core import RunOptions, Shard, Shards
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.shards.opening import open_available
+from ultar_dataloader.shards.survey import open_available
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.folder import Folder, content_of, look_at, remembered_content

@@ -12,7 +12,7 @@ from ultar_dataloader._core import RunOptions, Shape, is_ours
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.shards.markers import ABOVE
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.util.walking import walk
+from ultar_dataloader.util.walk import walk
 from ultar_dataloader.versions.folder import Folder, content_of, look_at, remembered_content
 from ultar_dataloader.versions.record import File, is_inside
 from ultar_dataloader.versions.shards import Indexed, by_name, shards_of

@@ -9,14 +9,14 @@ from typing import Any, BinaryIO
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.shards.indexing import index
+from ultar_dataloader.shards.index import index
 from ultar_dataloader.shards.inputs import Inputs
-from ultar_dataloader.shards.opening import open_shards
+from ultar_dataloader.shards.survey import open_shards
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.arguments import PathLike, byte_count
 from ultar_dataloader.util.atomic import NO_ROOM, held, publish_new, sweep
-from ultar_dataloader.util.walking import walk
+from ultar_dataloader.util.walk import walk
 from ultar_dataloader.writing.members import NewMember
 from ultar_dataloader.writing.tar import BLOCK_BYTES, END_MARKER, PADDINGS, header
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from ultar_dataloader._core import read_cached
 from ultar_dataloader.errors import UltarError, UltarWarning
+from ultar_dataloader.storage.disk_cache.folder import Record, set_size, store
 from ultar_dataloader.storage.disk_cache.index import tags_of
 from ultar_dataloader.storage.disk_cache.lock import process_turn, thread_turn
 from ultar_dataloader.storage.disk_cache.records import KEY, header_of
-from ultar_dataloader.storage.disk_cache.writing import Record, set_size, store
 
 SUBFOLDER = "ultar-members"
 """The user's folder may hold other things, so nothing outside this one is touched."""

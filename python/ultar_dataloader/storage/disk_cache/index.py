@@ -34,17 +34,20 @@ _TAG = struct.Struct("<II")
 """The hash of the member's region, and the CRC-32 of its key."""
 
 _REGION_BYTES = 16 << 10
-"""Members that start in one such stretch of an object share a window, and so a system call."""
+"""Members that start in one such stretch of an object share a probe, and so a system call."""
 
-_WINDOW_SLOTS = 512
-"""Sixteen regions of 500-byte members. In a table under half full, one in 10^10 overflows."""
+_PROBE_SLOTS = 512
+"""The slots that are read together, and among which a member's lies.
 
-_WINDOW_BYTES = _WINDOW_SLOTS * _SLOT.size
+They hold sixteen regions of 500-byte members. In a table under half full, one in 10^10 overflows.
+"""
+
+_PROBE_BYTES = _PROBE_SLOTS * _SLOT.size
 
 _SLOT_COUNT_MAX = 1 << 32
 """A region's hash can reach no more."""
 
-Place = tuple[int, int]
+RecordAddress = tuple[int, int]
 """A pack's number, and an offset in it."""
 
 Tag = tuple[int, bytes]
@@ -61,7 +64,7 @@ class State(NamedTuple):
 
 def index_bytes(size_bytes: int) -> int:
     """A sixteenth of the cache, which 500-byte members fill less than half."""
-    slot_count = min(max(size_bytes // 256, _WINDOW_SLOTS), _SLOT_COUNT_MAX)
+    slot_count = min(max(size_bytes // 256, _PROBE_SLOTS), _SLOT_COUNT_MAX)
     return _HEADER_BYTES + slot_count * _SLOT.size
 
 
@@ -85,7 +88,7 @@ class Index:
         self._descriptor = descriptor
         self.size_bytes = size_bytes
         self._home_count = (index_bytes(size_bytes) - _HEADER_BYTES) // _SLOT.size
-        self._home_count -= _WINDOW_SLOTS - 1
+        self._home_count -= _PROBE_SLOTS - 1
 
     @classmethod
     def open(cls, folder: str, flags: int) -> Self | None:
@@ -140,34 +143,34 @@ class Index:
     def write_state(self, state: State) -> None:
         self._write(_seal(_STATE, *state), _STATE_OFFSET)
 
-    def find(self, tags: Iterable[Tag]) -> list[Place | None]:
-        places: list[Place | None] = []
-        previous, window = None, b""
+    def find(self, tags: Iterable[Tag]) -> list[RecordAddress | None]:
+        addresses: list[RecordAddress | None] = []
+        previous, probe = None, b""
         for region_hash, tag in tags:
             if region_hash != previous:
                 previous = region_hash
-                window = self._read_window(self._window_offset(region_hash))
-                window = window[_search_start(window, region_hash) :]
-            at = window.find(tag)
-            places.append(None if at % _SLOT.size else _SLOT.unpack_from(window, at)[1:])
-        return places
+                probe = self._read_probe(self._probe_offset(region_hash))
+                probe = probe[_search_start(probe, region_hash) :]
+            at = probe.find(tag)
+            addresses.append(None if at % _SLOT.size else _SLOT.unpack_from(probe, at)[1:])
+        return addresses
 
-    def insert(self, entries: Iterable[tuple[Tag, Place]], state: State) -> None:
+    def insert(self, entries: Iterable[tuple[Tag, RecordAddress]], state: State) -> None:
         for region_hash, group in itertools.groupby(entries, key=lambda entry: entry[0][0]):
-            window_offset = self._window_offset(region_hash)
-            window = bytearray(self._read_window(window_offset))
-            spare = _spare_slots(window, state)
-            search_start = _search_start(window, region_hash)
-            start, end = _WINDOW_BYTES, 0
-            for (_, tag), place in group:
-                at = window.find(tag, search_start)
+            probe_offset = self._probe_offset(region_hash)
+            probe = bytearray(self._read_probe(probe_offset))
+            spare = _spare_slots(probe, state)
+            search_start = _search_start(probe, region_hash)
+            start, end = _PROBE_BYTES, 0
+            for (_, tag), address in group:
+                at = probe.find(tag, search_start)
                 if at % _SLOT.size:
                     at = next(spare)
-                _SLOT.pack_into(window, at, tag, *place)
+                _SLOT.pack_into(probe, at, tag, *address)
                 start, end = min(start, at), max(end, at + _SLOT.size)
-            self._write(window[start:end], window_offset + start)
+            self._write(probe[start:end], probe_offset + start)
 
-    def entries(self, state: State) -> Iterator[Sequence[tuple[Tag, Place]]]:
+    def entries(self, state: State) -> Iterator[Sequence[tuple[Tag, RecordAddress]]]:
         """Yield the slots of the packs that remain, a stretch of the table at a time."""
         offset = _HEADER_BYTES
         while True:
@@ -178,19 +181,19 @@ class Index:
                 if error.errno == errno.ENXIO:
                     return
                 raise
-            stretch = os.pread(self._descriptor, _WINDOW_BYTES, offset)
+            stretch = os.pread(self._descriptor, _PROBE_BYTES, offset)
             yield sorted(
                 ((_TAG.unpack(tag)[0], tag), (pack, record_offset))
-                for tag, pack, record_offset in _SLOT.iter_unpack(_whole_window(stretch))
+                for tag, pack, record_offset in _SLOT.iter_unpack(_whole_probe(stretch))
                 if state.first_pack <= pack <= state.last_pack
             )
-            offset += _WINDOW_BYTES
+            offset += _PROBE_BYTES
 
-    def _window_offset(self, region_hash: int) -> int:
+    def _probe_offset(self, region_hash: int) -> int:
         return _HEADER_BYTES + (region_hash * self._home_count >> 32) * _SLOT.size
 
-    def _read_window(self, offset: int) -> bytes:
-        return _whole_window(os.pread(self._descriptor, _WINDOW_BYTES, offset))
+    def _read_probe(self, offset: int) -> bytes:
+        return _whole_probe(os.pread(self._descriptor, _PROBE_BYTES, offset))
 
     def _write(self, content: bytes | bytearray, offset: int) -> None:
         while content:
@@ -198,25 +201,25 @@ class Index:
             content, offset = content[written_bytes:], offset + written_bytes
 
 
-def _whole_window(content: bytes) -> bytes:
+def _whole_probe(content: bytes) -> bytes:
     """What a file that was cut short lacks counts as empty slots."""
-    return content.ljust(_WINDOW_BYTES, b"\0")
+    return content.ljust(_PROBE_BYTES, b"\0")
 
 
-def _search_start(window: bytes | bytearray, region_hash: int) -> int:
+def _search_start(probe: bytes | bytearray, region_hash: int) -> int:
     """No slot of the region lies before this offset, which spares each new member a full search."""
-    at = window.find(region_hash.to_bytes(4, "little"))
-    return len(window) if at < 0 else at - at % _SLOT.size
+    at = probe.find(region_hash.to_bytes(4, "little"))
+    return len(probe) if at < 0 else at - at % _SLOT.size
 
 
-def _spare_slots(window: bytearray, state: State) -> Iterator[int]:
+def _spare_slots(probe: bytearray, state: State) -> Iterator[int]:
     """Yield the offsets of slots that name no pack, then of the oldest, without end."""
     first_pack, last_pack, _ = state
-    offsets = range(0, _WINDOW_BYTES, _SLOT.size)
-    for at, (_, pack, _) in zip(offsets, _SLOT.iter_unpack(window), strict=True):
+    offsets = range(0, _PROBE_BYTES, _SLOT.size)
+    for at, (_, pack, _) in zip(offsets, _SLOT.iter_unpack(probe), strict=True):
         if not first_pack <= pack <= last_pack:
             yield at
-    yield from itertools.cycle(sorted(offsets, key=lambda at: _SLOT.unpack_from(window, at)[1:]))
+    yield from itertools.cycle(sorted(offsets, key=lambda at: _SLOT.unpack_from(probe, at)[1:]))
 
 
 def _seal(layout: struct.Struct, *values: int | bytes) -> bytes:

@@ -12,7 +12,7 @@ from ultar_dataloader._core import Answer
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.pace import Pace
 from ultar_dataloader.storage.settings import Settings
-from ultar_dataloader.storage.urls import Place
+from ultar_dataloader.storage.urls import UrlParts
 
 _BACKOFF_SECONDS_FIRST = 0.05
 _BACKOFF_SECONDS_MAX = 5.0
@@ -65,7 +65,7 @@ class Client:
 
         A `side_host` is asked about the URL, but has none of its bytes, and has a pace of its own.
         """
-        host = self._host_of(side_host or Place.of(url).host, is_side=bool(side_host))
+        host = self._host_of(side_host or UrlParts.of(url).host, is_side=bool(side_host))
         started_at = failed_at = time.monotonic()
         failure_count = 0
         for attempt_count in itertools.count(1):
@@ -105,7 +105,7 @@ class Client:
 
     def is_unhindered(self, url: str) -> bool:
         """Whether requests to its host may go out without waiting for their turn."""
-        return self._host_of(Place.of(url).host, is_side=False).pace.is_free
+        return self._host_of(UrlParts.of(url).host, is_side=False).pace.is_free
 
     def _gives_up(self, host: _Host, fault: faults.Fault, failure_count: int, since: float) -> bool:
         now = time.monotonic()
@@ -122,7 +122,9 @@ class Client:
     def _host_of(self, name: str, *, is_side: bool) -> _Host:
         if name not in self._hosts:
             limit = self._settings.max_requests_per_second
-            pace = Pace(f"{self._settings.place} {name}", limit, self.closing, self._update_cost)
+            pace = Pace(
+                f"{self._settings.server_id} {name}", limit, self.closing, self._update_cost
+            )
             self._hosts.setdefault(name, _Host(pace, is_side=is_side))
         return self._hosts[name]
 

@@ -21,7 +21,7 @@ import pycurl
 from ultar_dataloader._core import Remote
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.faults import AttemptError, Fault
-from ultar_dataloader.storage.remote.versions import Span
+from ultar_dataloader.storage.remote.object_version import Span
 from ultar_dataloader.storage.settings import Settings, is_true
 
 _BODY_BYTES_MAX = 16 << 20

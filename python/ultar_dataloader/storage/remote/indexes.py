@@ -11,8 +11,8 @@ from cachetools import LRUCache
 from ultar_dataloader._core import is_ours
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
+from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
 from ultar_dataloader.storage.remote.objects import Objects
-from ultar_dataloader.storage.remote.versions import Span, Version
 
 _CHUNK_BYTES = 64 << 10
 """Some 2,500 rows. It costs little more than the request."""
@@ -29,16 +29,16 @@ def is_index(url: str) -> bool:
 
 
 class Indexes:
-    def __init__(self, objects: Objects, versions: dict[str, Version]) -> None:
+    def __init__(self, objects: Objects, versions: dict[str, ObjectVersion]) -> None:
         self.versions = versions
         """As last seen."""
         self._objects = objects
-        self._chunks: LRUCache[tuple[str, Version, int], bytes] = LRUCache(_CHUNK_COUNT_MAX)
+        self._chunks: LRUCache[tuple[str, ObjectVersion, int], bytes] = LRUCache(_CHUNK_COUNT_MAX)
         self._lock = threading.Lock()
         # Neighbouring blocks are asked for at once, and should share one request.
         self._loading = [threading.Lock() for _ in range(1024)]
 
-    def look_up(self, url: str, errand: Errand) -> Version:
+    def look_up(self, url: str, errand: Errand) -> ObjectVersion:
         known = None if url.endswith(_LISTS) else self.versions.get(url)
         return known or self._fetch_chunk(url, 0, errand)[1]
 
@@ -66,8 +66,8 @@ class Indexes:
             return self._fetch_chunk(url, number, errand, expected=version)[0]
 
     def _fetch_chunk(
-        self, url: str, number: int, errand: Errand, *, expected: Version | None = None
-    ) -> tuple[bytes, Version]:
+        self, url: str, number: int, errand: Errand, *, expected: ObjectVersion | None = None
+    ) -> tuple[bytes, ObjectVersion]:
         offset = number * _CHUNK_BYTES
         data, version = self._objects.fetch(url, (offset, _CHUNK_BYTES), errand, pinned=None)
         self._note(url, expected, version)
@@ -75,12 +75,12 @@ class Indexes:
             self._objects.cache.put(self._objects.cache_id(url, version), [(offset, data)])
         return self._keep(url, version, number, bytes(data)), version
 
-    def _note(self, url: str, expected: Version | None, found: Version) -> None:
+    def _note(self, url: str, expected: ObjectVersion | None, found: ObjectVersion) -> None:
         self.versions[url] = found
         if expected and found.size != expected.size:
             raise faults.error_of(faults.REPLACED, url)
 
-    def _keep(self, url: str, version: Version, number: int, chunk: bytes) -> bytes:
+    def _keep(self, url: str, version: ObjectVersion, number: int, chunk: bytes) -> bytes:
         with self._lock:
             self._chunks[url, version, number] = chunk
         return chunk

@@ -1,15 +1,18 @@
 """Operations on objects. Every read of a shard is pinned to the version that was seen first."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any, BinaryIO
+
+from cachetools import LRUCache
 
 from ultar_dataloader.storage.disk_cache import DiskCache
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
-from ultar_dataloader.storage.remote.servers.choosing import Servers
-from ultar_dataloader.storage.remote.servers.server import Context, Fetched
-from ultar_dataloader.storage.remote.versions import Span, Version
-from ultar_dataloader.storage.urls import Place
+from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
+from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server
+from ultar_dataloader.storage.remote.servers.web import Web
+from ultar_dataloader.storage.urls import FAMILIES, UrlParts
 
 _DOWNLOAD_BYTES = 16 << 20
 
@@ -20,42 +23,57 @@ class Objects:
     `opening_id` is the same wherever the same `pins` are, and differs for others.
     """
 
-    def __init__(self, context: Context, pins: dict[str, Version], opening_id: str) -> None:
+    def __init__(self, context: Context, pins: dict[str, ObjectVersion], opening_id: str) -> None:
         self.settings, self._secrets, self.client = context[:3]
-        self.servers = Servers(context)
+        self._context = context
+        # Each signed URL of Azure needs one of its own.
+        self._servers: LRUCache[tuple[str, str, str], Server] = LRUCache(256)
+        self._lock = threading.Lock()
         self.pins = pins
         self.cache = None
         if self.settings.cache_dir is not None:
             self.cache = DiskCache(self.settings.cache_dir, self.settings.cache_bytes)
-        self._place = self.settings.place
+        self._server_id = self.settings.server_id
         self._opening_id = opening_id
 
-    def stamp(self, url: str, version: Version) -> int:
+    def server_of(self, url: str) -> Server:
+        """Wrong options raise `ValueError`."""
+        scheme, host, _ = UrlParts.of(url)
+        family = FAMILIES[scheme]
+        key = family, host, self._secrets.of(url).query if family == "az" else ""
+        with self._lock:
+            if key not in self._servers:
+                self._servers[key] = _new_server(family, self._context, url)
+            return self._servers[key]
+
+    def stamp(self, url: str, version: ObjectVersion) -> int:
         """Takes the place of an mtime. It stays the same when a bucket is reached another way."""
         identity = self._secrets.of(url).identity
         return int.from_bytes(version.digest(identity)[:8], "little")
 
-    def cache_id(self, url: str, version: Version) -> bytes:
+    def cache_id(self, url: str, version: ObjectVersion) -> bytes:
         """If a replacement would not show, what is cached serves this opening alone."""
         own = [] if version.is_told_apart else [self._opening_id]
-        return version.digest(self._place, url, self._secrets.of(url).identity, *own)
+        return version.digest(self._server_id, url, self._secrets.of(url).identity, *own)
 
-    def pin(self, url: str, errand: Errand) -> Version:
+    def pin(self, url: str, errand: Errand) -> ObjectVersion:
         return self.pins.get(url) or self.pins.setdefault(url, self.look_up(url, errand))
 
-    def look_up(self, url: str, errand: Errand) -> Version:
-        if not Place.of(url).path:
+    def look_up(self, url: str, errand: Errand) -> ObjectVersion:
+        if not UrlParts.of(url).path:
             raise faults.error_of(faults.ABSENT, url)
-        return self.servers.of(url).look_up(url, errand)
+        return self.server_of(url).look_up(url, errand)
 
-    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+    def fetch(
+        self, url: str, span: Span, errand: Errand, *, pinned: ObjectVersion | None
+    ) -> Fetched:
         """One ranged request. It gives fewer bytes only where the object ends."""
-        return self.servers.of(url).fetch(url, span, errand, pinned=pinned)
+        return self.server_of(url).fetch(url, span, errand, pinned=pinned)
 
     def grant(self, url: str) -> None:
         """Let the engine make the next reads of a shard, unless they need the cache or a turn."""
         if not self.cache and self.client.is_unhindered(url):
-            self.servers.of(url).grant(url, self.pins[url])
+            self.server_of(url).grant(url, self.pins[url])
 
     def read(self, url: str, span: Span, parts: Sequence[Span], errand: Errand) -> Any:
         """Return a span of a shard. With a cache, only its `parts` are sure to be filled."""
@@ -91,15 +109,28 @@ class Objects:
         for offset in range(_DOWNLOAD_BYTES, version.size, _DOWNLOAD_BYTES):
             file.write(self.fetch(url, (offset, _DOWNLOAD_BYTES), errand, pinned=version)[0])
 
-    def list(self, folder: str, errand: Errand) -> dict[str, Version]:
+    def list(self, folder: str, errand: Errand) -> dict[str, ObjectVersion]:
         """Everything below a folder, by relative name."""
-        return self.servers.of(folder).list(folder, errand)
+        return self.server_of(folder).list(folder, errand)
 
     def put(
         self, url: str, content: bytes | str, errand: Errand, *, is_new: bool = False
-    ) -> Version:
+    ) -> ObjectVersion:
         """Write bytes, or the file at a path. With `is_new`, raise if the object exists."""
-        return self.servers.of(url).put(url, content, errand, is_new=is_new)
+        return self.server_of(url).put(url, content, errand, is_new=is_new)
 
     def remove(self, url: str, errand: Errand) -> None:
-        self.servers.of(url).remove(url, errand)
+        self.server_of(url).remove(url, errand)
+
+
+def _new_server(family: str, context: Context, url: str) -> Server:
+    """A cloud's libraries are imported when it is first named."""
+    if family == "http":
+        return Web(context)
+    if family == "hf":
+        from ultar_dataloader.storage.remote.servers.hub import Hub
+
+        return Hub(context)
+    from ultar_dataloader.storage.remote.servers import azure, gcs, s3
+
+    return (s3.S3 if family == "s3" else gcs.Gcs if family == "gs" else azure.Azure)(context, url)

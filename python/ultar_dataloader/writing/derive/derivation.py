@@ -9,7 +9,7 @@ import numpy as np
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.shards.indexing import parse_part
+from ultar_dataloader.shards.index import parse_part
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.storage import Storage

@@ -22,7 +22,7 @@ from ultar_dataloader.storage.files import Files
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.atomic import scratch_folder
-from ultar_dataloader.util.walking import walk
+from ultar_dataloader.util.walk import walk
 from ultar_dataloader.views.view import Numbers
 from ultar_dataloader.writing.members import NewMember
 from ultar_dataloader.writing.tar import BLOCK_BYTES, END_MARKER, PADDINGS, header

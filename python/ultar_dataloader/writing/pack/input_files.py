@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ultar_dataloader._core import is_ours
-from ultar_dataloader.util.walking import walk
+from ultar_dataloader.util.walk import walk
 from ultar_dataloader.writing.pack import findings
 from ultar_dataloader.writing.pack.findings import Findings
 

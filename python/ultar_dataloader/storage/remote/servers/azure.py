@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Request
+from ultar_dataloader.storage.remote.object_version import ObjectVersion
 from ultar_dataloader.storage.remote.servers.bucket import (
     Bucket,
     Call,
@@ -24,8 +25,7 @@ from ultar_dataloader.storage.remote.servers.bucket import (
     xml_body,
 )
 from ultar_dataloader.storage.remote.servers.login import Credentials, Login, Provider, until_expiry
-from ultar_dataloader.storage.remote.versions import Version
-from ultar_dataloader.storage.urls import SAFE, Place
+from ultar_dataloader.storage.urls import SAFE, UrlParts
 from ultar_dataloader.util.extras import imported
 
 _SCOPE = "https://storage.azure.com/.default"
@@ -128,7 +128,7 @@ class Azure(Bucket):
             address += ("&" if call.query else "?") + quote(text.removeprefix("?"), SAFE)
         return Request(address, headers)
 
-    def list(self, folder: str, errand: Errand) -> dict[str, Version]:
+    def list(self, folder: str, errand: Errand) -> dict[str, ObjectVersion]:
         """Some tools mark a folder by an empty blob of its name."""
         listed = super().list(folder, errand)
         parents = {name[: found.start()] for name in listed for found in re.finditer("/", name)}
@@ -136,12 +136,12 @@ class Azure(Bucket):
 
     def list_page(
         self, folder: str, errand: Errand, token: str | None
-    ) -> tuple[Iterable[tuple[str, Version]], str | None]:
+    ) -> tuple[Iterable[tuple[str, ObjectVersion]], str | None]:
         query = {"restype": "container", "comp": "list"}
-        query |= {k: v for k, v in (("prefix", Place.of(folder).path), ("marker", token)) if v}
+        query |= {k: v for k, v in (("prefix", UrlParts.of(folder).path), ("marker", token)) if v}
         page = self.document(folder, errand, Call("GET", query=query), _EnumerationResults)
         entries = (
-            (x.name, Version.of(x.properties.size, x.properties.etag))
+            (x.name, ObjectVersion.of(x.properties.size, x.properties.etag))
             for x in (page.blobs.blob if isinstance(page.blobs, _Blobs) else ())
             if x.properties.kind != "directory"
         )

@@ -20,11 +20,11 @@ from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Reply, Request
 from ultar_dataloader.storage.remote.faults import AttemptError, Fault
+from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
 from ultar_dataloader.storage.remote.servers.login import Login
 from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server
-from ultar_dataloader.storage.remote.versions import Span, Version
 from ultar_dataloader.storage.settings import is_true
-from ultar_dataloader.storage.urls import Place
+from ultar_dataloader.storage.urls import UrlParts
 
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
@@ -75,7 +75,7 @@ class Bucket(Server):
     def __init__(self, context: Context, url: str) -> None:
         """Wrong options raise `ValueError`."""
         super().__init__(context)
-        scheme, self.name, _ = Place.of(url)
+        scheme, self.name, _ = UrlParts.of(url)
         self.given = {self._plain(name): value for name, value in self.settings.config.items()}
         variables = (x for x in os.environ.items() if x[0].startswith(self.prefixes[0].upper()))
         self.options = {self._plain(name): value for name, value in variables if value} | self.given
@@ -101,7 +101,7 @@ class Bucket(Server):
     @abc.abstractmethod
     def list_page(
         self, folder: str, errand: Errand, token: str | None
-    ) -> tuple[Iterable[tuple[str, Version]], str | None]:
+    ) -> tuple[Iterable[tuple[str, ObjectVersion]], str | None]:
         """Some of the keys that start with the folder's, and the token for the next, if any."""
 
     @abc.abstractmethod
@@ -124,15 +124,19 @@ class Bucket(Server):
     def request_for(self, url: str) -> Request:
         return self.signed(Call("GET", key_of(url)))
 
-    def look_up(self, url: str, errand: Errand) -> Version:
+    def look_up(self, url: str, errand: Errand) -> ObjectVersion:
         # The answer to a HEAD has no body, which would say what is wrong.
         version = self.fetch(url, (0, 1), errand, pinned=None)[1]
         if version.size or version.is_strong:
             return version
         # An empty object has no range, and the refusal has no ETag.
-        return Version.of_headers(0, self.send(url, errand, Call("HEAD", key_of(url))).headers)
+        return ObjectVersion.of_headers(
+            0, self.send(url, errand, Call("HEAD", key_of(url))).headers
+        )
 
-    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+    def fetch(
+        self, url: str, span: Span, errand: Errand, *, pinned: ObjectVersion | None
+    ) -> Fetched:
         def attempt() -> Fetched:
             return self.get_range(self.request_for(url), span, errand, pinned=pinned)
 
@@ -149,8 +153,8 @@ class Bucket(Server):
                 raise
             return memoryview(b""), version
 
-    def list(self, folder: str, errand: Errand) -> dict[str, Version]:
-        prefix, listed, token = Place.of(folder).path, {}, None
+    def list(self, folder: str, errand: Errand) -> dict[str, ObjectVersion]:
+        prefix, listed, token = UrlParts.of(folder).path, {}, None
         while True:
             page, following = self.list_page(folder, errand, token)
             for key, version in page:
@@ -163,7 +167,7 @@ class Bucket(Server):
                 raise faults.error_of(_NO_BUCKET, folder)
             token = following
 
-    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> Version:
+    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> ObjectVersion:
         condition = self.if_absent if is_new else {}
         with _opened(content) as file:
             size = file.seek(0, os.SEEK_END)
@@ -177,7 +181,7 @@ class Bucket(Server):
                 if is_new and error.errno == faults.REPLACED.error_number:
                     raise faults.error_of(faults.EXISTS, url) from None
                 raise
-        return Version.of(size, tag or os.urandom(8).hex())
+        return ObjectVersion.of(size, tag or os.urandom(8).hex())
 
     def remove(self, url: str, errand: Errand) -> None:
         self.send(url, errand, Call("DELETE", key_of(url)))
@@ -217,7 +221,7 @@ class Bucket(Server):
 
 def key_of(url: str) -> str:
     """libcurl or a proxy would tidy an odd name, and so reach another object."""
-    key = Place.of(url).path.strip("/")
+    key = UrlParts.of(url).path.strip("/")
     if {"", ".", ".."} & set(key.split("/")):
         raise faults.error_of(_ODD_NAME if key else faults.ABSENT, url)
     return key

@@ -15,14 +15,14 @@ from urllib.parse import urljoin, urlsplit
 
 from cachetools import LRUCache
 
-from ultar_dataloader.storage.hub_urls import HubPlace
+from ultar_dataloader.storage.hub_urls import HubUrl
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Request
 from ultar_dataloader.storage.remote.faults import AttemptError
+from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
 from ultar_dataloader.storage.remote.servers.hub_api import HubApi
 from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server, check_fetched
-from ultar_dataloader.storage.remote.versions import Span, Version
 from ultar_dataloader.util.cache import cache_folder, computed_once
 
 _LINK_SECONDS = 50 * 60
@@ -51,7 +51,7 @@ class Hub(Server):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._api = HubApi(self.settings, self.client)
-        self._listings: dict[tuple[HubPlace, bool], dict[str, Version]] = {}
+        self._listings: dict[tuple[HubUrl, bool], dict[str, ObjectVersion]] = {}
         self._links: dict[str, _Link] = {}
         self._small: LRUCache[str, bytes] = LRUCache(4 * _SMALL_BYTES_MAX, len)
         self._lock = threading.Lock()
@@ -60,21 +60,23 @@ class Hub(Server):
         with contextlib.suppress(OSError):
             os.makedirs(cache_folder(b"hub"), 0o700, exist_ok=True)
 
-    def commit_of(self, place: HubPlace, errand: Errand) -> str:
-        return self._api.commit_of(place, errand)
+    def commit_of(self, hub_url: HubUrl, errand: Errand) -> str:
+        return self._api.commit_of(hub_url, errand)
 
-    def look_up(self, url: str, errand: Errand) -> Version:
-        if not (place := HubPlace.of(url)):
+    def look_up(self, url: str, errand: Errand) -> ObjectVersion:
+        if not (hub_url := HubUrl.of(url)):
             raise faults.error_of(faults.ABSENT, url)
-        parts = place.path.split("/")
-        above = [place._replace(path="/".join(parts[:i])) for i in range(len(parts))]
+        parts = hub_url.path.split("/")
+        above = [hub_url._replace(path="/".join(parts[:i])) for i in range(len(parts))]
         top = next((x for x in above if (x, True) in self._listings), None)
         listed = self._listing(top or above[-1], errand, is_deep=top is not None)
-        if version := listed.get(place.path[len((top or above[-1]).path) :].lstrip("/")):
+        if version := listed.get(hub_url.path[len((top or above[-1]).path) :].lstrip("/")):
             return version
         raise faults.error_of(faults.ABSENT, url)
 
-    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+    def fetch(
+        self, url: str, span: Span, errand: Errand, *, pinned: ObjectVersion | None
+    ) -> Fetched:
         version = pinned or self.look_up(url, errand)
         if span[0] >= version.size:
             return memoryview(b""), version
@@ -93,15 +95,15 @@ class Hub(Server):
             link = self._link(url, errand, refused=link)
         return self.client.request(url, errand, attempt), version
 
-    def list(self, folder: str, errand: Errand) -> dict[str, Version]:
-        place = HubPlace.of(folder)
-        return dict(self._listing(place, errand, is_deep=True)) if place else {}
+    def list(self, folder: str, errand: Errand) -> dict[str, ObjectVersion]:
+        hub_url = HubUrl.of(folder)
+        return dict(self._listing(hub_url, errand, is_deep=True)) if hub_url else {}
 
     def request_for(self, url: str) -> Request | None:
         link = self._links.get(url)
         return Request(link.address) if link and not self._is_on_hub(link) else None
 
-    def etag_of(self, version: Version) -> str:
+    def etag_of(self, version: ObjectVersion) -> str:
         """A commit's files never change, and the other host has ETags of its own."""
         return ""
 
@@ -111,18 +113,20 @@ class Hub(Server):
     def _request(self, link: _Link) -> Request:
         return Request(link.address, self._api.headers() if self._is_on_hub(link) else {})
 
-    def _listing(self, place: HubPlace, errand: Errand, *, is_deep: bool) -> dict[str, Version]:
-        place = place._replace(path=place.path.rstrip("/"))
+    def _listing(
+        self, hub_url: HubUrl, errand: Errand, *, is_deep: bool
+    ) -> dict[str, ObjectVersion]:
+        hub_url = hub_url._replace(path=hub_url.path.rstrip("/"))
 
-        def load(data: bytes) -> dict[str, Version]:
-            return {name: Version(size, blob, True) for name, size, blob in json.loads(data)}
+        def load(data: bytes) -> dict[str, ObjectVersion]:
+            return {name: ObjectVersion(size, blob, True) for name, size, blob in json.loads(data)}
 
-        key = place, is_deep
+        key = hub_url, is_deep
         if key not in self._listings:
             with self._turn(key):
                 if key not in self._listings:
                     self._listings[key] = self._kept(
-                        key, lambda: _json(self._api.files(place, errand, is_deep=is_deep)), load
+                        key, lambda: _json(self._api.files(hub_url, errand, is_deep=is_deep)), load
                     )
         return self._listings[key]
 
@@ -143,7 +147,7 @@ class Hub(Server):
                 link = self._links[url] = self._kept(url, compute, load)
             return link
 
-    def _whole(self, url: str, link: _Link, version: Version, errand: Errand) -> bytes:
+    def _whole(self, url: str, link: _Link, version: ObjectVersion, errand: Errand) -> bytes:
         def attempt() -> bytes:
             reply = self.curl.get(self._request(link))
             if reply.status != 200:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ultar_dataloader.storage.hub_urls import COMMIT, HubPlace
+from ultar_dataloader.storage.hub_urls import COMMIT, HubUrl
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Client, Errand
 from ultar_dataloader.storage.remote.curl import refusal
@@ -42,43 +42,46 @@ class HubApi:
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
-    def commit_of(self, place: HubPlace, errand: Errand) -> str:
+    def commit_of(self, hub_url: HubUrl, errand: Errand) -> str:
         def attempt() -> str:
             seconds = self._settings.seconds("read_timeout")
             commit = self._api.dataset_info(
-                place.repository, revision=place.revision or None, expand=["sha"], timeout=seconds
+                hub_url.repository,
+                revision=hub_url.revision or None,
+                expand=["sha"],
+                timeout=seconds,
             ).sha
             if not re.fullmatch(COMMIT, str(commit)):
                 raise AttemptError(Fault(errno.EIO, "the Hub names no commit; check HF_ENDPOINT"))
             return str(commit)
 
-        return self.ask(place.url, errand, attempt)
+        return self.ask(hub_url.url, errand, attempt)
 
-    def files(self, place: HubPlace, errand: Errand, *, is_deep: bool) -> list[Any]:
+    def files(self, hub_url: HubUrl, errand: Errand, *, is_deep: bool) -> list[Any]:
         """Each one's relative name, size and id."""
 
         def attempt() -> list[Any]:
             entries = self._api.list_repo_tree(
-                place.repository,
-                place.path or None,
+                hub_url.repository,
+                hub_url.path or None,
                 recursive=is_deep,
-                revision=place.revision,
+                revision=hub_url.revision,
                 repo_type="dataset",
             )
-            start = len(place.path) + bool(place.path)
+            start = len(hub_url.path) + bool(hub_url.path)
             return [(x.path[start:], x.size, x.blob_id) for x in entries if hasattr(x, "size")]
 
         try:
-            return self.ask(place.url, errand, attempt)
+            return self.ask(hub_url.url, errand, attempt)
         except FileNotFoundError:
             return []
 
     def resolve(self, url: str, errand: Errand) -> str:
         """Where a file's bytes are."""
-        place = HubPlace.of(url)
-        assert place, "it has been looked up"
+        hub_url = HubUrl.of(url)
+        assert hub_url, "it has been looked up"
         address = self._hub.hf_hub_url(
-            place.repository, place.path, repo_type="dataset", revision=place.revision
+            hub_url.repository, hub_url.path, repo_type="dataset", revision=hub_url.revision
         )
 
         def attempt() -> str:

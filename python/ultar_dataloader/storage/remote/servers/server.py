@@ -10,11 +10,11 @@ from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Client, Errand
 from ultar_dataloader.storage.remote.curl import Curl, Request
 from ultar_dataloader.storage.remote.faults import AttemptError
-from ultar_dataloader.storage.remote.versions import Span, Version
+from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
 from ultar_dataloader.storage.settings import Settings
 from ultar_dataloader.storage.urls import Secrets
 
-Fetched = tuple[memoryview, Version]
+Fetched = tuple[memoryview, ObjectVersion]
 
 _ROUTE_SECONDS = 120.0
 """Well within the 15 minutes for which clouds accept a signature."""
@@ -39,21 +39,23 @@ class Server(abc.ABC):
         self.settings, self.secrets, self.client, self.curl, self.has_read = context
 
     @abc.abstractmethod
-    def look_up(self, url: str, errand: Errand) -> Version: ...
+    def look_up(self, url: str, errand: Errand) -> ObjectVersion: ...
 
     @abc.abstractmethod
-    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+    def fetch(
+        self, url: str, span: Span, errand: Errand, *, pinned: ObjectVersion | None
+    ) -> Fetched:
         """One ranged request. It gives fewer bytes only where the object ends."""
 
     @abc.abstractmethod
-    def list(self, folder: str, errand: Errand) -> dict[str, Version]:
+    def list(self, folder: str, errand: Errand) -> dict[str, ObjectVersion]:
         """The objects below a folder, by relative name."""
 
     def check_writable(self, url: str) -> None:
         if self.write_refusal:
             raise OSError(errno.EACCES, self.write_refusal, url)
 
-    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> Version:
+    def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> ObjectVersion:
         """Write bytes, or the file at a path. With `is_new`, raise if the object exists."""
         raise OSError(errno.EACCES, self.write_refusal, url)
 
@@ -64,11 +66,11 @@ class Server(abc.ABC):
     def request_for(self, url: str) -> Request | None:
         """How any client can get the object for some minutes, if that is known without asking."""
 
-    def etag_of(self, version: Version) -> str | None:
+    def etag_of(self, version: ObjectVersion) -> str | None:
         """What an answer's ETag must be, or "" for any. None if an ETag cannot tell."""
         return version.tag if version.is_strong else None
 
-    def grant(self, url: str, version: Version) -> None:
+    def grant(self, url: str, version: ObjectVersion) -> None:
         """Let the engine read an object without us, until it meets anything but the right bytes."""
         tag = self.etag_of(version)
         with contextlib.suppress(AttemptError):
@@ -77,7 +79,7 @@ class Server(abc.ABC):
                 self.curl.grant(url, request, size=version.size, tag=tag, seconds=_ROUTE_SECONDS)
 
     def get_range(
-        self, request: Request, span: Span, errand: Errand, *, pinned: Version | None
+        self, request: Request, span: Span, errand: Errand, *, pinned: ObjectVersion | None
     ) -> Fetched:
         """One attempt at `fetch`."""
         offset = span[0]
@@ -102,12 +104,14 @@ class Server(abc.ABC):
             body, total = reply.body, 0
         else:
             raise reply.refusal()
-        version = Version.of_headers(total, reply.headers)
+        version = ObjectVersion.of_headers(total, reply.headers)
         check_fetched(len(body), span, version, pinned)
         return body, version
 
 
-def check_fetched(byte_count: int, span: Span, version: Version, pinned: Version | None) -> None:
+def check_fetched(
+    byte_count: int, span: Span, version: ObjectVersion, pinned: ObjectVersion | None
+) -> None:
     # Not every server heeds If-Match.
     if pinned and not version.is_same(pinned):
         raise AttemptError(faults.REPLACED)
@@ -115,7 +119,7 @@ def check_fetched(byte_count: int, span: Span, version: Version, pinned: Version
         raise AttemptError(faults.SHORT)
 
 
-def _pinned(request: Request, version: Version | None) -> Request:
+def _pinned(request: Request, version: ObjectVersion | None) -> Request:
     if not (version and version.is_strong):
         return request
     return request._replace(headers={**request.headers, "If-Match": f'"{version.tag}"'})

@@ -7,18 +7,20 @@ from urllib.parse import quote, unquote
 
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Request
+from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
 from ultar_dataloader.storage.remote.servers.server import Fetched, Server
-from ultar_dataloader.storage.remote.versions import Span, Version
 from ultar_dataloader.storage.urls import SAFE
 
 
 class Web(Server):
     write_refusal = "a web server cannot be written to; choose a folder or a bucket"
 
-    def look_up(self, url: str, errand: Errand) -> Version:
+    def look_up(self, url: str, errand: Errand) -> ObjectVersion:
         return self.fetch(url, (0, 1), errand, pinned=None)[1]
 
-    def fetch(self, url: str, span: Span, errand: Errand, *, pinned: Version | None) -> Fetched:
+    def fetch(
+        self, url: str, span: Span, errand: Errand, *, pinned: ObjectVersion | None
+    ) -> Fetched:
         request = self.request_for(url)
         return self.client.request(
             url, errand, lambda: self.get_range(request, span, errand, pinned=pinned)

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.faults import AttemptError
+from ultar_dataloader.storage.remote.object_version import ObjectVersion
 from ultar_dataloader.storage.remote.servers.bucket import Bucket, Call, Upload, key_of, xml_body
-from ultar_dataloader.storage.remote.versions import Version
-from ultar_dataloader.storage.urls import Place
+from ultar_dataloader.storage.urls import UrlParts
 
 
 class _Entry(Struct, rename="pascal"):
@@ -40,14 +40,15 @@ class _CompleteMultipartUploadResult(Struct, rename="pascal"):
 class XmlBucket(Bucket):
     def list_page(
         self, folder: str, errand: Errand, token: str | None
-    ) -> tuple[Iterable[tuple[str, Version]], str | None]:
-        query = {"encoding-type": "url", "list-type": "2", "prefix": Place.of(folder).path}
+    ) -> tuple[Iterable[tuple[str, ObjectVersion]], str | None]:
+        query = {"encoding-type": "url", "list-type": "2", "prefix": UrlParts.of(folder).path}
         if token:
             query["continuation-token"] = token
         page = self.document(folder, errand, Call("GET", query=query), _ListBucketResult)
         decoded = unquote_plus if page.encoding_type == "url" else str
         entries = (
-            (decoded(x.key), Version.of(x.size, x.e_tag, x.last_modified)) for x in page.contents
+            (decoded(x.key), ObjectVersion.of(x.size, x.e_tag, x.last_modified))
+            for x in page.contents
         )
         return entries, page.next_continuation_token or ("" if page.is_truncated else None)
 

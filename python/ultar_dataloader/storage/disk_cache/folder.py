@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ultar_dataloader._core import read_cached
 from ultar_dataloader.storage.disk_cache import packs
-from ultar_dataloader.storage.disk_cache.index import Index, Place, State, Tag
+from ultar_dataloader.storage.disk_cache.index import Index, RecordAddress, State, Tag
 from ultar_dataloader.storage.disk_cache.records import HEADER_BYTES, KEY
 
 _BUFFER_COUNT_MAX = 1024
@@ -68,12 +68,12 @@ def store(folder: str, records: Iterable[Record], *, size_bytes: int) -> None:
 
 def _packs_holding(folder: str, index: Index, records: Sequence[Record]) -> dict[int, int]:
     """Map the position of each record that has a sound copy to the copy's pack."""
-    places = index.find(record.tag for record in records)
+    addresses = index.find(record.tag for record in records)
     held = {}
-    for position, place in enumerate(places):
+    for position, address in enumerate(addresses):
         object_id, offset, size = KEY.unpack(records[position].key)
-        if place and read_cached(folder, object_id, [(offset, size)])[0] is not None:
-            held[position] = place[0]
+        if address and read_cached(folder, object_id, [(offset, size)])[0] is not None:
+            held[position] = address[0]
     return held
 
 
@@ -97,7 +97,7 @@ def _append(folder: str, index: Index, records: Sequence[Record]) -> State:
             index.write_state(state)
         start = end
         buffers: list[bytes | memoryview] = []
-        entries: list[tuple[Tag, Place]] = []
+        entries: list[tuple[Tag, RecordAddress]] = []
         while done_count < len(records) and end < full_bytes:
             _, tag, header, data = records[done_count]
             record_end = end + HEADER_BYTES + len(data)

@@ -12,7 +12,7 @@ Span = tuple[int, int]
 """An offset and a size."""
 
 
-class Version(NamedTuple):
+class ObjectVersion(NamedTuple):
     size: int
     tag: str
     """The ETag without its quotes, which listings may leave out; or else the time of change."""
@@ -20,13 +20,15 @@ class Version(NamedTuple):
     """Whether If-Match takes the tag."""
 
     @classmethod
-    def of(cls, size: int, etag: str | None, changed_at: "datetime | None" = None) -> "Version":
+    def of(
+        cls, size: int, etag: str | None, changed_at: "datetime | None" = None
+    ) -> "ObjectVersion":
         if etag:
             return cls(size, etag.removeprefix("W/").strip('"'), not etag.startswith("W/"))
         return cls(size, f"{changed_at.timestamp() if changed_at else 0:.0f}", False)
 
     @classmethod
-    def of_headers(cls, size: int, headers: Mapping[str, str]) -> "Version":
+    def of_headers(cls, size: int, headers: Mapping[str, str]) -> "ObjectVersion":
         if etag := headers.get("etag"):
             return cls.of(size, etag)
         import email.utils
@@ -39,7 +41,7 @@ class Version(NamedTuple):
         """False if the server gives neither an ETag nor a date."""
         return self.is_strong or self.tag != "0"
 
-    def is_same(self, other: "Version") -> bool:
+    def is_same(self, other: "ObjectVersion") -> bool:
         return self[:2] == other[:2]
 
     def digest(self, *context: str) -> bytes:

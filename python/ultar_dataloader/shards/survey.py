@@ -32,33 +32,35 @@ def open_shards(
     inputs: Inputs, *, io: str, build: bool = True, skip_damaged: bool = False
 ) -> Shards:
     """Return the shards that can be read, in order; none if the inputs name a store."""
-    opening = _Opening(inputs, io, seeks_damage=skip_damaged)
+    survey = _Survey(inputs, io, seeks_damage=skip_damaged)
     if build:
-        opening.build_in_place()
-        opening.build_in_cache()
-    warn_of(opening.built_reports, opening.warnings, stacklevel=_CALLER)
-    shards, failures = opening.finish()
+        survey.build_in_place()
+        survey.build_in_cache()
+    warn_of(survey.built_reports, survey.warnings, stacklevel=_CALLER)
+    shards, failures = survey.finish()
     # A remote store has no tars, and so shows itself by failing as an empty folder does.
     if not shards.paths and is_store(inputs):
         return shards
     refuse_or_skip(
         failures, skip_damaged=skip_damaged, has_others=bool(shards.paths), stacklevel=_CALLER
     )
-    warn_of_cut(opening.cut_paths(), stacklevel=_CALLER)
+    warn_of_cut(survey.cut_paths(), stacklevel=_CALLER)
     return shards
 
 
 def open_available(inputs: Inputs, paths: set[bytes], *, io: str, build: bool) -> Shards:
     """Return the shards that can be read, having built indexes for these paths alone."""
-    opening = _Opening(inputs, io, seeks_damage=False, only=paths)
+    survey = _Survey(inputs, io, seeks_damage=False, only=paths)
     if build:
-        opening.build_in_place()
-        opening.build_in_cache()
-    warn_of_cut([path for path in opening.cut_paths() if path in paths], stacklevel=_CALLER)
-    return opening.finish()[0]
+        survey.build_in_place()
+        survey.build_in_cache()
+    warn_of_cut([path for path in survey.cut_paths() if path in paths], stacklevel=_CALLER)
+    return survey.finish()[0]
 
 
-class _Opening:
+class _Survey:
+    """What the indexer finds of some inputs, and the indexes that are then built for them."""
+
     def __init__(
         self, inputs: Inputs, io: str, *, seeks_damage: bool, only: set[bytes] | None = None
     ) -> None:
@@ -75,13 +77,13 @@ class _Opening:
         )
         self._foreign: dict[bytes, str] = {}
         """The shards whose index has another key rule, with that. It is not ours to replace."""
-        self._survey = self._inspect()
+        self._found = self._inspect()
         self._built: dict[bytes, tuple[IndexerRun, int]] = {}
         self.built_reports: list[Report] = []
 
     @property
     def warnings(self) -> list[str]:
-        return self._survey.warnings
+        return self._found.warnings
 
     def build_in_place(self) -> None:
         missing = self._unbuilt(writable=True)
@@ -91,38 +93,38 @@ class _Opening:
         # A bucket has no locks, so there only the ranks of one machine take turns.
         with locked(self._inputs.storage.index_cache if is_url(folder) else folder):
             # Whoever held the lock before has probably done the work.
-            self._survey = self._inspect()
+            self._found = self._inspect()
             if missing := self._unbuilt(writable=True):
-                base = self._survey.base
+                base = self._found.base
                 options = RunOptions("update", self._io, self._shape, base=base)
                 self._build(options, list(missing), os.fsdecode(folder))
                 # This writes the manifest, too.
-                self._survey = self._inspect()
+                self._found = self._inspect()
 
     def build_in_cache(self) -> None:
         """Index what is read-only. The indexer compares mtimes, so the cache is never stale."""
         missing = self._unbuilt(writable=False)
         if not missing:
             return
-        with locked(self._cache + self._survey.base):
+        with locked(self._cache + self._found.base):
             options = RunOptions("refresh", self._io, self._shape, out_dir=self._cache, base=b"/")
             self._build(options, list(missing), os.fsdecode(self._cache))
 
     def finish(self) -> tuple[Shards, list[Failure]]:
         """Return the usable shards, and the failures of the others."""
-        survey = self._survey
+        found = self._found
         for path in self._foreign.keys() - self._built.keys():
             cause = f"its index has the key rule {self._foreign[path]}"
             remedy = (
                 f"index it again with --key-rule {self._inputs.key_rule}, or leave out key_rule="
             )
             raise StaleIndexError._about(os.fsdecode(path), cause, remedy)
-        if not survey.outcomes.translate(None, USABLE):
-            return survey.shards, []
+        if not found.outcomes.translate(None, USABLE):
+            return found.shards, []
         usable, failures = [], []
-        for position, path in enumerate(survey.shards.paths):
-            run, i = survey, position
-            if survey.outcomes[position] not in USABLE:
+        for position, path in enumerate(found.shards.paths):
+            run, i = found, position
+            if found.outcomes[position] not in USABLE:
                 run, i = self._built.get(path, (run, i))
             if run.outcomes[i] in USABLE:
                 usable.append(run.shards.at(i))
@@ -133,7 +135,7 @@ class _Opening:
     def cut_paths(self) -> list[bytes]:
         """The shards that look like unfinished copies, less those that a report has just named."""
         reported = {os.fsencode(report["path"]) for report in self.built_reports}
-        runs = dict.fromkeys([self._survey, *(run for run, _ in self._built.values())])
+        runs = dict.fromkeys([self._found, *(run for run, _ in self._built.values())])
         cut = (path for run in runs for path in compress(run.shards.paths, run.may_be_cut))
         return [path for path in dict.fromkeys(cut) if path not in reported]
 
@@ -150,12 +152,12 @@ class _Opening:
 
     def _unbuilt(self, *, writable: bool) -> dict[bytes, bytes]:
         """Map shards that want an index to its path: those whose place is writable, or the rest."""
-        survey = self._survey
-        if self._wanting.isdisjoint(survey.outcomes):
+        found = self._found
+        if self._wanting.isdisjoint(found.outcomes):
             return {}
         unbuilt = {}
         folders: dict[bytes, bool] = {}
-        for path, index_path, outcome in zip(*survey.shards[:2], survey.outcomes, strict=True):
+        for path, index_path, outcome in zip(*found.shards[:2], found.outcomes, strict=True):
             run, i = self._built.get(path, (None, 0))
             if outcome not in self._wanting or (run and run.outcomes[i] != Outcome.UNWRITABLE):
                 continue

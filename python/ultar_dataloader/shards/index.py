@@ -75,7 +75,7 @@ def run_indexer(
 ) -> IndexerRun:
     """Indexes that a store will not take go to the user's cache, where a `Dataset` finds them."""
     if executor is not None:
-        from ultar_dataloader.shards.delegation import delegate
+        from ultar_dataloader.shards.index_tasks import delegate
 
         own = options._replace(keys=False, part=None, keeps_manifests=True)
         return inputs.run(options, delegate=functools.partial(delegate, executor, inputs, own))
