@@ -24,7 +24,7 @@ from store_support import (
 import ultar_dataloader as ultar
 from support import write_tar
 from ultar_dataloader.store import chunker
-from ultar_dataloader.store.pushed_folder import PushedFolder
+from ultar_dataloader.store.chunker import Chunker
 
 
 @pytest.fixture
@@ -64,10 +64,15 @@ def test_a_replaced_sample_costs_itself_and_only_its_shard_is_read(data, store, 
     publish(data, store)
     members = dict(photos(range(20))) | {"000007.jpg": noise(1, 9000)}
     write_tar(data / "0.tar", members.items())
-    opened, real = [], PushedFolder.open
-    monkeypatch.setattr(PushedFolder, "open", lambda self, x: opened.append(x) or real(self, x))
+    opened, real = [], Chunker.__init__
+
+    def noting(self, file, *rest, **options):
+        opened.append(os.path.basename(file.name))
+        real(self, file, *rest, **options)
+
+    monkeypatch.setattr(Chunker, "__init__", noting)
     assert cost_of_publishing(data, store) < 16_000
-    assert opened == ["0.tar"]
+    assert opened == [b"0.tar"]
     assert samples(ultar.Dataset(store)) == samples(ultar.Dataset(data))
 
 

@@ -11,7 +11,7 @@ from versions_support import log, numbers, overlay, run
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, write_tar
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import LocalLocation
 
 SECRET = b"the address of one person"
 
@@ -120,7 +120,11 @@ def test_a_purge_that_is_killed_at_any_change_loses_nothing_and_is_finished(
             return call
 
         with monkeypatch.context() as patch:
-            for owner, name in ((os, "replace"), (Files, "remove"), (Files, "create")):
+            for owner, name in (
+                (os, "replace"),
+                (LocalLocation, "remove"),
+                (LocalLocation, "create"),
+            ):
                 patch.setattr(owner, name, dying(getattr(owner, name)))
             try:
                 run("purge", copy)
@@ -140,7 +144,7 @@ def test_no_commit_comes_between_a_killed_purge_and_its_end(data, monkeypatch):
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Files, "create", die)
+        patch.setattr(LocalLocation, "create", die)
         run("purge", data)
     assert "run `ultar-dataloader purge` again" in run("commit", data, status=1)
 

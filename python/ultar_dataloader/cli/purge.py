@@ -82,9 +82,9 @@ def _steps(plan: "PurgeJob", verb: str) -> Iterator[str]:
 def _copies(folder: "Folder", plan: "PurgeJob") -> Iterator[str]:
     from ultar_dataloader.versions import snapshot
 
-    if folder.is_remote:
+    if folder.root.is_remote:
         yield "earlier versions of the objects, if the bucket keeps any"
-    paths = [] if folder.is_remote else [os.fsdecode(folder.path(name)) for name in plan.rows]
+    paths = [] if folder.root.is_remote else [os.fsdecode(folder.path(name)) for name in plan.rows]
     if targets := [os.path.realpath(x) for x in paths if os.path.islink(x)]:
         yield f"the files that shards are symbolic links to: {listed(targets)}"
     if linked := [x for x in paths if os.stat(x).st_nlink > 1]:

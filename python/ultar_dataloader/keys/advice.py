@@ -4,7 +4,7 @@ import os
 import shlex
 
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 
@@ -20,11 +20,8 @@ def index_command(shard_set: ShardSet, shard_index: int, options: list[str]) -> 
     if shard_set.packs:
         command = shlex.join(["ultar-dataloader", "index", *options, "DATA"])
         return f"`{command}` on the folder that the store has its versions from, and push again"
-    paths, index_dir, storage = (
-        shard_set.inputs.paths,
-        shard_set.inputs.index_dir,
-        shard_set.inputs.storage,
-    )
+    inputs = shard_set.inputs
+    paths, index_dir, storage = inputs.paths, inputs.index_dir, inputs.storage
     index_path = shard_set.anchored(shard_set.shards.index_paths[shard_index])
     words = ["ultar-dataloader", "index"] if storage.has_urls else ["ultar-index"]
     words += [*options, *_options_of(shard_set, shard_index, index_path, storage)]
@@ -46,7 +43,7 @@ def _options_of(
 ) -> list[str]:
     summary = shard_set.lister().summary(shard_index)
     if summary is None:
-        with Files(storage).open_in_place(index_path) as file:
+        with locate(index_path, storage).open() as file:
             return ["--fmt", "jsonl" if file.read(1) == b"{" else "rows"]
     options = ["--salvage"] if summary.get("salvage") else []
     options += ["--group", "adjacent"] if summary.get("group") == "adjacent" else []

@@ -18,7 +18,7 @@ from ultar_dataloader.errors import (
 from ultar_dataloader.keys.advice import index_command
 from ultar_dataloader.shards.inputs import absolute_folder, upwards
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.spares import note_new_reader
@@ -81,15 +81,16 @@ class KeyIndex:
 
 def _cover(shard_set: ShardSet) -> Finder:
     assert shard_set.inputs
+    storage = shard_set.inputs.storage
     shard_set.serve()
     finder = Finder(shard_set.catalog, io=shard_set.io)
     damage: DamagedIndexError | None = None
     has_any = False
-    for folder in _folders(shard_set, shard_set.inputs.storage):
+    for folder in _folders(shard_set, storage):
         if not finder.cover.uncovered_count:
             break
         try:
-            if (listed := _read_list(shard_set.inputs.storage, folder + _LIST_NAME)) is not None:
+            if (listed := _read_list(locate(folder + _LIST_NAME, storage))) is not None:
                 finder.add(folder, listed)
                 has_any = True
         except DamagedIndexError as error:
@@ -125,15 +126,15 @@ def _folders(shard_set: ShardSet, storage: Storage) -> Iterator[bytes]:
     yield from sorted(counts, key=lambda x: (is_url(x), -counts[x], -len(x), x))
 
 
-def _read_list(storage: Storage, path: bytes) -> bytes | None:
+def _read_list(location: Location) -> bytes | None:
     try:
-        return Files(storage).read(path)
+        return location.read()
     except OSError as error:
         # A bucket that may not be listed refuses what it lacks.
-        is_refused = isinstance(error, PermissionError) and is_url(path)
+        is_refused = isinstance(error, PermissionError) and location.is_remote
         if is_refused or isinstance(error, FileNotFoundError | NotADirectoryError):
             return None
-        name, cause = os.fsdecode(path), f"cannot be read: {error.strerror}"
+        name, cause = str(location), f"cannot be read: {error.strerror}"
         if error.errno in (errno.EMFILE, errno.ENFILE):
             raise UltarError(f"{name!r}: {cause}; close some, or raise ulimit -n") from None
         raise DamagedIndexError._about(name, cause, "check its permissions and storage") from None

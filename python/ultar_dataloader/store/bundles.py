@@ -2,19 +2,19 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from typing import Self
 
 import zstandard
 
 from ultar_dataloader.errors import DamagedStoreError
-from ultar_dataloader.store import contents
 from ultar_dataloader.store.chunk_map import ChunkMap, PackId
 from ultar_dataloader.store.contents import Contents
 from ultar_dataloader.store.objects import Store, damaged, key_of, parse, seal, unseal
 from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import Count, json_of
-from ultar_dataloader.versions.history import File, History
+from ultar_dataloader.versions.record import File
 
 _NAME = re.compile(r"[0-9a-f]{32}")
 _BUNDLE_BYTES = 16 << 20
@@ -38,9 +38,16 @@ class Bundles:
         self.facts: dict[str, tuple[int, int, int]] = {}
         """The size, rows and digest of each shard that was found usable or written."""
         self.damage: list[DamagedStoreError] = []
-        self._packs = packs
+        self.packs = packs
         self._store = packs.store
         self._texts: dict[str, tuple[str, bytes]] = {}
+
+    @classmethod
+    def of(cls, store: Store, found: Contents) -> Self:
+        """Those of one version. They take no listing, so a web server can serve them."""
+        bundles = cls(Packs(store, {}))
+        bundles.load(found.bundles)
+        return bundles
 
     def __contains__(self, key: str) -> bool:
         return key in self._texts
@@ -52,7 +59,13 @@ class Bundles:
         if key not in self._texts:
             raise self._store.missing(f"recipes/*: {key}")
         name, text = self._texts[key]
-        return ChunkMap.decode(text, self._store.label(f"recipes/{name}"))
+        return ChunkMap.decode(text, self._label(name))
+
+    def chunk_map(self, name: str, file: File) -> ChunkMap:
+        found = self[key_of(name, file)]
+        if not file.may_have_hash(found.sha256) or found.size != file.size:
+            raise damaged(self._label(""), f"the chunk map of {name!r} is another file's")
+        return found
 
     def holding(self, keys: Iterable[str]) -> list[str]:
         """The bundles to read for these keys. A later one counts, so the unsound come first."""
@@ -63,7 +76,7 @@ class Bundles:
         wanted = [name for name in names if name not in self.names]
         for name, data in zip(wanted, self._fetch(wanted), strict=True):
             sizes, texts = self._parse(name, data)
-            self._packs.sizes.update((pack_id, size) for pack_id, (size, _) in sizes.items())
+            self.packs.sizes.update((pack_id, size) for pack_id, (size, _) in sizes.items())
             self._adopt(name, sizes, texts)
 
     def load_usable(self, indexes: Collection[str]) -> None:
@@ -73,7 +86,7 @@ class Bundles:
         for name, data in zip(names, self._fetch(names), strict=True):
             try:
                 sizes, texts = self._parse(name, data)
-                present = {x for x, (size, _) in sizes.items() if self._packs.sizes.get(x) == size}
+                present = {x for x, (size, _) in sizes.items() if self.packs.sizes.get(x) == size}
                 usable, facts = {}, {}
                 for key, text in texts.items():
                     chunk_map = ChunkMap.decode(text, self._label(name))
@@ -99,9 +112,8 @@ class Bundles:
         for key, chunk_map in chunk_maps:
             texts[key] = chunk_map.encode()
             self.facts.update(_facts_of(key, chunk_map))
-            sizes.update(
-                (x, (self._packs.sizes[x], self._packs.count(x))) for x in chunk_map.pack_ids
-            )
+            for pack_id in chunk_map.pack_ids:
+                sizes[pack_id] = self.packs.sizes[pack_id], self.packs.count(pack_id)
             text_bytes += len(texts[key])
             if text_bytes >= _BUNDLE_BYTES:
                 written_bytes += self._write(sizes, texts)
@@ -110,11 +122,8 @@ class Bundles:
 
     def _write(self, sizes: _Sizes, texts: dict[str, bytes]) -> int:
         head = {f"{pack_id:016x}": size for pack_id, size in sorted(sizes.items())}
-        lines = [
-            json_of(head, spaces=True),
-            *(key.encode() + b" " + text for key, text in texts.items()),
-        ]
-        data = seal("recipes", zstandard.compress(b"\n".join(lines)))
+        lines = [key.encode() + b" " + text for key, text in texts.items()]
+        data = seal("recipes", zstandard.compress(b"\n".join([json_of(head, spaces=True), *lines])))
         name = short_hash(data)
         self._store.write(f"recipes/{name}", data)
         self._adopt(name, sizes, texts)
@@ -141,61 +150,11 @@ class Bundles:
     def _adopt(self, name: str, sizes: _Sizes, texts: dict[str, bytes]) -> None:
         if name not in self.names:
             self.names.insert(0 if name in self.unsound else len(self.names), name)
-        self._packs.counts.update((pack_id, count) for pack_id, (_, count) in sizes.items())
+        self.packs.counts.update((pack_id, count) for pack_id, (_, count) in sizes.items())
         self._texts.update((key, (name, text)) for key, text in texts.items())
 
     def _label(self, name: str) -> str:
         return self._store.label(f"recipes/{name}")
-
-
-class Holdings:
-    def __init__(self, store: Store, history: History) -> None:
-        self.packs = Packs(store, {})
-        self._store = store
-        self._history = history
-        self._bundles = Bundles(self.packs)
-        self._keys: dict[str, str] = {}
-        """By SHA-256, for the versions that have been searched."""
-        self._search = self._searched()
-
-    def load(self, found: Contents) -> None:
-        self._bundles.load(found.bundles)
-
-    def chunk_map(self, name: str, file: File) -> ChunkMap:
-        """Of a file of a version that has been loaded."""
-        chunk_map = self._bundles[key_of(name, file)]
-        is_same = file.content.startswith("etag:") or file.content == f"sha256:{chunk_map.sha256}"
-        if not is_same or chunk_map.size != file.size:
-            raise damaged(
-                self._store.label("recipes"), f"the chunk map of {name!r} is another file's"
-            )
-        return chunk_map
-
-    def has(self, sha256: str) -> bool:
-        """Whether some version could give these bytes back."""
-        while sha256 not in self._keys:
-            if next(self._search, None) is None:
-                return False
-        try:
-            self.packs.load(self._bundles[self._keys[sha256]].pack_ids)
-        except DamagedStoreError:
-            return False
-        return True
-
-    def _searched(self) -> Iterator[int]:
-        """Take in one version a step. The folder most likely has a recent one."""
-        seen: set[str] = set()
-        for number in range(self._history.latest, 0, -1):
-            version = self._history.version(number)
-            try:
-                if found := contents.find(self._store, version):
-                    self.load(found)
-                    keys = {key_of(name, file) for name, file in version.files.items()} - seen
-                    self._keys.update((self._bundles[key].sha256, key) for key in keys)
-                    seen |= keys
-            except DamagedStoreError:
-                continue
-            yield number
 
 
 def _facts_of(key: str, chunk_map: ChunkMap) -> dict[str, tuple[int, int, int]]:

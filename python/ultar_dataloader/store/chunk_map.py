@@ -9,8 +9,8 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct, field
 
-from ultar_dataloader.store.objects import damaged, parse
-from ultar_dataloader.store.packs import Pack, Packs, pack_name
+from ultar_dataloader.store.objects import parse
+from ultar_dataloader.store.packs import Pack, Packs
 from ultar_dataloader.versions.envelope import Count, Digest, json_of, require, require_digests
 
 PackId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
@@ -30,14 +30,14 @@ class ChunkRange(NamedTuple):
         for index in range(self.first, self.first + self.chunk_count):
             digest, _, size, _ = pack.entry(index)
             if offset + size > stop:
-                raise damaged(packs.store.label(pack_name(pack.id)), "it does not fit a chunk map")
+                raise packs.damaged(pack.id, "it does not fit a chunk map")
             yield index, digest, offset, size
             offset += size
 
     def pack_in(self, packs: Packs) -> Pack:
         pack = packs[self.pack_id]
         if self.first + self.chunk_count > len(pack):
-            raise damaged(packs.store.label(pack_name(pack.id)), "it does not fit a chunk map")
+            raise packs.damaged(pack.id, "it does not fit a chunk map")
         return pack
 
 
@@ -49,9 +49,6 @@ class ChunkRanges:
 
     def __iter__(self) -> Iterator[ChunkRange]:
         return map(ChunkRange._make, zip(*[iter(self.numbers)] * 4, strict=True))
-
-    def with_offsets(self) -> Iterator[tuple[ChunkRange, int]]:
-        return zip(self, itertools.accumulate(self.numbers[3::4], initial=0), strict=False)
 
     def add(self, pack_id: int, index: int, raw_size: int) -> None:
         numbers = self.numbers
@@ -98,6 +95,14 @@ class ChunkMap:
     @property
     def pack_ids(self) -> set[int]:
         return {pack_id for ranges in self.tracks for pack_id in ranges.numbers[::4]}
+
+    def ranges(self) -> Iterator[tuple[int, ChunkRange, int]]:
+        """Each with its track, and its offset in that."""
+        for track, ranges in enumerate(self.tracks):
+            offset = 0
+            for span in ranges:
+                yield track, span, offset
+                offset += span.raw_bytes
 
     def encode(self) -> bytes:
         places = {pack_id: place for place, pack_id in enumerate(sorted(self.pack_ids))}

@@ -55,14 +55,12 @@ def choose(store: Store, history: History, number: int | str | None) -> tuple[Ve
     if contents := find(store, version):
         return version, contents
     name, start = name_of(version), f"{str(store)!r}: version {version.number}"
-    if (note := store.find(name + FREED)) is not None:
-        cause = unseal("note", note, store.label(name + FREED)).decode(errors="replace")
+    if (cause := _note(store, name + FREED)) is not None:
         cause = cause and f", since {cause}"
         raise StoreError(
             f"{start} was freed by gc{cause}; take a later one, up to {history.latest}"
         )
-    if (note := store.find(name + LOST)) is not None:
-        cause = unseal("note", note, store.label(name + LOST)).decode(errors="replace")
+    if (cause := _note(store, name + LOST)) is not None:
         raise StoreError(
             f"{start} was never pushed, since {cause}; take another, or push from a folder that "
             "has it"
@@ -72,3 +70,9 @@ def choose(store: Store, history: History, number: int | str | None) -> tuple[Ve
 
 def write_note(store: Store, version: Version, suffix: str, text: str = "") -> None:
     store.write(name_of(version) + suffix, seal("note", text.encode()))
+
+
+def _note(store: Store, name: str) -> str | None:
+    if (note := store.find(name)) is None:
+        return None
+    return unseal("note", note, store.label(name)).decode(errors="replace")

@@ -1,12 +1,10 @@
 """What differs between two versions of a folder or a store, and what cannot be known of that."""
 
 import hashlib
-from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
@@ -130,14 +128,12 @@ class _Side:
         if self.shard_set:
             return _hashes(self.shard_set, self.shard_set.shard_rows(self._places[name]))
         folder, file = self._folder, self.version.files[name]
-        assert file.facts
-        index_path = folder.kept_index(file.facts)
-        if not folder.files.exists(index_path):
-            # A folder that was pulled has only the indexes beside its shards.
-            indexed = available(folder, [name], io="auto", build=True)
-            index_path = indexed[name].index_path if name in indexed else index_path
-        shards = Shards([folder.path(name)], [index_path], array("Q", [file.size, *file.facts]))
-        return _sizes(ShardSet(shards, fields=None, io="auto", inputs=folder.inputs))
+        shard = folder.kept_shard(name, file)
+        # A folder that was pulled has only the indexes beside its shards.
+        if not folder.locate(shard.index_path).exists():
+            beside = available(folder, [name], io="auto", build=True).get(name, shard)
+            shard = shard._replace(index_path=beside.index_path)
+        return _sizes(folder.shard_set([shard]))
 
 
 def _sizes(shard_set: ShardSet) -> Iterator[tuple[str, Any]]:

@@ -21,7 +21,7 @@ from ultar_dataloader.store.contents import ERASED, FREED, LOST, Contents
 from ultar_dataloader.store.leases import WAY_OUT, Lease
 from ultar_dataloader.store.objects import Store, damaged, index_name, key_of
 from ultar_dataloader.store.packer import Packer
-from ultar_dataloader.store.packs import ENTRY, Packs, pack_name, pack_sizes
+from ultar_dataloader.store.packs import ENTRY, Packs, pack_name
 from ultar_dataloader.store.stored_version import open_version
 from ultar_dataloader.versions.history import Version
 
@@ -79,7 +79,7 @@ class _Collection:
         self._store = store
         self._history = store.history()
         self._listed = {folder: store.sizes(folder) for folder in _OWN}
-        self._packs = Packs(store, pack_sizes(store))
+        self._packs = Packs(store, self._listed["packs"])
         self._bundles = Bundles(self._packs)
         self._bundles.load_usable(self._listed["indexes"])
         self._contents: dict[int, Contents] = {}
@@ -156,7 +156,7 @@ class _Collection:
             reached = {file.identity for file in self._history.version(number).files.values()}
             files = map(version.files.__getitem__, version.shard_names)
             if others := [i for i, file in enumerate(files) if file.identity not in reached]:
-                inputs = Inputs([self._store.root], None, self._store.storage)
+                inputs = Inputs([self._store.root.path], None, self._store.storage)
                 shard_set = open_version(inputs, version.number, fields=None, io="auto")[1]
                 if Lookup.of(shard_set).rows_by_key(purge.keys, others):
                     return True
@@ -177,11 +177,9 @@ class _Collection:
 
     def _damage(self, version: Version, name: str, key: str) -> DamagedStoreError:
         """Find out which object a file lacks."""
-        packs = Packs(self._store, {})
-        bundles = Bundles(packs)
         try:
-            bundles.load(self._contents[version.number].bundles)
-            packs.load(bundles[key].pack_ids)
+            bundles = Bundles.of(self._store, self._contents[version.number])
+            bundles.packs.load(bundles[key].pack_ids)
             cause = self._store.missing(index_name(key))
         except DamagedStoreError as error:
             cause = error
@@ -192,16 +190,12 @@ class _Collection:
     def _mark(self) -> None:
         self._packs.load(x for key in self._keys for x in self._bundles[key].pack_ids)
         for key in self._keys:
-            for track, ranges in zip(TRACKS, self._bundles[key].tracks, strict=True):
-                for span in ranges:
-                    if span.pack_id not in self._live:
-                        self._live[span.pack_id] = bytearray(len(self._packs[span.pack_id]))
-                        self._tracks[span.pack_id] = track
-                    live, stop = (
-                        self._live[span.pack_in(self._packs).id],
-                        span.first + span.chunk_count,
-                    )
-                    live[span.first : stop] = b"\1" * span.chunk_count
+            for track, span, _ in self._bundles[key].ranges():
+                pack = span.pack_in(self._packs)
+                if pack.id not in self._live:
+                    self._live[pack.id], self._tracks[pack.id] = bytearray(len(pack)), track
+                stop = span.first + span.chunk_count
+                self._live[pack.id][span.first : stop] = b"\1" * span.chunk_count
 
     def _choose_packs(self) -> int:
         """Return how many bytes have to be copied."""

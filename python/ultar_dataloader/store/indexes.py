@@ -11,14 +11,12 @@ from ultar_dataloader.errors import UltarError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.chunk_map import ChunkMap
 from ultar_dataloader.store.chunker import PAYLOAD
 from ultar_dataloader.store.packs import Packs
-from ultar_dataloader.versions.history import File
-
-_LISTED_ROWS = 8192
+from ultar_dataloader.versions.record import File
 
 
 class ShardIndex(NamedTuple):
@@ -57,18 +55,16 @@ def _read(shards: Shards, inputs: Inputs) -> ShardIndex | None:
     if (summary := lister.summary(0)) is None:
         return None
     edges, is_ascending = array("Q"), True
-    for start in range(0, shard_set.row_count, _LISTED_ROWS):
-        rows = range(start, min(start + _LISTED_ROWS, shard_set.row_count))
-        for listing in lister.listings(rows, members=True):
-            for offset, size in zip(listing.member_offsets, listing.member_sizes, strict=True):
-                if size:
-                    is_ascending = is_ascending and (not edges or edges[-1] <= offset)
-                    edges.extend((offset, offset + size))
+    for listing in lister.listings(range(shard_set.row_count), members=True):
+        for offset, size in zip(listing.member_offsets, listing.member_sizes, strict=True):
+            if size:
+                is_ascending = is_ascending and (not edges or edges[-1] <= offset)
+                edges.extend((offset, offset + size))
     if not is_ascending:
         # Rows may be scattered, and a hard link repeats its target's span.
         spans = sorted(set(zip(edges[::2], edges[1::2], strict=True)))
         edges = array("Q", itertools.chain.from_iterable(spans))
-    index = Files(inputs.storage).read(shards.index_paths[0])
+    index = locate(shards.index_paths[0], inputs.storage).read()
     facts, rules = (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"])
     return ShardIndex(index, facts, rules, bool(summary.get("checksums")), edges)
 

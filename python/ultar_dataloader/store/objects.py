@@ -7,21 +7,22 @@ from typing import BinaryIO, TypeVar
 
 from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.shards.markers import STORE_MARKER
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.storage.urls import WEB, UrlParts, is_url
 from ultar_dataloader.util.atomic import NO_ROOM
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import Envelope
-from ultar_dataloader.versions.history import File, History
+from ultar_dataloader.versions.history import History
+from ultar_dataloader.versions.record import File
 
+FORMAT = 1
+
+_OWN_NAMES = {"contents", "indexes", "leases", "packs", "recipes", "tags", "versions"}
+_MARKER = STORE_MARKER.decode()
 _REQUESTS_MAX = 8
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
-FORMAT = 1
 
 
 def damaged(label: str, cause: str) -> DamagedStoreError:
@@ -55,37 +56,32 @@ class Store:
     """Threads may share it. An object that is read and missing is a `DamagedStoreError`."""
 
     def __init__(self, root: bytes, storage: Storage) -> None:
-        self.root = os.path.join(root, b"")
+        self.root = locate(root, storage) / ""
         self.storage = storage
-        self.files = Files(storage)
-        self.is_remote = is_url(root)
 
     def __str__(self) -> str:
-        return os.fsdecode(self.root)
+        return str(self.root)
 
     def path(self, name: str) -> bytes:
-        return self.root + os.fsencode(name)
+        return self.root.path + os.fsencode(name)
 
     def label(self, name: str) -> str:
         return os.fsdecode(self.path(name))
 
     def history(self) -> History:
-        return History(self.path("versions"), self.files)
+        return History(self.root)
 
     def check(self) -> None:
         """Raise unless it is a store that this release understands."""
         if not self._is_marked():
             raise StoreError(
-                f"{str(self)!r}: it is not a store, since it has no {STORE_MARKER.decode()}; check "
+                f"{str(self)!r}: it is not a store, since it has no {_MARKER}; check "
                 "the path, or make one with `ultar-dataloader push`"
             )
 
     def check_writable(self) -> None:
-        if self.is_remote and UrlParts.of(str(self)).scheme in (*WEB, "hf"):
-            raise StoreError(
-                f"{str(self)!r}: a web server cannot be written to; give a folder or a bucket, "
-                "and serve or upload that"
-            )
+        with self._failing("", "written"):
+            self.root.check_writable()
 
     def create(self) -> None:
         """Make it a store, unless it is one."""
@@ -93,24 +89,21 @@ class Store:
         if self._is_marked():
             return
         with self._failing("", "listed"):
-            names = self.files.names(self.root) if self._is_listable("") else []
+            others = set(self.root.names()) - {_MARKER, "lost+found"}
         # A store that has lost its marker gets it back.
-        own = {STORE_MARKER, *b"contents indexes leases packs recipes tags versions".split()}
-        if any(x not in own and x != b"lost+found" and not x.startswith(b".") for x in names):
+        if any(name not in _OWN_NAMES and not name.startswith(".") for name in others):
             raise StoreError(
                 f"{str(self)!r}: it holds other files and is not a store; give an empty folder"
             )
-        self.write(STORE_MARKER.decode(), seal("store", b""))
+        self.write(_MARKER, seal("store", b""))
 
     def find(self, name: str) -> bytes | None:
         """An object's bytes, or None if there is none."""
-        with self._failing(name, "read"), contextlib.suppress(FileNotFoundError):
-            if not self.is_remote:
-                with contextlib.suppress(NotADirectoryError), open(self.path(name), "rb") as file:
-                    return file.read()
-                return None
-            with self.files.open(self.path(name)) as copy:
-                return copy.read()
+        with (
+            self._failing(name, "read"),
+            contextlib.suppress(FileNotFoundError, NotADirectoryError),
+        ):
+            return (self.root / name).read()
         return None
 
     def read(self, name: str) -> bytes:
@@ -121,7 +114,7 @@ class Store:
     def read_range(self, name: str, offset: int, size: int) -> memoryview:
         with self._failing(name, "read"):
             try:
-                data = self.files.read_range(self.path(name), offset, size)
+                data = (self.root / name).read_range(offset, size)
             except FileNotFoundError:
                 raise self.missing(name) from None
         if len(data) < size:
@@ -131,14 +124,7 @@ class Store:
     def sizes(self, folder: str) -> dict[str, int]:
         """The objects in one of its folders, by their names within that."""
         with self._failing(folder, "listed"):
-            if self.is_remote:
-                listed = self.files.objects_below(self.path(folder))
-                return {name: version.size for name, version in listed.items()}
-            sizes = {}
-            for entry in os.scandir(self.label(folder)) if self._is_listable(folder) else ():
-                with contextlib.suppress(FileNotFoundError):
-                    sizes[entry.name] = entry.stat().st_size
-            return sizes
+            return {name: found.size for name, found in (self.root / folder).files().items()}
 
     def write(self, name: str, content: bytes) -> None:
         with self.writing(name) as file:
@@ -147,16 +133,16 @@ class Store:
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
         """Give a local file, which becomes the object unless the block raises."""
-        with self._failing(name, "written"), self.files.replacing(self.path(name)) as file:
+        with self._failing(name, "written"), (self.root / name).replacing() as file:
             yield file
 
     def remove(self, name: str) -> None:
         with self._failing(name, "removed"):
-            self.files.remove(self.path(name))
+            (self.root / name).remove()
 
     def each(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """Do something that takes a request for each item, several at a time."""
-        if not self.is_remote:
+        if not self.root.is_remote:
             return list(map(work, items))
         from concurrent.futures import ThreadPoolExecutor
 
@@ -171,12 +157,9 @@ class Store:
         return DamagedStoreError._about(self.label(name), "it is missing", remedy)
 
     def _is_marked(self) -> bool:
-        if (data := self.find(STORE_MARKER.decode())) is not None:
-            unseal("store", data, self.label(STORE_MARKER.decode()))
+        if (data := self.find(_MARKER)) is not None:
+            unseal("store", data, self.label(_MARKER))
         return data is not None
-
-    def _is_listable(self, folder: str) -> bool:
-        return self.is_remote or os.path.lexists(self.path(folder))
 
     @contextlib.contextmanager
     def _failing(self, name: str, verb: str) -> Iterator[None]:

@@ -1,8 +1,7 @@
-"""`Packer`: gathers chunks into new packs, and finishes those in the background."""
+"""`Packer` gathers chunks into new packs, and `Deduplicator` gives it those that a store lacks."""
 
 import contextlib
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -12,6 +11,7 @@ from ultar_dataloader._core import chunk_check
 from ultar_dataloader.store.chunk_map import ChunkRanges
 from ultar_dataloader.store.chunker import TRACKS, Chunker
 from ultar_dataloader.store.packs import ENTRY, KnownChunks, Pack, Packs, new_pack, pack_name
+from ultar_dataloader.versions.folder import Advance
 
 PACK_BYTES = 32 << 20
 """A gigabyte then costs 30 requests, and a killed push loses little."""
@@ -20,6 +20,20 @@ _CHUNK_COUNT_MAX = 1 << 18
 """Bounds the table of a pack of tiny chunks."""
 
 _FINISHING_MAX = 2
+
+_TINY_BYTES = 64
+"""Such a chunk is not worth a read of its own, nor compressing."""
+
+_REPEATS_MAX = 4
+"""So many tiny chunks after a new one are stored again, which keeps a row's label beside it."""
+
+_SAMPLE_BYTES = 2048
+
+_DENSE_COUNT_MIN, _DENSE_STEP = 64, 7
+"""After so many large chunks in a row that do not shrink, as in media, only a few are tried."""
+
+_SHARE_MAX = 0.9
+"""A chunk that shrinks less is not worth decompressing in every epoch."""
 
 
 class _Open(NamedTuple):
@@ -89,25 +103,10 @@ class Packer:
         del self._open[track]
 
 
-_TINY_BYTES = 64
-"""Such a chunk is not worth a read of its own, nor compressing."""
-
-_REPEATS_MAX = 4
-"""So many tiny chunks after a new one are stored again, which keeps a row's label beside it."""
-
-_SAMPLE_BYTES = 2048
-
-_DENSE_COUNT_MIN, _DENSE_STEP = 64, 7
-"""After so many large chunks in a row that do not shrink, as in media, only a few are tried."""
-
-_SHARE_MAX = 0.9
-"""A chunk that shrinks less is not worth decompressing in every epoch."""
-
-
 class Deduplicator:
-    def __init__(
-        self, packer: Packer, known: KnownChunks, advance: Callable[[int], object]
-    ) -> None:
+    """Puts a file's unknown chunks into packs, and says where all its chunks are."""
+
+    def __init__(self, packer: Packer, known: KnownChunks, advance: Advance) -> None:
         self._packer = packer
         self._known = known
         self._advance = advance

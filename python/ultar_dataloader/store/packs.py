@@ -1,4 +1,4 @@
-"""The format of a pack: chunks end to end, a table of them, and a footer."""
+"""Packs, which are chunks end to end with a table and a footer; and finding chunks in them."""
 
 import functools
 import hashlib
@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import zstandard
 
 from ultar_dataloader._core import chunk_check
+from ultar_dataloader.errors import DamagedStoreError
 from ultar_dataloader.store.objects import FORMAT, Store, check_format, damaged
 
 ENTRY = struct.Struct("<32sIII")
@@ -21,7 +22,7 @@ CHUNK_BYTES_MAX = 128 << 10
 
 _FOOTER = struct.Struct("<32sII8s")
 _MAGIC = b"ultrpack"
-_NAME = re.compile(r"([0-9a-f]{16})\.pack")
+_NAME = re.compile(r"[0-9a-f]{16}\.pack")
 
 _COUNT_GUESS = 2048
 """For a pack that no bundle names. A longer table takes a second request."""
@@ -32,14 +33,12 @@ _GAP_BYTES_MAX = 32 << 10
 _LOCAL_READ_BYTES = 1 << 20
 """A larger buffer is fresh memory each time, which costs more than filling it."""
 
+_INDEX_BITS = 32
+_INDEX_MASK = (1 << _INDEX_BITS) - 1
+
 
 def pack_name(pack_id: int) -> str:
     return f"packs/{pack_id:016x}.pack"
-
-
-def pack_sizes(store: Store) -> dict[int, int]:
-    listed = store.sizes("packs").items()
-    return {int(found[1], 16): size for name, size in listed if (found := _NAME.fullmatch(name))}
 
 
 class Pack:
@@ -73,9 +72,10 @@ class Pack:
 class Packs:
     """Reads the packs of a store, and keeps their tables."""
 
-    def __init__(self, store: Store, sizes: Mapping[int, int]) -> None:
+    def __init__(self, store: Store, listed: Mapping[str, int]) -> None:
+        """`listed` has the sizes of the objects in the store's folder of packs, if it is listed."""
         self.store = store
-        self.sizes = dict(sizes)
+        self.sizes = {int(x[:16], 16): size for x, size in listed.items() if _NAME.fullmatch(x)}
         self.counts: dict[int, int] = {}
         """Of chunks, where a bundle has told. The table then takes one exact request."""
         self.loaded: dict[int, Pack] = {}
@@ -94,7 +94,7 @@ class Packs:
     def fetch(self, pack: Pack, indexes: Iterable[int]) -> Iterator[tuple[int, memoryview]]:
         """Give some chunks as stored, in ascending order. Neighbours share a request."""
         offsets = pack.offsets
-        read_bytes_max = offsets[-1] if self.store.is_remote else _LOCAL_READ_BYTES
+        read_bytes_max = offsets[-1] if self.store.root.is_remote else _LOCAL_READ_BYTES
         groups: list[list[int]] = []
         for index in sorted(indexes):
             is_near = groups and offsets[index] - offsets[groups[-1][-1] + 1] <= _GAP_BYTES_MAX
@@ -121,8 +121,11 @@ class Packs:
         is_whole = len(raw) == raw_size and chunk_check(stored) == check
         if not is_whole or (is_hashed and hashlib.sha256(raw).digest() != digest):
             cause = f"the chunk at offset {pack.offsets[index]} does not have its hash"
-            raise damaged(self.store.label(pack_name(pack.id)), cause)
+            raise self.damaged(pack.id, cause)
         return raw
+
+    def damaged(self, pack_id: int, cause: str) -> DamagedStoreError:
+        return damaged(self.store.label(pack_name(pack_id)), cause)
 
     def _read_table(self, pack_id: int) -> Pack:
         name = pack_name(pack_id)
@@ -156,14 +159,11 @@ def new_pack() -> Pack:
     return Pack(int.from_bytes(os.urandom(8)), bytearray())
 
 
-_INDEX_BITS = 32
-_INDEX_MASK = (1 << _INDEX_BITS) - 1
-
-
 class KnownChunks:
-    """An open-addressed table. A dict would take ten times the memory.
+    """Finds a chunk by its hash, in about 16 bytes a chunk. A dict would take ten times as much.
 
-    A slot is 0, or holds a pack's place in a list, counted from 1, and a chunk's index.
+    It is an open-addressed table. A slot is 0, or holds a pack's place in a list, counted from 1,
+    and a chunk's index.
     """
 
     def __init__(self, packs: Iterable[Pack]) -> None:

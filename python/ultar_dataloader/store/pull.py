@@ -6,17 +6,18 @@ Files are put together under `.ultar/pulling`, and take their names only once al
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ultar_dataloader._core import Outcome, RunOptions, Shape
-from ultar_dataloader.errors import StoreError
+from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import STORE_MARKER
 from ultar_dataloader.shards.reports import refuse
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.store import contents, histories, indexes
-from ultar_dataloader.store.bundles import Holdings
+from ultar_dataloader.store import contents, indexes
+from ultar_dataloader.store.bundles import Bundles
 from ultar_dataloader.store.checkout import Checkout, Stamp
 from ultar_dataloader.store.chunker import whole
 from ultar_dataloader.store.objects import Store, damaged, key_of
@@ -26,8 +27,9 @@ from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions import leftovers
-from ultar_dataloader.versions.folder import Folder, sha256_of
-from ultar_dataloader.versions.history import OVERLAYS, File
+from ultar_dataloader.versions.folder import Advance, Folder, sha256_of
+from ultar_dataloader.versions.history import History
+from ultar_dataloader.versions.record import File, is_own
 
 _PULLING = ".ultar/pulling/"
 
@@ -51,7 +53,7 @@ def pull(
     number: int | str | None = None,
     *,
     force: bool = False,
-    advance: Callable[[int], object] = lambda count: None,
+    advance: Advance = int,
 ) -> Pulled:
     """With `force`, also overwrite and remove bytes that the store lacks."""
     if is_url(folder):
@@ -73,16 +75,18 @@ class _Pull:
         self._version, self._contents = contents.choose(store, self._theirs, number)
         for name in (_PULLING, ".ultar/versions/", ".ultar/indexes/"):
             checkout.check_within(name)
-        self._holdings = Holdings(store, self._theirs)
-        self._holdings.load(self._contents)
+        self._bundles = Bundles.of(store, self._contents)
+        self._stored: dict[str, str] = {}
+        """The key of each SHA-256 that the search has come across."""
+        self._search = self._stored_files()
         self._files = self._later_overlays() | dict(self._version.files)
         self._stamps: dict[str, Stamp | None] = {}
         self._result = Pulled(self._version.number)
 
-    def run(self, advance: Callable[[int], object]) -> Pulled:
+    def run(self, advance: Advance) -> Pulled:
         checkout, result = self._checkout, self._result
-        ours = histories.history_of(checkout.folder, self._store.files)
-        histories.check_shared(self._theirs, ours)
+        ours = History(locate(checkout.folder, self._store.storage) / ".ultar")
+        ours.check_shared(self._theirs)
         tracked: set[str] = set()
         for version in max(ours, self._theirs, key=lambda x: x.latest).versions():
             tracked.update(version.files)
@@ -93,8 +97,8 @@ class _Pull:
             self._restore(others, advance)
         self._install()
         self._index()
-        histories.copy_records(self._theirs, ours, self._theirs.latest)
-        result.tag_conflicts = histories.copy_tags(self._theirs, ours, self._asked)
+        ours.take_records(self._theirs, self._theirs.latest)
+        result.tag_conflicts = ours.take_tags(self._theirs, self._asked)
         if self._theirs.purges():
             leftovers.erase(Folder(Inputs([checkout.folder], None, self._store.storage)))
         shutil.rmtree(checkout.path(_PULLING), ignore_errors=True)
@@ -104,10 +108,10 @@ class _Pull:
         """The history comes whole, and `diff`, `revert` and the next commit read its overlays."""
         files: dict[str, File] = {}
         for version in self._theirs.versions():
-            own = {k: v for k, v in version.files.items() if k.startswith(OVERLAYS)}
+            own = {k: v for k, v in version.files.items() if is_own(k)}
             is_new = not own.keys() <= files.keys() | self._version.files.keys()
             if is_new and (found := contents.find(self._store, version)):
-                self._holdings.load(found)
+                self._bundles.load(found.bundles)
                 files |= own
         return files
 
@@ -121,7 +125,7 @@ class _Pull:
         for name, file in sorted(self._files.items()):
             self._stamps[name] = checkout.stamp(name)
             found = self._hash(name)
-            if found and found == self._holdings.chunk_map(name, file).sha256:
+            if found and found == self._bundles.chunk_map(name, file).sha256:
                 continue
             checkout.check_within(name)
             self._check_room(name, removed)
@@ -165,21 +169,40 @@ class _Pull:
         """A shard from before a purge counts too, as what it has more is meant to be lost."""
         shards = (x for purge in self._theirs.purges().values() for x in purge.shards.values())
         is_purged = any(x.content == f"sha256:{sha256}" for x in shards)
-        return sha256 is not None and (is_purged or self._holdings.has(sha256))
+        return sha256 is not None and (is_purged or self._can_give_back(sha256))
+
+    def _can_give_back(self, sha256: str) -> bool:
+        while sha256 not in self._stored and (found := next(self._search, None)) is not None:
+            self._stored |= found
+        with contextlib.suppress(KeyError, DamagedStoreError):
+            self._bundles.packs.load(self._bundles[self._stored[sha256]].pack_ids)
+            return True
+        return False
+
+    def _stored_files(self) -> Iterator[dict[str, str]]:
+        """One version at a time, from the latest: the folder most likely has a recent one."""
+        seen: set[str] = set()
+        for version in map(self._theirs.version, range(self._theirs.latest, 0, -1)):
+            with contextlib.suppress(DamagedStoreError):
+                if found := contents.find(self._store, version):
+                    self._bundles.load(found.bundles)
+                    keys = {key_of(name, file) for name, file in version.files.items()} - seen
+                    yield {self._bundles[key].sha256: key for key in keys}
+                    seen |= keys
 
     def _partial(self, name: str) -> bytes:
         label = os.fsencode(f"{key_of(name, self._files[name])} {name}")
         return self._checkout.path(_PULLING + short_hash(label))
 
-    def _restore(self, others: list[str], advance: Callable[[int], object]) -> None:
+    def _restore(self, others: list[str], advance: Advance) -> None:
         checkout, written = self._checkout, self._result.written
         os.makedirs(checkout.path(_PULLING), exist_ok=True)
-        restoration = Restoration(self._holdings.packs)
+        restoration = Restoration(self._bundles.packs)
         for name in written:
-            chunk_map = self._holdings.chunk_map(name, self._files[name])
+            chunk_map = self._bundles.chunk_map(name, self._files[name])
             restoration.want(self._partial(name), chunk_map, name)
         for name in self._files.keys() - written:
-            chunk_map = self._holdings.chunk_map(name, self._files[name])
+            chunk_map = self._bundles.chunk_map(name, self._files[name])
             restoration.offer_known(checkout.path(name), chunk_map)
         with scratch_folder() as scratch:
             for name in [*written, *others]:
@@ -192,7 +215,7 @@ class _Pull:
         if not os.path.isfile(path := self._checkout.path(name)):
             return
         size, found = os.path.getsize(path), None
-        if name.lower().endswith(".tar") and not name.startswith(OVERLAYS):
+        if name.lower().endswith(".tar") and not is_own(name):
             # A shard that is cut short still has most of its members.
             found = indexes.shard_index(
                 path, File(size, "", salvage=True), self._store.storage, scratch
@@ -228,7 +251,7 @@ class _Pull:
         for i, name in enumerate(names):
             file = self._files[name]
             if found.outcomes[i] != Outcome.CURRENT or not file.fits(found.shards.at(i)):
-                chunk_map = self._holdings.chunk_map(name, file)
+                chunk_map = self._bundles.chunk_map(name, file)
                 # The digest of an index in an older format is that format's own.
                 fmt = "msgpack" if chunk_map.facts == file.facts else "rows"
                 checksums = chunk_map.has_checksums and fmt == "msgpack"

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError, VersionError
-from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.store import contents, histories, indexes
+from ultar_dataloader.store import contents, indexes
 from ultar_dataloader.store.bundles import Bundles
 from ultar_dataloader.store.chunk_map import ChunkMap
 from ultar_dataloader.store.chunker import Chunker, whole
@@ -20,11 +19,13 @@ from ultar_dataloader.store.contents import FREED, LOST, Contents
 from ultar_dataloader.store.leases import Lease
 from ultar_dataloader.store.objects import Store, index_name, key_of
 from ultar_dataloader.store.packer import Deduplicator, Packer
-from ultar_dataloader.store.packs import KnownChunks, Pack, Packs, pack_sizes
+from ultar_dataloader.store.packs import KnownChunks, Pack, Packs
 from ultar_dataloader.store.pushed_folder import PushedFolder
 from ultar_dataloader.util.atomic import scratch_folder
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions.history import File, History, Version
+from ultar_dataloader.versions.folder import Advance
+from ultar_dataloader.versions.history import Version
+from ultar_dataloader.versions.record import File
 
 
 @dataclass
@@ -41,19 +42,16 @@ class Pushed:
 
 
 def push(
-    folder: bytes,
-    store: Store,
-    *,
-    warn: Callable[[str], object],
-    advance: Callable[[int], object] = lambda count: None,
+    path: bytes, store: Store, *, warn: Callable[[str], object], advance: Advance = int
 ) -> Pushed:
-    """`folder` has been admitted to the store's storage. `advance` counts the bytes read."""
-    history = histories.history_of(folder, store.files)
-    if not history.latest:
+    """`path` has been admitted to the store's storage. `advance` counts the bytes read."""
+    folder = PushedFolder(path, store.storage)
+    if not folder.history.latest:
         raise VersionError(
-            f"{os.fsdecode(folder)!r}: it has no version; make one with `ultar-dataloader commit`"
+            f"{folder.label!r}: it has no version; make one with `ultar-dataloader commit`"
         )
-    if _resolved(store.root).startswith(_resolved(folder)):
+    inner, outer = (x.absolute(follow_links=True) / "" for x in (store.root, folder.root))
+    if inner.path.startswith(outer.path):
         raise StoreError(
             f"{str(store)!r}: it lies in the folder that is pushed, whose next commit would take "
             "it in; put the store elsewhere"
@@ -61,30 +59,24 @@ def push(
     store.create()
     with Lease(store, "push") as lease, scratch_folder() as scratch:
         lease.wait_for_gc(warn)
-        return _Push(folder, history, store, lease, scratch, warn, advance).run()
-
-
-def _resolved(folder: bytes) -> bytes:
-    return os.path.join(folder if is_url(folder) else os.path.realpath(folder), b"")
+        return _Push(folder, store, lease, scratch, warn, advance).run()
 
 
 class _Push:
     def __init__(
         self,
-        folder: bytes,
-        history: History,
+        folder: PushedFolder,
         store: Store,
         lease: Lease,
         scratch: Path,
         warn: Callable[[str], object],
-        advance: Callable[[int], object],
+        advance: Advance,
     ) -> None:
-        self._history, self._store, self._lease = history, store, lease
+        self._folder, self._store, self._lease = folder, store, lease
         self._scratch, self._warn, self._advance = scratch, warn, advance
-        self._theirs = store.history()
-        histories.check_shared(history, self._theirs)
-        self._folder = PushedFolder(folder, store.storage, history.version(history.latest))
-        self._packs = Packs(store, pack_sizes(store))
+        self._history, self._theirs = folder.history, store.history()
+        self._theirs.check_shared(self._history)
+        self._packs = Packs(store, store.sizes("packs"))
         self._packer = Packer(self._packs)
         self._indexes = store.sizes("indexes")
         self._listed = contents.listed_names(store)
@@ -96,7 +88,7 @@ class _Push:
         """The keys of those that have an index waiting in the scratch folder."""
         self._places: dict[str, list[str]] = {}
         """The names that a wanted key has in any version, since a file may have been renamed."""
-        self._result = Pushed(folder_latest=history.latest)
+        self._result = Pushed(folder_latest=self._history.latest)
 
     def run(self) -> Pushed:
         for error in self._bundles.damage:
@@ -111,7 +103,7 @@ class _Push:
         self._lease.confirm()
         self._write_chunk_maps()
         self._publish(whole_numbers[::-1])
-        self._result.tag_conflicts = histories.copy_tags(self._history, self._theirs)
+        self._result.tag_conflicts = self._theirs.take_tags(self._history)
         self._result.store_latest = self._theirs.latest
         return self._result
 
@@ -164,7 +156,8 @@ class _Push:
                 gone.append(name)
         if gone:
             cause = f"the folder no longer had its bytes of {listed(gone)}"
-            if version.files[gone[0]].content.startswith("etag:") and not self._folder.is_remote:
+            has_etags = version.files[gone[0]].content.startswith("etag:")
+            if has_etags and not self._folder.root.is_remote:
                 cause = f"only ETags identify {listed(gone)}, and a local copy has none"
             self._result.lost[version.number] = cause
         return not gone
@@ -179,16 +172,15 @@ class _Push:
                 return False
         edges = found.edges if found else whole(file.size)
         is_known = self._folder.surely_holds(name, file)
-        with self._folder.open(name) as opened:
+        with (self._folder.root / name).open() as opened:
             chunker = Chunker(opened, file.size, edges, is_hashed=not is_known)
             tracks = self._deduplicator.send(chunker)
         self._result.read_bytes += chunker.read_bytes
         if is_known and not self._folder.surely_holds(name, file):
             return False
         sha256 = file.content.removeprefix("sha256:") if is_known else chunker.sha256
-        self._folder.note_hash(name, sha256)
-        is_same = file.content.startswith("etag:") or file.content == f"sha256:{sha256}"
-        if not is_same or chunker.read_bytes != file.size:
+        self._folder.hashes[name] = sha256
+        if not file.may_have_hash(sha256) or chunker.read_bytes != file.size:
             return False
         chunk_map = ChunkMap(file.size, sha256, edges, tracks)
         if found:
@@ -246,7 +238,7 @@ class _Push:
             if number <= last and self._listed.isdisjoint(names):
                 contents.write_note(store, version, LOST, cause)
         self._lease.confirm()
-        histories.copy_records(self._history, self._theirs, last)
+        self._theirs.take_records(self._history, last)
 
     def _write_contents(self, version: Version, has_keys: bool) -> None:
         keys = {key_of(name, file): file for name, file in version.files.items()}
@@ -269,8 +261,7 @@ class _Push:
         store = self._store
         # Versions that were pushed without a key index get one too.
         shards = self._bundles.facts
-        is_first = "ultar.keys" not in self._indexes and shards.keys() <= self._made.keys()
-        if store.is_remote and is_first:
+        if "ultar.keys" not in self._indexes and shards.keys() <= self._made.keys():
             # Reading the indexes back would take a request for every few thousand rows.
             indexes.update_keys(os.fsencode(self._scratch), shards, store.storage)
             for path in sorted(self._scratch.glob("ultar.keys*"), reverse=True):

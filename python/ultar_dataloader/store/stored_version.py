@@ -1,4 +1,4 @@
-"""Opens a version in a store, to read its samples straight from the packs."""
+"""A version in a store: opens it to read its samples straight from the packs, or checks it."""
 
 import functools
 import os
@@ -13,20 +13,19 @@ from ultar_dataloader.store import contents
 from ultar_dataloader.store.contents import Contents
 from ultar_dataloader.store.objects import Store, index_name, key_of
 from ultar_dataloader.util.arguments import Backend
+from ultar_dataloader.util.atomic import scratch_folder
 from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.versions.edits import Fetch
 from ultar_dataloader.versions.folder import fetched_overlay
-from ultar_dataloader.versions.history import OVERLAYS, History, Version
+from ultar_dataloader.versions.history import History, Version
 from ultar_dataloader.versions.past import Histories
+from ultar_dataloader.versions.record import is_own
 
 
 def open_version(
     inputs: Inputs, number: int | str | None, *, fields: tuple[str, ...] | None, io: Backend
-) -> tuple[Version, ShardSet, Callable[[str], bytes]]:
-    """Return a version, by default the latest, the shard set of its shards, and its overlays.
-
-    The last is a function from an overlay file's name to a local path that has it.
-    """
+) -> tuple[Version, ShardSet, Fetch]:
+    """Return a version, by default the latest, the shard set of its shards, and its overlays."""
     store = Store(inputs.paths[0], inputs.storage)
     store.check()
     version, found = contents.choose(store, history := store.history(), number)
@@ -40,34 +39,30 @@ def open_version(
         Shards.of(shards), fields=fields, io=io, inputs=inputs, packs=store.path("packs/")
     )
     marks = ((version.number, history.latest),)
-    shard_set.past = Histories(inputs, (absolute_folder(store.root),), marks, _access)
+    shard_set.past = Histories(inputs, (absolute_folder(store.root.path),), marks, _access)
     return version, shard_set, functools.partial(_overlay, store, version, found)
 
 
 def problems_of(store: Store, number: int | str | None) -> Iterator[str]:
     """Hash every chunk of a version's files, each once."""
-    from ultar_dataloader.store.bundles import Holdings
+    from ultar_dataloader.store.bundles import Bundles
 
-    history = store.history()
-    version, found = contents.choose(store, history, number)
-    holdings = Holdings(store, history)
+    version, found = contents.choose(store, store.history(), number)
     wanted: dict[int, set[int]] = defaultdict(set)
     try:
-        holdings.load(found)
+        bundles = Bundles.of(store, found)
         for name, file in version.files.items():
-            for span in (
-                span for ranges in holdings.chunk_map(name, file).tracks for span in ranges
-            ):
-                span.pack_in(holdings.packs)
+            for _, span, _ in bundles.chunk_map(name, file).ranges():
+                span.pack_in(bundles.packs)
                 wanted[span.pack_id].update(range(span.first, span.first + span.chunk_count))
     except StoreError as error:
         yield str(error)
 
     def check(pack_id: int) -> str | None:
-        pack = holdings.packs[pack_id]
+        pack = bundles.packs[pack_id]
         try:
-            for index, stored in holdings.packs.fetch(pack, wanted[pack_id]):
-                holdings.packs.unpack(pack, index, stored)
+            for index, stored in bundles.packs.fetch(pack, wanted[pack_id]):
+                bundles.packs.unpack(pack, index, stored)
         except StoreError as error:
             return str(error)
         return None
@@ -86,34 +81,31 @@ def _access(inputs: Inputs, root: bytes) -> tuple[History, Callable[[Version], F
 
 
 def _overlay(store: Store, version: Version, found: Contents, name: str) -> bytes:
-    paths = {x: fetched_overlay(x) for x in version.files if x.startswith(OVERLAYS)}
-    if name not in paths:
-        raise store.missing(name)
-
     def is_cached(each: str) -> bool:
-        return (
-            os.path.isfile(paths[each]) and os.path.getsize(paths[each]) == version.files[each].size
-        )
+        copy = fetched_overlay(each)
+        return copy.exists() and copy.stat().size == version.files[each].size
 
+    if name not in version.files:
+        raise store.missing(name)
     if not is_cached(name):
         # The others will be asked for next, and share the requests.
-        _restore(store, version, found, {x: path for x, path in paths.items() if not is_cached(x)})
-    return paths[name]
+        names = [x for x in version.files if is_own(x) and not is_cached(x)]
+        _restore(store, version, found, names)
+    return fetched_overlay(name).path
 
 
-def _restore(store: Store, version: Version, found: Contents, paths: dict[str, bytes]) -> None:
-    from ultar_dataloader.store.bundles import Holdings
+def _restore(store: Store, version: Version, found: Contents, names: list[str]) -> None:
+    # These import zstandard, which reading samples does not need.
+    from ultar_dataloader.store.bundles import Bundles
     from ultar_dataloader.store.restoration import Restoration
-    from ultar_dataloader.util.atomic import scratch_folder
 
-    holdings = Holdings(store, store.history())
-    holdings.load(found)
-    restoration = Restoration(holdings.packs)
+    bundles = Bundles.of(store, found)
+    restoration = Restoration(bundles.packs)
     os.makedirs(folder := cache_folder(b"overlays"), exist_ok=True)
     with scratch_folder(folder) as scratch:
-        partials = {name: bytes(scratch / os.path.basename(name)) for name in paths}
+        partials = {name: bytes(scratch / os.path.basename(name)) for name in names}
         for name, partial in partials.items():
-            restoration.want(partial, holdings.chunk_map(name, version.files[name]), name)
+            restoration.want(partial, bundles.chunk_map(name, version.files[name]), name)
         restoration.run()
         for name, partial in partials.items():
-            os.replace(partial, paths[name])
+            os.replace(partial, fetched_overlay(name).path)

@@ -6,61 +6,27 @@ import operator
 import os
 from array import array
 from collections.abc import Iterator
-
-from ultar_dataloader.store.chunker import PAYLOAD, TRACKS
+from typing import BinaryIO
 
 _FILLED_BYTES_MAX = 4096
-_JOINED_BYTES = 1 << 20
+"""Zeros in the place of so short a header cost less than another write."""
 
-
-class Descriptors:
-    """Keeps the file that was used last open. Neighbouring chunks mostly share theirs."""
-
-    def __init__(self, flags: int) -> None:
-        self._flags = flags
-        self._path: bytes | None = None
-        self._descriptor = -1
-
-    def of(self, path: bytes) -> int:
-        if path != self._path:
-            self.close()
-            self._descriptor, self._path = os.open(path, self._flags), path
-        return self._descriptor
-
-    def close(self) -> None:
-        if self._path is not None:
-            self._path = None
-            os.close(self._descriptor)
+_BUFFER_BYTES = 1 << 20
 
 
 class Track:
-    __slots__ = ("_gap_bytes_max", "_offsets", "_path", "_starts")
+    __slots__ = ("_offsets", "_starts", "gap_bytes_max", "path")
 
-    def __init__(self, path: bytes, bounds: "array[int]", *, fills_gaps: bool) -> None:
-        """With `fills_gaps`, a write puts zeros between its stretches."""
-        self._gap_bytes_max = _FILLED_BYTES_MAX * fills_gaps
-        self._path = path
+    def __init__(self, path: bytes, bounds: "array[int]", gap_bytes_max: int) -> None:
+        self.path = path
+        self.gap_bytes_max = gap_bytes_max
+        """A write may put zeros between stretches that lie so near."""
         self._starts = bounds[::2]
         lengths = map(operator.sub, bounds[1::2], self._starts)
         self._offsets = array("Q", itertools.accumulate(lengths, initial=0))
 
-    def read(self, files: Descriptors, offset: int, size: int) -> bytes:
-        descriptor = files.of(self._path)
-        return b"".join(os.pread(descriptor, n, at) for at, n in self._spans(offset, size))
-
-    def write(self, files: Descriptors, offset: int, data: bytes | memoryview) -> None:
-        descriptor, view = files.of(self._path), memoryview(data)
-        pieces: list[bytes | memoryview] = []
-        start = stop = 0
-        for at, size in self._spans(offset, len(view)):
-            if not pieces or at - stop > self._gap_bytes_max:
-                _write_all(descriptor, b"".join(pieces), start)
-                pieces, start, stop = [], at, at
-            pieces += bytes(at - stop), view[:size]
-            view, stop = view[size:], at + size
-        _write_all(descriptor, b"".join(pieces), start)
-
-    def _spans(self, offset: int, size: int) -> Iterator[tuple[int, int]]:
+    def stretches(self, offset: int, size: int) -> Iterator[tuple[int, int]]:
+        """The offset in the file and the size of each piece of a part of the track."""
         i = bisect.bisect_right(self._offsets, offset) - 1
         while size and i < len(self._starts):
             length = min(size, self._offsets[i + 1] - offset)
@@ -68,40 +34,55 @@ class Track:
             offset, size, i = offset + length, size - length, i + 1
 
 
-class TrackWriter:
-    """Joins chunks that follow one another in a track. Small writes are slow."""
+class TrackFile:
+    """Keeps the file that was used last open. Neighbouring chunks mostly share theirs."""
 
-    def __init__(self) -> None:
-        self.files = Descriptors(os.O_RDWR | os.O_NOFOLLOW)
-        self._lane: Track | None = None
-        self._pieces: list[bytes | memoryview] = []
-        self._start = self._stop = 0
+    def __init__(self, *, is_writable: bool) -> None:
+        self._is_writable = is_writable
+        self._file: BinaryIO | None = None
+        self._written: tuple[Track, int] | None = None
+        """Where in its track the last write has ended."""
+        self._stop = 0
+        """The same in the file."""
+
+    def read(self, track: Track, offset: int, size: int) -> bytes:
+        descriptor = self._open(track.path).fileno()
+        return b"".join(os.pread(descriptor, n, at) for at, n in track.stretches(offset, size))
 
     def write(self, track: Track, offset: int, data: bytes | memoryview) -> None:
-        if track is not self._lane or offset != self._stop or offset - self._start > _JOINED_BYTES:
-            self.flush()
-            self._lane, self._start = track, offset
-        self._pieces.append(data)
-        self._stop = offset + len(data)
-
-    def flush(self) -> None:
-        if self._lane:
-            self._lane.write(self.files, self._start, b"".join(self._pieces))
-        self._lane, self._pieces = None, []
+        file, view = self._open(track.path), memoryview(data)
+        # Any other gap may hold a chunk of this track.
+        follows = self._written == (track, offset)
+        for at, size in track.stretches(offset, len(view)):
+            if follows and (gap := at - self._stop) <= track.gap_bytes_max:
+                file.write(bytes(gap))
+            else:
+                file.seek(at)
+            file.write(view[:size])
+            view, self._stop, follows = view[size:], at + size, True
+        self._written = track, offset + len(data)
 
     def close(self) -> None:
-        self.files.close()
+        file, self._file, self._written = self._file, None, None
+        if file:
+            file.close()
 
-
-def _write_all(descriptor: int, data: bytes, offset: int) -> None:
-    done = 0
-    while done < len(data):
-        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+    def _open(self, path: bytes) -> BinaryIO:
+        if not self._file or self._file.name != path:
+            self.close()
+            if self._is_writable:
+                self._file = open(path, "wb", _BUFFER_BYTES, opener=_as_it_is)  # noqa: SIM115
+            else:
+                self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        return self._file
 
 
 def tracks_of(path: bytes, size: int, edges: "array[int]") -> list[Track]:
+    """The payloads, and the rest."""
     around = array("Q", [0]) + edges + array("Q", [size])
-    return [
-        Track(path, edges if track == PAYLOAD else around, fills_gaps=track == PAYLOAD)
-        for track in TRACKS
-    ]
+    return [Track(path, edges, _FILLED_BYTES_MAX), Track(path, around, 0)]
+
+
+def _as_it_is(path: str, _flags: int) -> int:
+    """Neither emptied, nor through a link."""
+    return os.open(path, os.O_RDWR | os.O_NOFOLLOW)

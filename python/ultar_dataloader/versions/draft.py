@@ -1,22 +1,21 @@
 """Makes versions. One that loses the race for its number is made again on top of the winner."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.keys.lookup import Lookup, shard_index_of, typed_shard
 from ultar_dataloader.shards.markers import is_store
-from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions import shards, snapshot
 from ultar_dataloader.versions.edits import Edit, read_edits
-from ultar_dataloader.versions.folder import Folder
+from ultar_dataloader.versions.folder import Advance, Folder
 from ultar_dataloader.versions.history import Version, next_record
 from ultar_dataloader.versions.overlays import Overlay
 from ultar_dataloader.versions.placement import Placed, Placer
-from ultar_dataloader.versions.record import File, Purge, is_own
+from ultar_dataloader.versions.record import File, Purge, is_own, shard_names_of
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.view import Part
 
@@ -26,13 +25,14 @@ Tidy = Callable[[str], str]
 class Draft:
     """The next version: its files, the shard set of its shards, and the edits placed in that."""
 
-    def __init__(self, folder: Folder, files: dict[str, File], shard_set: ShardSet) -> None:
+    def __init__(self, folder: Folder, files: Mapping[str, File], indexed: shards.Indexed) -> None:
         self._folder = folder
-        self._files = files
-        self._shard_set = shard_set
-        self._names = list(map(folder.name, shard_set.shards.paths))
+        self._files = {name: file for name, file in files.items() if not is_own(name)}
+        self._own = {name: file for name, file in files.items() if is_own(name)}
+        """Those that its edits may name."""
+        self._names = shard_names_of(files)
+        self._shard_set = folder.shard_set(indexed[name] for name in self._names)
         self._placed: list[Placed] = []
-        self._own: dict[str, File] = {}
         self._stored: dict[bytes, str] = {}
 
     def take_edits(self, version: Version) -> None:
@@ -50,8 +50,7 @@ class Draft:
     ) -> int:
         """Return the count. `tidy` gives another spelling to try for a key that no row has."""
         rows = self._find(list(dict.fromkeys(keys)), shard, tidy, missing_ok=missing_ok)
-        edit = Edit("delete", sorted(rows), {}, [], shard is not None)
-        self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
+        self._add(Edit("delete", sorted(rows), {}, [], shard is not None), rows)
         return len(rows)
 
     def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
@@ -65,8 +64,7 @@ class Draft:
             warnings.warn(message, UltarWarning, stacklevel=2)
         pieces, files = overlay.keep(self._folder)
         self._own |= files
-        edit = Edit("overlay", overlay.keys, {}, pieces, shard is not None)
-        self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
+        self._add(Edit("overlay", overlay.keys, {}, pieces, shard is not None), rows)
 
     def record(self, parent: Version | None, message: str, purge: Purge | None = None) -> bytes:
         """Store the edits that are new or have moved, and return the record that names them."""
@@ -77,7 +75,13 @@ class Draft:
                 name, self._own[name] = self._folder.keep(content, "edit")
             names.append(name)
             files.update((own, self._own[own]) for own in [name, *placed.edit.file_names])
+        # Earlier versions find their rewritten overlays among the files of a purge.
+        for replacing in purge.edits.values() if purge else ():
+            files.update((own, self._own[own]) for own in replacing)
         return next_record(parent, files, names, message, purge)
+
+    def _add(self, edit: Edit, rows: Mapping[str, int]) -> None:
+        self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
 
     def _find(
         self, keys: list[str], shard: str | None, tidy: Tidy, *, missing_ok: bool = False
@@ -126,7 +130,7 @@ def commit(
     message: str,
     change: Callable[[Draft], str | None] | None = None,
     *,
-    advance: snapshot.Advance = int,
+    advance: Advance = int,
 ) -> Version:
     """Record the folder's files; or with `change`, the latest version's with other edits.
 
@@ -134,7 +138,7 @@ def commit(
     """
     if is_store(folder.inputs):
         raise VersionError(f"{folder.label!r} is a store; commit in the dataset's folder, and push")
-    if folder.purging_notes():
+    if folder.purge_notes():
         raise VersionError(
             f"{folder.label!r}: a purge is under way or was killed; let it end, or run "
             "`ultar-dataloader purge` again"
@@ -146,13 +150,16 @@ def commit(
         number = history.latest + 1
         parent = history.version(number - 1) if number > 1 else None
         if change and parent:
-            draft = _draft_of(folder, parent)
+            # Rows are found in the indexes, so those alone need to be as recorded.
+            draft = Draft(
+                folder, parent.files, shards.as_recorded(folder, parent, parent.shard_names)
+            )
         else:
             known = {**(parent.files if parent else {}), **hashed}
-            hashed, shard_set = snapshot.take(folder, known, advance)
+            hashed, indexed = snapshot.take(folder, known, advance)
             if not hashed and not parent:
                 raise VersionError(f"{folder.label!r}: it has no files to commit; check the path")
-            draft = Draft(folder, hashed, shard_set)
+            draft = Draft(folder, hashed, indexed)
         if parent:
             draft.take_edits(parent)
         if change:
@@ -169,19 +176,6 @@ def commit(
         if change:
             _warn_of_others(folder, parent)
         return history.version(number)
-
-
-def _draft_of(folder: Folder, parent: Version) -> Draft:
-    """Rows are found in the indexes, so those alone need to be as recorded."""
-    indexed = shards.available(folder, parent.shard_names, io="auto", build=True)
-    if changed := shards.differing(parent, indexed):
-        raise VersionError(
-            f"{folder.label!r}: shards have changed or gone since version {parent.number}: "
-            f"{listed(changed)}; record that first with `ultar-dataloader commit`"
-        )
-    own = shards.shards_of(folder, parent.shard_names, indexed)
-    files = {name: file for name, file in parent.files.items() if not is_own(name)}
-    return Draft(folder, files, ShardSet(own, fields=None, io="auto", inputs=folder.inputs))
 
 
 def _warn_of_others(folder: Folder, parent: Version | None) -> None:

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import BinaryIO, NamedTuple
 
-from ultar_dataloader._core import USABLE, RunOptions, Shape, Shard, Shards
+from ultar_dataloader._core import USABLE, RunOptions, Shape, Shard
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.shards.inputs import Inputs
-from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.atomic import scratch_folder
+from ultar_dataloader.versions.folder import Advance, Folder
 
 _TAR_BLOCK_BYTES = 512
 _COPY_BYTES = 4 << 20
@@ -23,17 +22,17 @@ class _Layout(NamedTuple):
 
 
 def write_without(
-    inputs: Inputs,
+    folder: Folder,
     shard: Shard,
     shape: Shape,
     rows: Collection[int],
     *,
     source: BinaryIO,
     target: BinaryIO,
-    advance: Callable[[int], object],
+    advance: Advance,
 ) -> str:
     """Return the SHA-256 of `target`, which a scan has shown to have exactly the other rows."""
-    cuts, expected = _layout(inputs, shard, set(rows))
+    cuts, expected = _layout(folder, shard, set(rows))
     digest, offset = hashlib.sha256(), 0
     for start, stop in [*sorted(cuts), (shard.size, shard.size)]:
         source.seek(offset)
@@ -47,9 +46,9 @@ def write_without(
     with scratch_folder() as scratch:
         shape = shape._replace(fmt="msgpack", meta_rules=(), checksums=False)
         options = RunOptions("force", shape=shape, out_dir=bytes(scratch), keeps_manifests=True)
-        run = inputs.run(options, [os.fsencode(target.name)])
+        run = folder.inputs.run(options, [os.fsencode(target.name)])
         is_sound = run.outcomes[0] in USABLE
-        if not is_sound or _layout(inputs, run.shards.at(0), set()).rest_digest != expected:
+        if not is_sound or _layout(folder, run.shards.at(0), set()).rest_digest != expected:
             raise VersionError(
                 f"{os.fsdecode(shard.path)!r}: it is left as it is, since other rows would change "
                 "without the deleted ones, as where members are hard links; write the dataset "
@@ -58,8 +57,8 @@ def write_without(
     return digest.hexdigest()
 
 
-def _layout(inputs: Inputs, shard: Shard, rows: set[int]) -> _Layout:
-    lister = ShardSet(Shards.of([shard]), fields=None, io="auto", inputs=inputs).lister()
+def _layout(folder: Folder, shard: Shard, rows: set[int]) -> _Layout:
+    lister = folder.shard_set([shard]).lister()
     cuts, digest, first = [], hashlib.sha256(), 0
     for listing in lister.listings(range(shard.row_count), keys=True, members=True):
         triples = zip(listing.rows(), listing.by_row(listing.member_starts), strict=True)

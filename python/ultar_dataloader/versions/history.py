@@ -10,13 +10,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ultar_dataloader.errors import UltarWarning, VersionError
-from ultar_dataloader.shards.markers import OVERLAYS
-from ultar_dataloader.storage.files import Files
-from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.versions.record import File, Purge, Record, content_id, damaged
+from ultar_dataloader.storage.location import Location
+from ultar_dataloader.versions.record import (
+    File,
+    Purge,
+    Record,
+    content_id,
+    damaged,
+    shard_names_of,
+)
 from ultar_dataloader.versions.tags import Tags
-
-__all__ = ["OVERLAYS", "File", "History", "Version", "next_record"]
 
 _FETCHES_MAX = 16
 
@@ -42,8 +45,7 @@ class Version:
 
     @functools.cached_property
     def shard_names(self) -> list[str]:
-        """In the order of their rows."""
-        return sorted((name for name, file in self.files.items() if file.facts), key=os.fsencode)
+        return shard_names_of(self.files)
 
     def after(self, purge: Purge, theirs: Mapping[str, File]) -> "Version":
         """`theirs` are the files of the purge's own version."""
@@ -70,10 +72,10 @@ class Version:
 class History:
     """It shows the versions that there were at its first use, and those appended through it."""
 
-    def __init__(self, folder: bytes, files: Files) -> None:
-        self.folder = folder
-        self.tags = Tags(os.path.join(os.path.dirname(folder), b"tags"), files)
-        self._files = files
+    def __init__(self, parent: Location) -> None:
+        """`parent` is a store, or a folder's `.ultar`."""
+        self.folder = parent / "versions"
+        self.tags = Tags(parent / "tags")
         self._purged: dict[int, Version] = {}
         self._records: list[tuple[Record, bytes]] = []
         self._is_end_denied = False
@@ -82,21 +84,21 @@ class History:
     def latest(self) -> int:
         """0 if there is no version."""
         try:
-            names = self._files.names(self.folder)
+            names = self.folder.names()
         except (FileNotFoundError, NotADirectoryError):
             return 0
         except OSError as error:
-            if not is_url(self.folder) or error.errno not in (errno.EOPNOTSUPP, errno.EACCES):
+            if not self.folder.is_remote or error.errno not in (errno.EOPNOTSUPP, errno.EACCES):
                 raise self._unreadable(self.folder, error) from None
             return self._count_unlisted()
-        return max((int(x) for x in names if len(x) == 8 and x.isdigit()), default=0)
+        return max((int(x) for x in names if len(x) == 8 and x.isdecimal()), default=0)
 
     def newest(self) -> Version:
         """The latest version, for a reader who has named none."""
         version = self.version(self.latest)
         if self._is_end_denied:
             message = (
-                f"{os.fsdecode(self.path(self.latest + 1))!r}: the server denies this as it does "
+                f"{str(self._location(self.latest + 1))!r}: the server denies this as it does "
                 f"what is absent, so version {self.latest} is taken for the latest. If there is a "
                 "later one, its deleted rows are read; allow listing, or give version="
             )
@@ -109,13 +111,13 @@ class History:
             tag = self.tags[which]
             if (version := self.version(tag.number, until=until)).id != tag.id:
                 cause = f"the tag {which!r} belongs to another history"
-                raise damaged(os.fsdecode(self.folder), cause)
+                raise damaged(str(self.folder), cause)
             return version
         number = which
         if not 1 <= number <= self.latest:
             known = f"the latest is {self.latest}, and `ultar-dataloader log` lists them"
             raise VersionError(
-                f"{os.fsdecode(self.folder)!r}: there is no version {number}; "
+                f"{str(self.folder)!r}: there is no version {number}; "
                 + (known if self.latest else "make one with `ultar-dataloader commit`")
             )
         return self._as_it_stands(next(self._replay(number, number)), until)
@@ -131,18 +133,55 @@ class History:
 
     def append(self, record: bytes) -> None:
         """Raises `FileExistsError` if the record's number is taken."""
-        number = Record.decode(record, os.fsdecode(self.folder)).number
+        number = Record.decode(record, str(self.folder)).number
         latest = self.latest
         assert number <= latest + 1, "a history has no gaps"
         try:
-            self._files.create(self.path(number), record)
+            self._location(number).create(record)
         except FileExistsError:
-            del self.latest
-            raise
+            # A request that was sent again may have found its own first attempt.
+            if self._location(number).read() != record:
+                del self.latest
+                raise
         self.latest = max(latest, number)
 
-    def path(self, number: int) -> bytes:
-        return os.path.join(self.folder, b"%08d" % number)
+    def check_shared(self, other: "History") -> None:
+        """Raise unless one history is the start of the other."""
+        for ours, theirs in zip(self.versions(), other.versions(), strict=False):
+            if ours.id != theirs.id:
+                raise VersionError(
+                    f"{str(self.folder)!r}: the history has diverged from that in "
+                    f"{str(other.folder)!r}: version {ours.number} is {ours.id[:12]} in one and "
+                    f"{theirs.id[:12]} in the other; pull the store into a new folder and commit "
+                    "your changes there, or use another store"
+                )
+
+    def take_records(self, other: "History", last: int) -> None:
+        for version in other.versions():
+            if self.latest < version.number <= last:
+                try:
+                    self.append(version.record)
+                except FileExistsError:
+                    self.check_shared(other)
+
+    def take_tags(self, other: "History", also: int | str | None = None) -> list[str]:
+        """Return a sentence for each that means another version here. A web server lists none."""
+        tags = dict(other.tags.items())
+        if isinstance(also, str):
+            tags[also] = other.tags[also]
+        conflicts = []
+        for name, tag in tags.items():
+            if tag.number <= self.latest:
+                ours = self.tags.find(name) or self.tags.add(name, tag)
+                if ours != tag:
+                    conflicts.append(
+                        f"the tag {name!r} stays version {ours.number} in {str(self.folder)!r}, "
+                        f"and is not made {tag.number}; remove one"
+                    )
+        return conflicts
+
+    def _location(self, number: int) -> Location:
+        return self.folder / f"{number:08d}"
 
     def _as_it_stands(self, version: Version, until: int | None) -> Version:
         # Damage to a later record need not close this version. Shards that differ will.
@@ -167,7 +206,7 @@ class History:
             edits[record.edits_kept :] = record.edits
             is_whole = number < last or content_id(files, edits) == record.id
             if (record.number, record.parent) != (number, parent) or not is_whole:
-                raise damaged(os.fsdecode(self.path(number)), "it belongs to another history")
+                raise damaged(str(self._location(number)), "it belongs to another history")
             if number >= first:
                 about = number, record.id, parent, record.message, record.time
                 yield Version(*about, dict(files), tuple(edits), data)
@@ -175,7 +214,7 @@ class History:
 
     def _load(self, last: int) -> None:
         numbers = range(len(self._records) + 1, last + 1)
-        if not is_url(self.folder) or len(numbers) < 2:
+        if not self.folder.is_remote or len(numbers) < 2:
             self._records.extend(map(self._read, numbers))
             return
         from concurrent.futures import ThreadPoolExecutor
@@ -184,13 +223,12 @@ class History:
             self._records.extend(pool.map(self._read, numbers))
 
     def _read(self, number: int) -> tuple[Record, bytes]:
-        path = self.path(number)
+        location = self._location(number)
         try:
-            with self._files.open(path) as file:
-                data = file.read()
+            data = location.read()
         except OSError as error:
-            raise self._unreadable(path, error) from None
-        return Record.decode(data, os.fsdecode(path)), data
+            raise self._unreadable(location, error) from None
+        return Record.decode(data, str(location)), data
 
     def _count_unlisted(self) -> int:
         """Double the step while records exist, and then halve it."""
@@ -206,26 +244,26 @@ class History:
     def _exists(self, number: int) -> bool:
         """Where listing is not allowed, S3 and CloudFront deny what is absent."""
         try:
-            return self._files.exists(self.path(number))
+            return self._location(number).exists()
         except OSError as error:
             if error.errno != errno.EACCES or number == 1 or not self._denies_the_absent:
-                raise self._unreadable(self.path(number), error) from None
+                raise self._unreadable(self._location(number), error) from None
         self._is_end_denied = True
         return False
 
     @functools.cached_property
     def _denies_the_absent(self) -> bool:
         try:
-            self._files.exists(self.path(0))
+            self._location(0).exists()
         except OSError as error:
             return error.errno == errno.EACCES
         return False
 
     @staticmethod
-    def _unreadable(path: bytes, error: OSError) -> VersionError:
+    def _unreadable(location: Location, error: OSError) -> VersionError:
         if isinstance(error, FileNotFoundError):
-            return damaged(os.fsdecode(path), "this record is missing")
-        return VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}")
+            return damaged(str(location), "this record is missing")
+        return VersionError(f"{str(location)!r}: cannot be read: {error.strerror}")
 
 
 def next_record(

@@ -4,14 +4,11 @@ import contextlib
 import glob
 import os
 import shutil
-from array import array
 
-from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.joins.cells import forget_copy
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.inputs import absolute_folder
-from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.disk_cache import SUBFOLDER
 from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.versions.folder import Folder, fetched_overlay
@@ -34,7 +31,7 @@ def erase(folder: Folder) -> None:
     older = {x.facts: (name, x) for each in versions for name, x in each.files.items()}
     for facts, (name, file) in older.items():
         if facts and facts not in present and _may_have(folder, name, file, keys):
-            folder.files.remove(folder.kept_index(facts))
+            folder.kept_index(facts).remove()
 
 
 def erase_members(cache_dirs: list[bytes]) -> None:
@@ -45,33 +42,31 @@ def erase_members(cache_dirs: list[bytes]) -> None:
 
 
 def _erase_overlays(folder: Folder, names: list[str]) -> None:
-    there = [name for name in names if folder.files.exists(folder.path(name))]
+    there = [name for name in names if (folder.root / name).exists()]
     for index in (x for x in there if x.endswith(".index")):
         for cells in (x for x in there if x.endswith(".cells")):
-            forget_copy(*(folder.files.read(folder.path(x)) for x in (index, cells)))
+            forget_copy(*((folder.root / x).read() for x in (index, cells)))
     for name in names:
-        folder.files.remove(fetched_overlay(name))
-        folder.files.remove(folder.path(name))
+        fetched_overlay(name).remove()
+        (folder.root / name).remove()
 
 
 def _erase_indexes(folder: Folder, purge: Purge) -> None:
     """They have the samples' metadata."""
     caches = glob.glob(glob.escape(cache_folder(b"indexes")) + b"*")
     for name, shard in purge.shards.items():
-        folder.files.remove(folder.kept_index((shard.row_count, shard.digest)))
+        folder.kept_index((shard.row_count, shard.digest)).remove()
         path = absolute_folder(folder.top) + os.fsencode(name)
         for cache in caches:
-            folder.files.remove(os.path.normpath(b"%b/%b.utix" % (cache, path)))
+            folder.locate(os.path.normpath(b"%b/%b.utix" % (cache, path))).remove()
 
 
 def _may_have(folder: Folder, name: str, file: File, keys: set[str]) -> bool:
     """Whether the index that is kept of a shard which is gone has any of these keys."""
-    assert file.facts
-    if not folder.files.exists(index_path := folder.kept_index(file.facts)):
+    shard = folder.kept_shard(name, file)
+    if not folder.locate(shard.index_path).exists():
         return False
-    shards = Shards([folder.path(name)], [index_path], array("Q", [file.size, *file.facts]))
     try:
-        shard_set = ShardSet(shards, fields=None, io="auto", inputs=folder.inputs)
-        return bool(Lookup.of(shard_set).rows_by_key(keys))
+        return bool(Lookup.of(folder.shard_set([shard])).rows_by_key(keys))
     except UltarError:
         return True

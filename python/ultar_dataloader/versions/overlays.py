@@ -2,18 +2,16 @@
 
 import contextlib
 import os
-import shutil
-from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator
 
 from ultar_dataloader import tables
-from ultar_dataloader._core import RunOptions, Shards, encode_cells
+from ultar_dataloader._core import RunOptions, Shard, encode_cells
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.joins import cells
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.util.atomic import scratch_folder
 from ultar_dataloader.util.wording import listed, text_of
 from ultar_dataloader.versions.edits import Edit, Piece
@@ -51,11 +49,13 @@ class Overlay:
         pieces = []
         files: dict[str, File] = {}
         shards = self._shard_set.shards
-        for i, (path, index_path) in enumerate(zip(*shards[:2], strict=True)):
-            with open(path, "rb") as file, open(index_path, "rb") as index:
+        for shard in map(shards.at, range(len(shards.paths))):
+            with open(shard.path, "rb") as file, open(shard.index_path, "rb") as index:
                 kept = [folder.keep(file, self._suffix), folder.keep(index, "index")]
             files.update(kept)
-            pieces.append(Piece(kept[0][0], kept[1][0], shards.at(i)[2:5]))
+            pieces.append(
+                Piece(kept[0][0], kept[1][0], (shard.size, shard.row_count, shard.digest))
+            )
         return pieces, files
 
 
@@ -72,8 +72,8 @@ def read_overlay(inputs: Inputs, *, on: str | None) -> Iterator[Overlay]:
     with scratch_folder() as scratch:
         path = os.path.join(scratch, "overlay.tar")
         try:
-            with Files(inputs.storage).open(inputs.paths[0]) as file, open(path, "wb") as copy:
-                shutil.copyfileobj(file, copy)
+            with locate(inputs.paths[0], inputs.storage).fetched() as file:
+                locate(path, inputs.storage).write(file)
         except OSError as error:
             raise VersionError(f"{label!r}: cannot be read: {error.strerror}") from None
         # The index has the mtime, and a content id must not depend on it.
@@ -89,9 +89,9 @@ def without_rows(
     edit: Edit, dropped: Collection[int], folder: Folder
 ) -> tuple[Edit, dict[str, File]]:
     """Store an overlay anew without some of its rows, and return it with its files."""
-    paths = [list(map(folder.fetch, x)) for x in (edit.file_names[::2], edit.file_names[1::2])]
-    facts = array("Q", [fact for piece in edit.pieces for fact in piece.facts])
-    shard_set = ShardSet(Shards(paths[0], paths[1], facts), fields=None, io="auto")
+    shard_set = folder.shard_set(
+        Shard(folder.fetch(x.name), folder.fetch(x.index_name), *x.facts) for x in edit.pieces
+    )
     reader, step = RowReader([View.of(shard_set)]), _PIECE_BYTES // shard_set.row_bytes
     step = max(1, min(step, _PIECE_ROWS))
     kept = [i for i in range(len(edit.keys)) if i not in dropped]

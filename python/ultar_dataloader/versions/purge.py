@@ -4,31 +4,28 @@ Before a shard is replaced, a note says what it will lack. When all are done, a 
 notes' place. What no version needs any more goes last.
 """
 
-import contextlib
-import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 from msgspec import Struct, structs
 
-from ultar_dataloader._core import RunOptions, Shape, Shard, Shards
+from ultar_dataloader._core import RunOptions, Shape
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
-from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
-from ultar_dataloader.util.wording import counted, listed
+from ultar_dataloader.util.wording import counted
 from ultar_dataloader.versions import excision, leftovers, overlays, shards
 from ultar_dataloader.versions.draft import Draft
 from ultar_dataloader.versions.edits import Edit, read_edit, read_edits
 from ultar_dataloader.versions.envelope import Count
-from ultar_dataloader.versions.folder import PURGING, Folder, content_of, look_at
+from ultar_dataloader.versions.folder import Advance, Folder, content_of
 from ultar_dataloader.versions.history import Version
-from ultar_dataloader.versions.record import Content, File, Purge, PurgedShard, is_own, seal, unseal
-
-Advance = Callable[[int], object]
+from ultar_dataloader.versions.record import Content, File, Purge, PurgedShard, seal, unseal
 
 
 class _Note(Struct, frozen=True):
@@ -60,14 +57,16 @@ class PurgeJob:
             for name, (places, numbers) in edit.places.items():
                 rows[name].update(numbers)
                 self.keys.update(edit.keys[place] for place in places)
-        notes = {name: note for name in version.shard_names if (note := self._note(name))}
-        self._notes = {name: x for name, x in notes.items() if self._is_replaced(name, x)}
-        rows |= {name: set(note.rows) for name, note in self._notes.items()}
+        self._notes = dict(self._earlier_notes())
+        self._replaced = {name for name, x in self._notes.items() if self._is_replaced(name, x)}
+        rows |= {name: set(self._notes[name].rows) for name in self._replaced}
         self.rows = {name: sorted(rows[name]) for name in sorted(rows)}
         """What each shard is to lose."""
         self.overlays = dict(self._tainted_overlays()) if self.keys else {}
         """By name, the edits of any version that correct such samples, and those rows of theirs."""
-        self._indexed = self._untouched_shards() if self.keys else {}
+        untouched = [x for x in version.shard_names if self.keys and x not in self._replaced]
+        checked = self.rows.keys() - self._replaced
+        self._indexed = shards.as_recorded(folder, version, untouched, checked=checked)
 
     def run(self, advance: Advance) -> Version | None:
         """Return the new version, if there was anything to erase."""
@@ -81,8 +80,8 @@ class PurgeJob:
                 return PurgeJob(folder).run(advance)
             made = folder.history.version(self.version.number + 1)
         leftovers.erase(folder)
-        for name in folder.purging_notes():
-            folder.files.remove(folder.path(PURGING) + name)
+        for note in folder.purge_notes():
+            note.remove()
         return made
 
     def _tainted_overlays(self) -> Iterator[tuple[str, tuple[Edit, set[int]]]]:
@@ -108,55 +107,39 @@ class PurgeJob:
 
     def _overlay(self, version: Version, name: str) -> Edit | None:
         """A folder that was pulled lacks those of the versions that the store had freed."""
-        if not self._folder.files.exists(self._folder.path(name)):
+        if not (self._folder.root / name).exists():
             return None
         edit = read_edit(version, name, self._folder.fetch)
         return edit if edit.kind == "overlay" else None
 
-    def _untouched_shards(self) -> shards.Indexed:
-        folder, version = self._folder, self.version
-        names = [name for name in version.shard_names if name not in self._notes]
-        indexed = shards.available(folder, names, io="auto", build=True)
-        changed = set(shards.differing(version, indexed)) - self._notes.keys()
-        concerned = self.rows.keys() - self._notes.keys()
-        changed |= {x for x in concerned if shards.fault_of(folder, x, version.files[x])}
-        if changed:
-            raise VersionError(
-                f"{folder.label!r}: shards have changed or gone since version {version.number}: "
-                f"{listed(sorted(changed))}; record that first with `ultar-dataloader commit`"
-            )
-        return indexed
+    def _note_of(self, name: str) -> Location:
+        return self._folder.purge_note(short_hash(os.fsencode(name)))
 
-    def _note_path(self, name: str) -> bytes:
-        return self._folder.path(PURGING + short_hash(os.fsencode(name)))
-
-    def _note(self, name: str) -> _Note | None:
-        """What a killed run has written of a shard."""
-        if os.path.basename(path := self._note_path(name)) not in self._note_names:
-            return None
-        note = unseal("note", self._folder.files.read(path), _Note, os.fsdecode(path))
-        return note if note.of == self.version.files[name].content else None
+    def _earlier_notes(self) -> Iterator[tuple[str, _Note]]:
+        """What a killed run has written of the shards."""
+        there = {note.path for note in self._folder.purge_notes()}
+        for name in self.version.shard_names:
+            if (location := self._note_of(name)).path in there:
+                note = unseal("note", location.read(), _Note, str(location))
+                if note.of == self.version.files[name].content:
+                    yield name, note
 
     def _is_replaced(self, name: str, note: _Note) -> bool:
-        folder, path = self._folder, self._folder.path(name)
-        has_size = look_at(folder.files, path).size == note.size
-        return has_size and (folder.is_remote or content_of(path) == note.content)
-
-    @functools.cached_property
-    def _note_names(self) -> set[bytes]:
-        return set(self._folder.purging_notes())
+        """An object is not fetched for this: without the rows, it has another size than before."""
+        now = self._folder.look_at(name)
+        if now.size != note.size:
+            return False
+        return bool(now.content) or content_of(self._folder.root / name) == note.content
 
     def _excise(self, name: str, advance: Advance) -> File:
         folder, file = self._folder, self.version.files[name]
-        path = folder.path(name)
-        note = self._notes.get(name) or self._replace_shard(name, self._indexed[name], advance)
-        folder.inputs.storage.unpin(path)
+        note = self._notes[name] if name in self._replaced else self._replace_shard(name, advance)
         options = RunOptions("force", base=folder.top, keeps_manifests=True)
-        (run,) = folder.inputs.reindex({path: note.shape}, options)
+        (run,) = folder.inputs.reindex({folder.path(name): note.shape}, options)
         refuse(run.failures())
         self._indexed[name] = shard = run.shards.at(0)
         folder.keep_index(shard.index_path, facts := (shard.row_count, shard.digest))
-        now = look_at(folder.files, path)
+        now = folder.look_at(name)
         return structs.replace(
             file,
             size=now.size,
@@ -166,26 +149,24 @@ class PurgeJob:
             payload_digest=shard.payload_digest,
         )
 
-    def _replace_shard(self, name: str, shard: Shard, advance: Advance) -> _Note:
+    def _replace_shard(self, name: str, advance: Advance) -> _Note:
         folder, file, rows = self._folder, self.version.files[name], self.rows[name]
-        files, inputs = folder.files, folder.inputs
-        own = ShardSet(Shards.of([shard]), fields=None, io="auto", inputs=inputs)
-        summary = own.lister().summary(0) or {}
+        shard, location = self._indexed[name], folder.root / name
+        summary = folder.shard_set([shard]).lister().summary(0) or {}
         rules, checksums = tuple(summary.get("meta_rules", ())), bool(summary.get("checksums"))
         shape = file.shape._replace(meta_rules=rules, checksums=checksums)
-        with files.open_in_place(shard.path) as source, files.replacing(shard.path) as target:
+        with location.open() as source, location.replacing() as target:
             sha256 = excision.write_without(
-                inputs, shard, shape, rows, source=source, target=target, advance=advance
+                folder, shard, shape, rows, source=source, target=target, advance=advance
             )
             # A killed run may have removed the index, and a reader made a plain one.
-            kept_shape = earlier.shape if (earlier := self._note(name)) else shape
+            kept_shape = self._notes[name].shape if name in self._notes else shape
             note = _Note(file.content, rows, kept_shape, target.tell(), f"sha256:{sha256}")
-            with files.replacing(self._note_path(name)) as kept:
-                kept.write(seal("note", note))
+            self._note_of(name).write(seal("note", note))
             # No reader may find the new shard with the old one's rows.
-            files.remove(shard.index_path)
+            folder.locate(shard.index_path).remove()
             for above in self._index_folders_of(name):
-                files.remove(above + b"ultar.manifest")
+                folder.locate(above + b"ultar.manifest").remove()
         return note
 
     def _index_folders_of(self, name: str) -> list[bytes]:
@@ -198,7 +179,7 @@ class PurgeJob:
         folder, inputs = self._folder, self._folder.inputs
         top, *_ = self._index_folders_of("")
         for above in sorted({x for name in self.rows for x in self._index_folders_of(name)}):
-            has_keys = folder.files.exists(above + b"ultar.keys")
+            has_keys = folder.locate(above + b"ultar.keys").exists()
             if above == top or has_keys:
                 path = folder.top + above.removeprefix(top)
                 own = Inputs([path], inputs.index_dir and above, inputs.storage)
@@ -222,23 +203,12 @@ class PurgeJob:
         purge = Purge(sorted(self.keys), before, edits, sorted(old - own.keys()))
 
         version = parent.after(purge, new_files | own)
-        shard_set = ShardSet(
-            shards.shards_of(folder, version.shard_names, self._indexed),
-            fields=None,
-            io="auto",
-            inputs=folder.inputs,
-        )
-        draft = Draft(
-            folder, {k: x for k, x in version.files.items() if not is_own(k)} | own, shard_set
-        )
+        draft = Draft(folder, {**version.files, **own}, self._indexed)
         draft.take_edits(version)
         return draft.record(parent, f"purge {counted(len(self.keys), 'sample')}", purge)
 
 
-@contextlib.contextmanager
-def exclusively(folder: Folder) -> Iterator[None]:
+def exclusively(folder: Folder) -> AbstractContextManager[None]:
     """A bucket has no locks, so there only the runs of one machine take turns."""
-    with locked(
-        folder.inputs.storage.index_cache + b"-purge" if folder.is_remote else folder.path(".ultar")
-    ):
-        yield
+    in_cache = folder.inputs.storage.index_cache + b"-purge"
+    return locked(in_cache if folder.root.is_remote else folder.path(".ultar"))

@@ -74,6 +74,10 @@ class File(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
         is_comparable = self.content[:4] == other.content[:4]
         return self.size != other.size or (is_comparable and self.content != other.content)
 
+    def may_have_hash(self, sha256: str) -> bool:
+        """An ETag contradicts none."""
+        return self.content.startswith("etag:") or self.content == f"sha256:{sha256}"
+
     def fits(self, shard: Shard) -> bool:
         """Whether an index is of this shard's rows, as far as both can tell."""
         payloads = {self.payload_digest, shard.payload_digest} - {0}
@@ -132,6 +136,11 @@ class Record(Struct, frozen=True, omit_defaults=True):
     @classmethod
     def decode(cls, data: bytes, label: str) -> "Record":
         return unseal("version", data, cls, label)
+
+
+def shard_names_of(files: Mapping[str, File]) -> list[str]:
+    """In the order of their rows."""
+    return sorted((name for name, file in files.items() if file.facts), key=os.fsencode)
 
 
 def content_id(files: Mapping[str, File], edits: Sequence[str]) -> str:

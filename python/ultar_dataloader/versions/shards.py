@@ -1,6 +1,5 @@
 """Opens the shards of a version in its folder, and checks that they are still the same."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,7 @@ from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.survey import open_available
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions.folder import Folder, content_of, look_at, remembered_content
+from ultar_dataloader.versions.folder import Folder, content_of, remembered_content
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.record import File, is_own
 
@@ -31,7 +30,7 @@ def open_checked(folder: Folder, version: Version, *, io: str, build: bool) -> S
     if others := differing(version, indexed):
         fault = "has changed" if build else "has changed, or has no index of its recorded rows"
         raise _changed(folder, version, dict.fromkeys(others, fault))
-    return shards_of(folder, names, indexed)
+    return Shards.of(indexed[name] for name in names)
 
 
 def available(folder: Folder, names: Iterable[str], *, io: str, build: bool) -> Indexed:
@@ -42,7 +41,8 @@ def available(folder: Folder, names: Iterable[str], *, io: str, build: bool) -> 
 
 
 def by_name(folder: Folder, shards: Iterable[Shard]) -> Indexed:
-    return {folder.name(shard.path): shard for shard in shards}
+    named = ((folder.name(shard.path), shard) for shard in shards)
+    return {name: shard._replace(path=folder.path(name)) for name, shard in named}
 
 
 def differing(version: Version, indexed: Indexed) -> list[str]:
@@ -51,26 +51,38 @@ def differing(version: Version, indexed: Indexed) -> list[str]:
     return [x for x in version.shard_names if x not in indexed or not files[x].fits(indexed[x])]
 
 
-def shards_of(folder: Folder, names: list[str], indexed: Indexed) -> Shards:
-    return Shards.of(indexed[name]._replace(path=folder.path(name)) for name in names)
+def as_recorded(
+    folder: Folder, version: Version, names: list[str], *, checked: Iterable[str] = ()
+) -> Indexed:
+    """Raise unless these shards' indexes are as recorded, and the content of the `checked` ones."""
+    indexed = available(folder, names, io="auto", build=True)
+    changed = set(differing(version, indexed)).intersection(names)
+    changed.update(name for name in checked if fault_of(folder, name, version.files[name]))
+    if changed:
+        raise VersionError(
+            f"{folder.label!r}: shards have changed or gone since version {version.number}: "
+            f"{listed(sorted(changed))}; record that first with `ultar-dataloader commit`"
+        )
+    return indexed
 
 
 def fault_of(folder: Folder, name: str, file: File, *, is_thorough: bool = False) -> str | None:
     """Say how a file differs from its record."""
-    path = folder.path(name)
+    location = folder.root / name
     try:
-        is_same = look_at(folder.files, path).is_same(file)
-        can_hash = not folder.is_remote and file.content.startswith("sha256:")
+        now = folder.look_at(name)
+        is_same = now.is_same(file)
+        can_hash = not now.content and file.content.startswith("sha256:")
         if can_hash and is_same is not False and is_thorough:
-            is_same = content_of(path) == file.content
+            is_same = content_of(location) == file.content
         elif can_hash and is_same is None:
             # A copy or a touch changes an mtime. One rank then hashes the file for all.
-            is_same = remembered_content(folder.files, path) == file.content
+            is_same = remembered_content(location) == file.content
         return "has changed" if is_same is False else None
     except (FileNotFoundError, NotADirectoryError):
         return "is gone"
     except OSError as error:
-        raise VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}") from None
+        raise VersionError(f"{str(location)!r}: cannot be read: {error.strerror}") from None
 
 
 def problems_of(folder: Folder, number: int | str | None) -> Iterator[str]:
@@ -85,7 +97,7 @@ def problems_of(folder: Folder, number: int | str | None) -> Iterator[str]:
     for name, file in version.files.items():
         if (number or is_own(name)) and (fault := fault_of(folder, name, file, is_thorough=True)):
             yield (
-                f"{os.fsdecode(folder.path(name))!r} {fault} since version {version.number}; "
+                f"{str(folder.root / name)!r} {fault} since version {version.number}; "
                 "restore it from a store with `ultar-dataloader pull`"
             )
 
@@ -103,7 +115,7 @@ def _changed(folder: Folder, version: Version, faults: Mapping[str, str]) -> Ver
     (name, fault), *others = faults.items()
     also = f", and so for {listed(name for name, _ in others)}" if others else ""
     return VersionError(
-        f"{os.fsdecode(folder.path(name))!r} {fault} since version {version.number}{also}; restore "
+        f"{str(folder.root / name)!r} {fault} since version {version.number}{also}; restore "
         f"it from a store with `ultar-dataloader pull STORE DIR --version {version.number}`, or "
         "open the folder as it stands, without a version"
     )

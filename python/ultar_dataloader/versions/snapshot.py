@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import structs
@@ -11,11 +11,10 @@ from msgspec import structs
 from ultar_dataloader._core import RunOptions, Shape, is_ours
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.shards.markers import ABOVE
-from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.walk import walk
-from ultar_dataloader.versions.folder import Folder, content_of, look_at, remembered_content
-from ultar_dataloader.versions.record import File, is_inside
-from ultar_dataloader.versions.shards import Indexed, by_name, shards_of
+from ultar_dataloader.versions.folder import Advance, Folder, content_of, remembered_content
+from ultar_dataloader.versions.record import File, is_inside, shard_names_of
+from ultar_dataloader.versions.shards import Indexed, by_name
 
 _ROW_OPTIONS = {"group", "salvage", "key_rule"}
 
@@ -25,16 +24,14 @@ _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|lost\+found/)")
 _REMEMBERED_BYTES_MIN = 16 << 20
 """A push need not hash such a file again. A smaller one is hashed sooner than noted."""
 
-Advance = Callable[[int], object]
-
 
 def list_files(folder: Folder) -> dict[str, File]:
     """A local file's content is left empty."""
-    if not folder.is_remote:
+    if not folder.root.is_remote:
         return dict(_local_files(folder))
     return {
         name: File(found.size, f"etag:{found.tag}")
-        for name, found in folder.files.objects_below(folder.top).items()
+        for name, found in folder.root.files().items()
         if is_inside(name) and not any(map(_is_left_out, os.fsencode(name).split(b"/")))
     }
 
@@ -46,8 +43,8 @@ def is_export(name: str) -> bool:
 
 def take(
     folder: Folder, known: Mapping[str, File], advance: Advance
-) -> tuple[dict[str, File], ShardSet]:
-    """Return all files, and the shard set of the shards. `advance` is told of the bytes hashed."""
+) -> tuple[dict[str, File], Indexed]:
+    """Return all files, and the shards among them with their indexes."""
     listed = list_files(folder)
     changed = [x for x, file in listed.items() if not (x in known and file.is_same(known[x]))]
     files = {name: known.get(name, file) for name, file in listed.items()}
@@ -55,25 +52,21 @@ def take(
     names = [name for name in files if name.lower().endswith(".tar") and not _HIDDEN.search(name)]
     names.sort(key=os.fsencode)
     indexed = _index(folder, names, set(changed), known) if names else {}
-    shard_set = ShardSet(
-        shards_of(folder, names, indexed), fields=None, io="auto", inputs=folder.inputs
-    )
 
-    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-    try:
-        unhashed = [] if folder.is_remote else changed
-        hashed = pool.map(lambda name: _hashed(folder, name, listed[name]), unhashed)
-        for name, file in zip(unhashed, hashed, strict=True):
-            files[name] = file
-            advance(file.size)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    def hash_file(name: str) -> File:
+        file = _hashed(folder, name, listed[name])
+        advance(file.size)
+        return file
 
-    lister = shard_set.lister()
+    unhashed = [name for name in changed if not listed[name].content]
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        files.update(zip(unhashed, pool.map(hash_file, unhashed), strict=True))
+
+    lister = folder.shard_set(indexed[name] for name in names).lister()
     for i, name in enumerate(names):
         shard = indexed[name]
         if shard.size != files[name].size:
-            raise _in_flux(folder.path(name))
+            raise _in_flux(folder, name)
         if not files[name].fits(shard):
             facts = shard.row_count, shard.digest
             summary = lister.summary(i) or {}
@@ -81,10 +74,14 @@ def take(
             options |= {"facts": facts, "payload_digest": shard.payload_digest}
             files[name] = structs.replace(files[name], **options)
             folder.keep_index(shard.index_path, facts)
-    if folder.is_remote:
-        for parent in sorted(_parents(names) - _parents([x for x in known if known[x].facts])):
-            folder.files.create(folder.path(parent) + ABOVE, b"")
-    return files, shard_set
+    mark_subfolders(folder, names, known=shard_names_of(known))
+    return files, indexed
+
+
+def mark_subfolders(folder: Folder, names: list[str], *, known: list[str]) -> None:
+    """The listing of a bucket's subfolder would not show that a folder above has versions."""
+    for parent in sorted(_parents(names) - _parents(known)) if folder.root.is_remote else ():
+        (folder.root / parent / ABOVE).write(b"")
 
 
 def _parents(names: list[str]) -> set[str]:
@@ -107,16 +104,16 @@ def _local_files(folder: Folder) -> Iterator[tuple[str, File]]:
 
 
 def _hashed(folder: Folder, name: str, listed: File) -> File:
-    path, is_large = folder.path(name), listed.size >= _REMEMBERED_BYTES_MIN
-    content = remembered_content(folder.files, path) if is_large else content_of(path)
-    if look_at(folder.files, folder.path(name)) != listed:
-        raise _in_flux(folder.path(name))
+    is_large = listed.size >= _REMEMBERED_BYTES_MIN
+    content = (remembered_content if is_large else content_of)(folder.root / name)
+    if folder.look_at(name) != listed:
+        raise _in_flux(folder, name)
     return structs.replace(listed, content=content)
 
 
-def _in_flux(path: bytes) -> VersionError:
+def _in_flux(folder: Folder, name: str) -> VersionError:
     return VersionError(
-        f"{os.fsdecode(path)!r}: it changed while it was being read; commit again when it is whole"
+        f"{str(folder.root / name)!r}: it changed while it was read; commit again when it is whole"
     )
 
 
@@ -135,15 +132,14 @@ def _index(
     sound = by_name(folder, inputs.run(options, list(map(folder.path, suspects))).usable())
     sound |= {name: indexed[name] for name in indexed.keys() - suspects}
     places = {name: i for i, name in enumerate(sound)}
-    shards = shards_of(folder, list(sound), sound)
-    lister = ShardSet(shards, fields=None, io="auto", inputs=inputs).lister()
+    lister = folder.shard_set(sound.values()).lister()
 
     shapes = {}
     for name in suspects:
         summary = lister.summary(places.get(name, 0)) if sound else None
         # An index that was uploaded with its shard has an mtime in place of the ETag.
         is_replaced = name in known and known[name].content.startswith("etag:")
-        if name in sound and (summary is None or (folder.is_remote and not is_replaced)):
+        if name in sound and (summary is None or (folder.root.is_remote and not is_replaced)):
             continue
         like = summary or {"group": "key", "salvage": False, "meta_rules": ()}
         key_rule = like.get("key_rule", "first-dot")

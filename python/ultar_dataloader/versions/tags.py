@@ -1,14 +1,13 @@
 """`Tags`: the names that people give to the versions of a folder or a store."""
 
 import errno
-import os
 import re
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.envelope import Count
 from ultar_dataloader.versions.record import seal, unseal
@@ -24,32 +23,29 @@ class Tag(Struct, frozen=True):
 class Tags:
     """Each is a file with its name."""
 
-    def __init__(self, folder: bytes, files: Files) -> None:
+    def __init__(self, folder: Location) -> None:
         self._folder = folder
-        self._files = files
 
     def __getitem__(self, name: str) -> Tag:
         if tag := self.find(name):
             return tag
         names = self.names()
         known = f"the tags are {listed(names)}" if names else "make one with `ultar-dataloader tag`"
-        raise VersionError(f"{os.fsdecode(self._folder)!r}: there is no tag {name!r}; {known}")
+        raise VersionError(f"{str(self._folder)!r}: there is no tag {name!r}; {known}")
 
     def find(self, name: str) -> Tag | None:
-        path = self._path(name)
+        location = self._location(name)
         try:
-            return unseal("tag", self._files.read(path), Tag, os.fsdecode(path))
+            return unseal("tag", location.read(), Tag, str(location))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            raise VersionError(f"{os.fsdecode(path)!r}: cannot be read: {error.strerror}") from None
+            raise VersionError(f"{str(location)!r}: cannot be read: {error.strerror}") from None
 
     def names(self) -> list[str]:
         """None on a server that does not list."""
         try:
-            return sorted(
-                filter(_NAME.fullmatch, map(os.fsdecode, self._files.names(self._folder)))
-            )
+            return sorted(filter(_NAME.fullmatch, self._folder.names()))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EOPNOTSUPP, errno.EACCES):
                 return []
@@ -61,18 +57,18 @@ class Tags:
     def add(self, name: str, tag: Tag) -> Tag:
         """Return what the name then means. It never moves to another version."""
         try:
-            self._files.create(self._path(name), seal("tag", tag))
+            self._location(name).create(seal("tag", tag))
         except FileExistsError:
             return self[name]
         return tag
 
     def remove(self, name: str) -> None:
-        self._files.remove(self._path(name))
+        self._location(name).remove()
 
-    def _path(self, name: str) -> bytes:
+    def _location(self, name: str) -> Location:
         if not _NAME.fullmatch(name):
             raise VersionError(
                 f"{name!r} cannot be a tag: one has up to 100 of the letters A to Z, digits and "
                 ". _ + -, starts with a letter or digit, and is no number"
             )
-        return os.path.join(self._folder, name.encode())
+        return self._folder / name
