@@ -37,7 +37,7 @@ def register(commands: Commands) -> None:
         description="Make a folder hold a version, fetching only the chunks that it lacks.",
     )
     pull.add_argument("store", metavar="STORE", type=_place, help="a store's folder or URL")
-    pull.add_argument("folder", metavar="DIR", type=_place, help="a local folder")
+    pull.add_argument("folder", metavar="DIR", type=_place, help="a folder, or a bucket's URL")
     pull.add_argument(
         "--version", type=version_name, metavar="N", help="a number or tag (default: the latest)"
     )

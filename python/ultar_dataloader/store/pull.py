@@ -1,12 +1,11 @@
-"""`pull`: makes a local folder hold a version of a store.
+"""`pull`: makes a folder hold a version of a store. No file has its name before it is verified."""
 
-Files are put together under `.ultar/pulling`, and take their names only once all are verified.
-"""
-
+import abc
 import contextlib
+import itertools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ultar_dataloader._core import Outcome, RunOptions, Shape
@@ -14,11 +13,10 @@ from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import STORE_MARKER
 from ultar_dataloader.shards.reports import refuse
-from ultar_dataloader.storage.location import locate
-from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.store import contents, indexes
 from ultar_dataloader.store.bundles import Bundles
 from ultar_dataloader.store.checkout import Checkout, Stamp
+from ultar_dataloader.store.chunk_map import ChunkMap
 from ultar_dataloader.store.chunker import whole
 from ultar_dataloader.store.objects import Store, damaged, key_of
 from ultar_dataloader.store.restoration import Restoration
@@ -26,12 +24,14 @@ from ultar_dataloader.util.atomic import naming, scratch_folder
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions import leftovers
-from ultar_dataloader.versions.folder import Advance, Folder, sha256_of
-from ultar_dataloader.versions.history import History
+from ultar_dataloader.versions import leftovers, snapshot
+from ultar_dataloader.versions.folder import Advance, Folder, content_of, sha256_of
 from ultar_dataloader.versions.record import File, is_own
 
 _PULLING = ".ultar/pulling/"
+
+_STAGED_BYTES = 1 << 30
+"""For a bucket, about so much is put together on the local disk at a time."""
 
 
 @dataclass
@@ -49,60 +49,64 @@ class Pulled:
 
 def pull(
     store: Store,
-    folder: bytes,
+    path: bytes,
     number: int | str | None = None,
     *,
     force: bool = False,
     advance: Advance = int,
 ) -> Pulled:
     """With `force`, also overwrite and remove bytes that the store lacks."""
-    if is_url(folder):
-        raise StoreError(f"{os.fsdecode(folder)!r}: pull writes to a local folder; give one")
     store.check()
-    if os.path.exists(os.path.join(folder, STORE_MARKER)):
-        raise StoreError(f"{os.fsdecode(folder)!r}: it is a store; pull into another folder")
-    job = _Pull(store, Checkout(folder), number, force)
-    with naming(os.fsdecode(folder)), locked(os.path.join(folder, b".ultar")):
-        return job.run(advance)
+    folder = Folder(Inputs([path], None, store.storage), path)
+    folder.root.check_writable()
+    if (folder.root / STORE_MARKER).exists():
+        raise StoreError(f"{folder.label!r}: it is a store; pull into another folder")
+    if folder.root.is_remote:
+        return _BucketPull(store, folder, number, advance).run()
+    job = _LocalPull(store, folder, number, advance, force=force)
+    with naming(folder.label), locked(folder.path(".ultar")):
+        return job.run()
 
 
-class _Pull:
+class _Pull(abc.ABC):
     def __init__(
-        self, store: Store, checkout: Checkout, number: int | str | None, force: bool
+        self, store: Store, folder: Folder, number: int | str | None, advance: Advance
     ) -> None:
-        self._store, self._checkout, self._force = store, checkout, force
+        self._store, self._folder, self._advance = store, folder, advance
         self._theirs, self._asked = store.history(), number
         self._version, self._contents = contents.choose(store, self._theirs, number)
-        for name in (_PULLING, ".ultar/versions/", ".ultar/indexes/"):
-            checkout.check_within(name)
         self._bundles = Bundles.of(store, self._contents)
-        self._stored: dict[str, str] = {}
-        """The key of each SHA-256 that the search has come across."""
-        self._search = self._stored_files()
         self._files = self._later_overlays() | dict(self._version.files)
-        self._stamps: dict[str, Stamp | None] = {}
         self._result = Pulled(self._version.number)
 
-    def run(self, advance: Advance) -> Pulled:
-        checkout, result = self._checkout, self._result
-        ours = History(locate(checkout.folder, self._store.storage) / ".ultar")
-        ours.check_shared(self._theirs)
-        tracked: set[str] = set()
-        for version in max(ours, self._theirs, key=lambda x: x.latest).versions():
-            tracked.update(version.files)
-        others = sorted(set(checkout.names()) - self._files.keys())
-        self._plan([name for name in others if name in tracked])
+    def run(self) -> Pulled:
+        ours, theirs, result = self._folder.history, self._theirs, self._result
+        ours.check_shared(theirs)
+        longer = max(ours, theirs, key=lambda x: x.latest)
+        tracked = {name for version in longer.versions() for name in version.files}
+        others = sorted(set(self._names()) - self._files.keys())
         result.strays = [x for x in others if x not in tracked and x.lower().endswith(".tar")]
-        if result.written:
-            self._restore(others, advance)
-        self._install()
-        self._index()
-        ours.take_records(self._theirs, self._theirs.latest)
-        result.tag_conflicts = ours.take_tags(self._theirs, self._asked)
-        if self._theirs.purges():
-            leftovers.erase(Folder(Inputs([checkout.folder], None, self._store.storage)))
-        shutil.rmtree(checkout.path(_PULLING), ignore_errors=True)
+        if shard_names := self._bring(others, [name for name in others if name in tracked]):
+            self._index(shard_names)
+        ours.take_records(theirs, theirs.latest)
+        result.tag_conflicts = ours.take_tags(theirs, self._asked)
+        if theirs.purges():
+            leftovers.erase(self._folder)
         return result
+
+    @abc.abstractmethod
+    def _names(self) -> Iterable[str]:
+        """The folder's files that a version could have."""
+
+    @abc.abstractmethod
+    def _bring(self, others: list[str], obsolete: list[str]) -> list[str]:
+        """Give the folder the version's files, and return the shards that may be indexed.
+
+        `others` are the rest of its files, of which the `obsolete` belong to other versions.
+        """
+
+    def _chunk_map(self, name: str) -> ChunkMap:
+        return self._bundles.chunk_map(name, self._files[name])
 
     def _later_overlays(self) -> dict[str, File]:
         """The history comes whole, and `diff`, `revert` and the next commit read its overlays."""
@@ -115,6 +119,109 @@ class _Pull:
                 files |= own
         return files
 
+    def _index(self, names: list[str]) -> None:
+        """Index the shards that need it with the options that they had, and then the folder."""
+        folder, inputs = self._folder, self._folder.inputs
+        paths = list(map(folder.path, names))
+        found = inputs.run(RunOptions(keeps_manifests=True), paths)
+        shapes = {}
+        for i, name in enumerate(names):
+            file = self._files[name]
+            if found.outcomes[i] != Outcome.CURRENT or not file.fits(found.shards.at(i)):
+                chunk_map = self._chunk_map(name)
+                # The digest of an index in an older format is that format's own.
+                fmt = "msgpack" if chunk_map.facts == file.facts else "rows"
+                checksums = chunk_map.has_checksums and fmt == "msgpack"
+                shapes[paths[i]] = Shape(
+                    fmt, file.group, chunk_map.meta_rules, file.salvage, checksums, file.key_rule
+                )
+        try:
+            runs = inputs.reindex(shapes, RunOptions())
+        except ValueError as error:
+            # Only the indexer can judge the rules that a chunk map holds.
+            raise damaged(self._store.label("recipes"), str(error)) from None
+        refuse([failure for run in runs for failure in run.failures()])
+        for name, path in zip(names, paths, strict=True):
+            if facts := self._files[name].facts:
+                folder.keep_index(path + b".utix", facts)
+        has_keys = self._contents.has_keys or (folder.root / "ultar.keys").exists()
+        if failure := inputs.run(RunOptions(keys=has_keys)).keys_failure:
+            raise failure
+
+
+class _BucketPull(_Pull):
+    """It only adds objects. A bucket has no lock, and cannot swap many objects at once."""
+
+    def _names(self) -> Iterable[str]:
+        return snapshot.list_files(self._folder)
+
+    def _bring(self, others: list[str], obsolete: list[str]) -> list[str]:
+        folder = self._folder
+        there = self._files.keys() & folder.root.files().keys()
+        if clashes := obsolete or [name for name in sorted(there) if not self._is_whole(name)]:
+            raise StoreError(
+                f"{folder.label!r}: version {self._version.number} lacks the present bytes of "
+                f"{listed(clashes)}, and in a bucket a pull replaces and removes nothing; remove "
+                "them, or pull to another prefix"
+            )
+        self._result.written = written = sorted(self._files.keys() - there)
+        # Readers see each shard as soon as it has arrived, and must then find its deletions.
+        self._upload([name for name in written if is_own(name)])
+        folder.history.take_records(self._theirs, self._theirs.latest)
+        snapshot.mark_subfolders(folder, self._version.shard_names, known=[])
+        self._upload([name for name in written if not is_own(name)])
+        return self._version.shard_names
+
+    def _is_whole(self, name: str) -> bool:
+        return content_of(self._folder.root / name) == f"sha256:{self._chunk_map(name).sha256}"
+
+    def _upload(self, names: list[str]) -> None:
+        offsets = itertools.accumulate((self._files[name].size for name in names), initial=0)
+        pairs = zip(names, offsets, strict=False)
+        for _, batch in itertools.groupby(pairs, lambda pair: pair[1] // _STAGED_BYTES):
+            with scratch_folder() as scratch:
+                staged = {name: bytes(scratch / str(i)) for i, (name, _) in enumerate(batch)}
+                restoration = Restoration(self._bundles.packs)
+                for name, path in staged.items():
+                    restoration.want(path, self._chunk_map(name), name)
+                self._result.fetched_bytes += restoration.run(self._advance)
+                for name, path in staged.items():
+                    with open(os.fsdecode(path), "rb") as file:
+                        (self._folder.root / name).create(file)
+
+
+class _LocalPull(_Pull):
+    """It puts files together under `.ultar/pulling`, and renames them once all are verified."""
+
+    def __init__(
+        self,
+        store: Store,
+        folder: Folder,
+        number: int | str | None,
+        advance: Advance,
+        *,
+        force: bool,
+    ) -> None:
+        super().__init__(store, folder, number, advance)
+        self._checkout, self._force = Checkout(folder.inputs.paths[0]), force
+        for name in (_PULLING, ".ultar/versions/", ".ultar/indexes/"):
+            self._checkout.check_within(name)
+        self._stamps: dict[str, Stamp | None] = {}
+        self._stored: dict[str, str] = {}
+        """The key of each SHA-256 that the search has come across."""
+        self._search = self._stored_files()
+
+    def _names(self) -> Iterable[str]:
+        return self._checkout.names()
+
+    def _bring(self, others: list[str], obsolete: list[str]) -> list[str]:
+        self._plan(obsolete)
+        if self._result.written:
+            self._restore(others)
+        self._install()
+        shutil.rmtree(self._checkout.path(_PULLING), ignore_errors=True)
+        return list(filter(self._checkout.is_within, self._version.shard_names))
+
     def _plan(self, obsolete: list[str]) -> None:
         checkout, result = self._checkout, self._result
         for name in obsolete:
@@ -122,10 +229,10 @@ class _Pull:
             is_spare = self._force or self._is_in_store(self._hash(name))
             (result.removed if is_spare else result.kept).append(name)
         removed, precious = set(result.removed), []
-        for name, file in sorted(self._files.items()):
+        for name in sorted(self._files):
             self._stamps[name] = checkout.stamp(name)
             found = self._hash(name)
-            if found and found == self._bundles.chunk_map(name, file).sha256:
+            if found and found == self._chunk_map(name).sha256:
                 continue
             checkout.check_within(name)
             self._check_room(name, removed)
@@ -194,22 +301,20 @@ class _Pull:
         label = os.fsencode(f"{key_of(name, self._files[name])} {name}")
         return self._checkout.path(_PULLING + short_hash(label))
 
-    def _restore(self, others: list[str], advance: Advance) -> None:
+    def _restore(self, others: list[str]) -> None:
         checkout, written = self._checkout, self._result.written
         os.makedirs(checkout.path(_PULLING), exist_ok=True)
         restoration = Restoration(self._bundles.packs)
         for name in written:
-            chunk_map = self._bundles.chunk_map(name, self._files[name])
-            restoration.want(self._partial(name), chunk_map, name)
+            restoration.want(self._partial(name), self._chunk_map(name), name)
         for name in self._files.keys() - written:
-            chunk_map = self._bundles.chunk_map(name, self._files[name])
-            restoration.offer_known(checkout.path(name), chunk_map)
+            restoration.offer_known(checkout.path(name), self._chunk_map(name))
         with scratch_folder() as scratch:
             for name in [*written, *others]:
                 # What cannot be read is fetched.
                 with contextlib.suppress(OSError):
                     self._offer(restoration, name, os.fsencode(scratch))
-        self._result.fetched_bytes = restoration.run(advance)
+        self._result.fetched_bytes = restoration.run(self._advance)
 
     def _offer(self, restoration: Restoration, name: str, scratch: bytes) -> None:
         if not os.path.isfile(path := self._checkout.path(name)):
@@ -237,37 +342,3 @@ class _Pull:
                 os.rmdir(checkout.path(name))
             checkout.install(self._partial(name), name, self._files[name].mtime_ns)
         checkout.sync()
-
-    def _index(self) -> None:
-        """Index the shards that need it with the options that they had, and then the folder."""
-        checkout = self._checkout
-        names = list(filter(checkout.is_within, self._version.shard_names))
-        if not names:
-            return
-        inputs = Inputs([checkout.folder], None, self._store.storage)
-        paths = list(map(checkout.path, names))
-        found = inputs.run(RunOptions(keeps_manifests=True), paths)
-        shapes = {}
-        for i, name in enumerate(names):
-            file = self._files[name]
-            if found.outcomes[i] != Outcome.CURRENT or not file.fits(found.shards.at(i)):
-                chunk_map = self._bundles.chunk_map(name, file)
-                # The digest of an index in an older format is that format's own.
-                fmt = "msgpack" if chunk_map.facts == file.facts else "rows"
-                checksums = chunk_map.has_checksums and fmt == "msgpack"
-                shapes[paths[i]] = Shape(
-                    fmt, file.group, chunk_map.meta_rules, file.salvage, checksums, file.key_rule
-                )
-        try:
-            runs = inputs.reindex(shapes, RunOptions())
-        except ValueError as error:
-            # Only the indexer can judge the rules that a chunk map holds.
-            raise damaged(self._store.label("recipes"), str(error)) from None
-        refuse([failure for run in runs for failure in run.failures()])
-        folder = Folder(inputs)
-        for name, path in zip(names, paths, strict=True):
-            if facts := self._files[name].facts:
-                folder.keep_index(path + b".utix", facts)
-        has_keys = self._contents.has_keys or os.path.exists(checkout.path("ultar.keys"))
-        if failure := inputs.run(RunOptions(keys=has_keys)).keys_failure:
-            raise failure
