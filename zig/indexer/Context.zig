@@ -5,7 +5,7 @@ const io = @import("io");
 const utix = @import("utix");
 const Options = @import("Options.zig");
 const Pages = @import("Pages.zig");
-const Windows = @import("Windows.zig");
+const Slabs = @import("Slabs.zig");
 
 gpa: std.mem.Allocator,
 options: *const Options,
@@ -14,7 +14,7 @@ tuning: Tuning = .{},
 progress: *Progress,
 loop: io.Loop,
 pages: Pages,
-windows: Windows.Pool = .empty,
+slabs: Slabs.Pool = .empty,
 /// The buffer in which an index was last verified. Fresh pages would cost more than the verifying.
 spare: []u8 = &.{},
 
@@ -26,12 +26,12 @@ pub fn dropSpare(context: *@This()) void {
 /// These change how a shard is read and never what is found, which tests show by varying them.
 pub const Tuning = struct {
     /// The largest read. It fits in the CPU's cache, and costs little more than its bytes.
-    window_bytes: u64 = 128 * 1024,
+    slab_bytes: u64 = 128 * 1024,
     /// The same for a store, where a request costs far more.
-    window_bytes_remote: u64 = 4 << 20,
-    /// Finding a first header takes about one stride of reading, so a segment this long wastes
+    slab_bytes_remote: u64 = 4 << 20,
+    /// Finding a first header takes about one stride of reading, so a stretch this long wastes
     /// a fiftieth of its bytes.
-    segment_strides_min: u64 = 48,
+    stretch_strides_min: u64 = 48,
     /// Split even where members are small.
     splits_dense: bool = false,
 };

@@ -1,15 +1,15 @@
 //! Finds all members of one shard, with as many reads in flight as the worker grants it.
 //!
 //! Each header's place depends on the one before, which would cost a round trip for each member.
-//! Where members are small the scan reads ahead. Where they are large it starts segments further
-//! on, and takes over a segment's findings only from an offset that the true chain has reached.
+//! Where members are small the scan reads ahead. Where they are large it starts scouts further
+//! on, and takes over a scout's findings only from an offset that the true chain has reached.
 //! The scanner has no state, so from that offset the two cannot differ.
 
 const std = @import("std");
 const io = @import("io");
 const tar = @import("tar");
 const Context = @import("Context.zig");
-const Segment = @import("Segment.zig");
+const Scout = @import("Scout.zig");
 const damage = @import("damage.zig");
 const metadata = @import("metadata.zig");
 const Scan = @This();
@@ -17,13 +17,13 @@ const Scan = @This();
 context: *Context,
 file: io.File,
 extractor: *metadata.Extractor,
-/// Whether it reads every payload for its checksum. It then has one segment.
+/// Whether it reads every payload for its checksum. It then has one scout.
 takes_checksums: bool,
 /// Set when there is a result and no read is left in flight.
 is_settled: bool = false,
 /// The true chain. Its log is the scan's product.
-head: *Segment,
-segment_count: usize = 1,
+head: *Scout,
+scout_count: usize = 1,
 read_count: usize = 0,
 bytes_read: u64 = 0,
 result: ?Result = null,
@@ -35,8 +35,8 @@ reported_offset: u64 = 0,
 
 pub const Result = error{OutOfMemory}!union(enum) { ending: damage.Ending, errno: io.Errno };
 
-/// Parked segments cost no read, but each is visited whenever the worker is idle.
-const segment_count_max = 1024;
+/// Parked scouts cost no read, but each is visited whenever the worker is idle.
+const scout_count_max = 1024;
 
 /// tar pads its archive to a record of this size, and POSIX lets the padding hold anything.
 const record_bytes = 20 * tar.block_bytes;
@@ -45,32 +45,32 @@ const record_bytes = 20 * tar.block_bytes;
 pub fn init(scan: *Scan, context: *Context, file: io.File, extractor: *metadata.Extractor, takes_checksums: bool) !void {
     scan.* = .{ .context = context, .file = file, .extractor = extractor, .takes_checksums = takes_checksums, .head = undefined };
     if (file.direct) context.pages.prepareForDirectReads();
-    scan.head = try scan.createSegment(0, file.stat.bytes);
+    scan.head = try scan.createScout(0, file.stat.bytes);
     const cost_bytes = &scan.head.profile.request_cost_bytes;
     if (file.remote) |remote| cost_bytes.* = @max(cost_bytes.*, remote.request_cost_bytes.load(.monotonic));
     scan.head.profile.reads_all = takes_checksums;
 }
 
 /// The largest read.
-pub fn windowBytes(scan: *const Scan) u64 {
-    return if (scan.file.remote == null) scan.context.tuning.window_bytes else scan.context.tuning.window_bytes_remote;
+pub fn slabBytes(scan: *const Scan) u64 {
+    return if (scan.file.remote == null) scan.context.tuning.slab_bytes else scan.context.tuning.slab_bytes_remote;
 }
 
 pub fn deinit(scan: *Scan) void {
     std.debug.assert(scan.read_count == 0);
     _ = scan.context.progress.partial_millionths.fetchSub(scan.millionths(scan.reported_offset), .monotonic);
     while (scan.head.next != null) scan.dropNext();
-    scan.destroySegment(scan.head);
+    scan.destroyScout(scan.head);
     scan.context.gpa.free(scan.damaged_name);
 }
 
-/// Gives a read to a segment that has none. Returns whether it did anything.
+/// Gives a read to a scout that has none. Returns whether it did anything.
 pub fn feed(scan: *Scan) bool {
-    var next: ?*Segment = scan.head;
-    while (next) |segment| : (next = segment.next) {
+    var next: ?*Scout = scan.head;
+    while (next) |scout| : (next = scout.next) {
         if (scan.result != null) break;
-        if (segment.state != .starved or !segment.readOn()) continue;
-        segment.state = .reading;
+        if (scout.state != .starved or !scout.readOn()) continue;
+        scout.state = .reading;
         return true;
     }
     return scan.settle();
@@ -87,28 +87,28 @@ pub const Appetite = enum {
 /// Starts one more read than the scan strictly needs, if that would speed it up.
 pub fn widen(scan: *Scan) Appetite {
     if (scan.result != null) return .sated;
-    var widest: ?*Segment = null;
-    var next: ?*Segment = scan.head;
-    while (next) |segment| : (next = segment.next) {
-        if (segment.state == .starved) return .unsated;
-        if (scan.canSplit(segment)) {
-            if (widest == null or unread(segment) > unread(widest.?)) widest = segment;
-        } else if (segment.wantsReadAhead()) return if (segment.readOn()) .widened else .unsated;
+    var widest: ?*Scout = null;
+    var next: ?*Scout = scan.head;
+    while (next) |scout| : (next = scout.next) {
+        if (scout.state == .starved) return .unsated;
+        if (scan.canSplit(scout)) {
+            if (widest == null or unread(scout) > unread(widest.?)) widest = scout;
+        } else if (scout.wantsReadAhead()) return if (scout.readOn()) .widened else .unsated;
     }
-    const segment = widest orelse {
-        const is_large = unread(scan.head) > 16 * scan.windowBytes();
+    const scout = widest orelse {
+        const is_large = unread(scan.head) > 16 * scan.slabBytes();
         return if (is_large and !scan.head.profile.isSettled()) .unsated else .sated;
     };
 
-    const offset = io.memory.pageFloor(segment.limit - unread(segment) / 2);
-    const other = scan.createSegment(offset, segment.limit) catch return .unsated;
-    other.profile = segment.profile;
+    const offset = io.memory.pageFloor(scout.limit - unread(scout) / 2);
+    const other = scan.createScout(offset, scout.limit) catch return .unsated;
+    other.profile = scout.profile;
     other.profile.since_hop_bytes = 0;
-    other.search_bytes_left = 8 * segment.profile.stride_bytes;
-    other.next = segment.next;
-    segment.next = other;
-    segment.limit = offset;
-    scan.segment_count += 1;
+    other.search_bytes_left = 8 * scout.profile.stride_bytes;
+    other.next = scout.next;
+    scout.next = other;
+    scout.limit = offset;
+    scan.scout_count += 1;
     return .widened;
 }
 
@@ -121,26 +121,26 @@ pub fn end(scan: *Scan, result: Result) void {
     if (scan.result == null) scan.result = result;
 }
 
-/// `segment` is null if the read is no longer wanted.
-pub fn onRead(scan: *Scan, segment: ?*Segment) void {
-    if (scan.result == null and segment != null) scan.advance(segment.?) catch |err| scan.end(err);
+/// `scout` is null if the read is no longer wanted.
+pub fn onRead(scan: *Scan, scout: ?*Scout) void {
+    if (scan.result == null and scout != null) scan.advance(scout.?) catch |err| scan.end(err);
     _ = scan.settle();
 }
 
 fn settle(scan: *Scan) bool {
     if (scan.result == null or scan.read_count > 0) return false;
-    var next: ?*Segment = scan.head;
-    while (next) |segment| : (next = segment.next) segment.windows.deinit(scan);
+    var next: ?*Scout = scan.head;
+    while (next) |scout| : (next = scout.next) scout.slabs.deinit(scan);
     scan.is_settled = true;
     return true;
 }
 
-fn advance(scan: *Scan, segment: *Segment) error{OutOfMemory}!void {
-    if (segment != scan.head) {
+fn advance(scan: *Scan, scout: *Scout) error{OutOfMemory}!void {
+    if (scout != scan.head) {
         // Whatever has stopped it, the true chain will meet it again if it is real.
-        if (try segment.advance() == .waiting) return;
-        segment.state = .parked;
-        return segment.windows.deinit(scan);
+        if (try scout.advance() == .waiting) return;
+        scout.state = .parked;
+        return scout.slabs.deinit(scan);
     }
     defer scan.reportProgress();
     while (true) switch (try scan.head.advance()) {
@@ -154,7 +154,7 @@ fn advance(scan: *Scan, segment: *Segment) error{OutOfMemory}!void {
     };
 }
 
-/// Gives the true chain, which is at its limit, what the segments ahead have found, or else the
+/// Gives the true chain, which is at its limit, what the scouts ahead have found, or else the
 /// next offset at which it could meet one.
 fn rejoin(scan: *Scan) error{OutOfMemory}!void {
     const gpa = scan.context.gpa;
@@ -169,12 +169,12 @@ fn rejoin(scan: *Scan) error{OutOfMemory}!void {
         if (head.limit > head.position()) return;
 
         while (try other.cursor.next(gpa, &other.log)) |entry| try head.log.append(gpa, entry);
-        // The other segment goes on with the true log, as its reads are the ones still of use.
+        // The other scout goes on with the true log, as its reads are the ones still of use.
         std.mem.swap(tar.Log, &head.log, &other.log);
         scan.head = other;
         if (other.state == .parked) other.state = .starved;
-        scan.segment_count -= 1;
-        return scan.destroySegment(head);
+        scan.scout_count -= 1;
+        return scan.destroyScout(head);
     }
     head.limit = scan.file.stat.bytes;
 }
@@ -193,40 +193,40 @@ fn judge(scan: *Scan, found: damage.Damage) error{OutOfMemory}!damage.Ending {
     return .{ .damaged = kept };
 }
 
-fn canSplit(scan: *const Scan, segment: *const Segment) bool {
+fn canSplit(scan: *const Scan, scout: *const Scout) bool {
     const tuning = scan.context.tuning;
-    const profile = &segment.profile;
-    if (segment.state != .reading or scan.segment_count == segment_count_max or !profile.isSettled()) return false;
+    const profile = &scout.profile;
+    if (scout.state != .reading or scan.scout_count == scout_count_max or !profile.isSettled()) return false;
     if (scan.takes_checksums or (profile.isDense() and !tuning.splits_dense)) return false;
     // Searching through a huge member takes as long as many round trips.
-    const strides_min = @max(tuning.segment_strides_min, profile.stride_bytes / (512 * 1024));
-    return unread(segment) / 2 >= @max(strides_min *| profile.stride_bytes, 2 * io.memory.page_bytes);
+    const strides_min = @max(tuning.stretch_strides_min, profile.stride_bytes / (512 * 1024));
+    return unread(scout) / 2 >= @max(strides_min *| profile.stride_bytes, 2 * io.memory.page_bytes);
 }
 
-fn unread(segment: *const Segment) u64 {
-    return segment.limit -| segment.windows.end(segment.readOffset());
+fn unread(scout: *const Scout) u64 {
+    return scout.limit -| scout.slabs.end(scout.readOffset());
 }
 
-fn createSegment(scan: *Scan, offset: u64, limit: u64) error{OutOfMemory}!*Segment {
-    const segment = try scan.context.gpa.create(Segment);
-    segment.* = .{ .scan = scan, .limit = limit, .log = scan.newLog(offset), .cursor = .{ .offset = offset } };
-    return segment;
+fn createScout(scan: *Scan, offset: u64, limit: u64) error{OutOfMemory}!*Scout {
+    const scout = try scan.context.gpa.create(Scout);
+    scout.* = .{ .scan = scan, .limit = limit, .log = scan.newLog(offset), .cursor = .{ .offset = offset } };
+    return scout;
 }
 
 pub fn newLog(scan: *const Scan, offset: u64) tar.Log {
     return .{ .start_offset = offset, .end_offset = offset, .key_rule = scan.extractor.key_rule };
 }
 
-fn destroySegment(scan: *Scan, segment: *Segment) void {
-    segment.deinit();
-    scan.context.gpa.destroy(segment);
+fn destroyScout(scan: *Scan, scout: *Scout) void {
+    scout.deinit();
+    scan.context.gpa.destroy(scout);
 }
 
 fn dropNext(scan: *Scan) void {
     const dropped = scan.head.next.?;
     scan.head.next = dropped.next;
-    scan.segment_count -= 1;
-    scan.destroySegment(dropped);
+    scan.scout_count -= 1;
+    scan.destroyScout(dropped);
 }
 
 fn reportProgress(scan: *Scan) void {

@@ -43,7 +43,7 @@ pub const Board = struct {
 pub fn deinit(worker: *Worker) void {
     const context = &worker.context;
     worker.jobs.deinit(context.gpa);
-    context.windows.deinit(context.gpa);
+    context.slabs.deinit(context.gpa);
     context.dropSpare();
     context.pages.deinit();
     context.loop.deinit();

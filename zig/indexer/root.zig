@@ -1,7 +1,7 @@
 //! Finds shards and indexes them: which bytes to read next, for many shards at once.
 //!
 //! A `Run` has a `Worker` for each core. A worker has a `Job` for each shard that it has in hand,
-//! a job has a `Scan`, and a scan has a `Segment` for each place from which it follows headers.
+//! a job has a `Scan`, and a scan has a `Scout` for each place from which it follows headers.
 
 pub const Options = @import("Options.zig");
 pub const Report = @import("Report.zig");

@@ -62,7 +62,7 @@ fn randomArchive(random: std.Random, member_count: usize, depth: usize) !tar.Tes
     return archive;
 }
 
-test "the index is the same for every depth, window size and segmentation" {
+test "the index is the same for every depth, slab size and count of scouts" {
     var split_count: usize = 0;
     for (0..60) |seed| {
         errdefer std.debug.print("seed {d}\n", .{seed});
@@ -94,8 +94,8 @@ test "the index is the same for every depth, window size and segmentation" {
         for (0..6) |_| {
             setup.options.queue_depth = random.intRangeAtMost(u32, 2, 64);
             setup.tuning = .{
-                .window_bytes = 4096 * random.intRangeAtMost(u64, 1, 32),
-                .segment_strides_min = random.uintAtMost(u64, 3),
+                .slab_bytes = 4096 * random.intRangeAtMost(u64, 1, 32),
+                .stretch_strides_min = random.uintAtMost(u64, 3),
                 .splits_dense = random.boolean(),
             };
             var shard = try index(&simulator, setup);
@@ -105,7 +105,7 @@ test "the index is the same for every depth, window size and segmentation" {
             split_count += @intFromBool(shard.report.bytes_read > bytes.len + 8192);
         }
     }
-    // Only overlapping segments read more than the shard holds.
+    // Only overlapping scouts read more than the shard holds.
     try testing.expect(split_count > 20);
 }
 
@@ -123,18 +123,18 @@ test "a shard that changes during its scan fails" {
     try testing.expectEqual(null, simulator.get("a.tar.utix"));
 }
 
-test "what is salvaged before a cut in long headers does not depend on the window" {
+test "what is salvaged before a cut in long headers does not depend on the slab" {
     var archive: tar.TestArchive = .{};
     defer archive.deinit();
     var buffer: [16]u8 = undefined;
     for (0..41) |i| try archive.add(.{ .name = try std.mem.print(&buffer, "{d}.bin", .{i}) });
     try archive.add(.{ .name = "PaxHeader", .flag = 'x', .size = 100_000 });
     for (0..40) |_| try archive.add(.{ .name = "40.bin" });
-    for ([_]u64{ 4096, 1 << 17 }) |window_bytes| {
+    for ([_]u64{ 4096, 1 << 17 }) |slab_bytes| {
         var simulator: io.Simulator = .init(gpa, 0);
         defer simulator.deinit();
         try simulator.put("a.tar", &.{archive.bytes.items[0 .. archive.bytes.items.len - 200]});
-        var shard = try index(&simulator, .{ .tuning = .{ .window_bytes = window_bytes } });
+        var shard = try index(&simulator, .{ .tuning = .{ .slab_bytes = slab_bytes } });
         defer shard.report.clearText(gpa);
         try testing.expectEqual(.indexed, shard.report.outcome);
         // The block at the cut has the last row's key, so that row is in doubt.

@@ -17,7 +17,7 @@ may_wait: bool = true,
 const opening = "ULTARMEM\x01\x00\x00\x00";
 const index_header_bytes = 48;
 const region_bytes = 16 << 10;
-const window_slots = 512;
+const probe_slots = 512;
 
 const Key = extern struct { id: [16]u8, offset: u64, bytes: u64 };
 const Header = extern struct { key: Key align(1), check: u32 align(1) };
@@ -83,18 +83,18 @@ const Index = struct {
     handle: i32,
     flags: linux.kernel_rwf,
     home_count: u64 = undefined,
-    /// That of the window, which neighbouring members share.
+    /// That of the probe, which neighbouring members share.
     region: ?u64 = null,
     region_hash: u32 = undefined,
-    window: [window_slots]Slot = undefined,
+    probe: [probe_slots]Slot = undefined,
 
     /// Slots are only hints, so a damaged size can do no more than cause misses.
     fn readHeader(index: *Index) error{Miss}!void {
         var header: [24]u8 = undefined;
         try readAll(index.handle, index.flags, 0, &header, &.{});
         if (!std.mem.startsWith(u8, &header, opening)) return error.Miss;
-        const slot_count = std.math.clamp(std.mem.readInt(u64, header[16..24], .little) / 256, window_slots, 1 << 32);
-        index.home_count = @as(u64, slot_count) - (window_slots - 1);
+        const slot_count = std.math.clamp(std.mem.readInt(u64, header[16..24], .little) / 256, probe_slots, 1 << 32);
+        index.home_count = @as(u64, slot_count) - (probe_slots - 1);
     }
 
     fn find(index: *Index, key: Key) error{Miss}!Slot {
@@ -106,12 +106,12 @@ const Index = struct {
             index.region_hash = std.mem.readInt(u32, digest[0..4], .little);
             const home = (index.region_hash * index.home_count) >> 32;
             // What a file that was cut short lacks counts as empty slots.
-            const bytes = std.mem.asBytes(&index.window);
+            const bytes = std.mem.asBytes(&index.probe);
             const result = linux.preadv2(index.handle, &.{.{ .base = bytes, .len = bytes.len }}, 1, @intCast(index_header_bytes + home * @sizeOf(Slot)), index.flags);
             @memset(bytes[if (linux.errno(result) == .SUCCESS) result else 0..], 0);
         }
         const key_check = crc32.of(std.mem.asBytes(&key), 0);
-        for (&index.window) |slot| if (slot.region_hash == index.region_hash and slot.key_check == key_check) return slot;
+        for (&index.probe) |slot| if (slot.region_hash == index.region_hash and slot.key_check == key_check) return slot;
         return error.Miss;
     }
 };

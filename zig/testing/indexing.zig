@@ -51,7 +51,7 @@ fn work(case: *Case, board: *indexer.Worker.Board, options: *const indexer.Optio
             .gpa = gpa,
             .options = options,
             .rules = rules,
-            .tuning = .{ .window_bytes = case.pick(u64, &.{ 4096, 8192, 20480, 131072 }), .segment_strides_min = case.below(4), .splits_dense = case.oneIn(2) },
+            .tuning = .{ .slab_bytes = case.pick(u64, &.{ 4096, 8192, 20480, 131072 }), .stretch_strides_min = case.below(4), .splits_dense = case.oneIn(2) },
             .progress = &board.progress,
             .loop = loop,
             .pages = try .init(2 << 20),
