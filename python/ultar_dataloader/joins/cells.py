@@ -12,9 +12,8 @@ from ultar_dataloader._core import RunOptions, Shards, encode_cells
 from ultar_dataloader.errors import TableError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.atomic import write_atomically
 from ultar_dataloader.util.cache import cache_folder, computed_once
@@ -69,7 +68,7 @@ def shard_set_of_files(inputs: Inputs, options: Options, *, io: Backend) -> Shar
         return None
     paths = [path for each in inputs.paths for path in _table_paths(each, inputs.storage)]
     return _shard_set_of(
-        {os.fsdecode(x): _copies_of(x, Files(inputs.storage), options) for x in paths}, io
+        {os.fsdecode(x): _copies_of(locate(x, inputs.storage), options) for x in paths}, io
     )
 
 
@@ -95,7 +94,7 @@ def _table_paths(given: bytes, storage: Storage) -> list[bytes]:
         # It is the indexer that knows the patterns. One that matches nothing stays as it is.
         return Inputs([given], None, storage).run(RunOptions()).shards.paths
     try:
-        names = sorted(x for x in Files(storage).names(given) if not x.startswith((b".", b"_")))
+        names = sorted(os.fsencode(x) for x in locate(given, storage).names() if x[0] not in "._")
     except OSError as error:
         cause = f"cannot be listed: {error.strerror}"
         raise TableError._about(os.fsdecode(given), cause, "") from None
@@ -107,22 +106,22 @@ def _table_paths(given: bytes, storage: Storage) -> list[bytes]:
     return [os.path.join(given, name) for name in found[0]]
 
 
-def _copies_of(path: bytes, files: Files, options: Options) -> list[_Copy]:
+def _copies_of(table: Location, options: Options) -> list[_Copy]:
     """One rank converts a file, and notes its copies under the file's place and version."""
-    label = os.fsdecode(path)
+    label = str(table)
 
     def convert() -> bytes:
-        with files.open(path) as file:
+        with table.fetched() as file:
             copies = _convert(file, label, options)
-        if files.stamp(path) != stamp:
+        if table.stamp() != stamp:
             raise TableError._about(label, "it changed while it was being read", "join again")
         return json.dumps(copies).encode()
 
     try:
-        stamp = files.stamp(path)
+        stamp = table.stamp()
         return computed_once(b"table-notes", (_VERSION, stamp, options), convert, _noted_copies)
     except OSError as error:
-        remedy = "" if is_url(path) else "check the path"
+        remedy = "" if table.is_remote else "check the path"
         raise TableError._about(label, f"cannot be opened: {error.strerror}", remedy) from None
 
 
