@@ -193,10 +193,10 @@ def test_linked_shards_get_their_files_beside_the_links(tmp_path):
     assert exported(source) == {}
 
 
-def test_files_too_large_for_memory_come_out_the_same(tmp_path, monkeypatch):
+def test_files_that_are_copied_in_pieces_come_out_the_same(tmp_path, monkeypatch):
     small, large = (write_numbered(tmp_path / name, [1, 30, 30]) for name in ("small", "large"))
     export(small, "dali")
-    monkeypatch.setattr("ultar_dataloader.export.destination._MEMORY_BYTES_MAX", 100)
+    monkeypatch.setattr("ultar_dataloader.export.destination._COPY_BYTES", 100)
     export(large, "dali")
     assert exported(large) == exported(small)
 

@@ -1,6 +1,6 @@
 """Rows that a tool would read otherwise than Ultar are refused, and nothing is written."""
 
-import os
+import errno
 import tarfile
 
 import pytest
@@ -137,8 +137,12 @@ def test_shards_without_any_row_are_refused(tmp_path):
 
 def test_a_read_only_folder_is_refused(tmp_path, monkeypatch):
     index_reports(write_shards(tmp_path, {"0.tar": GOOD}))
+
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
     # Permissions would not stop root.
-    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr("ultar_dataloader.util.atomic.held", refuse)
     assert "read-only" in refusal(tmp_path, "dali")
 
 

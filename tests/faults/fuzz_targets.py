@@ -12,6 +12,7 @@ import json
 import random
 import shutil
 import struct
+import warnings
 
 import zstandard
 from mutations import NUMBERS, encoded, mutated_bytes, mutated_json, mutated_value
@@ -37,7 +38,11 @@ def command(*words):
     """Run a subcommand, but see the errors that it would turn into a line of text."""
     arguments = _PARSER.parse_args(list(map(str, words)))
     output = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+    with (
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(output),
+        warnings.catch_warnings(action="ignore", category=ultar.UltarWarning),
+    ):
         arguments.run(arguments)
 
 

@@ -87,6 +87,23 @@ def test_only_new_and_changed_shards_and_lost_results_are_computed(data, out):
     assert doubles_of(derived) == {number: 2 * number for number in range(33)}
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [{"written": [0]}, {"written": [0, 3]}, {"computed": "all"}, {"facts": [1]}, {"source": None}],
+)
+def test_the_shard_of_a_damaged_note_is_computed_again(data, out, damage):
+    ultar.Dataset(data).derive(doubled, out)
+    note = out / ".ultar-derived" / "0000.tar.json"
+    note.write_text(json.dumps(json.loads(note.read_text()) | damage))
+    function = Counting()
+    assert_doubled(ultar.Dataset(data).derive(function, out), range(30))
+    assert function.seen == list(range(10))
+
+    note.write_text('{"format": 2}')
+    with pytest.raises(ultar.PackError, match="upgrade"):
+        ultar.Dataset(data).derive(doubled, out)
+
+
 def test_a_shard_that_changed_behind_its_index_is_refused(data, out):
     ultar.Dataset(data).derive(doubled, out)
     write_tar(min(data.glob("*.tar")), numbered_members(range(40)))

@@ -106,6 +106,27 @@ def test_untouched_files_are_not_read_again_but_a_restored_mtime_hides_nothing(
     assert read == [b"0003.txt"]
 
 
+def test_a_ledger_with_inodes_in_its_stamps_still_vouches(src, out, monkeypatch):
+    monkeypatch.setattr(ledger, "_SETTLED_NS", -(10**10))
+    pack(src, out)
+    path, status = out / ".ultar-pack.json", (out / "shard-000000.tar").stat()
+    stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"shards": [stamp]}))
+    monkeypatch.setattr(input_files.InputFile, "pieces", pytest.fail)
+    assert "packed 0 samples" in pack(src, out).out
+
+
+@pytest.mark.parametrize("name", [".ultar-pack.json", "classes.json"])
+@pytest.mark.parametrize("damage", [{"format": 2}, {"files": [1], "depth": -1}, None])
+def test_a_damaged_ledger_or_list_of_classes_is_named(tmp_path, out, name, damage):
+    src = write_files(tmp_path / "pets", {"\udcff/1.jpg": b"d", "cat/1.jpg": b"c"})
+    for _ in range(2):
+        pack(src, out, "--label-from-folder")
+    stored = json.loads((out / name).read_text())
+    (out / name).write_text(json.dumps(stored | damage) if damage else "[")
+    assert name in pack(src, out, "--label-from-folder", status=1).err
+
+
 def test_a_killed_run_is_finished_by_the_next(src, out, tmp_path):
     code = """if True:
         import os, sys

@@ -99,6 +99,16 @@ def test_a_full_disk_closes_the_writer(tmp_path, monkeypatch):
     assert os.listdir(tmp_path) == []
 
 
+def test_a_manifest_above_that_lists_a_removed_shard_is_not_believed(tmp_path):
+    for count in (1, 3):
+        (tmp_path / "out/shard-000000.tar").unlink(missing_ok=True)
+        with ultar.ShardWriter(tmp_path / "out") as writer:
+            for number in range(count):
+                writer.write(sample(number))
+        assert len(list(ultar.Dataset(tmp_path))) == count
+        ultar.index(tmp_path)
+
+
 def test_a_pattern_names_the_shards_and_flush_finishes_one(tmp_path):
     for key in "ac":
         with ultar.ShardWriter(tmp_path / "train-%04d.tar") as writer:

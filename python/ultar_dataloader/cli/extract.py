@@ -17,6 +17,7 @@ from ultar_dataloader.cli._extraction import Extraction, find_rows
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys
 from ultar_dataloader.cli._target import RefusedError, Target
 from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.atomic import NO_ROOM
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import LISTED_MAX, counted, text_of
@@ -49,7 +50,7 @@ def register(commands: Commands) -> None:
     )
     add_data_arguments(parser)
     add_version_argument(parser)
-    parser.add_argument("target", metavar="TARGET", help="a folder; it is created if need be")
+    parser.add_argument("target", metavar="TARGET", help="a local folder; it is created if need be")
     add_key_arguments(parser, help="only the rows with these keys; needs the key index")
     parser.add_argument(
         "--fields", metavar="A,B", type=_fields, action="extend", help="only these fields"
@@ -77,6 +78,8 @@ def _fields(text: str) -> list[str]:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    if is_url(os.fsencode(arguments.target)):
+        raise CommandError("TARGET must be a local folder; `pack --version` writes to a URL")
     keys = given_keys(arguments)
     dataset = open_dataset(arguments, fields=arguments.fields)
     view = dataset._view

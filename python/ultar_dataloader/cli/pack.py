@@ -1,7 +1,9 @@
 """The `pack` subcommand: files, archives or a version as indexed shards."""
 
 import argparse
+import functools
 import json
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -14,12 +16,15 @@ from ultar_dataloader.cli._command import (
 )
 from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_name
 from ultar_dataloader.dataset import Dataset
+from ultar_dataloader.storage.location import Location, locate_given
+from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import byte_count
 from ultar_dataloader.util.wording import counted, listed, text_of
 from ultar_dataloader.writing.pack.findings import Findings
+from ultar_dataloader.writing.series import Series
 
 if TYPE_CHECKING:
-    from ultar_dataloader.writing.pack.from_files import Summary
+    from ultar_dataloader.writing.pack.output import Summary
 
 _FILE_OPTIONS = {
     "label_from_folder": "give each sample a cls: the number of its folder in OUT/classes.json",
@@ -27,6 +32,7 @@ _FILE_OPTIONS = {
     "keep_archives": "pack the archives in a folder as files, without unpacking them",
     "dots_in_keys": "only the last dot starts the field; the others become _",
 }
+_RECORD_OPTIONS = ["key_column", "encoding", "separator"]
 
 
 def register(commands: Commands) -> None:
@@ -38,7 +44,7 @@ def register(commands: Commands) -> None:
     )
     add = parser.add_argument
     add("source", metavar="SRC", help="a folder of files, archives or tables, or one of those")
-    add("out", metavar="OUT", help="a folder; it is created if need be")
+    add("out", metavar="OUT", help="a folder, which is created if need be; or its URL")
     add("--shard-size", metavar="SIZE", type=_size, default="1GB", help="at most (default: 1GB)")
     for name, meaning in _FILE_OPTIONS.items():
         add(_option(name), action="store_true", help=meaning)
@@ -98,48 +104,56 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
-    from ultar_dataloader.writing.pack import (  # These import every decompressor.
-        from_files,
-        from_records,
-        samples,
-    )
+    # These import every decompressor.
+    from ultar_dataloader.writing.pack.from_files import pack_files
+    from ultar_dataloader.writing.pack.from_records import RecordOptions, pack_records
+    from ultar_dataloader.writing.pack.from_version import pack_version
+    from ultar_dataloader.writing.pack.output import open_output
+    from ultar_dataloader.writing.pack.samples import FileOptions
 
-    for_records = ["key_column", "encoding", "separator"]
+    _check_options(arguments)
+    source, storage = arguments.source, Storage(**remote_arguments(arguments))
+    _check_folders(locate_given(source, storage), locate_given(arguments.out, storage), arguments)
+    series_of = functools.partial(
+        Series, arguments.out, arguments.shard_size, storage, is_alone=True
+    )
+    if arguments.version is not None:
+        dataset = Dataset(source, version=arguments.version, **remote_arguments(arguments))
+        assert dataset.version
+        with open_output(series_of(key_rule=dataset._view.base.key_rule(0))) as output:
+            return pack_version(dataset._view, dataset.version, output)
+    with open_output(series_of()) as output:
+        if arguments.records:
+            given = {name: getattr(arguments, name) for name in [*_RECORD_OPTIONS, "dots_in_keys"]}
+            return pack_records(source, output, options=RecordOptions(**given), found=found)
+        options = FileOptions(**{name: getattr(arguments, name) for name in _FILE_OPTIONS})
+        return pack_files(
+            source, output, options=options, zip_encoding=arguments.zip_encoding, found=found
+        )
+
+
+def _check_options(arguments: argparse.Namespace) -> None:
+    for_files = [*_FILE_OPTIONS, "zip_encoding"]
     if arguments.records:
-        for_files = [*(x for x in _FILE_OPTIONS if x != "dots_in_keys"), "zip_encoding", "version"]
-        _refuse_any(arguments, for_files, "does not go with --records")
-        given = {name: getattr(arguments, name) for name in [*for_records, "dots_in_keys"]}
-        return from_records.pack_records(
-            arguments.source,
-            arguments.out,
-            shard_size=arguments.shard_size,
-            options=from_records.RecordOptions(**given),
-            found=found,
-        )
-    _refuse_any(arguments, for_records, "needs --records")
-    if arguments.version is None:
-        return from_files.pack_files(
-            arguments.source,
-            arguments.out,
-            shard_size=arguments.shard_size,
-            options=samples.FileOptions(
-                **{name: getattr(arguments, name) for name in _FILE_OPTIONS}
-            ),
-            zip_encoding=arguments.zip_encoding,
-            found=found,
-        )
-    _refuse_any(
-        arguments, [*_FILE_OPTIONS, "zip_encoding"], "is for files, and does not go with --version"
-    )
-    dataset = Dataset(arguments.source, version=arguments.version, **remote_arguments(arguments))
-    assert dataset.version
-    return from_files.pack_version(
-        dataset._view,
-        source=arguments.source,
-        version=dataset.version,
-        out=arguments.out,
-        shard_size=arguments.shard_size,
-    )
+        for_files.remove("dots_in_keys")
+        _refuse_any(arguments, [*for_files, "version"], "does not go with --records")
+    else:
+        _refuse_any(arguments, _RECORD_OPTIONS, "needs --records")
+    if arguments.version is not None:
+        _refuse_any(arguments, for_files, "is for files, and does not go with --version")
+
+
+def _check_folders(source: Location, out: Location, arguments: argparse.Namespace) -> None:
+    source_path, out_path = ((x.absolute(follow_links=True) / "").path for x in (source, out))
+    if arguments.version is not None:
+        if out_path.startswith(source_path):
+            raise CommandError(f"{str(out)!r} would become part of SRC; choose a folder outside it")
+    elif source.is_remote:
+        raise CommandError("SRC is a URL, which only --version can read; download the files first")
+    elif not (os.path.isdir(arguments.source) or os.path.isfile(arguments.source)):
+        raise CommandError(f"{str(source)!r} is no folder or archive; check the path")
+    elif source_path.startswith(out_path):
+        raise CommandError(f"SRC would be part of the dataset {str(out)!r}; choose another OUT")
 
 
 def _refuse_any(arguments: argparse.Namespace, names: list[str], reason: str) -> None:

@@ -120,7 +120,7 @@ class Adjacency:
         import tarfile  # Most shards never need it.
 
         side = "after" if stop is None else "before or among"
-        with self._shard.open() as file:
+        with self._shard.location.open() as file:
             file.seek(offset)
             try:
                 archive = tarfile.TarFile(fileobj=file)

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from ultar_dataloader._core import Outcome, RunOptions, Shape
 from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import ExportedShard, ExportError
+from ultar_dataloader.shards.inputs import upwards
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.files import Files
-from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.util.wording import printable
 
 
@@ -29,12 +29,11 @@ def current_shards(
     folder, lister = _folder_of(shard_set), shard_set.lister()
     shards: dict[str, ExportedShard] = {}
     for shard_index, path in enumerate(shard_set.shards.paths):
-        name = os.path.relpath(os.fsdecode(path), folder)
+        name = os.path.relpath(os.fsdecode(path), str(folder))
         if name in shards:
             raise ExportError(f"{printable(path)} is named twice; name each shard once")
         shards[name] = ExportedShard(shard_set, lister, shard_index, name=name)
-    assert shard_set.inputs
-    return Destination(folder, Files(shard_set.inputs.storage)), list(shards.values())
+    return Destination(folder), list(shards.values())
 
 
 def _index_touched_shards(shard_set: ShardSet) -> bool:
@@ -73,16 +72,14 @@ def _index_touched_shards(shard_set: ShardSet) -> bool:
     return Outcome.INDEXED in run.outcomes
 
 
-def _folder_of(shard_set: ShardSet) -> str:
+def _folder_of(shard_set: ShardSet) -> Location:
     """The folder that was named, or else the deepest that holds all the shards."""
     assert shard_set.inputs
-    if os.path.isdir(shard_set.inputs.paths[0]):
-        return os.fsdecode(shard_set.inputs.paths[0])
-    paths = shard_set.shards.paths
-    if is_url(given := shard_set.inputs.paths[0]):
-        if all(path.startswith(os.path.join(given, b"")) for path in paths):
-            return os.fsdecode(given)
-        shared = os.path.commonpath([os.path.dirname(path) for path in paths])
-        return os.fsdecode(shared.replace(b":/", b"://", 1))
-    folders = {os.path.dirname(os.path.abspath(path)) for path in shard_set.shards.paths}
-    return os.fsdecode(os.path.commonpath(list(folders)))
+    given = locate(shard_set.inputs.paths[0], shard_set.inputs.storage)
+    paths = [given.at(path).absolute().path for path in shard_set.shards.paths]
+    if all(path.startswith((given.absolute() / "").path) for path in paths):
+        return given
+    for folder in reversed(upwards(paths[0])):
+        if all(path.startswith(folder) for path in paths):
+            return given.at(folder)
+    raise ExportError("the shards lie in several buckets; export those of each by themselves")

@@ -1,20 +1,18 @@
 """`Destination`: all access to the files of an export."""
 
 import contextlib
+import errno
 import os
-import tempfile
 from collections.abc import Iterable
 from typing import Self
 
 from ultar_dataloader.export.shard import ExportError
-from ultar_dataloader.storage.files import Files
-from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.atomic import naming
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import printable
 
-_MEMORY_BYTES_MAX = 32 << 20
-"""More than this waits in a nameless file, so that a billion rows need no more memory."""
+_COPY_BYTES = 32 << 20
 
 
 class Destination:
@@ -24,42 +22,43 @@ class Destination:
     `warnings` collect what the user should be told of them, and `removals` what holds either way.
     """
 
-    def __init__(self, folder: str, files: Files) -> None:
-        self._files = files
-        self._is_local = not is_url(os.fsencode(folder))
+    def __init__(self, folder: Location) -> None:
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.removals: list[str] = []
         self._folder = folder
-        place = folder if self._is_local else None
-        self._spool = tempfile.SpooledTemporaryFile(_MEMORY_BYTES_MAX, dir=place)  # noqa: SIM115
         self._spooled_bytes: dict[str, int] = {}
         self._outdated: list[str] = []
-        self._reserved = contextlib.ExitStack()
+        self._held = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if self._is_local and not os.access(self._folder, os.W_OK):
+        try:
+            # The files wait here, so that a billion rows need no more memory.
+            self._spool = self._held.enter_context(self._folder.draft())
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
             raise ExportError(
-                f"{printable(self._folder)} is read-only, and the files must lie with the shards; "
-                "link the shards into a new folder with `cp -rs`, and export that"
-            )
+                f"{printable(self._folder.path)} is read-only, and the files must lie with the "
+                "shards; copy those, or link them into a new folder with `cp -rs`, and export that"
+            ) from error
         return self
 
     def __exit__(self, *failure: object) -> None:
-        with naming(self._folder), self._spool, self._reserved:
+        with naming(str(self._folder)), self._held:
             if isinstance(failure[1], BaseException):
                 raise failure[1]
             self._publish()
 
     def label(self, name: str) -> str:
-        return printable(self._path(name))
+        return printable((self._folder / name).path)
 
     def exists(self, name: str) -> bool:
-        return self._files.exists(self._path(name))
+        return (self._folder / name).exists()
 
     def read(self, name: str) -> bytes | None:
         try:
-            return self._files.read(self._path(name))
+            return (self._folder / name).read()
         except FileNotFoundError:
             return None
 
@@ -74,35 +73,27 @@ class Destination:
 
     def reserve(self, name: str) -> str:
         """Return the path of an empty local file to fill. It appears after all that are added."""
-        folder = os.path.dirname(self._path(name))
-        if self._is_local and not os.path.isdir(folder):
-            os.mkdir(folder)
-            self._reserved.callback(_remove_if_empty, folder)
-        return self._reserved.enter_context(self._files.replacing(self._path(name))).name
+        # It may be all that its folder was made for.
+        self._held.callback(_remove_if_empty, os.path.dirname((self._folder / name).path))
+        return self._held.enter_context((self._folder / name).replacing()).name
 
     def outdate(self, name: str) -> None:
         """Have a file removed before any new one appears."""
         self._outdated.append(name)
 
     def remove_now(self, name: str, *, reason: str) -> None:
-        self._remove(name)
+        (self._folder / name).remove()
         self.removals.append(f"removed {self.label(name)}, {reason}")
-
-    def _remove(self, name: str) -> None:
-        self._files.remove(self._path(name))
-
-    def _path(self, name: str) -> bytes:
-        return os.fsencode(os.path.join(self._folder, name))
 
     def _publish(self) -> None:
         for name in self._outdated:
-            self._remove(name)
+            (self._folder / name).remove()
         self._spool.seek(0)
         with progress("writing", len(self._spooled_bytes), "files") as advance:
             for name, size in self._spooled_bytes.items():
-                with self._files.replacing(self._path(name)) as file:
-                    for offset in range(0, size, _MEMORY_BYTES_MAX):
-                        file.write(self._spool.read(min(_MEMORY_BYTES_MAX, size - offset)))
+                with (self._folder / name).replacing() as file:
+                    for offset in range(0, size, _COPY_BYTES):
+                        file.write(self._spool.read(min(_COPY_BYTES, size - offset)))
                 advance(1)
 
 

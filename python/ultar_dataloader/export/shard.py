@@ -3,12 +3,11 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO
 
 from ultar_dataloader._core import Lister, Listing
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.files import Files
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.util.wording import printable, quoted
 
 BLOCK_BYTES = 512
@@ -31,7 +30,7 @@ class ExportedShard:
         self.path = shard_set.shards.paths[shard_index]
         self.shard_bytes, self.row_count, self.digest = shard_set.shards.facts_of(shard_index)
         assert shard_set.inputs
-        self._files = Files(shard_set.inputs.storage)
+        self.location = locate(self.path, shard_set.inputs.storage)
         self._lister = lister
         self._shard_index = shard_index
         self._rows = shard_set.shard_rows(shard_index)
@@ -53,11 +52,8 @@ class ExportedShard:
         rows = self._rows[row_number : row_number + 1]
         return next(self._lister.listings(rows, keys=True, members=True))
 
-    def open(self) -> BinaryIO:
-        return self._files.open_in_place(self.path)
-
     def block_at(self, offset: int) -> bytes:
-        with self.open() as file:
+        with self.location.open() as file:
             file.seek(offset)
             return file.read(BLOCK_BYTES)
 

@@ -3,15 +3,13 @@
 import functools
 import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ultar_dataloader.errors import SampleError
 from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.writing import names
-
-NewMember = tuple[bytes, int, Iterable[bytes]]
-"""A name, a size, and pieces that have exactly that many bytes."""
+from ultar_dataloader.writing.tar import NewMember
 
 _FIELDS_MAX = 262_144
 """The indexer's limit for a row."""

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from ultar_dataloader.errors import PackError
+from ultar_dataloader.storage.settings import RemoteArguments
+from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import PathLike
 from ultar_dataloader.writing import names
 from ultar_dataloader.writing.members import members_of, refusal
@@ -21,17 +23,20 @@ class ShardWriter:
     last one; after an exception, that one is dropped. A writer belongs to one thread.
 
     Args:
-        folder: A local folder, which is created if need be. Or a pattern for the shards' paths, as
-            webdataset takes it: `"out/train-%06d.tar"`.
+        folder: A folder, which is created if need be, or its URL. Or a pattern for the shards'
+            paths, as webdataset takes it: `"out/train-%06d.tar"`.
         shard_size: In bytes, or such as `"500MB"`. Only a shard of one sample can be larger.
+        remote: For a URL, as for `Dataset`.
     """
 
-    def __init__(self, folder: PathLike, shard_size: int | str = "1GB") -> None:
+    def __init__(
+        self, folder: PathLike, shard_size: int | str = "1GB", **remote: Unpack[RemoteArguments]
+    ) -> None:
         parent, name = os.path.split(os.fsdecode(folder))
         if _PATTERN.fullmatch(name):
-            self._series = Series(parent or ".", shard_size, pattern=name)
+            self._series = Series(parent or ".", shard_size, Storage(**remote), pattern=name)
         else:
-            self._series = Series(folder, shard_size)
+            self._series = Series(folder, shard_size, Storage(**remote))
         self._is_closed = False
 
     @property
@@ -48,7 +53,7 @@ class ShardWriter:
         A sample that would not read back raises `SampleError`, and the writer can go on.
         """
         if self._is_closed:
-            raise PackError(f"the writer of {self._series.folder!r} is closed; make a new one")
+            raise PackError(f"the writer of {str(self._series.folder)!r} is closed; make a new one")
         key, members = members_of(sample)
         if key in self._series.keys:
             raise refusal(sample, "the shard has that key already; give each sample its own")
@@ -62,7 +67,7 @@ class ShardWriter:
             raise
 
     def flush(self) -> None:
-        """Finish the shard in hand, so that all that was written is on disk and indexed."""
+        """Finish the shard in hand, so that all that was written is stored and indexed."""
         try:
             self._series.finish_shard()
         except BaseException:

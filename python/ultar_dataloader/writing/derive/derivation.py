@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.shards.index import parse_part
-from ultar_dataloader.shards.inputs import Inputs, absolute_folder
+from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.util.arguments import PathLike, whole
+from ultar_dataloader.util.arguments import PathLike, optional_folder, whole
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.tasks import submitted
 from ultar_dataloader.views.runs import Runs
@@ -47,25 +47,28 @@ def derive(
         view.base.lister().check_shards(range(len(view.base.shards.paths)))
 
     own = units[number % count :: count]
-    notes = _notes(folder, own, _described(folder, folder.claim))
+    notes = _notes(folder, own, folder.claim())
     due = [(unit, notes[unit.name]) for unit in own]
     due = [pair for pair in due if _task(view, folder, *pair)]
     tasks = (task for pair in due if (task := _task(view, folder, *pair)))
     with progress("deriving", sum(len(unit.numbers) for unit, _ in due)) as advance:
         if executor:
-            _delegate(executor, tasks, function, batch_size, advance)
+            calls = ((_narrowed(task), function, batch_size) for task in tasks)
+            with submitted(executor, Task.run, calls) as row_counts:
+                for row_count in row_counts:
+                    advance(row_count)
         else:
             for task in tasks:
                 task.run(function, batch_size, advance)
 
     unchecked = [unit for unit in units if unit.name not in notes] + [unit for unit, _ in due]
     if unchecked:
-        notes |= _notes(folder, unchecked, _described(folder, folder.sizes))
+        notes |= _notes(folder, unchecked, folder.sizes())
     if not any(_task(view, folder, unit, notes[unit.name]) for unit in unchecked):
         return _joined(view, folder, [(x, note) for x in units if (note := notes[x.name])])
     if part is None:
         raise PackError(
-            f"{os.fsdecode(folder.path)!r} lacks results that were just written; use a folder that "
+            f"{str(folder.location)!r} lacks results that were just written; use a folder that "
             "all workers share, and that no other dataset is derived into"
         )
     return None
@@ -73,35 +76,26 @@ def derive(
 
 def _folder_for(view: View, out: PathLike, storage: Storage | None) -> SideFolder:
     inputs = view.base.inputs
+    optional_folder("out", out)
     assert inputs
     storage = storage or inputs.storage.narrowed([])
-    folder = SideFolder(Inputs.of(out, None, storage).paths[0], storage)
+    folder = SideFolder(out, storage)
 
     def resolved(path: bytes) -> bytes:
-        return absolute_folder(path if is_url(path) else os.path.realpath(path))
+        return (locate(path, storage).absolute(follow_links=True) / "").path
 
-    top = resolved(folder.path)
+    top = resolved(folder.location.path)
     sources = [resolved(view.base.anchored(path)) for path in inputs.paths]
-    parents = {os.path.dirname(x) for part in view.parts for x in paths_of(part.shard_set)}
+    parents = {os.path.dirname(x) for part in view.parts for x in paths_of(part.shard_set, storage)}
     if top.startswith(tuple(sources)) or any(resolved(x).startswith(top) for x in parents):
         raise PackError(
-            f"{os.fsdecode(folder.path)!r} lies in the dataset, or holds shards of it; choose a "
+            f"{str(folder.location)!r} lies in the dataset, or holds shards of it; choose a "
             "folder beside it, and a new one for each function"
         )
     return folder
 
 
-def _described(folder: SideFolder, call: Callable[[], dict[bytes, int]]) -> dict[bytes, int]:
-    try:
-        return call()
-    except OSError as error:
-        label = os.fsdecode(folder.path)
-        raise PackError(f"cannot use {label!r}: {error.strerror}; choose another folder") from error
-
-
-def _notes(
-    folder: SideFolder, units: list[Unit], sizes: dict[bytes, int]
-) -> dict[bytes, Note | None]:
+def _notes(folder: SideFolder, units: list[Unit], sizes: dict[str, int]) -> dict[str, Note | None]:
     with ThreadPoolExecutor(16) as pool:
         notes = pool.map(lambda unit: folder.note(unit.name, sizes), units)
         return {unit.name: note for unit, note in zip(units, notes, strict=True)}
@@ -109,31 +103,18 @@ def _notes(
 
 def _task(view: View, folder: SideFolder, unit: Unit, note: Note | None) -> Task | None:
     """What is left to do for a unit, if anything."""
-    source = list(view.base.shards.at(unit.shard_index)[3:])
+    source = view.base.shards.at(unit.shard_index)[3:]
     # An index of version 1 has no digest of the payloads.
     if note and (note.source[:2] != source[:2] or len({*note.source[2:], source[2]} - {0}) > 1):
         note = None
-    if note and view.is_plain and (note.others, note.computed) == ("", [0, source[0]]):
+    if note and view.is_plain and (note.others, note.computed) == ("", (0, source[0])):
         return None
     alone = unit.alone(view)
     others = others_of(alone)
     if not note or note.others != others:
-        note = Note(source, others, [], [], [])
+        note = Note(source=source, others=others, computed=(), written=(), facts=(0, 0, 0, 0))
     missing = np.flatnonzero(~np.isin(np.asarray(alone.base_rows), rows_in(note.computed)))
     return Task(alone.subset(missing), folder, unit.name, note) if len(missing) else None
-
-
-def _delegate(
-    executor: Executor,
-    tasks: Iterable[Task],
-    function: Function,
-    batch_size: int,
-    advance: Callable[[int], object],
-) -> None:
-    calls = ((_narrowed(task), function, batch_size) for task in tasks)
-    with submitted(executor, _run, calls) as row_counts:
-        for row_count in row_counts:
-            advance(row_count)
 
 
 def _narrowed(task: Task) -> Task:
@@ -145,14 +126,9 @@ def _narrowed(task: Task) -> Task:
     return task
 
 
-def _run(task: Task, function: Function, batch_size: int) -> int:
-    task.run(function, batch_size)
-    return task.view.row_count
-
-
 def _joined(view: View, folder: SideFolder, done: list[tuple[Unit, Note]]) -> View:
     shards = Shards.of(folder.shard(unit.name, note) for unit, note in done if note.written)
-    inputs = Inputs([folder.path], None, folder.storage.narrowed([]))
+    inputs = Inputs([folder.location.path], None, folder.storage.narrowed([]))
     side = ShardSet(shards, fields=None, io=view.base.io, inputs=inputs)
     starts, values = zip((0, -1), *_runs(view.base, done), strict=True)
     runs = Runs(starts, values, view.base.row_count, np.int64)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ultar_dataloader._core import Shards
@@ -16,7 +17,8 @@ from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.views.view import View
 from ultar_dataloader.writing import names
 from ultar_dataloader.writing.derive.side_folder import Note, SideFolder, bounds_of, rows_in
-from ultar_dataloader.writing.members import NewMember, members_of
+from ultar_dataloader.writing.members import members_of
+from ultar_dataloader.writing.tar import NewMember
 
 Sample = dict[str, Any]
 Function = Callable[[list[Sample]], Any]
@@ -25,7 +27,7 @@ Function = Callable[[list[Sample]], Any]
 class Task:
     """`view` has the rows to compute. Those of `note` are in the side shard, and stay."""
 
-    def __init__(self, view: View, folder: SideFolder, name: bytes, note: Note) -> None:
+    def __init__(self, view: View, folder: SideFolder, name: str, note: Note) -> None:
         self.view = view
         self._folder = folder
         self._name = name
@@ -33,7 +35,8 @@ class Task:
 
     def run(
         self, function: Function, batch_size: int, advance: Callable[[int], object] = int
-    ) -> None:
+    ) -> int:
+        """Return how many rows it has computed."""
         note, rows = self._note, np.asarray(self.view.base_rows)
         # The folder rule can carry any key together with any field.
         key_rule = "first-dot" if self.view.base.key_rule(0) == "first-dot" else "folder"
@@ -52,12 +55,14 @@ class Task:
                 f"{self.view.base.label(0)!r} has neighbouring rows with one key, and their new "
                 "fields would merge; give all of them the same fields"
             )
-        note = note._replace(
+        note = msgspec.structs.replace(
+            note,
             computed=bounds_of(np.union1d(rows_in(note.computed), rows)),
             written=bounds_of(np.array(written, np.int64)),
-            facts=facts,
+            facts=tuple(facts),
         )
         self._folder.put_note(self._name, note)
+        return len(rows)
 
     def _kept(self) -> Iterator[tuple[int, Sample | None]]:
         if not self._note.written:

@@ -10,7 +10,8 @@ import numpy as np
 
 from ultar_dataloader.shards.inputs import absolute_folder
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.storage.location import locate
+from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers, Part, View
@@ -18,7 +19,7 @@ from ultar_dataloader.views.view import Numbers, Part, View
 
 class Unit(NamedTuple):
     shard_index: int
-    name: bytes
+    name: str
     """Of its side shard."""
     numbers: "range | Numbers"
     """The view's first for each of its rows, in the order of the shard."""
@@ -55,9 +56,9 @@ def others_of(alone: View) -> str:
     return short_hash(*(buffer for buffers in described for buffer in buffers)) if parts else ""
 
 
-def paths_of(shard_set: ShardSet) -> list[bytes]:
+def paths_of(shard_set: ShardSet, storage: Storage) -> list[bytes]:
     paths = map(shard_set.anchored, shard_set.shards.paths)
-    return [path if is_url(path) else os.path.normpath(path) for path in paths]
+    return [locate(path, storage).absolute().path for path in paths]
 
 
 def _trimmed(part: Part) -> Part:
@@ -73,10 +74,10 @@ def _trimmed(part: Part) -> Part:
     return Part(shard_set, own)
 
 
-def _names(shard_set: ShardSet) -> list[bytes]:
+def _names(shard_set: ShardSet) -> list[str]:
     """As in the folder that was opened, or else as short as can be: more shards change none."""
     assert shard_set.inputs
-    paths, given = paths_of(shard_set), shard_set.inputs.paths
+    paths, given = paths_of(shard_set, shard_set.inputs.storage), shard_set.inputs.paths
     top = absolute_folder(shard_set.anchored(given[0]))
     is_folder = len(given) == 1 and all(path.startswith(top) for path in paths)
     names = [path[len(top) :] if is_folder else os.path.basename(path) for path in paths]
@@ -90,4 +91,4 @@ def _names(shard_set: ShardSet) -> list[bytes]:
         for count, i in enumerate(group):
             parts = [x for x in paths[i].split(b"/")[shared_count:] if x]
             names[i] = b"/".join(parts if are_distinct else [b"%d" % count, *parts])
-    return [name if name.endswith(b".tar") else name + b".tar" for name in names]
+    return [os.fsdecode(name).removesuffix(".tar") + ".tar" for name in names]

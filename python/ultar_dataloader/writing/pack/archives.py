@@ -63,10 +63,12 @@ class _Header(tarfile.TarInfo):
 class _Spool:
     """Tells a full disk apart from a damaged archive, which raises `OSError` too."""
 
-    def __init__(self, file: IO[bytes], folder: str) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self.descriptor = file.fileno()
         self.offset = 0
-        self._file, self._folder = file, folder
+        # Without a name, it takes no room once the process is killed.
+        os.unlink(file.name)
+        self._file, self._folder = file, os.path.dirname(file.name)
 
     def write(self, piece: bytes) -> None:
         try:
@@ -89,10 +91,8 @@ def _opened(member: InputFile) -> IO[bytes]:
 
 
 class Unpacker:
-    def __init__(
-        self, spool: IO[bytes], *, folder: str, zip_encoding: str | None, found: Findings
-    ) -> None:
-        self._spool = _Spool(spool, folder)
+    def __init__(self, spool: IO[bytes], *, zip_encoding: str | None, found: Findings) -> None:
+        self._spool = _Spool(spool)
         self._zip_encoding = zip_encoding
         self._found = found
 

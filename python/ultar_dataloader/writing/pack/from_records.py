@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError, SampleError
 from ultar_dataloader.tables import TablePiece, is_table_name, read_table
 from ultar_dataloader.tables.request import field_name
@@ -13,12 +12,13 @@ from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.views.columns import Column
 from ultar_dataloader.writing import names
 from ultar_dataloader.writing.members import members_of
-from ultar_dataloader.writing.pack import findings, from_files
+from ultar_dataloader.writing.pack import findings
 from ultar_dataloader.writing.pack.findings import Findings
 from ultar_dataloader.writing.pack.input_files import InputFile, file_of, files_below
-from ultar_dataloader.writing.pack.packed_rows import packed_rows
+from ultar_dataloader.writing.pack.ledger import Settings
+from ultar_dataloader.writing.pack.output import Output, Summary
 from ultar_dataloader.writing.pack.record_keys import RecordKeys, digest_of, record_keys
-from ultar_dataloader.writing.series import Series, shards_in
+from ultar_dataloader.writing.series import Series
 
 Record = dict[str, str | bytes | None]
 
@@ -32,39 +32,31 @@ class RecordOptions:
 
 
 def pack_records(
-    source: str,
-    out: str,
-    *,
-    shard_size: int,
-    options: RecordOptions,
-    found: Findings,
-) -> from_files.Summary:
-    from_files.check_source(source, out)
-    with from_files.opened(out, shard_size) as (series, shards, ledger):
-        settings = {"records": True, "key_column": options.key_column}
-        settings["dots_in_keys"] = options.dots_in_keys
-        from_files.check_settings(ledger, settings, out)
-        files = _tables(os.fsencode(source), out, found)
-        settled_count = ledger.settled_shard_count(files)
-        new = [file for file in files if not (settled_count and ledger.vouches_for(file))]
-        ledger.begin(settings)
-        count = 0
-        with record_keys(series.folder) as keys:
-            if shards and new:
-                with progress("comparing", from_files.row_count_of(shards)):
-                    _recall(keys, shards, settled_count, has_own_keys=not options.key_column)
-            # Keys of our own making cannot repeat.
-            known = keys if options.key_column or shards else None
-            with progress("packing", None) as advance:
-                for file in new:
-                    for place, record in _records(file, options):
-                        count += _add(series, record, place, known, found)
-                        advance(1)
-        series.finish()
-        is_clean = not found.has_failures and findings.CHANGED not in found.names
-        is_settled = is_clean and all(map(ledger.vouch_for, files))
-        ledger.save(shards_in(series.folder) if is_settled else None)
-    return from_files.Summary(count, len(series.paths), from_files.row_count_of(shards), [])
+    source: str, output: Output, *, options: RecordOptions, found: Findings
+) -> Summary:
+    ledger = output.ledger
+    settings: Settings = {"records": True, "key_column": options.key_column}
+    settings["dots_in_keys"] = options.dots_in_keys
+    ledger.check(settings)
+    files = _tables(os.fsencode(source), output.work_folder, found)
+    settled_count = ledger.settled_shard_count(files)
+    new = [file for file in files if not (settled_count and ledger.vouches_for(file))]
+    ledger.begin(settings)
+    count = 0
+    with record_keys(output.spool.name) as keys:
+        if new:
+            _recall(keys, output, settled_count, has_own_keys=not options.key_column)
+        # Keys of our own making cannot repeat.
+        known = keys if options.key_column or output.row_count else None
+        with progress("packing", None) as advance:
+            for file in new:
+                for place, record in _records(file, options):
+                    count += _add(output.series, record, place, known, found)
+                    advance(1)
+    shards = output.series.finish()
+    is_clean = not found.has_failures and findings.CHANGED not in found.names
+    ledger.save(shards if is_clean and all(map(ledger.vouch_for, files)) else None)
+    return output.summary(count)
 
 
 def _tables(source: bytes, out: str, found: Findings) -> list[InputFile]:
@@ -80,17 +72,18 @@ def _tables(source: bytes, out: str, found: Findings) -> list[InputFile]:
     return tables
 
 
-def _recall(keys: RecordKeys, shards: Shards, settled_count: int, *, has_own_keys: bool) -> None:
+def _recall(keys: RecordKeys, output: Output, settled_count: int, *, has_own_keys: bool) -> None:
     """The rows after the settled shards are of a killed run, or of files that may have changed."""
-    for i, path in enumerate(shards.paths):
-        if i < settled_count and has_own_keys:
-            continue
-        for key, payloads in packed_rows(Shards.of([shards.at(i)])):
-            if i < settled_count:
-                keys.add(key, quoted(path))
-            else:
-                fields = ((x, b"".join(payload.pieces())) for x, payload in payloads.items())
-                keys.add(key, None, digest_of(fields))
+    with progress("comparing", len(output.shards.paths), "shards") as advance:
+        for i, path in enumerate(output.shards.paths):
+            if i >= settled_count:
+                for key, payloads in output.rows(i):
+                    fields = ((x, b"".join(payload.pieces())) for x, payload in payloads.items())
+                    keys.add(key, None, digest_of(fields))
+            elif not has_own_keys:
+                for key, _ in output.rows(i):
+                    keys.add(key, quoted(path))
+            advance(1)
 
 
 def _records(file: InputFile, options: RecordOptions) -> Iterator[tuple[str, Record]]:
@@ -98,7 +91,7 @@ def _records(file: InputFile, options: RecordOptions) -> Iterator[tuple[str, Rec
     label, start, count = quoted(file.path), text_of(file.name), 0
     column = options.key_column and field_name(options.key_column)
     for piece in _pieces(file, options):
-        rows = zip(_cells(piece.keys), *map(_cells, piece.columns), strict=True)
+        rows = zip(*map(_cells, [piece.keys, *piece.columns]), strict=True)
         for i, (cell, *cells) in enumerate(rows):
             record: Record = dict(zip(piece.fields, cells, strict=True))
             if column is None:

@@ -3,55 +3,47 @@
 What is packed is never taken from it, but from the indexes, which a killed run cannot get wrong.
 """
 
-import contextlib
-import errno
 import hashlib
 import json
-import os
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
 
 from ultar_dataloader._core import Shards
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.util.atomic import write_atomically
-from ultar_dataloader.util.locks import file_lock
+from ultar_dataloader.storage.location import Location
 from ultar_dataloader.writing.pack.input_files import InputFile
 
-_FILE_NAME = ".ultar-pack.json"
-_FORMAT = 1
+Settings = dict[str, bool | int | str | None]
+"""The options that all runs must agree on, by the names of their flags."""
+
 _SETTLED_NS = 2 * 10**9
 """Within one tick of the coarsest file system's clock, a file can change and keep its times."""
 
 
-@contextlib.contextmanager
-def exclusive(folder: str) -> Iterator[None]:
-    """Keep other runs out, which would pack the same files."""
-    with contextlib.ExitStack() as held:
-        try:
-            held.enter_context(file_lock(os.path.join(folder, ".ultar-pack.lock"), timeout=0))
-        except TimeoutError:
-            raise PackError(f"another `pack` is writing into {folder!r}; wait for it") from None
-        except OSError as error:
-            # Lustre may be mounted without locks.
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
-                raise
-        yield
+class _Stored(msgspec.Struct):
+    format: Literal[1]
+    settings: Settings
+    shards: list[str]
+    files: list[str]
 
 
 class Ledger:
     """A stamp vouches that a file has its packed bytes, while neither it nor a shard is touched."""
 
-    def __init__(self, folder: str, shards: Shards | None) -> None:
-        self._path = os.path.join(folder, _FILE_NAME)
+    def __init__(self, folder: Location, shards: Shards) -> None:
+        self._folder, self._file = folder, folder / ".ultar-pack.json"
         self._settled_before_ns = time.time_ns() - _SETTLED_NS
         self._vouched: list[str] = []
-        record = self._load() if shards else {}
-        self.settings: dict[str, Any] | None = record.get("settings")
-        present = set(self._shard_stamps(shards))
-        is_valid = present.issuperset(record.get("shards", ()))
-        self._stamps = set(record.get("files", ()) if is_valid else ())
-        self._shard_count = len(record.get("shards", ())) if is_valid else 0
+        stored = (shards.paths and self._load()) or _Stored(1, {}, [], [])
+        self.settings = stored.settings
+        # A shard's stamp may start with its inode, which does not count.
+        stamps = [" ".join(stamp.split()[-2:]) for stamp in stored.shards]
+        is_valid = set(self._shard_stamps(shards)).issuperset(stamps)
+        self._stamps = set(stored.files if is_valid else ())
+        self._shard_count = len(stamps) if is_valid else 0
 
     def settled_shard_count(self, files: Iterable[InputFile]) -> int:
         """How many shards hold exactly what it vouches for, if that is all among these files."""
@@ -66,39 +58,50 @@ class Ledger:
             self._vouched.append(_stamp(file))
         return is_settled
 
-    def begin(self, settings: dict[str, Any]) -> None:
+    def check(self, settings: Settings) -> None:
+        """Refuse other options than those with which files or records were packed before."""
+        earlier = self.settings or settings
+        if "version" in earlier:
+            return
+        given = earlier | settings
+        if different := [x for x in given if (earlier.get(x) or None) != (settings.get(x) or None)]:
+            options = " and ".join(
+                f"{'with' if earlier.get(name) else 'without'} --{name.replace('_', '-')}"
+                + (f" {earlier[name]!r}" if isinstance(earlier.get(name), str) else "")
+                for name in different
+            )
+            raise PackError(
+                f"{str(self._folder)!r} was packed {options}; do the same now, or choose a new "
+                "folder"
+            )
+
+    def begin(self, settings: Settings) -> None:
         if settings != self.settings:
             self.settings = settings
             self.save(None)
 
     def save(self, shards: Shards | None) -> None:
-        record = {
-            "format": _FORMAT,
-            "settings": self.settings,
-            "shards": self._shard_stamps(shards),
-            "files": self._vouched if shards else [],
-        }
-        write_atomically(self._path, json.dumps(record).encode() + b"\n")
+        files = self._vouched if shards else []
+        stored = _Stored(1, self.settings, self._shard_stamps(shards), files)
+        self._file.write(json.dumps(msgspec.to_builtins(stored)).encode() + b"\n")
 
     def _shard_stamps(self, shards: Shards | None) -> list[str]:
-        statuses = map(os.stat, shards.paths if shards else ())
-        return [f"{s.st_ino} {s.st_size} {s.st_mtime_ns}" for s in statuses]
-
-    def _load(self) -> dict[str, Any]:
-        try:
-            with open(self._path, "rb") as file:
-                record: dict[str, Any] = json.load(file)
-            is_ours = record["format"] == _FORMAT and isinstance(record["settings"], dict)
-            if is_ours and all(isinstance(s, str) for s in record["shards"] + record["files"]):
-                return record
-        except FileNotFoundError:
-            return {}
-        except (ValueError, KeyError, TypeError):
-            pass
-        raise PackError(
-            f"{self._path!r} is damaged or of a newer format; upgrade Ultar, or remove that file "
-            "and give the options of the first run"
+        found = (
+            self._folder.at(path).stat(pinned=True) for path in (shards.paths if shards else ())
         )
+        return [f"{each.size} {each.tag or each.mtime_ns}" for each in found]
+
+    def _load(self) -> _Stored | None:
+        try:
+            # msgspec's own parser refuses the escapes that stand for bytes that are not UTF-8.
+            return msgspec.convert(json.loads(self._file.read()), _Stored)
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise PackError(
+                f"{str(self._file)!r} is damaged or of a newer format ({error}); upgrade Ultar, or "
+                "remove that file and give the options of the first run"
+            ) from None
 
 
 def _stamp(file: InputFile) -> str:

@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.util.atomic import scratch_folder
 
 
 class Earlier(NamedTuple):
@@ -41,12 +41,13 @@ class RecordKeys:
 
 
 @contextlib.contextmanager
-def record_keys(folder: str) -> Iterator[RecordKeys]:
+def record_keys(path: str) -> Iterator[RecordKeys]:
+    """Keep them in the empty file at `path`."""
+    # Only this process knows the file, and some file systems have no locks.
+    address = f"{Path(path).as_uri()}?nolock=1"
     try:
-        with scratch_folder(folder.encode(errors="surrogateescape")) as scratch:
-            # Only this process knows the file, and some file systems have no locks.
-            address = f"{(scratch / 'keys').as_uri()}?nolock=1"
-            with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
-                yield RecordKeys(database)
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            yield RecordKeys(database)
     except sqlite3.OperationalError as error:
+        folder = str(Path(path).parent)
         raise PackError(f"cannot keep a list of keys in {folder!r}: {error}; make room") from error

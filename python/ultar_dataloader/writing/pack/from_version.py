@@ -1,0 +1,31 @@
+"""`pack --version`: a dataset's rows in their order, as plain shards."""
+
+from ultar_dataloader.errors import PackError
+from ultar_dataloader.stream.stream import stream_of_rows
+from ultar_dataloader.util.progress import progress
+from ultar_dataloader.views.view import View
+from ultar_dataloader.writing.members import members_of
+from ultar_dataloader.writing.pack.ledger import Settings
+from ultar_dataloader.writing.pack.output import Output, Summary
+from ultar_dataloader.writing.series import PATTERN
+
+
+def pack_version(view: View, version: int, output: Output) -> Summary:
+    """The rows that the folder has are those of a killed run."""
+    settings: Settings = {"version": version, "identity": view.identity}
+    paths = output.shards.paths
+    is_unbroken = all(path.endswith(b"/" + PATTERN.encode() % i) for i, path in enumerate(paths))
+    if paths and (output.ledger.settings != settings or not is_unbroken):
+        raise PackError(
+            f"{str(output.folder)!r} has shards that are not the start of version {version}; "
+            "choose a new folder"
+        )
+    output.ledger.begin(settings)
+    if rows := range(output.row_count, view.row_count):
+        key_rule = view.base.key_rule(0)
+        with stream_of_rows(view, rows) as samples, progress("packing", len(rows)) as advance:
+            for sample in samples:
+                output.series.add(*members_of(sample, key_rule))
+                advance(1)
+    output.series.finish()
+    return output.summary(len(rows))
