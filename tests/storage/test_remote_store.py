@@ -92,10 +92,10 @@ def test_a_remote_folder_is_pushed_by_its_etags(s3, tmp_path, capsys):
 def test_an_upload_clears_up_after_a_killed_one(s3, tmp_path, monkeypatch):
     code = """if True:
         import os, sys
-        from ultar_dataloader.storage.files import Files
+        from ultar_dataloader.storage.location import locate_given
         from ultar_dataloader.storage.storage import Storage
         storage = Storage(storage_options=eval(sys.argv[2]))
-        with Files(storage).replacing(storage.admit(os.fsencode(sys.argv[1]))) as file:
+        with locate_given(sys.argv[1], storage).replacing() as file:
             file.write(b"content")
             os.kill(os.getpid(), int(sys.argv[3]))
     """
@@ -103,6 +103,6 @@ def test_an_upload_clears_up_after_a_killed_one(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(temporary))
     command = [sys.executable, "-c", code, s3.url + "a", repr(s3.options)]
     assert subprocess.run([*command, "9"], check=False).returncode == -signal.SIGKILL
-    assert list(temporary.glob("*/upload"))
+    assert list(temporary.glob("*/draft"))
     subprocess.run([*command, "0"], check=True)
     assert (s3.get("a"), list(temporary.iterdir())) == (b"content", [])

@@ -113,10 +113,6 @@ class Storage:
                 self._service = self._start()
             return self._service
 
-    def unpin(self, path: bytes) -> None:
-        """For a shard that we have replaced ourselves."""
-        self._pins.pop(os.fsdecode(path), None)
-
     def forget_indexes(self) -> None:
         """Other processes may have written some since they were listed."""
         self._index_versions.clear()
