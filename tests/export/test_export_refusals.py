@@ -142,7 +142,7 @@ def test_a_read_only_folder_is_refused(tmp_path, monkeypatch):
         raise OSError(errno.EROFS, "Read-only file system")
 
     # Permissions would not stop root.
-    monkeypatch.setattr("ultar_dataloader.util.atomic.held", refuse)
+    monkeypatch.setattr("ultar_dataloader.util.temporaries.held", refuse)
     assert "read-only" in refusal(tmp_path, "dali")
 
 

@@ -11,7 +11,7 @@ from fault_support import COMMAND, output_of, python, run
 import ultar_dataloader as ultar
 from support import write_numbered
 from ultar_dataloader.cli._target import Target
-from ultar_dataloader.util import atomic
+from ultar_dataloader.util import temporaries
 from ultar_dataloader.util.atomic import create_atomically, replacing, write_atomically
 
 FOREIGN = ".ultar-00000000-0123456789abcdef.tmp"
@@ -38,14 +38,14 @@ def test_a_dead_writers_file_goes_and_a_live_writers_stays(tmp_path):
 def test_another_hosts_file_must_be_both_unlocked_and_old(tmp_path):
     path = tmp_path / FOREIGN
     path.touch()
-    atomic.sweep(tmp_path)
+    temporaries.sweep(tmp_path)
     assert path.exists()
     os.utime(path, (0, 0))
     with path.open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        atomic.sweep(tmp_path)
+        temporaries.sweep(tmp_path)
         assert path.exists()
-    atomic.sweep(tmp_path)
+    temporaries.sweep(tmp_path)
     assert not path.exists()
 
 
@@ -62,7 +62,7 @@ def test_without_locks_files_are_written_and_none_is_removed(tmp_path, monkeypat
 def test_a_writer_whose_file_is_swept_before_it_has_the_lock_takes_another(tmp_path, monkeypatch):
     def late(file, operation):
         monkeypatch.undo()
-        atomic.sweep(tmp_path)
+        temporaries.sweep(tmp_path)
         assert os.listdir(tmp_path) == []
         fcntl.flock(file, operation)
 

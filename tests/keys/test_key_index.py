@@ -11,7 +11,7 @@ import pytest
 import ultar_dataloader as ultar
 from format_reader import encode_segment, read_key_list
 from support import BINARY, REPOSITORY, numbered_members, run_index, write_numbered, write_tar
-from ultar_dataloader.util.atomic import _host
+from ultar_dataloader.util.temporaries import _host
 
 GOLDEN = REPOSITORY / "tests" / "golden"
 

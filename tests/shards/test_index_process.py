@@ -15,7 +15,7 @@ from handmade import END, files_under, index_of, member, put
 import ultar_dataloader as ultar
 from sandboxes import refusing_io_uring
 from support import BINARY, index_reports, numbers_of, run_index, write_numbered, write_tar
-from ultar_dataloader.util.atomic import _host, held
+from ultar_dataloader.util.temporaries import _host, held
 
 
 def slow_shard(path, size):

@@ -7,7 +7,7 @@ import sys
 import pytest
 from store_support import killed, publish, run, write_photos
 
-from ultar_dataloader.util.atomic import scratch_folder
+from ultar_dataloader.util.temporaries import scratch_folder
 
 
 def python(code, *arguments):
@@ -24,7 +24,7 @@ def temporary(tmp_path, monkeypatch):
 
 
 def test_a_live_folder_is_private_and_stays(temporary):
-    another_run = "from ultar_dataloader.util.atomic import *\nwith scratch_folder(): pass"
+    another_run = "from ultar_dataloader.util.temporaries import *\nwith scratch_folder(): pass"
     with scratch_folder(bytes(temporary)) as folder:
         (folder / "a").write_bytes(b"1")
         assert python(another_run) == 0

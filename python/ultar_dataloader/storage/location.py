@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, ClassVar, NamedTuple, Protocol, Self
 from ultar_dataloader._core import Answer
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url, local_path
-from ultar_dataloader.util import atomic
+from ultar_dataloader.util import atomic, temporaries
 from ultar_dataloader.util.arguments import PathLike
 from ultar_dataloader.util.ranged import RangedFile
 from ultar_dataloader.util.walk import walk
@@ -199,8 +199,8 @@ class LocalLocation(Location):
 
     def draft(self) -> AbstractContextManager[BinaryIO]:
         os.makedirs(self.path, exist_ok=True)
-        atomic.sweep_now_and_then(Path(str(self)))
-        return atomic.held(Path(str(self)), buffer_bytes=_BLOCK_BYTES)
+        temporaries.sweep_now_and_then(Path(str(self)))
+        return temporaries.held(Path(str(self)), buffer_bytes=_BLOCK_BYTES)
 
     def create(self, content: bytes | BinaryIO) -> None:
         self._make_parent()
@@ -287,7 +287,10 @@ class UrlLocation(Location):
     @contextlib.contextmanager
     def draft(self) -> Iterator[BinaryIO]:
         self.check_writable()
-        with atomic.scratch_folder() as folder, open(folder / "draft", "w+b", _BLOCK_BYTES) as file:
+        with (
+            temporaries.scratch_folder() as folder,
+            open(folder / "draft", "w+b", _BLOCK_BYTES) as file,
+        ):
             yield file
 
     def create(self, content: bytes | BinaryIO) -> None:

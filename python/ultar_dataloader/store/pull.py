@@ -20,9 +20,10 @@ from ultar_dataloader.store.chunk_map import ChunkMap
 from ultar_dataloader.store.chunker import whole
 from ultar_dataloader.store.objects import Store, damaged, key_of
 from ultar_dataloader.store.restoration import Restoration
-from ultar_dataloader.util.atomic import naming, scratch_folder
+from ultar_dataloader.util.atomic import naming
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions import leftovers, snapshot
 from ultar_dataloader.versions.folder import Advance, Folder, content_of, sha256_of

@@ -21,7 +21,7 @@ from ultar_dataloader.store.objects import Store, index_name, key_of
 from ultar_dataloader.store.packer import Deduplicator, Packer
 from ultar_dataloader.store.packs import KnownChunks, Pack, Packs
 from ultar_dataloader.store.pushed_folder import PushedFolder
-from ultar_dataloader.util.atomic import scratch_folder
+from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.folder import Advance
 from ultar_dataloader.versions.history import Version

@@ -13,8 +13,8 @@ from ultar_dataloader.store import contents
 from ultar_dataloader.store.contents import Contents
 from ultar_dataloader.store.objects import Store, index_name, key_of
 from ultar_dataloader.util.arguments import Backend
-from ultar_dataloader.util.atomic import scratch_folder
 from ultar_dataloader.util.cache import cache_folder
+from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.versions.edits import Fetch
 from ultar_dataloader.versions.folder import fetched_overlay
 from ultar_dataloader.versions.history import History, Version

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 from ultar_dataloader._core import USABLE, RunOptions, Shape, Shard
 from ultar_dataloader.errors import VersionError
-from ultar_dataloader.util.atomic import scratch_folder
+from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.versions.folder import Advance, Folder
 
 _TAR_BLOCK_BYTES = 512

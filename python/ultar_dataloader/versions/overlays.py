@@ -12,7 +12,7 @@ from ultar_dataloader.joins import cells
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import locate
-from ultar_dataloader.util.atomic import scratch_folder
+from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed, text_of
 from ultar_dataloader.versions.edits import Edit, Piece
 from ultar_dataloader.versions.folder import Folder

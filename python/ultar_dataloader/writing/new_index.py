@@ -11,7 +11,7 @@ from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.storage.location import Location
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.util.atomic import scratch_folder
+from ultar_dataloader.util.temporaries import scratch_folder
 
 
 class NewIndex:

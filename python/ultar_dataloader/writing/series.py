@@ -15,7 +15,8 @@ from ultar_dataloader.shards.survey import open_shards
 from ultar_dataloader.storage.location import Location, locate_given
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import PathLike, byte_count
-from ultar_dataloader.util.atomic import NO_ROOM, sweep
+from ultar_dataloader.util.atomic import NO_ROOM
+from ultar_dataloader.util.temporaries import sweep
 from ultar_dataloader.writing.new_index import NewIndex
 from ultar_dataloader.writing.tar import NewMember, TarWriter
 
