@@ -130,14 +130,6 @@ def test_long_cells_leave_the_process_limit_alone():
     assert csv.field_size_limit() == limit < len(cell)
 
 
-def test_short_reads_are_continued():
-    class Trickle(io.BytesIO):
-        def read(self, size):
-            return super().read(min(size, 3))
-
-    assert rows_of(Trickle(PLAIN.encode("utf-32")), "t.csv") == ROWS
-
-
 @pytest.mark.parametrize(
     ("data", "expected"),
     [

@@ -5,8 +5,8 @@ import os
 import re
 import sys
 
+from ultar_dataloader.cli._arguments import add_data_command, open_dataset
 from ultar_dataloader.cli._command import CommandError, Commands, write_bytes
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import AmbiguousKeyError
 from ultar_dataloader.keys.lookup import typed_shard
@@ -18,14 +18,14 @@ _NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\udc80-\udcff]|\r(?
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser(
+    parser = add_data_command(
+        commands,
         "cat",
+        _run,
         help="print one field of the row with a key",
         description="Write one field of one row to standard output. The row is found through the "
         "key index, which `ultar-index --keys` builds.",
     )
-    add_data_arguments(parser)
-    add_version_argument(parser)
     parser.add_argument("key", metavar="KEY", help="the row's key, as `ls` shows it")
     parser.add_argument("field", metavar="FIELD", help="such as jpg, .jpg or JPG")
     parser.add_argument(
@@ -33,7 +33,6 @@ def register(commands: Commands) -> None:
         metavar="S",
         help="the shard to look in: its path, the end of its path, or its number from 0",
     )
-    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ultar_dataloader.cli._arguments import add_data_command, inputs_of, version_name
 from ultar_dataloader.cli._command import CommandError, Commands, say
-from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_name
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys, tidy
 from ultar_dataloader.cli.log import summary_of
 from ultar_dataloader.shards.inputs import Inputs
@@ -17,37 +17,45 @@ from ultar_dataloader.util.wording import counted, text_of
 if TYPE_CHECKING:
     from ultar_dataloader.versions.draft import Draft
 
+_DATA = "the dataset's folder, or its URL"
+
 
 class _NothingToDeleteError(Exception):
     """Ends a commit, since a version that changes nothing would only clutter the log."""
 
 
 def register(commands: Commands) -> None:
-    commit = commands.add_parser(
+    commit = add_data_command(
+        commands,
         "commit",
+        _commit,
+        folder_help=_DATA,
         help="record a folder as a version, or overlay corrections",
         description="Record the folder's files as a new version. Only new or changed files are "
         "hashed, and none is copied. With --overlay, the new version is the latest one with fields "
         "replaced or added by key.",
     )
-    delete = commands.add_parser(
+    delete = add_data_command(
+        commands,
         "delete",
+        _delete,
+        folder_help=_DATA,
         help="make a version without some samples",
         usage="%(prog)s [options] DATA [KEY ...]",
         description="Make a version without the samples that have these keys. No shard is touched, "
         "so their bytes stay on disk until a `purge`.",
     )
-    revert = commands.add_parser(
+    revert = add_data_command(
+        commands,
         "revert",
+        _revert,
+        folder_help=_DATA,
         help="make a version with an earlier one's deletions and overlays",
         description="Make a version with the latest one's files, and the deletions and overlays "
         "of version N. No shard is touched.",
     )
-    for parser, run in [(commit, _commit), (delete, _delete), (revert, _revert)]:
-        add_data_arguments(parser, help="the dataset's folder, or its URL")
+    for parser in (commit, delete, revert):
         parser.add_argument("-m", "--message", help="what has changed, for the log")
-        parser.set_defaults(run=run)
-
     commit.add_argument(
         "--overlay", metavar="FILE", action="append", help="a tar, or a table with a key column"
     )

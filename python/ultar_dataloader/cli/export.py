@@ -5,8 +5,8 @@ import importlib
 import math
 import os
 
+from ultar_dataloader.cli._arguments import add_data_command, open_dataset
 from ultar_dataloader.cli._command import CommandError, Commands, say, warn
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import counted, printable
@@ -15,14 +15,14 @@ _TOOLS = {"energon": "Energon", "dali": "DALI", "wids": "wids"}
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser(
+    parser = add_data_command(
+        commands,
         "export",
+        _run,
         help="write the index files of Energon, DALI or wids",
         description="Write another tool's index files beside the shards, from Ultar's indexes. If "
         "the tool would read any row otherwise than Ultar does, nothing is written.",
     )
-    add_data_arguments(parser)
-    add_version_argument(parser)
     parser.add_argument("--to", required=True, choices=_TOOLS, help="the tool")
     energon = parser.add_argument_group("for Energon")
     energon.add_argument(
@@ -40,7 +40,6 @@ def register(commands: Commands) -> None:
     energon.add_argument(
         "--overwrite", action="store_true", help="write dataset.yaml and split.yaml anew"
     )
-    parser.set_defaults(run=_run)
 
 
 def _ratios(text: str) -> list[float]:

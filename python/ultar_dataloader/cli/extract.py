@@ -5,6 +5,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from ultar_dataloader.cli._arguments import add_data_command, open_dataset
 from ultar_dataloader.cli._command import (
     CommandError,
     Commands,
@@ -12,7 +13,6 @@ from ultar_dataloader.cli._command import (
     say,
     tell_examples,
 )
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.cli._extraction import Extraction, find_rows
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys
 from ultar_dataloader.cli._target import RefusedError, Target
@@ -41,15 +41,15 @@ class _Omissions:
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser(
+    parser = add_data_command(
+        commands,
         "extract",
+        _run,
         help="write rows as files into a folder",
         usage="%(prog)s [options] DATA TARGET [KEY ...]",
         description="Write a file KEY.FIELD for each field of all rows, or of those with the given "
         "keys, and never outside TARGET. Rows that cannot be written are reported.",
     )
-    add_data_arguments(parser)
-    add_version_argument(parser)
     parser.add_argument("target", metavar="TARGET", help="a local folder; it is created if need be")
     add_key_arguments(parser, help="only the rows with these keys; needs the key index")
     parser.add_argument(
@@ -67,7 +67,7 @@ def register(commands: Commands) -> None:
         existing.add_argument(
             option, dest="existing", action="store_const", const=choice, help=meaning
         )
-    parser.set_defaults(run=_run, existing="refuse")
+    parser.set_defaults(existing="refuse")
 
 
 def _fields(text: str) -> list[str]:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ultar_dataloader._core import parse_command
+from ultar_dataloader.cli._arguments import add_remote_arguments, remote_arguments
 from ultar_dataloader.cli._command import CommandError
-from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments
 from ultar_dataloader.shards.index import run_indexer
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.storage import Storage

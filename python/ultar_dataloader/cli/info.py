@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import operator
 from collections import Counter
@@ -9,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Listing, fields_by_query
+from ultar_dataloader.cli._arguments import add_data_command, inputs_of
 from ultar_dataloader.cli._command import CommandError, Commands, say
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, inputs_of
 from ultar_dataloader.cli._survey import Survey, key_index_state
 from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.store.resolving import open_view
@@ -29,26 +30,32 @@ class _Sizes(NamedTuple):
     bytes_min: int
     bytes_max: int
 
-    def plus(self, other: "_Sizes") -> "_Sizes":
-        return _Sizes(
-            self.rows + other.rows,
-            self.bytes + other.bytes,
-            min(self.bytes_min, other.bytes_min),
-            max(self.bytes_max, other.bytes_max),
-        )
+
+class _FieldSizes(dict[str, _Sizes]):
+    """By the name that a field has in a sample."""
+
+    def add(self, field: bytes, more: _Sizes) -> None:
+        name = text_of(field).lower()
+        if own := self.get(name):
+            extremes = min(own.bytes_min, more.bytes_min), max(own.bytes_max, more.bytes_max)
+            more = _Sizes(own.rows + more.rows, own.bytes + more.bytes, *extremes)
+        self[name] = more
+
+    def commonest_first(self) -> dict[str, dict[str, int]]:
+        pairs = sorted(self.items(), key=lambda pair: (-pair[1].rows, pair[0]))
+        return {name: sizes._asdict() for name, sizes in pairs}
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser(
+    parser = add_data_command(
+        commands,
         "info",
+        _run,
         help="describe a dataset and the state of its indexes",
         description="Describe a dataset from its indexes. No payload is read and nothing is "
         "changed. Shards without a current index are named, and left out of the counts.",
     )
-    add_data_arguments(parser)
-    add_version_argument(parser)
     parser.add_argument("--json", action="store_true", help="print one object, with full lists")
-    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -62,14 +69,14 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _gather(survey: Survey) -> dict[str, Any]:
-    fields: dict[str, _Sizes] = {}
+    fields = _FieldSizes()
     queries: Counter[str] = Counter()
     skipped: Counter[str] = Counter()
     remarks: dict[str, list[dict[str, str]]] = {"warnings": [], "notices": []}
     older_count = 0
     for shard in survey.read_indexes(_field_sizes):
-        for name, sizes in (pair for chunk in shard.digests for pair in chunk):
-            fields[name] = fields[name].plus(sizes) if name in fields else sizes
+        for field, sizes in itertools.chain.from_iterable(shard.digests):
+            fields.add(field, sizes)
         older_count += shard.summary is None
         summary = shard.summary or {}
         queries.update(fields_by_query(summary.get("meta_rules", ())).keys())
@@ -84,7 +91,7 @@ def _gather(survey: Survey) -> dict[str, Any]:
         "rows": sound.row_count,
         "shards": survey.shard_count,
         "bytes": sound.shard_bytes,
-        "fields": _commonest_first(fields),
+        "fields": fields.commonest_first(),
         "metadata": dict(queries),
         **remarks,
         "skipped": dict(skipped),
@@ -117,22 +124,15 @@ def _edited(survey: Survey, number: int | str | None) -> dict[str, Any]:
         ),
     }
     if not view.is_plain:
-        fields: dict[str, _Sizes] = {}
+        fields = _FieldSizes()
         for _, _, members in keys_and_members(view, range(view.row_count)):
             for field, size in members:
-                name, sizes = text_of(field).lower(), _Sizes(1, size, size, size)
-                fields[name] = fields[name].plus(sizes) if name in fields else sizes
-        facts["fields"] = _commonest_first(fields)
+                fields.add(field, _Sizes(1, size, size, size))
+        facts["fields"] = fields.commonest_first()
     return facts
 
 
-def _commonest_first(fields: dict[str, _Sizes]) -> dict[str, dict[str, int]]:
-    pairs = sorted(fields.items(), key=lambda pair: (-pair[1].rows, pair[0]))
-    return {name: sizes._asdict() for name, sizes in pairs}
-
-
-def _field_sizes(listing: Listing) -> list[tuple[str, _Sizes]]:
-    """Fields are named as in a sample, in lower case, so a name may come twice."""
+def _field_sizes(listing: Listing) -> list[tuple[bytes, _Sizes]]:
     import numpy as np
 
     places = np.frombuffer(listing.member_fields, np.int64)
@@ -142,8 +142,7 @@ def _field_sizes(listing: Listing) -> list[tuple[str, _Sizes]]:
     np.minimum.at(least, places, sizes)
     np.maximum.at(most, places, sizes)
     columns = map(_Sizes, listing.field_counts, listing.field_bytes, least.tolist(), most.tolist())
-    pairs = zip(listing.fields, columns, strict=True)
-    return [(text_of(name).lower(), each) for name, each in pairs if each.rows]
+    return [pair for pair in zip(listing.fields, columns, strict=True) if pair[1].rows]
 
 
 def _describe(facts: dict[str, Any]) -> Iterator[str]:

@@ -5,8 +5,8 @@ import json
 import os
 from typing import TYPE_CHECKING
 
+from ultar_dataloader.cli._arguments import add_data_command, inputs_of, version_name
 from ultar_dataloader.cli._command import CommandError, Commands, say, write
-from ultar_dataloader.cli._data import add_data_arguments, inputs_of, version_name
 from ultar_dataloader.store.resolving import history_of
 from ultar_dataloader.util.wording import counted, printable
 
@@ -17,38 +17,41 @@ _DATA = "the dataset's folder or a store; or its URL"
 
 
 def register(commands: Commands) -> None:
-    log = commands.add_parser(
+    log = add_data_command(
+        commands,
         "log",
+        _log,
+        folder_help=_DATA,
         help="list the versions of a folder or a store",
         description="Print a line for each version, newest first: its number, content id, time, "
         "changes, message and tags, separated by tabs.",
     )
-    add_data_arguments(log, help=_DATA)
     log.add_argument("--json", action="store_true", help="print one object a line")
-    log.set_defaults(run=_log)
 
-    diff = commands.add_parser(
+    diff = add_data_command(
+        commands,
         "diff",
+        _diff,
+        folder_help=_DATA,
         help="list the keys and files that differ between two versions",
         description="List the files and keys that are added, removed or changed from version A to "
         "version B, and say what cannot be known.",
     )
-    add_data_arguments(diff, help=_DATA)
     diff.add_argument("old", metavar="A", type=version_name, help="the version to compare from")
     diff.add_argument("new", metavar="B", type=version_name, help="the version to compare to")
     diff.add_argument("--json", action="store_true", help="print one object")
-    diff.set_defaults(run=_diff)
 
-    tag = commands.add_parser(
+    tag = add_data_command(
+        commands,
         "tag",
+        _tag,
+        folder_help=_DATA,
         help="give a version a name",
         description="Give a version a name, which then serves wherever its number does.",
     )
-    add_data_arguments(tag, help=_DATA)
     tag.add_argument("name", metavar="NAME", help="such as paper-2027")
     tag.add_argument("--version", metavar="N", type=version_name, help="(default: the latest)")
     tag.add_argument("--remove", action="store_true", help="take the name away")
-    tag.set_defaults(run=_tag)
 
 
 def summary_of(parent: "Version | None", version: "Version") -> str:

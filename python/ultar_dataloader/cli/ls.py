@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 
 from ultar_dataloader._core import Lister
+from ultar_dataloader.cli._arguments import add_data_command, open_dataset, whole_number
 from ultar_dataloader.cli._command import Commands, write
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import printable, text_of
 from ultar_dataloader.views.members import keys_and_members
@@ -20,23 +20,18 @@ _CHUNK_ROWS = 4096
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser(
+    parser = add_data_command(
+        commands,
         "ls",
+        _run,
         help="list the rows of a dataset",
         description="Print a line for each row: its key, its fields with their sizes in bytes, and "
         "its shard, separated by tabs.",
     )
-    add_data_arguments(parser)
-    add_version_argument(parser)
-    parser.add_argument("-n", "--limit", type=_limit, metavar="N", help="stop after N rows")
+    parser.add_argument(
+        "-n", "--limit", type=whole_number(0), metavar="N", help="stop after N rows"
+    )
     parser.add_argument("--json", action="store_true", help="print one object a line")
-    parser.set_defaults(run=_run)
-
-
-def _limit(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of rows")
-    return int(text)
 
 
 def _run(arguments: argparse.Namespace) -> int:

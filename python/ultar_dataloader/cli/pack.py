@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ultar_dataloader.cli._arguments import add_remote_arguments, remote_arguments, version_name
 from ultar_dataloader.cli._command import (
     CommandError,
     Commands,
@@ -14,7 +15,6 @@ from ultar_dataloader.cli._command import (
     say,
     tell_examples,
 )
-from ultar_dataloader.cli._data import add_remote_arguments, remote_arguments, version_name
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.storage.location import Location, locate_given
 from ultar_dataloader.storage.storage import Storage

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ultar_dataloader.cli._arguments import add_data_command, inputs_of
 from ultar_dataloader.cli._command import CommandError, Commands, exiting_on_sigterm, say
-from ultar_dataloader.cli._data import add_data_arguments, inputs_of
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import abridged, counted, listed, size_text
@@ -17,13 +17,15 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser(
+    parser = add_data_command(
+        commands,
         "purge",
+        _run,
+        folder_help="the dataset's folder, or its URL",
         help="erase the bytes of deleted samples for good",
         description="Write the shards that have deleted samples anew without them, and erase them "
         "from indexes, overlays and this user's caches. No version can bring them back.",
     )
-    add_data_arguments(parser, help="the dataset's folder, or its URL")
     parser.add_argument("--dry-run", action="store_true", help="only say what would be done")
     parser.add_argument(
         "--cache-dir",
@@ -33,7 +35,6 @@ def register(commands: Commands) -> None:
         default=[],
         help="a cache_dir of your jobs, to be emptied as the usual one is",
     )
-    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -45,16 +46,16 @@ def _run(arguments: argparse.Namespace) -> int:
         raise CommandError(
             f"{folder.label!r} is a store; purge the dataset's folder, push it, and run gc here"
         )
-    plan = purge.PurgeJob(folder)
-    say(*_steps(plan, "would" if arguments.dry_run else "will"))
-    if plan.keys:
-        say("it cannot reach:", *(f"  {line}" for line in _copies(folder, plan)))
+    job = purge.PurgeJob(folder)
+    say(*_actions(job, "would" if arguments.dry_run else "will"))
+    if job.keys:
+        say("it cannot reach:", *(f"  {line}" for line in _copies(folder, job)))
     if arguments.dry_run:
         return 0
     with exiting_on_sigterm(), purge.exclusively(folder):
-        plan = purge.PurgeJob(Folder(folder.inputs))
+        job = purge.PurgeJob(Folder(folder.inputs))
         with progress("purging", None, "B") as advance:
-            version = plan.run(advance)
+            version = job.run(advance)
         if version or folder.history.purges():
             leftovers.erase_members(arguments.cache_dir)
     if version:
@@ -62,34 +63,34 @@ def _run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _steps(plan: "PurgeJob", verb: str) -> Iterator[str]:
-    if not plan.keys:
+def _actions(job: "PurgeJob", verb: str) -> Iterator[str]:
+    if not job.keys:
         yield "no deleted sample is left to purge"
         return
-    yield f"purge {verb} erase {counted(len(plan.keys), 'sample')}: {listed(sorted(plan.keys))}"
-    files = plan.version.files
+    yield f"purge {verb} erase {counted(len(job.keys), 'sample')}: {listed(sorted(job.keys))}"
+    files = job.version.files
     yield from abridged(
         [
             f"  rewrite {name!r} ({size_text(files[name].size)}) without {counted(len(x), 'row')}"
-            for name, x in plan.rows.items()
+            for name, x in job.rows.items()
         ]
     )
-    if plan.overlays:
-        yield f"  rewrite {counted(len(plan.overlays), 'overlay')}"
+    if job.overlays:
+        yield f"  rewrite {counted(len(job.overlays), 'overlay')}"
     yield "  remove their old indexes, and empty this user's cache of members"
 
 
-def _copies(folder: "Folder", plan: "PurgeJob") -> Iterator[str]:
+def _copies(folder: "Folder", job: "PurgeJob") -> Iterator[str]:
     from ultar_dataloader.versions import snapshot
 
     if folder.root.is_remote:
         yield "earlier versions of the objects, if the bucket keeps any"
-    paths = [] if folder.root.is_remote else [os.fsdecode(folder.path(name)) for name in plan.rows]
+    paths = [] if folder.root.is_remote else [os.fsdecode(folder.path(name)) for name in job.rows]
     if targets := [os.path.realpath(x) for x in paths if os.path.islink(x)]:
         yield f"the files that shards are symbolic links to: {listed(targets)}"
     if linked := [x for x in paths if os.stat(x).st_nlink > 1]:
         yield f"other hard links to {listed(linked)}"
-    others = sorted(snapshot.list_files(folder).keys() - plan.version.shard_names)
+    others = sorted(snapshot.list_files(folder).keys() - job.version.shard_names)
     if exports := list(filter(snapshot.is_export, others)):
         yield f"other tools' indexes, which must then be exported again: {listed(exports)}"
     if rest := [name for name in others if not snapshot.is_export(name)]:

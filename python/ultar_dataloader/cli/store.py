@@ -4,13 +4,13 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from ultar_dataloader.cli._command import CommandError, Commands, say, warn
-from ultar_dataloader.cli._data import (
+from ultar_dataloader.cli._arguments import (
     add_remote_arguments,
     remote_arguments,
     version_name,
     version_number,
 )
+from ultar_dataloader.cli._command import CommandError, Commands, say, warn
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import abridged, counted, listed, size_text

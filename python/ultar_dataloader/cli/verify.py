@@ -4,8 +4,8 @@ import argparse
 import json
 
 from ultar_dataloader._core import Finder
+from ultar_dataloader.cli._arguments import add_data_command, inputs_of
 from ultar_dataloader.cli._command import Commands, say
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, inputs_of
 from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey, key_index_state
 from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.stream.stream import stream_of_rows
@@ -18,18 +18,17 @@ _STEP_BUCKETS = 1024
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser(
+    parser = add_data_command(
+        commands,
         "verify",
+        _run,
         help="check shards, indexes and the key index",
         description="Read every row and compare its headers with the index, and check all of "
         "each index and of the key index. Nothing is changed. Changed bytes inside a payload are "
         "found if the shard was indexed with --checksums; and with --version, which compares "
         "every file with its recorded hash. In a store, every chunk of a version is hashed.",
     )
-    add_data_arguments(parser)
-    add_version_argument(parser)
     parser.add_argument("--json", action="store_true", help="print one object")
-    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -8,8 +8,8 @@ import secrets
 import socket
 from typing import Any
 
+from ultar_dataloader.cli._arguments import add_data_command, open_dataset, whole_number
 from ultar_dataloader.cli._command import CommandError, Commands, say
-from ultar_dataloader.cli._data import add_data_arguments, add_version_argument, open_dataset
 from ultar_dataloader.storage.urls import without_secrets
 from ultar_dataloader.util.extras import imported
 from ultar_dataloader.util.wording import counted, printable
@@ -21,22 +21,21 @@ _SIGNALLED = (7, 8)
 
 
 def register(commands: Commands) -> None:
-    view = commands.add_parser(
+    view = add_data_command(
+        commands,
         "view",
+        _view,
         help="look at samples, versions and batches in a browser",
         description="Serve pages that show a dataset. Nothing is changed.",
     )
-    mount = commands.add_parser(
+    mount = add_data_command(
+        commands,
         "mount",
+        _mount,
         help="show a dataset's members as files",
         description="Until Ctrl-C, mount a dataset read-only, each member as KEY.FIELD.",
     )
-    for parser, run in ((view, _view), (mount, _mount)):
-        add_data_arguments(parser)
-        add_version_argument(parser)
-        parser.set_defaults(run=run)
-
-    add = view.add_argument
+    add, port = view.add_argument, whole_number(0, 65535)
     add(
         "others",
         metavar="MORE",
@@ -44,7 +43,7 @@ def register(commands: Commands) -> None:
         default=[],
         help="the other datasets of a mix, in its order",
     )
-    add("--port", metavar="N", type=_port, help=f"(default: {_PORT}, or else a free one)")
+    add("--port", metavar="N", type=port, help=f"(default: {_PORT}, or else a free one)")
     add("--host", metavar="ADDRESS", help="listen there, and ask for a token (default: 127.0.0.1)")
     add("--lengths", metavar="FILE", help="for batches: a plan's lengths or ids, as .npy")
     add("--weights", metavar="FILE", help="for batches: the weights of the rows, as .npy")
@@ -56,12 +55,6 @@ def register(commands: Commands) -> None:
         default=[],
         help="add the fields of these shards or tables, by key",
     )
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and int(text) < 2**16):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 65535")
-    return int(text)
 
 
 def _require(extra: str, *modules: str) -> None:

@@ -3,7 +3,8 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 from urllib.parse import quote, unquote
 
 from ultar_dataloader._core import expand_braces
@@ -18,11 +19,15 @@ _JSON = ".nv-meta/split.json"
 """Energon reads this one where there is no YAML."""
 
 
-class _Split(NamedTuple):
-    """Patterns of the shards in all parts, and of the shards and samples to leave out."""
+_Patterns = list[str] | Literal[""] | None
 
-    listed: list[str]
-    excluded: list[str]
+
+@dataclass
+class _Split:
+    """Patterns of the shards in each part, and of the shards and samples to leave out."""
+
+    split_parts: dict[str, _Patterns]
+    exclude: _Patterns = None
 
 
 def settle(
@@ -47,7 +52,7 @@ def settle(
                 f"{label} is in a form that Ultar cannot read, so --split would lose its "
                 "`exclude` list; edit it by hand, or remove it"
             )
-        excluded = split.excluded
+        excluded = list(split.exclude or ())
 
     counts, rest = _counts(ratios or [1], len(names)), iter(names)
     # Energon expands braces in these names.
@@ -87,7 +92,8 @@ def _misfits(split: _Split | None, names: Sequence[str]) -> Iterator[str]:
     try:
         if split is None:
             raise ValueError
-        listed, excluded = _expand(split.listed), _expand(split.excluded)
+        listed = _expand(x for part in split.split_parts.values() for x in part or ())
+        excluded = _expand(split.exclude or ())
     except ValueError:
         yield "is in a form that Ultar cannot read; see to it that it lists the right shards"
         return
@@ -105,16 +111,13 @@ def _misfits(split: _Split | None, names: Sequence[str]) -> Iterator[str]:
 
 def _parse(content: bytes) -> _Split | None:
     """YAML includes JSON. This loader leaves every name as text."""
+    import msgspec
     import yaml
 
     try:
-        found = yaml.load(content, yaml.BaseLoader)
-        lists = [x or [] for x in [found.get("exclude"), *found["split_parts"].values()]]
-    except (yaml.YAMLError, LookupError, AttributeError, RecursionError):
+        return msgspec.convert(yaml.load(content, yaml.BaseLoader), _Split)
+    except (yaml.YAMLError, msgspec.ValidationError, RecursionError):
         return None
-    if not all(isinstance(x, list) and all(isinstance(name, str) for name in x) for x in lists):
-        return None
-    return _Split([name for names in lists[1:] for name in names], lists[0])
 
 
 def _expand(patterns: Iterable[str]) -> set[str]:

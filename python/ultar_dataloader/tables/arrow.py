@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.tables.arrow_values import is_key_type, to_bytes
-from ultar_dataloader.tables.formats import is_frame_of, read_head
+from ultar_dataloader.tables.formats import is_pandas_frame, read_head
 from ultar_dataloader.tables.pieces import PIECE_BYTES_MAX, ROW_COUNT_MAX, TablePiece
 from ultar_dataloader.tables.request import TableRequest
 from ultar_dataloader.util.wording import quoted
@@ -81,7 +81,7 @@ def read_ipc(source: BinaryIO, request: TableRequest) -> Iterator[TablePiece]:
 
 def read_in_memory(table: Any, request: TableRequest) -> Iterator[TablePiece]:
     with _refusing(request, "it cannot be read as an Arrow table", "pass a pyarrow.Table"):
-        if is_frame_of("pandas", table):
+        if is_pandas_frame(table):
             table = _from_pandas(table, request)
         reader = pa.RecordBatchReader.from_stream(table)
         fields, indexes = _choose(reader.schema.names, request)
@@ -147,10 +147,7 @@ def _pieces(
             yield from _split(converted, fields)
             done_count += len(parts[0])
     if not done_count:
-        keys, *columns = (
-            Column(bytearray(), array("q", [0]), bytearray()) for _ in ["key", *fields]
-        )
-        yield TablePiece(list(fields), keys, columns)
+        yield TablePiece(list(fields), Column.of([]), [Column.of([]) for _ in fields])
 
 
 def _rows_that_fit(row_count: int, total_bytes: int) -> int:

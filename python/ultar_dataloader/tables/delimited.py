@@ -13,7 +13,6 @@ from ultar_dataloader.tables.pieces import (
     ROW_COUNT_MAX,
     TablePiece,
     column_of_texts,
-    column_of_values,
 )
 from ultar_dataloader.tables.request import TableRequest, field_name
 from ultar_dataloader.tables.text import Text
@@ -195,7 +194,7 @@ class _Header:
 
 
 def _column_without_blanks(cells: Sequence[str]) -> Column:
-    return column_of_values([cell.encode() if cell.strip() else None for cell in cells])
+    return Column.of([cell.encode() if cell.strip() else None for cell in cells])
 
 
 def _choose_separator(head: list[str], candidates: str, request: TableRequest, *, line: int) -> str:

@@ -1,6 +1,7 @@
 """What kind of table something is, by its name, its type or its first bytes."""
 
 import re
+import sys
 from typing import BinaryIO, Literal
 
 Format = Literal["csv", "tsv", "json", "parquet", "arrow"]
@@ -54,22 +55,17 @@ def is_table_name(path: str) -> bool:
 
 def is_in_memory(obj: object) -> bool:
     """Tell whether `obj` is a data frame or an Arrow table, without importing their packages."""
-    return hasattr(type(obj), "__arrow_c_stream__") or is_frame_of("pandas", obj)
+    return hasattr(type(obj), "__arrow_c_stream__") or is_pandas_frame(obj)
 
 
-def is_frame_of(package: str, obj: object) -> bool:
-    return any(
-        base.__name__ == "DataFrame" and base.__module__.partition(".")[0] == package
-        for base in type(obj).__mro__
-    )
+def is_pandas_frame(obj: object) -> bool:
+    return isinstance(obj, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def read_head(source: BinaryIO) -> bytes:
     """Return enough of a file's start to know it by, and rewind the file."""
     source.seek(0)
-    head = b""
-    while len(head) < _HEAD_BYTES and (more := source.read(_HEAD_BYTES - len(head))):
-        head += more
+    head = source.read(_HEAD_BYTES)
     source.seek(0)
     return head
 

@@ -12,11 +12,11 @@ from ultar_dataloader.tables.pieces import (
     PIECE_CHARS_MAX,
     ROW_COUNT_MAX,
     TablePiece,
-    column_of_values,
 )
 from ultar_dataloader.tables.request import ColumnChoice, RowError, TableRequest, field_name
 from ultar_dataloader.tables.text import Text
 from ultar_dataloader.util.wording import quoted
+from ultar_dataloader.views.columns import Column
 
 Pairs = tuple[tuple[str, Any], ...]
 
@@ -96,9 +96,7 @@ def _piece(
 ) -> TablePiece:
     for column in columns.values():
         column += [None] * (len(keys) - len(column))
-    return TablePiece(
-        list(columns), column_of_values(keys), [*map(column_of_values, columns.values())], lines
-    )
+    return TablePiece(list(columns), Column.of(keys), [*map(Column.of, columns.values())], lines)
 
 
 def _key(value: Any) -> bytes:

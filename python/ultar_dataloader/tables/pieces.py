@@ -33,10 +33,3 @@ def column_of_texts(cells: Sequence[str]) -> Column:
     sizes = map(len, cells) if joined.isascii() else map(len, map(str.encode, cells))
     offsets = array("q", itertools.accumulate(sizes, initial=0))
     return Column(bytearray(joined, "utf-8"), offsets, bytearray(b"\1") * len(cells))
-
-
-def column_of_values(values: Sequence[bytes | None]) -> Column:
-    filled = [value or b"" for value in values]
-    offsets = array("q", itertools.accumulate(map(len, filled), initial=0))
-    present = bytearray([value is not None for value in values])
-    return Column(bytearray().join(filled), offsets, present)

@@ -31,7 +31,7 @@ def read_table(
 ) -> Iterator[TablePiece]:
     """Return a table's rows in order. A fault raises TableError when the reading reaches it.
 
-    `source` is a table in memory, or a seekable binary file, which is read from its start and
+    `source` is a table in memory, or a buffered, seekable file, which is read from its start and
     left open; `label` is then its path or URL. Names in `fields` that the table lacks are ignored,
     as are `encoding` and `separator` by the formats that have none. A table without rows gives one
     empty piece, unless it is JSON, which then has no fields to tell of. With `skips_blanks`, a

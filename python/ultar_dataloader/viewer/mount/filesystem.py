@@ -1,5 +1,6 @@
 """The operations that FUSE asks of a mounted dataset."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -59,40 +60,31 @@ class _FileSystem:
         return self._status(self._find(path))
 
     def readdir(self, path: str, fh: int) -> Iterator[tuple[str, dict[str, int], int]]:
-        try:
+        with _as_eio(path):
             entries = self._tree.entries(self._find(path))
-        except UltarError as error:
-            raise _failure(path, error) from None
         for name, entry in [(b".", None), (b"..", None), *entries.items()]:
             yield name.decode(errors="surrogateescape"), self._status(entry), 0
 
     def open(self, path: str, flags: int) -> int:
         found = self._find(path)
-        try:
+        with _as_eio(path):
             file = self._members.open_listed(*found)
-        except UltarError as error:
-            raise _failure(path, error) from None
         self._open[handle := next(self._handles)] = file, threading.Lock()
         return handle
 
     def read(self, path: str, size: int, offset: int, fh: int) -> bytes:
         file, lock = self._open[fh]
-        try:
-            with lock:
-                file.seek(offset)
-                return file.read(size)
-        except UltarError as error:
-            raise _failure(path, error) from None
+        with _as_eio(path), lock:
+            file.seek(offset)
+            return file.read(size)
 
     def release(self, path: str, fh: int) -> int:
         del self._open[fh]
         return 0
 
     def _find(self, path: str) -> Any:
-        try:
+        with _as_eio(path):
             found = self._tree.find(path.encode(errors="surrogateescape"))
-        except UltarError as error:
-            raise _failure(path, error) from None
         if found is None:
             raise OSError(errno.ENOENT, "no such sample")
         return found
@@ -104,6 +96,10 @@ class _FileSystem:
         return self._common | sizes | {"st_mode": stat.S_IFREG | 0o444}
 
 
-def _failure(path: str, error: UltarError) -> OSError:
-    tell(printable(f"{path!r} cannot be read: {error}"))
-    return OSError(errno.EIO, str(error))
+@contextlib.contextmanager
+def _as_eio(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UltarError as error:
+        tell(printable(f"{path!r} cannot be read: {error}"))
+        raise OSError(errno.EIO, str(error)) from None

@@ -1,10 +1,11 @@
 """`Tile`: what a page shows of a row: its fields, with the start of each that is text."""
 
 import codecs
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
+
+import msgspec
 
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.util.wording import text_of
@@ -104,9 +105,8 @@ def _as_text(field: TileField, start: bytes, extent: Extent) -> TileField:
 
 
 def _laid_out(text: str) -> str:
-    """Indented, unless that would show other values than the payload has."""
+    """Indented, with each value as it is written."""
     try:
-        laid_out = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
-    except (ValueError, RecursionError):
+        return msgspec.json.format(text, indent=2)
+    except (msgspec.DecodeError, RecursionError):
         return text
-    return laid_out if "".join(laid_out.split()) == "".join(text.split()) else text

@@ -39,7 +39,7 @@ _DAMAGE = (
 )
 
 
-class _Header(tarfile.TarInfo):
+class _StrictInfo(tarfile.TarInfo):
     """tarfile takes a bad or cut header for the end of the archive, or skips it."""
 
     @classmethod
@@ -133,7 +133,11 @@ class Unpacker:
             # Reading past the end marker finds joined tars, and reaches the stream's checksum.
             tar = stack.enter_context(
                 tarfile.open(
-                    fileobj=stream, mode="r|", tarinfo=_Header, ignore_zeros=True, encoding="utf-8"
+                    fileobj=stream,
+                    mode="r|",
+                    tarinfo=_StrictInfo,
+                    ignore_zeros=True,
+                    encoding="utf-8",
                 )
             )
             for info in tar:

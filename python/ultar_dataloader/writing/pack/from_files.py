@@ -14,7 +14,7 @@ from ultar_dataloader.writing.pack.findings import Findings
 from ultar_dataloader.writing.pack.input_files import InputFile, ReadAhead, UnreadableError
 from ultar_dataloader.writing.pack.labels import Labels
 from ultar_dataloader.writing.pack.ledger import Ledger
-from ultar_dataloader.writing.pack.output import Output, Payload, Summary
+from ultar_dataloader.writing.pack.output import Output, PackedPayload, Summary
 from ultar_dataloader.writing.pack.samples import FileOptions, Samples, are_equal, gather
 from ultar_dataloader.writing.series import Series
 from ultar_dataloader.writing.tar import NewMember
@@ -72,7 +72,9 @@ def _take_out_packed(
                         found.add(findings.VANISHED, key + b"." + field)
 
 
-def _compare(file: InputFile, payload: Payload | None, ledger: Ledger, found: Findings) -> None:
+def _compare(
+    file: InputFile, payload: PackedPayload | None, ledger: Ledger, found: Findings
+) -> None:
     try:
         if payload is None:
             found.add(findings.LATE, file.label)

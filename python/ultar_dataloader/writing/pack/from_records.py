@@ -20,7 +20,7 @@ from ultar_dataloader.writing.pack.output import Output, Summary
 from ultar_dataloader.writing.pack.record_keys import RecordKeys, digest_of, record_keys
 from ultar_dataloader.writing.series import Series
 
-Record = dict[str, str | bytes | None]
+_Cells = dict[str, str | bytes | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,14 +86,14 @@ def _recall(keys: RecordKeys, output: Output, settled_count: int, *, has_own_key
             advance(1)
 
 
-def _records(file: InputFile, options: RecordOptions) -> Iterator[tuple[str, Record]]:
+def _records(file: InputFile, options: RecordOptions) -> Iterator[tuple[str, _Cells]]:
     """Each with its place. Without a key column, the key is the file's name and a number."""
     label, start, count = quoted(file.path), text_of(file.name), 0
     column = options.key_column and field_name(options.key_column)
     for piece in _pieces(file, options):
         rows = zip(*map(_cells, [piece.keys, *piece.columns]), strict=True)
         for i, (cell, *cells) in enumerate(rows):
-            record: Record = dict(zip(piece.fields, cells, strict=True))
+            record: _Cells = dict(zip(piece.fields, cells, strict=True))
             if column is None:
                 record["__key__"] = f"{start}/{count:09d}"
             else:
@@ -129,7 +129,7 @@ def _cells(column: Column) -> Iterator[bytes | None]:
 
 
 def _add(
-    series: Series, record: Record, place: str, keys: RecordKeys | None, found: Findings
+    series: Series, record: _Cells, place: str, keys: RecordKeys | None, found: Findings
 ) -> bool:
     """Return whether the record is new."""
     try:

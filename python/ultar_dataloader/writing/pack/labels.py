@@ -11,7 +11,7 @@ from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.wording import text_of
 
 
-class _Stored(msgspec.Struct):
+class _StoredClasses(msgspec.Struct):
     format: Literal[1]
     depth: Annotated[int, msgspec.Meta(ge=0, le=2**16)]
     classes: list[str]
@@ -25,7 +25,11 @@ class Labels:
 
     def __init__(self, folder: Location, keys: Collection[bytes], *, has_shards: bool) -> None:
         file = folder / "classes.json"
-        stored = _load(file) if has_shards or file.exists() else _Stored(1, _class_depth(keys), [])
+        stored = (
+            _load(file)
+            if has_shards or file.exists()
+            else _StoredClasses(1, _class_depth(keys), [])
+        )
         self._depth, self.classes = stored.depth, stored.classes
         folders, known = set(filter(None, map(self._folder_of, keys))), set(self.classes)
         if added := [name for name in map(text_of, sorted(folders)) if name not in known]:
@@ -45,10 +49,10 @@ class Labels:
         return parts[self._depth] if len(parts) > self._depth + 1 else None
 
 
-def _load(file: Location) -> _Stored:
+def _load(file: Location) -> _StoredClasses:
     try:
         # msgspec's own parser refuses the escapes that stand for bytes that are not UTF-8.
-        return msgspec.convert(json.loads(file.read()), _Stored)
+        return msgspec.convert(json.loads(file.read()), _StoredClasses)
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is damaged or newer"
         raise PackError(

@@ -23,7 +23,7 @@ _SETTLED_NS = 2 * 10**9
 """Within one tick of the coarsest file system's clock, a file can change and keep its times."""
 
 
-class _Stored(msgspec.Struct):
+class _StoredLedger(msgspec.Struct):
     format: Literal[1]
     settings: Settings
     shards: list[str]
@@ -37,7 +37,7 @@ class Ledger:
         self._folder, self._file = folder, folder / ".ultar-pack.json"
         self._settled_before_ns = time.time_ns() - _SETTLED_NS
         self._vouched: list[str] = []
-        stored = (shards.paths and self._load()) or _Stored(1, {}, [], [])
+        stored = (shards.paths and self._load()) or _StoredLedger(1, {}, [], [])
         self.settings = stored.settings
         # A shard's stamp may start with its inode, which does not count.
         stamps = [" ".join(stamp.split()[-2:]) for stamp in stored.shards]
@@ -82,7 +82,7 @@ class Ledger:
 
     def save(self, shards: Shards | None) -> None:
         files = self._vouched if shards else []
-        stored = _Stored(1, self.settings, self._shard_stamps(shards), files)
+        stored = _StoredLedger(1, self.settings, self._shard_stamps(shards), files)
         self._file.write(json.dumps(msgspec.to_builtins(stored)).encode() + b"\n")
 
     def _shard_stamps(self, shards: Shards | None) -> list[str]:
@@ -91,10 +91,10 @@ class Ledger:
         )
         return [f"{each.size} {each.tag or each.mtime_ns}" for each in found]
 
-    def _load(self) -> _Stored | None:
+    def _load(self) -> _StoredLedger | None:
         try:
             # msgspec's own parser refuses the escapes that stand for bytes that are not UTF-8.
-            return msgspec.convert(json.loads(self._file.read()), _Stored)
+            return msgspec.convert(json.loads(self._file.read()), _StoredLedger)
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError, msgspec.ValidationError) as error:

@@ -25,7 +25,7 @@ class Summary(NamedTuple):
     classes: Sequence[str]
 
 
-class Payload(NamedTuple):
+class PackedPayload(NamedTuple):
     """Of a packed row."""
 
     open_shard: Callable[[], BinaryIO]
@@ -48,7 +48,7 @@ class Output:
         self.row_count = sum(self.shards.facts[1::3])
         self.ledger = Ledger(self.folder, self.shards)
 
-    def rows(self, shard_index: int) -> Iterator[tuple[bytes, dict[bytes, Payload]]]:
+    def rows(self, shard_index: int) -> Iterator[tuple[bytes, dict[bytes, PackedPayload]]]:
         """Give each row's key, and its payloads by field in lower case."""
         shard, inputs = self.shards.at(shard_index), Inputs([], None, self.series.storage)
         lister = ShardSet(Shards.of([shard]), fields=None, io="auto", inputs=inputs).lister()
@@ -58,7 +58,7 @@ class Output:
             open_shard = functools.cache(lambda: stack.enter_context(fetched()))
             for listing in lister.listings(range(shard.row_count), keys=True, members=True):
                 for key, members in listing.rows():
-                    yield key, {folded(x): Payload(open_shard, *span) for x, *span in members}
+                    yield key, {folded(x): PackedPayload(open_shard, *span) for x, *span in members}
 
     def summary(self, sample_count: int, classes: Sequence[str] = ()) -> Summary:
         return Summary(sample_count, len(self.series.paths), self.row_count, classes)

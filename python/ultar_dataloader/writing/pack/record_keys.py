@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ultar_dataloader.errors import PackError
 
 
-class Earlier(NamedTuple):
+class KnownKey(NamedTuple):
     place: str | None
     """Where a record with the key stands. None for a packed row that no record has claimed yet."""
     digest: bytes | None
@@ -31,13 +31,13 @@ class RecordKeys:
             self._run(f"PRAGMA {setting}")
         self._run("CREATE TABLE keys (key BLOB PRIMARY KEY, place, digest) WITHOUT ROWID")
 
-    def add(self, key: bytes, place: str | None, digest: bytes | None = None) -> Earlier | None:
+    def add(self, key: bytes, place: str | None, digest: bytes | None = None) -> KnownKey | None:
         """Note a key, and return what was known of it."""
         if self._run("INSERT OR IGNORE INTO keys VALUES (?, ?, ?)", (key, place, digest)).rowcount:
             return None
         earlier = self._run("SELECT place, digest FROM keys WHERE key = ?", (key,)).fetchone()
         self._run("UPDATE keys SET place = ? WHERE key = ?", (place, key))
-        return Earlier(*earlier)
+        return KnownKey(*earlier)
 
 
 @contextlib.contextmanager

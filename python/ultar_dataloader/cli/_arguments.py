@@ -1,43 +1,58 @@
-"""The arguments that name a dataset, for every subcommand that takes one."""
+"""The arguments that several subcommands take, and the dataset that they name."""
 
 import argparse
+import math
 import re
+from collections.abc import Callable
 from typing import Any
 
+from ultar_dataloader.cli._command import Commands
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.settings import RemoteArguments
 from ultar_dataloader.storage.storage import Storage
 
 
-def add_data_arguments(
-    parser: argparse.ArgumentParser, *, help: str = "a shard, a folder or a pattern; or its URL"
-) -> None:
-    parser.add_argument("data", metavar="DATA", help=help)
-    parser.add_argument(
-        "--index-dir", metavar="DIR", help="where the indexes are, if not beside the shards"
-    )
+def add_data_command(
+    commands: Commands,
+    name: str,
+    run: Callable[[argparse.Namespace], int],
+    *,
+    folder_help: str | None = None,
+    **texts: Any,
+) -> argparse.ArgumentParser:
+    """Add a subcommand whose first argument is DATA.
+
+    That is any dataset, at any `--version`; or with `folder_help`, a folder with all its versions.
+    """
+    parser = commands.add_parser(name, **texts)
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("data", metavar="DATA", help=folder_help or "a shard, a folder or a pattern; or its URL")
+    add("--index-dir", metavar="DIR", help="where the indexes are, if not beside the shards")
     add_remote_arguments(parser)
+    if not folder_help:
+        meaning = "the version with that number or tag, in place of the folder as it stands"
+        add("--version", metavar="N", type=version_name, help=meaning)
+    return parser
 
 
-def add_version_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--version",
-        metavar="N",
-        type=version_name,
-        help="the version with that number or tag, in place of the folder as it stands",
-    )
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            bounds = f"from {least}" + (f" to {most}" if most < math.inf else "")
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number {bounds}")
+        return int(text)
+
+    return number
+
+
+version_number = whole_number(1, 10**8 - 1)
 
 
 def version_name(text: str) -> int | str:
     """A number, or else a tag."""
     return text if re.match("[A-Za-z0-9]", text) and not text.isdecimal() else version_number(text)
-
-
-def version_number(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 10**8:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1, as versions have")
-    return int(text)
 
 
 def add_remote_arguments(parser: argparse.ArgumentParser) -> None:
