@@ -306,6 +306,14 @@ def test_an_object_is_created_once_and_can_be_replaced(writable, monkeypatch, si
     assert bucket.get("a") == second
 
 
+def test_a_shard_writer_numbers_on_from_the_one_before(writable):
+    url, options = writable[0].url + "out", writable[0].options
+    for number in range(2):
+        with ultar.ShardWriter(url, storage_options=options) as writer:
+            writer.write({"__key__": f"{number:06d}", "txt": "text"})
+    assert numbers_of(ultar.Dataset(url, storage_options=options, build_index=False)) == [0, 1]
+
+
 def test_azures_listing_goes_on_over_pages_and_leaves_out_folders(azurite):
     for name in ("a", "a/1", "a/2", "b//3"):
         azurite.put(name, b"" if name == "a" else b"x")
