@@ -310,8 +310,9 @@ def test_a_shard_writer_numbers_on_from_the_one_before(writable):
     url, options = writable[0].url + "out", writable[0].options
     for number in range(2):
         with ultar.ShardWriter(url, storage_options=options) as writer:
-            writer.write({"__key__": f"{number:06d}", "txt": "text"})
-    assert numbers_of(ultar.Dataset(url, storage_options=options, build_index=False)) == [0, 1]
+            writer.write({"__key__": f"{number:06d}", "cls": number})
+    written = ultar.Dataset(url, storage_options=options, build_index=False)
+    assert [sample["cls"] for sample in written] == [b"0", b"1"]
 
 
 def test_azures_listing_goes_on_over_pages_and_leaves_out_folders(azurite):
