@@ -1,12 +1,14 @@
 """Fixtures and settings for all tests."""
 
+import functools
 import os
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import CORPUS, run_index, write_tar
+import ultar_dataloader as ultar
+from support import CORPUS, run_index, write_numbered, write_tar
 
 settings.register_profile(
     "seeded",
@@ -66,3 +68,17 @@ def corpus():
     if not CORPUS.is_dir():
         pytest.skip("the corpus of public tars is not beside the repository")
     return CORPUS
+
+
+@pytest.fixture(scope="session")
+def numbered(tmp_path_factory):
+    """Gives a dataset of that many rows, in up to three shards."""
+
+    @functools.cache
+    def make(row_count, *, prefix="", padding=0):
+        counts = [row_count // 2, row_count // 3, row_count - row_count // 2 - row_count // 3]
+        folder = tmp_path_factory.mktemp("numbered")
+        write_numbered(folder, filter(None, counts), prefix=prefix, padding=padding)
+        return ultar.Dataset(folder)
+
+    return make

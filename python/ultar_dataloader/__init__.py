@@ -1,7 +1,7 @@
 """Random access, true shuffles and exact resume on plain tar shards."""
 
 from ultar_dataloader import decode
-from ultar_dataloader.dataset import Dataset, mix
+from ultar_dataloader.dataset import Dataset, merge_states, mix
 from ultar_dataloader.errors import (
     AmbiguousKeyError,
     CheckpointError,
@@ -18,6 +18,7 @@ from ultar_dataloader.errors import (
     RankError,
     SampleError,
     ScriptError,
+    Skip,
     StaleIndexError,
     StoreError,
     TableError,
@@ -27,11 +28,11 @@ from ultar_dataloader.errors import (
 )
 from ultar_dataloader.lua.loader import DataLoader
 from ultar_dataloader.lua.row import LoadedRow
+from ultar_dataloader.order.plans import Bins, Buckets, Padded
 from ultar_dataloader.shards.index import index
 from ultar_dataloader.shards.reports import Report
 from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.mix import Mix
-from ultar_dataloader.stream.plans import Bins, Buckets, Padded
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util.randomness import rng
 from ultar_dataloader.views.columns import Column
@@ -64,6 +65,7 @@ __all__ = [
     "SampleError",
     "ScriptError",
     "ShardWriter",
+    "Skip",
     "StaleIndexError",
     "StoreError",
     "Stream",
@@ -73,6 +75,7 @@ __all__ = [
     "VersionError",
     "decode",
     "index",
+    "merge_states",
     "mix",
     "rng",
 ]

@@ -12,11 +12,15 @@ from ultar_dataloader._core import KEY_RULES, KeyRule
 from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.keys.key_index import KeyIndex
 from ultar_dataloader.keys.lookup import Key, Lookup, ShardName
+from ultar_dataloader.order.schedule import Weights
+from ultar_dataloader.recipes.recipe import Recipe
+from ultar_dataloader.recipes.whole import Whole
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.resolving import DatasetOpening, open_view
-from ultar_dataloader.stream.mix import Mix, Weights, mix_of
+from ultar_dataloader.stream.description import Description
+from ultar_dataloader.stream.mix import Mix, mix_of
 from ultar_dataloader.stream.options import MixArguments, StreamArguments
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util.arguments import Backend, PathLike, Paths, choice, whole
@@ -102,7 +106,7 @@ class Dataset:
             build=build_index,
             skip_damaged=skip_damaged,
         )
-        self._adopt(opening.finish(view), KeyIndex(view.base))
+        self._adopt(Whole(opening.finish(view), opening), KeyIndex(view.base))
 
     @property
     def version(self) -> int | None:
@@ -217,31 +221,32 @@ class Dataset:
     ) -> "Dataset":
         """Return some rows as a dataset: by numbers or by `keys`, in that order, or by a mask.
 
+        `rows` may be a function that takes this dataset, and returns the numbers or the mask. Only
+        then can a job resume on a later version, as the choice can be made again for the earlier.
         `having` keeps the rows that have all of some fields, where `"jpg;png"` means either.
         """
-        from ultar_dataloader.views import sizes, subsets
+        from ultar_dataloader.recipes import select
 
         if sum(given is not None for given in (rows, keys, having)) != 1:
             raise TypeError("select takes either row numbers or a mask, or else keys= or having=")
         if having is not None:
-            rows = subsets.all_rows(len(self))
-            for field in [having] if isinstance(having, str) else having:
-                rows &= sizes.sizes(self._samples(), field) >= 0
+            self._samples()
+            fields = [having] if isinstance(having, str) else having
+            return self._of(select.Having(self._recipe, fields))
         if keys is not None:
-            rows = self._keys().indexes_of(keys, None)
-            # A set has another order in each process.
-            rows = sorted(rows) if isinstance(keys, set | frozenset) else rows
-        return self._of(self._view.subset(subsets.row_numbers(rows, len(self))))
+            return self._of(select.Keyed(self._recipe, keys, self._keys()))
+        if callable(rows):
+            return self._of(select.Select(self._recipe, _of_view(rows), rows(self)))
+        return self._of(select.Listed(self._recipe, rows))
 
     def split(self, fractions: Sequence[float], *, seed: int = 0) -> list["Dataset"]:
         """Return a dataset for each fraction, such as `[0.98, 0.02]` or `[8, 1, 1]`.
 
         A row's part depends on its key and the seed alone, so it stays there as data is added.
         """
-        from ultar_dataloader.views import subsets
+        from ultar_dataloader.recipes.split import split
 
-        parts = subsets.split(self._view, fractions, seed=seed)
-        return [self._of(self._view.subset(rows)) for rows in parts]
+        return list(map(self._of, split(self._recipe, fractions, seed=seed)))
 
     def join(
         self,
@@ -271,7 +276,8 @@ class Dataset:
             rename: New names for fields of `other`, such as `{"jpg": "target.jpg"}`.
         """
         from ultar_dataloader import tables
-        from ultar_dataloader.joins import cells, joining
+        from ultar_dataloader.recipes.join import Join, Terms
+        from ultar_dataloader.tables import cells
 
         names, io, inputs = names_of(fields), self._view.base.io, self._view.base.inputs
         assert inputs
@@ -279,18 +285,21 @@ class Dataset:
         if isinstance(other, Dataset):
             if on not in (None, "key", "__key__"):
                 raise ValueError("datasets are joined by their keys; on= is for tables")
-            right = other._samples().narrowed(names)
+            other._samples()
+            right = other._recipe
         elif tables.is_in_memory(other):
-            right = View.of(cells.shard_set_of_frame(other, options, io=io))
+            right = Whole(View.of(cells.shard_set_of_frame(other, options, io=io)))
         else:
             named = Inputs.of(other, None, inputs.storage.narrowed([]))
             shard_set = cells.shard_set_of_files(named, options, io=io)
-            right = View.of(shard_set) if shard_set else open_view(named, None, fields=names, io=io)
-        if rename:
-            right = joining.renamed(right, new_names(rename.items()))
-        view, unmatched = joining.join(self._samples(), right, how=how, prefer=prefer, key=key)
-        joined = self._of(view)
-        joined.unmatched = unmatched
+            right = Whole(
+                View.of(shard_set) if shard_set else open_view(named, None, fields=names, io=io)
+            )
+        self._samples()
+        narrowed = names if isinstance(other, Dataset) else None
+        terms = Terms(how, prefer, key, narrowed, new_names(rename.items()) if rename else None)
+        joined = self._of(recipe := Join(self._recipe, right, terms))
+        joined.unmatched = recipe.unmatched
         return joined
 
     @overload
@@ -338,6 +347,7 @@ class Dataset:
             part: `(i, n)` computes every nth shard. The result is `None` while some are missing.
             remote: For `out`, as for `Dataset`. By default they are this dataset's.
         """
+        from ultar_dataloader.recipes.derived import Derived
         from ultar_dataloader.writing.derive.derivation import derive
 
         storage = Storage(**remote) if remote else None
@@ -350,7 +360,7 @@ class Dataset:
             executor=executor,
             part=part,
         )
-        return None if view is None else self._of(view)
+        return None if view is None else self._of(Derived(view, self._recipe))
 
     def windows(
         self, field: str, *, dtype: Any, length: int, stride: int | None = None
@@ -366,9 +376,11 @@ class Dataset:
             length: The tokens in a window.
             stride: From one window's start to the next; by default `length`.
         """
-        from ultar_dataloader.views.windows import Windows
+        from ultar_dataloader.recipes.windows import Windows
+        from ultar_dataloader.views.windows import WindowView
 
-        return self._of(Windows(self._samples(), field, dtype=dtype, length=length, stride=stride))
+        view = WindowView(self._samples(), field, dtype=dtype, length=length, stride=stride)
+        return self._of(Windows(view, self._recipe))
 
     def stats(self) -> dict[str, int]:
         """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
@@ -401,8 +413,10 @@ class Dataset:
             epoch_rows: Epochs of this many rows over all ranks, which go on through the data.
             start, limit: Skip that many global positions, and stop after that many more.
             uneven: If the rows do not divide by the ranks: `"pad"` (the default) repeats a few,
-                `"drop"` leaves a few out, and `"keep"` gives each exactly once.
-            weights: For each row, how often it comes in an epoch: 2.5 is two or three times.
+                `"drop"` leaves a few out, and `"keep"` gives each exactly once. `"mask"` pads, and
+                gives each sample a `"__padding__"`, which is true for the repeated ones.
+            weights: For each row, how often it comes in an epoch: 2.5 is two or three times. Or a
+                function that takes the dataset, and returns those.
             plan: `Bins`, `Padded` or `Buckets`. The stream then gives a list for each group.
             batch_size: Give lists of that many samples, or with a plan, of that many groups.
             drop_last: Leave out batches that are not full.
@@ -410,19 +424,23 @@ class Dataset:
                 numbers and for arrays of one shape, and a list for anything else.
             decode: `True` decodes fields by their extensions. A dict has a decoder, any function
                 or `True` for some fields, and leaves the others as bytes.
-            transform: Applied to each sample, after decoding. It can draw from `rng()`.
+            transform: Applied to each sample, after decoding. It can draw from `rng()`, and raise
+                `Skip` to leave the row out.
+            seed_globals: Seed `random`, numpy and torch for each row, as `rng()` is.
             threads: Decode and transform on this many threads, ahead of the loop and in order.
             on_error: For a row that cannot be read, decoded or transformed: `"raise"`, `"skip"`,
                 or `"replace"` to give another row. `Stream.failures` lists such rows.
             max_errors: How many a pass forgives in one process. The default is 100.
             max_error_rate: In its place, the share of the rows so far that may have failed.
+            allow_changes: The default for `load_state_dict`, for a framework that calls it.
             lanes, run_rows: The shape of `"blocks"`; the defaults follow from the dataset.
             budget_bytes: This rank's memory for reading ahead. The default is 256 MiB, or less
                 where ranks are short of memory; for long remote runs, as much as they need.
             page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
                 default it does, unless that is costly and unlikely to be of use.
         """
-        return Stream(self._reader, arguments)
+        arguments = arguments | {"weights": _of_view(arguments.get("weights"))}
+        return Stream(Description.of({None: self._recipe}, self._reader, arguments), arguments)
 
     def _samples(self) -> View:
         if isinstance(self._view, SlicedView):
@@ -437,14 +455,15 @@ class Dataset:
         self._samples()
         return self._lookup
 
-    def _adopt(self, view: View, key_index: KeyIndex) -> None:
-        self._view = view
+    def _adopt(self, recipe: Recipe, key_index: KeyIndex) -> None:
+        self._recipe = recipe
+        self._view = view = recipe.view
         self._reader = RowReader([view])
         self._lookup = Lookup(view, key_index)
 
-    def _of(self, view: View) -> "Dataset":
+    def _of(self, recipe: Recipe) -> "Dataset":
         other = Dataset.__new__(Dataset)
-        other._adopt(view, self._lookup.key_index)
+        other._adopt(recipe, self._lookup.key_index)
         return other
 
     def _row_number(self, given: SupportsIndex) -> int:
@@ -476,5 +495,26 @@ def mix(
     named: dict[Any, Any] = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
     if not named or not all(isinstance(dataset, Dataset | Mix) for dataset in named.values()):
         raise TypeError("mix takes a list of one or more datasets, not of paths or streams")
-    sources = {name: x if isinstance(x, Mix) else x._view for name, x in named.items()}
-    return mix_of(sources, weights, schedule, arguments)
+    sources = {name: x if isinstance(x, Mix) else x._recipe for name, x in named.items()}
+    return mix_of(sources, weights, schedule, arguments, _of_view)
+
+
+def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Make one state of those of all ranks, in their order, when they have made unequal steps.
+
+    Load it on every rank, of any number. What any rank had left comes first.
+    """
+    from ultar_dataloader.checkpoint.merge import merged
+
+    return merged(states)
+
+
+def _of_view(given: Any) -> Any:
+    """Turn a user's function of a dataset into one of a view. Anything else stays as it is."""
+    return functools.partial(_call_on, given) if callable(given) else given
+
+
+def _call_on(function: Callable[[Dataset], Any], view: View) -> Any:
+    dataset = Dataset.__new__(Dataset)
+    dataset._adopt(Whole(view), KeyIndex(view.base))
+    return function(dataset)

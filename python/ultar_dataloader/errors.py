@@ -128,5 +128,9 @@ class ScriptError(UltarError, RuntimeError):
         self.traceback = traceback
 
 
+class Skip(Exception):
+    """Raise it in a transform or a decoder to leave the row out. That is no failure."""
+
+
 class UltarWarning(UserWarning):
     """Samples may be missing, or reading will be slower than it need be."""

@@ -45,14 +45,14 @@ def test_each_epoch_of_a_mix_goes_on_from_the_last(numbered, options, count):
 
 
 def test_an_endless_mix_says_that_it_cannot_jump_to_an_epoch(numbered):
-    with pytest.warns(ultar.UltarWarning, match="where epoch 5 begins"):
+    with pytest.raises(ValueError, match="where epoch 5 begins"):
         ultar.mix([numbered(48)]).set_epoch(5)
 
 
-def test_several_epochs_in_a_loop_of_epochs_warn(numbered):
+def test_several_epochs_in_a_loop_of_epochs_are_refused(numbered):
     stream = numbered(7).stream(epochs=3)
     assert len(epoch_of(stream, 1) + epoch_of(stream, 4)) == 42
-    with pytest.warns(ultar.UltarWarning, match=r"set_epoch\(5\) repeats rows.*epochs=3"):
+    with pytest.raises(ValueError, match=r"set_epoch\(5\) would repeat rows.*epochs=3"):
         stream.set_epoch(5)
 
 
@@ -68,6 +68,6 @@ def test_replacing_rows_in_an_exact_evaluation_warns(numbered):
 def test_a_launcher_s_rank_is_named_unless_one_is_given(numbered, monkeypatch, rank, size):
     monkeypatch.setenv(rank, "1")
     monkeypatch.setenv(size, "2")
-    with pytest.warns(ultar.UltarWarning, match=f"{size} is 2.*{rank}"):
+    with pytest.raises(ultar.RankError, match=f"{size} is 2.*{rank}"):
         list(numbered(7).stream())
     assert len(list(numbered(7).stream(world_size=1))) == len(list(numbered(7))) == 7

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import json
 
 import pytest
 
@@ -97,6 +98,9 @@ def test_the_state_of_other_sources_is_refused(pair):
 def test_a_state_whose_places_pass_the_limit_is_refused(tmp_path):
     dataset = ultar.Dataset(write_numbered(tmp_path, [3]))
     mixed = ultar.mix([dataset, dataset])
-    state = mixed.state_dict() | {"position": 40, "weights": [7, 1], "origin_places": [0, 2**62]}
+    state = mixed.state_dict() | {"position": 40}
+    details = json.loads(state["details"])
+    details["sources"][1]["place"] = 2**62
+    state["details"] = json.dumps(details)
     with pytest.raises(ultar.CheckpointError):
         mixed.load_state_dict(state)

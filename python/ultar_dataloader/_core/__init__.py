@@ -36,7 +36,14 @@ from ultar_dataloader._core.names import (
     select_json,
     split_name,
 )
-from ultar_dataloader._core.orders import SHUFFLES, Blend, Order, Source, cut_groups, map_order
+from ultar_dataloader._core.orders import (
+    SHUFFLES,
+    Cycle,
+    CycleSource,
+    Permutation,
+    cut_groups,
+    permute,
+)
 from ultar_dataloader._core.pixels import Span, resize
 from ultar_dataloader._core.remote import Answer, Kind, Remote, Ticket, read_cached
 from ultar_dataloader._core.shards import Shard, Shards
@@ -52,9 +59,10 @@ __all__ = [
     "SHUFFLES",
     "USABLE",
     "Answer",
-    "Blend",
     "Catalog",
     "CatalogPart",
+    "Cycle",
+    "CycleSource",
     "Delegate",
     "Delegated",
     "Entries",
@@ -69,8 +77,8 @@ __all__ = [
     "Loader",
     "NameFault",
     "OnWait",
-    "Order",
     "Outcome",
+    "Permutation",
     "Problem",
     "Remote",
     "Rows",
@@ -78,7 +86,6 @@ __all__ = [
     "Shape",
     "Shard",
     "Shards",
-    "Source",
     "Span",
     "Ticket",
     "chunk_check",
@@ -90,8 +97,8 @@ __all__ = [
     "fields_by_query",
     "header",
     "is_ours",
-    "map_order",
     "parse_command",
+    "permute",
     "place",
     "read_cached",
     "resize",

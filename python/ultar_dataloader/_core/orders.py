@@ -8,7 +8,7 @@ from ultar_dataloader._core.calls import check
 from ultar_dataloader._native import ffi, lib
 
 
-class Order(NamedTuple):
+class Permutation(NamedTuple):
     """`ultar_order`."""
 
     row_count: int
@@ -26,25 +26,25 @@ SHUFFLES = {
 }
 
 
-def map_order(order: Order, numbers: Any, *, is_inverse: bool) -> None:
+def permute(order: Permutation, numbers: Any, *, is_inverse: bool) -> None:
     """Change a buffer of 64-bit numbers in place."""
     with ffi.from_buffer("uint64_t[]", numbers) as view:
         check(lib.ultar_order_map(ffi.new("ultar_order *", order), is_inverse, view, len(view)))
 
 
-class Source(NamedTuple):
+class CycleSource(NamedTuple):
     """`ultar_source`."""
 
-    order: Order
+    order: Permutation
     first_row: int = 0
     place: int = 0
     weight: int = 1
 
 
-class Blend:
+class Cycle:
     """Maps positions to the rows of one source, or of several in proportion."""
 
-    def __init__(self, sources: Sequence[Source], seed: int) -> None:
+    def __init__(self, sources: Sequence[CycleSource], seed: int) -> None:
         self._arguments = (ffi.new("ultar_source[]", list(sources)), len(sources), seed)
 
     def rows(self, positions: range) -> "array[int]":

@@ -12,6 +12,7 @@ from ultar_dataloader.errors import AmbiguousKeyError
 from ultar_dataloader.keys.lookup import typed_shard
 from ultar_dataloader.util.wording import counted, listed, text_of
 from ultar_dataloader.views.members import keys_and_fields, meanings
+from ultar_dataloader.views.reader import RowReader
 
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\udc80-\udcff]|\r(?!\n)")
 """Control characters other than tabs and line ends, and bytes that are not UTF-8."""
@@ -39,7 +40,7 @@ def _run(arguments: argparse.Namespace) -> int:
     key, field = (text_of(os.fsencode(word)) for word in (arguments.key, arguments.field))
     dataset = open_dataset(arguments)
     row = _find(dataset, key, arguments.shard)
-    sample = dataset._of(dataset._view.narrowed((field, field.removeprefix("."))))[row]
+    (sample,) = RowReader([dataset._view.narrowed((field, field.removeprefix(".")))]).take([row])
     # `__key__` and `__url__` are text, and no fields.
     payloads = [sample[name] for name in meanings(field) if isinstance(sample.get(name), bytes)]
     if not payloads:

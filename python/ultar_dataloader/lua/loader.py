@@ -15,12 +15,9 @@ from ultar_dataloader.lua.row import LoadedRow
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import without_secrets
-from ultar_dataloader.stream.states import StateReader, new_state
 from ultar_dataloader.util.arguments import Backend, PathLike, choice, whole
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.views.reader import default_budget_bytes
-
-_KIND = "script"
 
 
 class DataLoader:
@@ -66,7 +63,7 @@ class DataLoader:
             None if budget_bytes is None else whole("budget_bytes", budget_bytes, least=1)
         )
         self._storage = Storage(**remote)
-        self._progress = _Progress(0)
+        self._progress = _RowCounter(0)
         self._is_restored = False
         self._step = 1
 
@@ -97,13 +94,17 @@ class DataLoader:
         return loader
 
     def __iter__(self) -> Iterator[LoadedRow]:
-        self._progress = _Progress(self._progress.row_count if self._is_restored else 0)
+        self._progress = _RowCounter(self._progress.row_count if self._is_restored else 0)
         self._is_restored = False
         return itertools.chain.from_iterable(self._batches(self._progress))
 
     def state_dict(self) -> dict[str, Any]:
         """Return how many rows the latest iteration has delivered, as small JSON."""
-        return new_state(_KIND, self._terms(), delivered=self._progress.row_count)
+        from ultar_dataloader.checkpoint.counted import ScriptCheckpoint  # These import msgspec.
+        from ultar_dataloader.checkpoint.state import state_of
+
+        position = self._progress.row_count
+        return state_of("script", ScriptCheckpoint(epoch=0, position=position, **self._terms()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next iteration replay the script up to the state, without reading payloads.
@@ -111,11 +112,17 @@ class DataLoader:
         The script must make the same rows again, so its text, config, rank and world size must be
         the state's; otherwise this raises `CheckpointError`.
         """
-        self._progress = _Progress(StateReader(state, _KIND, self._terms()).number("delivered"))
+        from ultar_dataloader.checkpoint.state import differences, refusal
+        from ultar_dataloader.checkpoint.upgrade import script_checkpoint_of
+
+        checkpoint, terms = script_checkpoint_of(state), self._terms()
+        if found := differences({name: getattr(checkpoint, name) for name in terms}, terms):
+            raise refusal("script", found)
+        self._progress = _RowCounter(checkpoint.position)
         self._is_restored = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_progress": _Progress(self._progress.row_count)}
+        return self.__dict__ | {"_progress": _RowCounter(self._progress.row_count)}
 
     def _terms(self) -> dict[str, Any]:
         script = self._script
@@ -130,7 +137,7 @@ class DataLoader:
             "world_size": script.world_size,
         }
 
-    def _batches(self, progress: "_Progress") -> Iterator[Rows]:
+    def _batches(self, progress: "_RowCounter") -> Iterator[Rows]:
         # Each run opens its files anew, and so sees the objects as they are now.
         storage = self._storage.narrowed([])
         loader = Loader(
@@ -164,13 +171,13 @@ class DataLoader:
         """A copy with one worker's rows from this loader's position on, less the first few."""
         other = copy.copy(self)
         first = self._progress.row_count if self._is_restored else 0
-        other._progress = _Progress(first + number + past_steps * of)
+        other._progress = _RowCounter(first + number + past_steps * of)
         other._is_restored = True
         other._step = of
         return other
 
 
-class _Progress:
+class _RowCounter:
     """How far one iteration has come."""
 
     def __init__(self, first: int) -> None:

@@ -1,7 +1,7 @@
 """What a history can tell of a shard set's shards as they were before."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ultar_dataloader._core import Shard, Shards
 
@@ -32,3 +32,9 @@ class Past(Protocol):
 
     def shards(self, now: Shards, marks: Sequence[Mark]) -> list[Former]:
         """Those of the marked versions; without marks, those of the first, with no edits."""
+
+    def overlaid(self, shard_set: Any, marks: Sequence[Mark]) -> Any:
+        """The view of all the shard set's rows, with the overlays of the marked versions."""
+
+    def deleted_keys(self) -> set[str]:
+        """Those that the edits of its own versions name."""

@@ -38,9 +38,7 @@ class DatasetOpening:
 
     def finish(self, opened: View) -> View:
         """From the view whose fields have their stored names."""
-        view = opened.renamed(self.renames) if self.renames else opened
-        view.opening = self
-        return view
+        return opened.renamed(self.renames) if self.renames else opened
 
     def at_commits(self, commits: Mapping[str, str]) -> Self:
         return replace(self, inputs=self.inputs.at_commits(commits))

@@ -14,7 +14,6 @@ from typing import Any
 
 from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import callers, ranks
-from ultar_dataloader.stream.states import differing
 
 _WAIT_SECONDS = 3.0
 """Ranks that come later are still compared; those that went on hear of it at a later step."""
@@ -41,14 +40,14 @@ class Agreement:
         """The world size, for as long as some rank has yet to arrive."""
         self._recheck_at = 0.0
 
-    def is_due(self, place: ranks.Place) -> bool:
+    def is_due(self, place: ranks.Rank) -> bool:
         """Whether `compare` has yet to be called, and the stream's ranks are those of a group."""
         module = _own_group()
         if self._has_begun or place.world_size == 1 or not module:
             return False
         return bool(self._members) or place[:2] == (module.get_rank(), module.get_world_size())
 
-    def compare(self, place: ranks.Place, terms: Mapping[str, Any]) -> None:
+    def compare(self, place: ranks.Rank, terms: Mapping[str, Any]) -> None:
         self._has_begun, self._awaited_count = True, place.world_size
         store = self._store()
         first_rank, first = json.loads(
@@ -57,7 +56,8 @@ class Agreement:
         differences = [
             f"{name} is {first.get(name)!r} on rank {first_rank} "
             f"and {terms.get(name)!r} on rank {place.rank}"
-            for name in differing(first, terms)
+            for name, value in terms.items()
+            if _differ(name, first.get(name), value)
         ]
         if differences:
             store.compare_set("differences", "", "; ".join(differences))
@@ -86,6 +86,13 @@ class Agreement:
         # torchrun keeps its store when it restarts the ranks.
         prefix = f"ultar/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{self._name}"
         return module.PrefixStore(prefix, module.distributed_c10d._get_default_store())
+
+
+def _differ(name: str, first: Any, second: Any) -> bool:
+    """Indexes of version 1 know nothing of payloads: they have None."""
+    if name == "payloads" and isinstance(first, list) and isinstance(second, list):
+        return any(_differ(name, *pair) for pair in zip(first, second, strict=False))
+    return first != second and not (name == "payloads" and None in (first, second))
 
 
 def _message(differences: str) -> str:

@@ -1,11 +1,10 @@
 """Sets the read engine up for a stream and this machine. None of it affects the order."""
 
 from ultar_dataloader._core import Loader
-from ultar_dataloader.stream import blocks
-from ultar_dataloader.stream.options import Options
-from ultar_dataloader.stream.ordering import Ordering
-from ultar_dataloader.stream.schedule import Worker
+from ultar_dataloader.order import blocks
+from ultar_dataloader.stream.description import Description
 from ultar_dataloader.util import machine
+from ultar_dataloader.util.log import warn
 from ultar_dataloader.views.reader import RowReader, default_budget_bytes
 
 _THREAD_COUNT_MAX = 2
@@ -16,42 +15,63 @@ _PAGE_BYTES = 4096
 
 
 def start(
-    reader: RowReader, options: Options, ordering: Ordering, worker: Worker, *, comes_again: bool
+    description: Description, reader: RowReader, *, budget_bytes: int, worker_count: int, epoch: int
 ) -> Loader:
-    """`comes_again` says whether rows are known to be read in more than one epoch."""
+    arrangement, page_cache = description.arrangement, description.options.page_cache
     # The consumer reads too when it would wait, and each worker is a consumer.
-    spare_count = machine.rank_core_count() - 1 if worker.of == 1 else 1
-    page_cache = options.page_cache
+    spare_count = machine.rank_core_count() - 1 if worker_count == 1 else 1
     if page_cache is None:
-        page_cache = _has_small_reads(reader, ordering) or (comes_again and _fits_in_memory(reader))
+        comes_again = epoch > 0 or arrangement.options.epochs != 1 or arrangement.schedule
+        page_cache = _has_small_reads(description) or bool(comes_again and _fits_in_memory(reader))
     return reader.new_loader(
-        budget_bytes=stage_bytes(reader, options, ordering, worker),
+        budget_bytes=budget_bytes,
         thread_count=max(1, min(spare_count, _THREAD_COUNT_MAX)),
-        is_shuffled=options.shuffle is True,
+        is_shuffled=arrangement.options.shuffle is True,
         bypasses_cache=not page_cache,
     )
 
 
-def stage_bytes(reader: RowReader, options: Options, ordering: Ordering, worker: Worker) -> int:
+def stage_bytes(description: Description, world_size: int, worker_count: int) -> int:
     """A worker's budget for reading. A pool gets as much again for what it has processed."""
-    return max(1, budget_bytes(reader, options, ordering) // worker.of // (1 + options.has_pool))
+    stage_count = worker_count * (1 + description.options.has_pool)
+    return max(1, _rank_bytes(description, world_size) // stage_count)
 
 
-def budget_bytes(reader: RowReader, options: Options, ordering: Ordering) -> int:
-    """A rank's budget. By default it has room for long remote runs, which are otherwise split
-    into many requests: for one window that is being delivered, and one that is being read.
+def check_blocks(description: Description, world_size: int, *, worker_count: int) -> None:
+    """Warn if the ranks' workers would fetch the same pages."""
+    blend, reader_count = description.arrangement.first_blend, world_size * worker_count
+    problem = None
+    if len(blend.strands) > 1:
+        if blend.has_runs and reader_count > 1:
+            problem = "in a mix, the readers (ranks times workers) have no lanes of their own"
+    elif description.arrangement.options.shuffle == "blocks":
+        problem = blocks.waste(
+            blend.strands[0].order.permutation,
+            description.reader.views[0],
+            world_size=world_size,
+            reader_count=reader_count,
+            budget_bytes=_rank_bytes(description, world_size),
+        )
+    if problem:
+        warn(f'shuffle="blocks" cannot keep its read amplification low: {problem}')
+
+
+def _rank_bytes(description: Description, world_size: int) -> int:
+    """By default it has room for long remote runs, which are otherwise split into many requests:
+    for one lap that is being delivered, and one that is being read.
     """
-    if options.budget_bytes is not None:
-        return options.budget_bytes
-    if not (reader.is_remote and ordering.has_runs):
+    blend, reader = description.arrangement.first_blend, description.reader
+    if description.options.budget_bytes is not None:
+        return description.options.budget_bytes
+    if not (reader.is_remote and blend.has_runs):
         return default_budget_bytes()
-    own_bytes = blocks.own_bytes(ordering.sources[0].order, reader.views[0], options.world_size)
+    own_bytes = blocks.own_bytes(blend.strands[0].order.permutation, reader.views[0], world_size)
     return max(default_budget_bytes(), min(3 * own_bytes, machine.rank_memory_bytes() // 4))
 
 
-def _has_small_reads(reader: RowReader, ordering: Ordering) -> bool:
-    pairs = zip(reader.views, ordering.sources, strict=True)
-    return any(view.row_bytes * each.order.run_rows < _PAGE_BYTES for view, each in pairs)
+def _has_small_reads(description: Description) -> bool:
+    pairs = zip(description.reader.views, description.arrangement.first_blend.strands, strict=True)
+    return any(view.row_bytes * x.order.permutation.run_rows < _PAGE_BYTES for view, x in pairs)
 
 
 def _fits_in_memory(reader: RowReader) -> bool:

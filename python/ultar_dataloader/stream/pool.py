@@ -1,7 +1,6 @@
 """`Pool`: threads that process a feed's rows ahead of the consumer, who gets them in order."""
 
 import os
-import sys
 import threading
 import time
 from collections import deque
@@ -9,10 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ultar_dataloader.stream.batches import Batch, next_batches
+from ultar_dataloader.stream.batch import Batch, next_batches
 from ultar_dataloader.stream.failures import Fault
 from ultar_dataloader.stream.feed import Feed
-from ultar_dataloader.stream.processing import Processor
+from ultar_dataloader.stream.processor import Processor
+from ultar_dataloader.util.footprint import bytes_in
 
 _AHEAD_STEPS = 2
 _AHEAD_ROWS_PER_THREAD = 16
@@ -41,12 +41,11 @@ class Pool:
         feed: Feed,
         processor: Processor,
         *,
-        batch_size: int,
         thread_count: int,
         budget_bytes: int,
     ) -> None:
         self._feed, self._processor = feed, processor
-        self._batch_size, self._budget_bytes = batch_size, budget_bytes
+        self._budget_bytes = budget_bytes
         self._rows = self._walk()
         self._feed_lock = threading.Lock()
         lock = threading.Lock()
@@ -106,12 +105,12 @@ class Pool:
     def _work(self) -> None:
         while row := self._next_row():
             step, batch, index, sample = row
-            read_bytes = _bytes_in(sample)
+            read_bytes = bytes_in(sample)
             try:
                 outcome = self._processor(sample, batch.slots[index], batch, index)
             except BaseException as error:
                 outcome = Fault(error)
-            held_bytes = max(read_bytes, _bytes_in(outcome))
+            held_bytes = max(read_bytes, bytes_in(outcome))
             with self._has_step:
                 batch.outcomes[index] = outcome
                 step.held_bytes += held_bytes
@@ -134,7 +133,7 @@ class Pool:
         """One thread at a time runs it, with the feed's lock."""
         feed, shapes = self._feed, self._processor.shapes
         while self._wait_for_room(None):
-            if not (batches := next_batches(feed, self._batch_size, shapes)):
+            if not (batches := next_batches(feed, shapes)):
                 return self._finish(StopIteration())
             row_count = sum(batch.row_count for batch in batches)
             step = _Step(batches, row_count, row_count)
@@ -168,12 +167,3 @@ class Pool:
         with self._has_step:
             self._end = end
             self._has_step.notify()
-
-
-def _bytes_in(value: Any, depth: int = 2) -> int:
-    """Those of the arrays, tensors and bytes in a sample."""
-    if depth and isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value[:64]
-        return sum(_bytes_in(item, depth - 1) for item in items)
-    size = getattr(value, "nbytes", None)
-    return size if isinstance(size, int) else sys.getsizeof(value)

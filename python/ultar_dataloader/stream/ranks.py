@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import callers
 from ultar_dataloader.util.arguments import whole
-from ultar_dataloader.util.log import logger, warn
+from ultar_dataloader.util.log import logger
 
 _WORLD_SIZE_MAX = 2**31
 
@@ -36,13 +36,13 @@ class Authority(enum.IntEnum):
         return ("the default", "the environment", "torch.distributed", "the arguments")[self]
 
 
-class Place(NamedTuple):
+class Rank(NamedTuple):
     rank: int
     world_size: int
     authority: Authority
 
 
-def resolve(*, rank: int | None, world_size: int | None, group: Any) -> Place:
+def resolve(*, rank: int | None, world_size: int | None, group: Any) -> Rank:
     """Take what is not given from the surroundings."""
     if group is not None and (rank is not None or world_size is not None):
         raise ValueError("give either group, or rank and world_size")
@@ -63,16 +63,16 @@ def resolve(*, rank: int | None, world_size: int | None, group: Any) -> Place:
             "streaming as rank %s of %s, according to %s", rank, world_size, found.authority
         )
     world_size = whole("world_size", world_size, least=1, most=_WORLD_SIZE_MAX)
-    return Place(whole("rank", rank, most=world_size - 1), world_size, authority)
+    return Rank(whole("rank", rank, most=world_size - 1), world_size, authority)
 
 
-def current(place: Place) -> Place:
-    """The place as it is now: a process group may have started since the stream was made."""
-    if place.authority == Authority.ARGUMENTS:
-        return place
+def current(rank: Rank) -> Rank:
+    """The rank as it is now: a process group may have started since the stream was made."""
+    if rank.authority == Authority.ARGUMENTS:
+        return rank
     found = _detect(None)
-    if found == place or found.authority < place.authority:
-        return place
+    if found == rank or found.authority < rank.authority:
+        return rank
     return resolve(rank=None, world_size=None, group=None)
 
 
@@ -83,24 +83,31 @@ def distributed() -> Any:
     return module if module and module.is_available() and module.is_initialized() else None
 
 
-def check_split(place: Place, *, is_shared: bool) -> None:
-    """At the start of a pass: tell the user if rows would come several times, or not at all."""
-    refuse_second_split(place.world_size)
-    if place.authority == Authority.DEFAULT:
-        for rank, size in _LAUNCHERS.items():
-            if rank in os.environ and os.environ.get(size, "1") != "1":
-                warn(
-                    f"{size} is {os.environ[size]}, but each task reads all rows; give "
-                    f'rank=int(os.environ["{rank}"]) and world_size=int(os.environ["{size}"]), '
-                    "or world_size=1 if that is meant"
-                )
-                break
+def check_split(rank: Rank) -> None:
+    """At the start of a loop: raise if rows would come several times, or not at all."""
+    refuse_second_split(rank.world_size)
+    if rank.authority != Authority.DEFAULT:
+        return
+    # A batch script of Slurm has the variables of the first task, but is in no step.
+    is_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
+    for name, size in _LAUNCHERS.items():
+        is_task = name in os.environ and not (is_script and name.startswith("SLURM"))
+        if is_task and os.environ.get(size, "1") != "1":
+            raise RankError(
+                f"{size} is {os.environ[size]}, and each task would read all rows; give "
+                f'rank=int(os.environ["{name}"]) and world_size=int(os.environ["{size}"]), '
+                "or world_size=1 if that is meant"
+            )
+
+
+def refuse_in_workers(rank: Rank) -> None:
+    """For a stream that is read by itself. A rank that was given may be the worker's own."""
     data = sys.modules.get("torch.utils.data")
-    worker = data and not is_shared and data.get_worker_info()
-    if worker and worker.num_workers > 1 and place.authority != Authority.ARGUMENTS:
-        warn(
-            f"each of a loader's {worker.num_workers} workers reads the same rows of a stream; "
-            "give it to StreamLoader or IterableStream, which split it"
+    worker = data and data.get_worker_info()
+    if worker and worker.num_workers > 1 and rank.authority != Authority.ARGUMENTS:
+        raise RankError(
+            f"each of a loader's {worker.num_workers} workers would read the same rows of a "
+            "stream; give it to StreamLoader or IterableStream, which split it"
         )
 
 
@@ -116,20 +123,20 @@ def refuse_second_split(world_size: int) -> None:
         )
 
 
-def _detect(group: Any) -> Place:
+def _detect(group: Any) -> Rank:
     if module := distributed():
         if module.get_rank(group) < 0:
             raise ValueError("this process is not a member of the given group")
-        return Place(module.get_rank(group), module.get_world_size(group), Authority.PROCESS_GROUP)
+        return Rank(module.get_rank(group), module.get_world_size(group), Authority.PROCESS_GROUP)
     if group is not None:
         raise ValueError("group needs torch.distributed; call init_process_group first")
 
     rank, world_size = (os.environ.get(name, "").strip() for name in ("RANK", "WORLD_SIZE"))
     if not rank and world_size in ("", "1"):
-        return Place(0, 1, Authority.DEFAULT)
+        return Rank(0, 1, Authority.DEFAULT)
     if not (rank.isdecimal() and world_size.isdecimal()):
         raise ValueError(
             f"RANK is {rank!r} and WORLD_SIZE is {world_size!r}; "
             "set both to numbers, or give rank and world_size"
         )
-    return Place(int(rank), int(world_size), Authority.ENVIRONMENT)
+    return Rank(int(rank), int(world_size), Authority.ENVIRONMENT)

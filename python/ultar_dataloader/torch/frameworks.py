@@ -5,7 +5,7 @@ from typing import Any
 
 from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import callers
-from ultar_dataloader.stream.sharing import SharedStream
+from ultar_dataloader.stream.progress import Progress
 from ultar_dataloader.util.log import warn
 
 
@@ -17,22 +17,6 @@ def is_fabric_calling() -> bool:
 def is_lightning_evaluating() -> bool:
     """Lightning tells its validation loaders the epoch of training."""
     return callers.find(".loops.evaluation_loop:_EvaluationLoop.") is not None
-
-
-def check_lightning(source: SharedStream) -> None:
-    """Warn where Lightning's own count of batches would lose rows."""
-    if not callers.find(".loops.fit_loop:_FitLoop.") or is_lightning_evaluating():
-        return
-    if source.is_endless:
-        warn(
-            "Lightning reads one batch ahead of a loader without a length, so each resume loses "
-            "that batch; give the stream epoch_rows in place of running without an end"
-        )
-    elif source.options.epochs == 1 and source.has_more_ranks_than_its_state:
-        warn(
-            "Lightning ends an epoch by its own count of batches, so on more ranks it leaves out "
-            "the last rows of this one; change the number of ranks between two epochs"
-        )
 
 
 class Accelerated:
@@ -73,17 +57,21 @@ class Accelerated:
             )
         return -1
 
-    def deliver(self, batches: Iterator[Any], source: SharedStream) -> Iterator[Any]:
+    def deliver(self, batches: Iterator[Any], progress: Progress) -> Iterator[Any]:
         from accelerate.state import GradientState
         from accelerate.utils import send_to_device
 
-        step_count, self._is_padded = source.steps_left(), source.is_padded
+        step_count, self._is_padded = None, False
         GradientState()._add_dataloader(self)
         try:
             for batch in batches:
-                self.end_of_dataloader = source.past_steps == step_count
+                if step_count is None and not progress.is_endless:
+                    step_count = progress.steps.step_count(progress.start.position)
+                    self._is_padded = progress.steps.pads()
+                self.end_of_dataloader = progress.step_count == step_count
                 if self._device:
                     batch = send_to_device(batch, self._device, non_blocking=self._non_blocking)
                 yield batch
+            progress.next_epoch()
         finally:
             GradientState()._remove_dataloader(self)

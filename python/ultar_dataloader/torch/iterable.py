@@ -1,123 +1,214 @@
 """`IterableStream`: a stream or a Lua script as the dataset of any torch loader."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.utils import data
 
+from ultar_dataloader.checkpoint.counted import WorkerCheckpoint
+from ultar_dataloader.checkpoint.state import differences, refusal, state_of
+from ultar_dataloader.checkpoint.upgrade import worker_checkpoint_of
+from ultar_dataloader.errors import RankError
 from ultar_dataloader.lua.loader import DataLoader
-from ultar_dataloader.stream import callers, ranks
+from ultar_dataloader.order.steps import Worker
+from ultar_dataloader.stream import engine, ranks
+from ultar_dataloader.stream.failures import Failures
 from ultar_dataloader.stream.options import Transform
-from ultar_dataloader.stream.sharing import SharedStream
-from ultar_dataloader.stream.states import StateReader, new_state
-from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.stream.progress import Progress
+from ultar_dataloader.stream.run import Run
+from ultar_dataloader.stream.stream import Stream, lend
 from ultar_dataloader.torch.workers import shared, this_worker
-from ultar_dataloader.util.arguments import whole
+
+_WORKER_COUNT_MAX = 1024
+
+Steps = Iterator[tuple[Any, ...]]
+"""Each step alone in a tuple, which is empty if all its rows were skipped."""
 
 
 class IterableStream(data.IterableDataset[Any]):
     """Splits a stream, or the rows of a Lua `DataLoader`, over the workers of any torch loader.
 
-    Each iteration starts where the source stands, or at the epoch that `set_epoch` has named.
-    torchdata's `StatefulDataLoader` can resume it, on the same number of ranks and workers.
+    Its first loop starts where the source stands. Over a stream, each later one gives the next
+    epoch, unless `set_epoch` has named one. torchdata's `StatefulDataLoader` can resume it, on the
+    same number of ranks and workers.
     """
-
-    _KIND = "worker"
 
     def __init__(self, source: Stream | DataLoader, *, transform: Transform | None = None) -> None:
         if not isinstance(source, Stream | DataLoader):
             raise TypeError(f"IterableStream takes a stream or a Lua DataLoader, not {source!r}")
-        self._source = source
-        self._transform = transform
-        # Persistent workers have their own copy of this object, but see this tensor change.
-        self._epoch = shared(torch.full((), -1))
+        kind: Any = _StreamLoops if isinstance(source, Stream) else _ScriptLoops
+        self._loops: _StreamLoops | _ScriptLoops = kind(source, transform)
         self._start: Mapping[str, Any] | None = None
+        """The source's state, from which `_step_count` counts."""
         self._step_count = 0
         self._is_restored = False
-        if ranks.distributed():
-            self._check_ranks()
 
     def __len__(self) -> int:
-        if not isinstance(self._source, Stream):
-            raise TypeError("a script has no length")
-        step_count = len(self._source)
-        asking = callers.find("torch.utils.data.dataloader:DataLoader.__len__")
-        loader: Any = asking and asking.f_locals["self"]
-        if not (asking and loader.dataset is self and loader.batch_size and loader.num_workers):
-            return step_count
-        # torch divides this by the batch size, and overlooks that each worker has a short batch.
-        size, workers = int(loader.batch_size), loader.num_workers
-        counts = (len(range(number, step_count, workers)) for number in range(workers))
-        return sum(count - count % (size if loader.drop_last else -size) for count in counts)
+        return self._stream_loops("length").progress.step_count_of_loop()
+
+    def set_epoch(self, epoch: int) -> None:
+        self._stream_loops("epochs; give it the epoch in its config").set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        restored = (self._start or {}, self._step_count) if self._is_restored else None
+        self._start, self._step_count, steps = self._loops.begin(this_worker(), restored)
+        self._is_restored = False
+        return self._counted(steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return this worker's progress."""
+        start, step_count = self._start, self._step_count
+        if start is None:
+            start, step_count = self._loops.upcoming(this_worker())
+        own = {"epoch": start.get("epoch", 0), "position": step_count, "start": dict(start)}
+        return state_of("worker", WorkerCheckpoint(**own, **self._terms()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        checkpoint, terms = worker_checkpoint_of(state), self._terms()
+        then = {name: getattr(checkpoint, name) for name in terms}
+        then["world_size"] = then["world_size"] or terms["world_size"]
+        if found := differences(then, terms):
+            remedy = "StreamLoader resumes on other numbers of ranks and workers"
+            raise refusal("worker", found, remedy)
+        self._start, self._step_count = checkpoint.start, checkpoint.position
+        self._is_restored = True
+
+    def _terms(self) -> dict[str, Any]:
+        number, of = this_worker()
+        return {"worker": number, "workers": of, **self._loops.terms()}
+
+    def _stream_loops(self, lacked: str) -> "_StreamLoops":
+        if isinstance(self._loops, _ScriptLoops):
+            raise TypeError(f"a script has no {lacked}")
+        return self._loops
+
+    def _counted(self, steps: Steps) -> Iterator[Any]:
+        for step in steps:
+            self._step_count += 1
+            yield from step
+
+
+class _ScriptLoops:
+    def __init__(self, source: DataLoader, transform: Transform | None) -> None:
+        self._source, self._transform = source, transform
+
+    def terms(self) -> dict[str, Any]:
+        return {"world_size": self._source.state_dict()["world_size"]}
+
+    def upcoming(self, worker: Worker) -> tuple[dict[str, Any], int]:
+        return self._source._shared(number=0, of=1, past_steps=0).state_dict(), 0
+
+    def begin(
+        self, worker: Worker, restored: tuple[Mapping[str, Any], int] | None
+    ) -> tuple[dict[str, Any], int, Steps]:
+        source, step_count = self._source._shared(number=0, of=1, past_steps=0), 0
+        if restored:
+            source.load_state_dict(restored[0])
+            step_count = restored[1]
+        rows: Any = source._shared(number=worker.number, of=worker.of, past_steps=step_count)
+        return (
+            source.state_dict(),
+            step_count,
+            zip(map(self._transform, rows) if self._transform else rows),
+        )
+
+
+class _StreamLoops:
+    """Workers are copies, and most end with their loop. So each leaves a note for the next.
+
+    A note has the epoch of the next loop, and how far that has come: the steps that one process
+    has made by itself, then those of this worker, and how many workers there were.
+    """
+
+    has_moved = True
+
+    def __init__(self, stream: Stream, transform: Transform | None) -> None:
+        self._stream, self._transform = stream, transform
+        self.progress = lend(stream, self, transform=transform)
+        self._notes = shared(torch.zeros(_WORKER_COUNT_MAX, 4, dtype=torch.int64))
+        self._notes[:, 0] = self.progress.epoch
+        if ranks.distributed():
+            self.progress.check_ranks()
 
     def __getstate__(self) -> dict[str, Any]:
-        self._check_ranks()
+        # Workers cannot, so it is done wherever the rank's own process comes by.
+        self.progress.check_ranks()
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         # `pickle` and `deepcopy` make it private. For a worker, torch keeps it shared.
-        shared(self._epoch)
+        shared(self._notes)
+
+    def follow(self, move: str, *arguments: Any, **options: Any) -> None:
+        self.progress = lend(self._stream, self, transform=self._transform)
+        self._notes[:] = torch.tensor([self.progress.epoch, 0, 0, 0])
+
+    def terms(self) -> dict[str, Any]:
+        self.progress.settle()
+        share = self.progress.share
+        return {"world_size": share.world_size, "batch_size": share.batch_size}
 
     def set_epoch(self, epoch: int) -> None:
-        if not isinstance(self._source, Stream):
-            raise TypeError("a script has no epochs; give it the epoch in its config")
-        self._check_ranks()
-        self._epoch.fill_(whole("epoch", epoch))
+        self.progress.check_ranks()
+        if self.progress.has_epochs or not epoch:
+            copy.copy(self.progress).set_epoch(epoch)
+            self._notes[:] = torch.tensor([epoch, 0, 0, 0])
 
-    def __iter__(self) -> Iterator[Any]:
-        source, (number, of) = self._placed_source(), this_worker()
-        self._start = source.state_dict()
-        self._step_count = self._step_count if self._is_restored else 0
-        self._is_restored = False
-        if isinstance(source, DataLoader):
-            rows: Any = source._shared(number=number, of=of, past_steps=self._step_count)
-            return self._counted((self._transform(x) if self._transform else x,) for x in rows)
-        own = SharedStream(source, self._transform)
-        if number == 0:
-            own.check_workers(of)
-        own.read_as(number=number, of=of, past_steps=self._step_count)
-        return self._counted(own.steps())
+    def upcoming(self, worker: Worker) -> tuple[dict[str, Any], int]:
+        progress, _, step_count = self._noted(worker)
+        return progress.state_dict(), step_count
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return this worker's progress."""
-        start = self._start or self._placed_source().state_dict()
-        return new_state(self._KIND, self._terms(), start=dict(start), steps=self._step_count)
+    def begin(
+        self, worker: Worker, restored: tuple[Mapping[str, Any], int] | None
+    ) -> tuple[dict[str, Any], int, Steps]:
+        progress, lone_count, step_count = self._noted(worker)
+        if restored:
+            progress.load_state_dict(restored[0], allow_changes=False)
+            step_count = restored[1]
+        progress.check_ranks()
+        if worker.of > 1 and not worker.number:
+            engine.check_blocks(
+                progress.description, progress.rank.world_size, worker_count=worker.of
+            )
+        notes = self._notes[worker.number :: worker.of].numpy()
+        # Were one worker stopped before its first step, it would fall an epoch behind the others.
+        if worker.of > 1 and not progress.goes_on:
+            notes[:] = progress.following_epoch, 0, 0, 0
+        steps = self._steps(progress, worker, notes, (lone_count, step_count))
+        return progress.state_dict(), step_count, steps
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        remedy = "StreamLoader resumes on other numbers of ranks and workers"
-        reader = StateReader(state, self._KIND, self._terms(), remedy=remedy)
-        self._step_count = reader.number("steps")
-        self._start = state.get("start", {})
-        self._is_restored = True
+    def _noted(self, worker: Worker) -> tuple[Progress, int, int]:
+        epoch, lone_count, _, worker_count = self._notes[worker.number].tolist()
+        # Only a worker's first note is kept up to date.
+        step_count = int(self._notes[worker.number % max(1, worker_count), 2])
+        if step_count and worker_count != worker.of:
+            if worker_count > 1:
+                raise RankError(
+                    f"the last loop over this IterableStream was left on {worker_count} workers, "
+                    f"and cannot go on with {worker.of}; call set_epoch, or use StreamLoader"
+                )
+            lone_count, step_count = lone_count + step_count, 0
+        progress = copy.copy(self.progress)
+        progress.settle()
+        if epoch != progress.epoch:
+            progress.go_to(progress.segment.in_epoch(epoch))
+        progress.advance(lone_count)
+        may_be_over = step_count and not progress.is_endless
+        if may_be_over and (progress.steps_left() or 0) <= worker.number + step_count * worker.of:
+            progress.next_epoch()
+            lone_count = step_count = 0
+        return progress, lone_count, step_count
 
-    def _check_ranks(self) -> None:
-        """Workers cannot, so it is done wherever the rank's own process comes by."""
-        if isinstance(self._source, Stream):
-            SharedStream(self._source).check_ranks()
-
-    def _terms(self) -> dict[str, Any]:
-        terms = dict(zip(("worker", "workers"), this_worker(), strict=True))
-        if not isinstance(self._source, Stream):
-            return terms
-        batch_size = SharedStream.options_of(self._source).batch_size
-        return terms | {"world_size": self._source.world_size, "batch_size": batch_size}
-
-    def _placed_source(self) -> Stream | DataLoader:
-        """A copy of the source, at the start of the next iteration."""
-        source = self._source
-        if isinstance(source, Stream):
-            source = SharedStream(source).stream
-            if self._epoch >= 0:
-                source.set_epoch(int(self._epoch))
-        else:
-            source = source._shared(number=0, of=1, past_steps=0)
-        if self._is_restored:
-            source.load_state_dict(self._start or {})
-        return source
-
-    def _counted(self, steps: Iterator[tuple[Any, ...]]) -> Iterator[Any]:
-        for step in steps:
-            self._step_count += 1
-            yield from step
+    @staticmethod
+    def _steps(progress: Progress, worker: Worker, notes: Any, counts: tuple[int, int]) -> Steps:
+        ended = progress.following_epoch, 0, 0, 0
+        goes_on, (lone_count, step_count) = progress.goes_on, counts
+        notes[:] = (progress.epoch, lone_count, step_count, worker.of) if goes_on else ended
+        for step in Run(progress, worker, step_count, Failures()).each_step():
+            if goes_on:
+                notes[0, 2] = step_count = step_count + 1
+            yield step
+        notes[:] = ended

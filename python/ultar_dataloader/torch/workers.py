@@ -1,86 +1,68 @@
 """What runs in a `StreamLoader`'s workers, and how they talk to it."""
 
-import json
+import copy
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils import data
 
-from ultar_dataloader.stream.delivery import COUNTS, TIMES
-from ultar_dataloader.stream.failures import Failure
-from ultar_dataloader.stream.sharing import SharedStream
-from ultar_dataloader.stream.stream import Stream
-from ultar_dataloader.util.log import warn
-from ultar_dataloader.util.wording import listed
+from ultar_dataloader.order.steps import Cursor, Worker
+from ultar_dataloader.stream.failures import Failure, Failures
+from ultar_dataloader.stream.progress import Progress
+from ultar_dataloader.stream.run import COUNTS, TIMES, Run
 
 COUNTERS = ("rows", *COUNTS, *TIMES)
 
-Step = tuple[Sequence[Any], list[Failure]]
+Message = tuple[Sequence[Any], list[Failure]]
 """What a worker sends: a batch, or none if all its rows were skipped, and the new failures."""
 
 
-class Channel:
-    """Shared memory, as persistent workers have their own copy of everything else.
+class WorkerSteps(data.IterableDataset[Any]):
+    """One worker's steps. Persistent workers have their own copy of all but the shared tensors."""
 
-    It takes the state at which a pass starts to the workers, and their counters back.
-    """
+    def __init__(self, progress: Progress) -> None:
+        self._progress = copy.copy(progress)
+        self._later_start = shared(torch.full((3,), -1))
+        """The epoch, added groups and position at which a loop after the first begins."""
+        counters = torch.zeros(progress.worker_count, len(COUNTERS), dtype=torch.float64)
+        self._counters = shared(counters)
 
-    def __init__(self, example: Mapping[str, Any], worker_count: int) -> None:
-        # A state's numbers grow, and resuming within a round adds a few.
-        self._bytes = shared(torch.zeros(2 * len(json.dumps(example)) + 2**14, dtype=torch.uint8))
-        self.counters = shared(torch.zeros(worker_count, len(COUNTERS), dtype=torch.float64))
+    def __iter__(self) -> Iterator[Message]:
+        progress, (epoch, added_count, position) = self._progress, self._later_start.tolist()
+        if epoch >= 0:
+            changes = {"epoch": epoch, "epoch_start": None, "added_count": added_count}
+            progress.go_to(dataclasses.replace(progress.segment, **changes), Cursor.at(position))
+        return self._messages(this_worker())
 
-    def fits(self, state: Mapping[str, Any]) -> bool:
-        return len(json.dumps(state)) <= len(self._bytes)
-
-    def write(self, state: Mapping[str, Any]) -> None:
-        text = bytearray(json.dumps(state).encode().ljust(len(self._bytes)))
-        self._bytes.copy_(torch.frombuffer(text, dtype=torch.uint8))
-
-    def read(self) -> Any:
-        return json.loads(self._bytes.numpy().tobytes())
+    def move_to(self, progress: Progress) -> bool:
+        """Have the next loop begin where that stands, unless it takes new workers."""
+        own, segment, start = self._progress, progress.segment, progress.start
+        if own.segment.blend is not segment.blend or own.rank != progress.rank:
+            return False
+        if len(start.pending) or segment.epoch_start is not None:
+            return False
+        self._later_start.copy_(torch.tensor([segment.epoch, segment.added_count, start.position]))
+        return True
 
     def totals(self) -> Counter[str]:
-        return Counter(dict(zip(COUNTERS, self.counters.sum(0).tolist(), strict=True)))
+        return Counter(dict(zip(COUNTERS, self._counters.sum(0).tolist(), strict=True)))
+
+    def _messages(self, worker: Worker) -> Iterator[Message]:
+        counters, failures = self._counters[worker.number].numpy(), Failures()
+        before, told_count = counters.copy(), 0
+        run = Run(self._progress, worker, 0, failures)
+        for batches in run.each_step():
+            stats = run.stats() | {"rows": run.row_count}
+            counters[:] = before + [stats[name] for name in COUNTERS]
+            yield batches, failures.listed[told_count:]
+            told_count = len(failures.listed)
 
 
-class Steps(data.IterableDataset[Any]):
-    """One worker's steps from the state in the channel."""
-
-    def __init__(self, source: SharedStream, channel: Channel) -> None:
-        self._source = source
-        self._channel = channel
-
-    def __iter__(self) -> Iterator[Any]:
-        source, (number, of) = SharedStream(self._source.stream), this_worker()
-        source.stream.load_state_dict(self._channel.read())
-        source.read_as(number=number, of=of)
-        return self._counted(source, number)
-
-    def _counted(self, source: SharedStream, number: int) -> Iterator[Step]:
-        counters, options = self._channel.counters[number].numpy(), source.options
-        before, row_count, failure_count = counters.copy(), 0, 0
-        for batches in source.steps():
-            if options.batch_size or options.plan:
-                groups = batches[0] if options.batch_size and options.plan and batches else batches
-                row_count += sum(map(_row_count if options.columns else len, groups))
-            else:
-                row_count += len(batches)
-            stats = Stream.stats(source.stream)  # A mix would count each of its sources too.
-            counters[:] = before + [row_count, *(stats[name] for name in COUNTERS[1:])]  # noqa: RUF005
-            failures = source.failures_after(failure_count)
-            failure_count += len(failures)
-            yield batches, failures
-
-
-def _row_count(columns: dict[str, Any]) -> int:
-    return max(map(len, columns.values()), default=0)
-
-
-def collate_step(collate_fn: Callable[[Any], Any], step: Step) -> Step:
-    return list(map(collate_fn, step[0])), step[1]
+def collate_message(collate_fn: Callable[[Any], Any], message: Message) -> Message:
+    return list(map(collate_fn, message[0])), message[1]
 
 
 def shared(tensor: torch.Tensor) -> torch.Tensor:
@@ -88,29 +70,6 @@ def shared(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def this_worker() -> tuple[int, int]:
-    """This worker's number, and how many there are."""
+def this_worker() -> Worker:
     info = data.get_worker_info()
-    return (info.id, info.num_workers) if info else (0, 1)
-
-
-def collate_groups(groups: list[list[Any]]) -> list[Any]:
-    return list(map(collate, groups))
-
-
-def collate(batch: list[Any]) -> Any:
-    """torch's own, which takes the fields of the first sample and says nothing of any others."""
-    if all(isinstance(sample, dict) for sample in batch):
-        fields, remedy = batch[0].keys(), "give fields=, transform= or collate_fn="
-        others = [sample for sample in batch if sample.keys() != fields]
-        for sample in others:
-            if lacked := sorted(fields - sample.keys(), key=str):
-                error = KeyError(lacked[0])
-                which = f"the sample {sample['__key__']!r}" if "__key__" in sample else "a sample"
-                error.add_note(f"Unlike the first of its batch, {which} lacks it; {remedy}.")
-                raise error
-        # Without a key in it, the warning is shown once and not for every batch.
-        if lost := sorted({field for sample in others for field in sample} - fields, key=str):
-            message = f"a batch loses {listed(lost)}, which its first sample lacks; {remedy}"
-            warn(message)
-    return data.default_collate(batch)
+    return Worker(info.id, info.num_workers) if info else Worker()

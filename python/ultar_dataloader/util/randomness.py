@@ -1,5 +1,8 @@
 """`rng`: the random draws of the row in hand. Resumed jobs rely on how they are seeded."""
 
+import contextlib
+import sys
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -29,6 +32,33 @@ def rng() -> "Generator":
     if isinstance(generator := held[0], int):
         generator = held[0] = random.Generator(random.Philox(key=generator))
     return generator
+
+
+def seed_globals(key: int) -> None:
+    """Seed the generators of `random`, numpy and, if it has been imported, torch on the CPU."""
+    import random
+
+    import numpy as np
+
+    random.seed(key)
+    np.random.seed([random.getrandbits(32) for _ in range(4)])
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(random.getrandbits(64))
+
+
+@contextlib.contextmanager
+def globals_kept() -> Iterator[None]:
+    """The model draws from those generators too, and must find them as it left them."""
+    import random
+
+    import numpy as np
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        yield
 
 
 def any_rng() -> "Generator":

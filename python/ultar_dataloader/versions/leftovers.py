@@ -6,10 +6,10 @@ import os
 import shutil
 
 from ultar_dataloader.errors import UltarError
-from ultar_dataloader.joins.cells import forget_copy
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.inputs import absolute_folder
 from ultar_dataloader.storage.disk_cache import SUBFOLDER
+from ultar_dataloader.tables.cells import forget_copy
 from ultar_dataloader.util.cache import cache_folder
 from ultar_dataloader.versions.folder import Folder, fetched_overlay
 from ultar_dataloader.versions.record import File, Purge

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 from ultar_dataloader import tables
 from ultar_dataloader._core import RunOptions, Shard, encode_cells
 from ultar_dataloader.errors import DamagedShardError, VersionError
-from ultar_dataloader.joins import cells
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import locate
+from ultar_dataloader.tables import cells
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed, text_of
 from ultar_dataloader.versions.edits import Edit, Piece

@@ -23,7 +23,7 @@ from ultar_dataloader.views.view import Numbers, SlicedView, Slices, View
 
 NPY_MAGIC = b"\x93NUMPY"
 
-_VERSION = 1
+_VERSION = 2
 _CHUNK_ROWS = 2**14
 
 _HEAD_BYTES = 256
@@ -39,6 +39,16 @@ class Documents(NamedTuple):
     """As in `Slices`."""
     offsets: Numbers
     """Of its first token in its payload."""
+    numbers: "Numbers | None" = None
+    """Its row in the view, if some rows have no tokens."""
+
+    def counts(self, row_count: int) -> Numbers:
+        """The tokens of each of the view's rows."""
+        counts = np.zeros(row_count, np.int64)
+        counts[slice(None) if self.numbers is None else self.numbers] = np.diff(
+            self.ends, prepend=0
+        )
+        return counts
 
 
 def documents_of(view: View, field: str, dtype: "np.dtype[Any]") -> Documents:
@@ -105,7 +115,8 @@ def _surveyed(view: View, field: str, dtype: "np.dtype[Any]") -> Numbers:
         raise refusal(
             odd[0], f"has {sizes[odd[0]]} bytes, which are no whole {dtype}", "check dtype="
         )
-    return np.stack([counts.cumsum(), rows, offsets])[:, counts > 0].copy(order="C")
+    numbers = [] if counts.all() else [np.arange(len(counts))]
+    return np.stack([counts.cumsum(), rows, offsets, *numbers])[:, counts > 0].copy(order="C")
 
 
 class _Heads(SlicedView):

@@ -66,9 +66,11 @@ class Runs:
         """The inverse of `without`."""
         stops = np.append(0, self.values + np.diff(self.starts, append=self._length))
         lengths = np.append(self.values, row_count) - stops
-        gaps: NDArray[Any] = np.repeat(stops - lengths.cumsum() + lengths, lengths)
-        gaps += np.arange(len(gaps))
-        return gaps
+        return spread(stops, lengths)
+
+    def absent(self) -> NDArray[Any]:
+        """The places that have -1."""
+        return spread(self.starts, np.diff(self.starts, append=self._length) * (self.values < 0))
 
     def count_below(self, numbers: NDArray[Any]) -> NDArray[Any]:
         """How many are below each of those. The runs must ascend."""
@@ -94,3 +96,10 @@ class Runs:
         is_there = (run >= 0) & (places < self._length)
         is_there[is_there] = self[places[is_there]] == numbers[is_there]
         return np.where(is_there, places, -1)
+
+
+def spread(starts: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]:
+    """The ranges of that many numbers from each start, one after the other."""
+    numbers: NDArray[Any] = np.repeat(starts - counts.cumsum() + counts, counts)
+    numbers += np.arange(len(numbers))
+    return numbers

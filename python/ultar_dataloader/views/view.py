@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.hashing import hash_of_all, short_hash
@@ -42,23 +42,12 @@ class Part(NamedTuple):
             yield from self.rows.chunks() if hasattr(self.rows, "chunks") else [self.rows]
 
 
-class Opening(Protocol):
-    """How a dataset was opened, so that it can be opened as it was before."""
-
-    def view(self) -> "View": ...
-
-    def at_commits(self, commits: Mapping[str, str]) -> "Opening": ...
-
-
 class View:
     """Maps row numbers to rows of shard sets. It is immutable, and can be pickled.
 
     A row has the fields of all its parts, each from the first that has it. The base is the part
     that every row has, and that gives its `__url__`.
     """
-
-    opening: Opening | None = None
-    """Only a whole dataset has one."""
 
     def __init__(self, parts: Sequence[Part], base_index: int) -> None:
         self.parts = tuple(parts)
@@ -121,6 +110,12 @@ class View:
     def payload_identities(self) -> list[str | None]:
         return [part.shard_set.payload_identity for part in self.parts]
 
+    @property
+    def commits(self) -> dict[str, str]:
+        """The commit at which each branch of the Hub is read."""
+        inputs = (part.shard_set.inputs for part in self.parts)
+        return {name: x for each in inputs if each for name, x in each.storage.commits.items()}
+
     def _hash(self, describe: Callable[[Part], Iterator[bytes | memoryview]]) -> str:
         parts = (buffer for part in self.parts for buffer in describe(part))
         return hash_of_all(itertools.chain([f"{self.base_index} {self.row_count}".encode()], parts))
@@ -161,6 +156,10 @@ class SlicedView(View):
         return None
 
     def slices(self, numbers: Numbers) -> Slices:
+        raise NotImplementedError
+
+    def hashes(self, seed: int) -> Numbers:
+        """What a split goes by, in place of the hashes of keys."""
         raise NotImplementedError
 
     def finish(self, sample: dict[str, Any]) -> dict[str, Any]:

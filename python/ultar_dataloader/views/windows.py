@@ -1,4 +1,4 @@
-"""`Windows`: rows of a fixed length over the tokens of all documents, laid end to end."""
+"""`WindowView`: rows of a fixed length over the tokens of all documents, laid end to end."""
 
 import copy
 import functools
@@ -11,6 +11,7 @@ from ultar_dataloader.util.arguments import whole
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.views.documents import NPY_MAGIC, Documents, documents_of
 from ultar_dataloader.views.fields import alternatives
+from ultar_dataloader.views.runs import spread
 from ultar_dataloader.views.view import Numbers, SlicedView, Slices, View
 
 STARTS = "document_starts"
@@ -18,7 +19,7 @@ STARTS = "document_starts"
 _JOIN, _BOOL = bytearray().join, np.dtype(bool)
 
 
-class Windows(SlicedView):
+class WindowView(SlicedView):
     def __init__(
         self, source: View, field: str, *, dtype: Any, length: int, stride: int | None
     ) -> None:
@@ -28,25 +29,36 @@ class Windows(SlicedView):
             raise ValueError(
                 f"windows are of one field of numbers, not of {field!r} as {self._dtype}"
             )
-        self._length = whole("length", length, least=1, most=2**31)
-        self._stride = self._length if stride is None else whole("stride", stride, least=1)
+        self.length = whole("length", length, least=1, most=2**31)
+        self.stride = self.length if stride is None else whole("stride", stride, least=1)
         self._source = source.narrowed((self._field,))
         self.numbers: Numbers | None = None
         """The windows of a subset."""
-        ends = self._documents.ends
-        spare = (int(ends[-1]) if len(ends) else 0) - self._length
-        super().__init__(self._source, max(0, spare // self._stride + 1))
+        self._is_cached = True
+        super().__init__(self._source, self._count())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_documents"}
+        return {k: v for k, v in vars(self).items() if k != "documents" or not self._is_cached}
+
+    def of_source(self, source: View) -> "WindowView":
+        return WindowView(
+            source, self._field, dtype=self._dtype, length=self.length, stride=self.stride
+        )
+
+    def over(self, documents: Documents) -> "WindowView":
+        """The windows of another series of its source's documents. It has no identity."""
+        other = copy.copy(self)
+        other.documents, other._is_cached = documents, False
+        other.row_count = other._count()
+        return other
 
     @property
     def row_bytes(self) -> int:
-        return self._length * self._dtype.itemsize
+        return self.length * self._dtype.itemsize
 
     @functools.cached_property
     def identity(self) -> str:
-        terms = self._source.identity, self._field, self._dtype.str, self._length, self._stride
+        terms = self._source.identity, self._field, self._dtype.str, self.length, self.stride
         return short_hash(
             repr(terms).encode(), b"all" if self.numbers is None else self.numbers.data
         )
@@ -55,7 +67,7 @@ class Windows(SlicedView):
     def layout_identity(self) -> str:
         return self.identity
 
-    def subset(self, numbers: Numbers) -> "Windows":
+    def subset(self, numbers: Numbers) -> "WindowView":
         other = copy.copy(self)
         for name in ("identity", "layout_identity"):
             vars(other).pop(name, None)
@@ -64,7 +76,7 @@ class Windows(SlicedView):
         return other
 
     def hashes(self, seed: int) -> Numbers:
-        """What `split` goes by, in place of the hashes of keys. It is SplitMix64."""
+        """It is SplitMix64."""
         numbers = np.arange(self.row_count) if self.numbers is None else self.numbers
         x = numbers.astype(np.uint64) + np.uint64(int(short_hash(str(seed).encode())[:16], 16))
         for shift, factor in (
@@ -77,15 +89,15 @@ class Windows(SlicedView):
         return hashes
 
     def slices(self, numbers: Numbers) -> Slices:
-        ends, rows, offsets = self._documents
+        ends, rows, offsets, _ = self.documents
         numbers = numbers if self.numbers is None else self.numbers[numbers]
-        starts = numbers * self._stride
+        starts = numbers * self.stride
         firsts = ends.searchsorted(starts, "right")
-        counts = ends.searchsorted(starts + self._length) - firsts + 1
+        counts = ends.searchsorted(starts + self.length) - firsts + 1
         heads = counts.cumsum() - counts
-        documents = np.repeat(firsts - heads, counts) + np.arange(counts.sum())
+        documents = spread(firsts, counts)
         begins, starts = np.where(documents > 0, ends[documents - 1], 0), np.repeat(starts, counts)
-        low, high = np.maximum(begins, starts), np.minimum(ends[documents], starts + self._length)
+        low, high = np.maximum(begins, starts), np.minimum(ends[documents], starts + self.length)
         # The lowest bit says whether the window starts where a document does.
         keys = np.repeat(2 * numbers + (low == begins)[heads], counts)
         size = self._dtype.itemsize
@@ -100,7 +112,7 @@ class Windows(SlicedView):
         window = {"__key__": str(number >> 1).zfill(12), "__url__": url}
         if "__source__" in sample:
             window["__source__"] = pieces.pop(0)
-        marks, place = bytearray(self._length), 0
+        marks, place = bytearray(self.length), 0
         for piece in pieces:
             if place or number & 1:
                 marks[place] = True
@@ -113,5 +125,9 @@ class Windows(SlicedView):
         return window
 
     @functools.cached_property
-    def _documents(self) -> Documents:
+    def documents(self) -> Documents:
         return documents_of(self._source, self._field, self._dtype)
+
+    def _count(self) -> int:
+        ends = self.documents.ends
+        return max(0, ((int(ends[-1]) if len(ends) else 0) - self.length) // self.stride + 1)

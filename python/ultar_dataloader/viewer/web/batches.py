@@ -5,14 +5,16 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ultar_dataloader.checkpoint.checkpoint import Checkpoint
+from ultar_dataloader.checkpoint.upgrade import checkpoint_of
 from ultar_dataloader.dataset import mix
+from ultar_dataloader.order.blend import Phase
+from ultar_dataloader.order.plans import Bins, Buckets, Padded, Plan
+from ultar_dataloader.order.schedule import Schedule
 from ultar_dataloader.stream.mix import Mix
-from ultar_dataloader.stream.plans import Bins, Buckets, Padded, Plan
-from ultar_dataloader.stream.states import StateReader
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.viewer.web.query import PageError, Query
 from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
-from ultar_dataloader.views.reader import RowReader
 
 _STEP_ROWS_MAX = 2**20
 _SHUFFLES: dict[str, Any] = {"rows": True, "blocks": "blocks", "none": False}
@@ -40,37 +42,50 @@ def job_of(
 ) -> Job:
     """`at` opens one of the datasets at a version."""
     state = _state(query.text("state"))
-    known = state.get("world_size")
+    checkpoint = checkpoint_of(state, ()) if state else None
+    known = checkpoint.world_size if checkpoint else 0
     options: dict[str, Any] = {
         "rank": 0,
-        "world_size": query.whole(
-            "world_size", known if type(known) is int else 1, least=1, most=2**14
-        ),
+        "world_size": query.whole("world_size", known or 1, least=1, most=2**14),
         "batch_size": query.whole("batch_size", 1, least=1),
         "uneven": query.text("uneven", "pad"),
         "drop_last": bool(query.text("drop_last")),
     }
     if options["world_size"] * options["batch_size"] > _STEP_ROWS_MAX:
         raise PageError(f"A step can have up to {_STEP_ROWS_MAX:,} rows.")
-    options |= _order_in(state) if state else _order_of(query)
-    options["plan"] = _plan(state.get("plan") or query.text("plan"), state, query, arrays)
-    versions = _versions(state, sources)
-    sources = [at(i, x) if x else sources[i] for i, x in enumerate(versions)]
+    options |= _order_in(checkpoint) if checkpoint else _order_of(query)
+    options["plan"] = _plan(checkpoint, query, arrays)
+    versions = _versions(checkpoint, sources)
+    datasets = [(at(i, x) if x else sources[i]).dataset for i, x in enumerate(versions)]
+    has_weights = (
+        any(x.shape.weights for x in checkpoint.sources) if checkpoint else len(datasets) == 1
+    )
+    weights = arrays.weights if has_weights else None
     stream: Stream
-    if state.get("format") == "ultar-mix":
-        stream = _mix_in(state, sources, options)
-    elif len(sources) > 1:
+    if checkpoint and checkpoint.is_mix:
+        recipes = {i: x._recipe for i, x in enumerate(datasets)}
+        schedule = _StoredSchedule((), dict(checkpoint.phases))
+        arguments: Any = options | {"weights": weights}
+        stream = Mix(recipes, schedule, arguments, lambda given: given)
+    elif len(datasets) > 1:
         typed = list(map(float, re.findall(r"[^,;\s]+", query.text("weights"))))
-        stream = mix([x.dataset for x in sources], typed or None, **options)
+        stream = mix(datasets, typed or None, **options)
     else:
-        weights = arrays.weights if not state or "row_weights" in state else None
-        stream = sources[0].dataset.stream(epochs=None, weights=weights, **options)
-    if state:
+        stream = datasets[0].stream(epochs=None, weights=weights, **options)
+    if checkpoint:
         stream.load_state_dict(state)
     else:
         stream.set_epoch(query.whole("epoch", 0))
-    names = StateReader.of_part(state, "names").get_list("names")
-    return Job(stream, versions, list(map(str, names if len(names) == len(sources) else ())))
+    names = [x.name for x in checkpoint.sources if x.name is not None] if checkpoint else []
+    return Job(stream, versions, names)
+
+
+class _StoredSchedule(Schedule):
+    """It has the state's very weights, since others would take over at its position."""
+
+    def phases(self, row_counts: Mapping[Any, int]) -> tuple[Phase, ...]:
+        first, *later = ((at, tuple(map(int, weights))) for at, weights in self.weights.items())
+        return (0, first[1]), *later
 
 
 def _state(text: str) -> dict[str, Any]:
@@ -94,19 +109,20 @@ def _order_of(query: Query) -> dict[str, Any]:
     }
 
 
-def _order_in(state: Mapping[str, Any]) -> dict[str, Any]:
-    options = {
-        x: state[x] for x in ("shuffle", "seed", "epoch_rows", "start", "limit") if x in state
-    }
-    for name in state.keys() & {"lanes", "run_rows"}:
+def _order_in(checkpoint: Checkpoint) -> dict[str, Any]:
+    options = {x: getattr(checkpoint, x) for x in ("shuffle", "seed", "epoch_rows")}
+    if plan := checkpoint.plan:
+        options |= {"start": plan.start, "limit": plan.limit}
+    shapes = [source.shape.blocks for source in checkpoint.sources if source.shape.blocks]
+    for name, own in zip(("lanes", "run_rows"), zip(*shapes, strict=True), strict=False):
         # In a mix, they differ only where each dataset has its default.
-        own = state[name] if isinstance(state[name], list) else [state[name]]
-        options[name] = own[0] if own and own.count(own[0]) == len(own) else None
+        options[name] = own[0] if len(set(own)) == 1 else None
     return options
 
 
-def _plan(kind: Any, state: Mapping[str, Any], query: Query, arrays: Arrays) -> Plan | None:
-    if not kind:
+def _plan(checkpoint: Checkpoint | None, query: Query, arrays: Arrays) -> Plan | None:
+    stored = checkpoint.plan if checkpoint else None
+    if not (kind := stored.kind if stored else query.text("plan")):
         return None
     if arrays.lengths is None:
         raise PageError(
@@ -114,25 +130,18 @@ def _plan(kind: Any, state: Mapping[str, Any], query: Query, arrays: Arrays) -> 
         )
     if kind == "buckets":
         return Buckets(arrays.lengths, query.whole("capacity", 0, least=1))
-    capacity = state.get("capacity") or query.number("capacity", 0)
+    capacity = (stored and stored.capacity) or query.number("capacity", 0)
     return (Bins if kind == "bins" else Padded)(arrays.lengths, capacity)
 
 
-def _versions(state: Mapping[str, Any], sources: Sequence[ViewedDataset]) -> list[int | None]:
-    rows, named = state.get("rows"), state.get("dataset_version")
-    if state and (count := len(rows) if isinstance(rows, list) else 1) != len(sources):
+def _versions(checkpoint: Checkpoint | None, sources: Sequence[ViewedDataset]) -> list[int | None]:
+    if not checkpoint:
+        return [None] * len(sources)
+    if (count := len(checkpoint.sources)) != len(sources):
         raise PageError(
             f"The state is of {count} datasets, and the viewer has {len(sources)}. Start it with "
             "each of them, in the order of the mix."
         )
-    numbers = named if isinstance(named, list) else [named] * len(sources)
-    pairs = zip(numbers, sources, strict=True)
-    return [x if type(x) is int and x != source.dataset.version else None for x, source in pairs]
-
-
-def _mix_in(state: Mapping[str, Any], sources: Sequence[ViewedDataset], options: Any) -> Mix:
-    """With the state's very weights, since others would take over at its position."""
-    reader, count = StateReader.of_part(state, "weights"), len(sources)
-    changes = tuple((x[0], tuple(x[1:])) for x in reader.records("changes", count=1 + count))
-    rows = RowReader([x.view for x in sources], list(range(count)))
-    return Mix(rows, tuple(reader.numbers("weights", count=count)), options, changes)
+    named = checkpoint.dataset_version
+    pairs = zip(named if isinstance(named, list) else [named] * count, sources, strict=True)
+    return [None if x == source.dataset.version else x for x, source in pairs]

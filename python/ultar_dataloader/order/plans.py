@@ -1,0 +1,159 @@
+"""`Bins`, `Padded` and `Buckets`: how a stream groups its rows, from one number for each.
+
+The groups depend on how many rows are planned together, which is called a span.
+"""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from ultar_dataloader._core import cut_groups
+from ultar_dataloader.util.arguments import whole
+from ultar_dataloader.util.hashing import hash_of_all
+from ultar_dataloader.util.wording import listed
+
+if TYPE_CHECKING:
+    from ultar_dataloader.order.row_values import RowValues
+    from ultar_dataloader.views.view import Numbers
+
+PlanKind = Literal["bins", "padded", "buckets"]
+
+_SPAN_ROWS_MIN, _SPAN_ROWS_MAX = 2**11, 2**20
+
+_SPAN_GROUPS = 256
+"""A span's last group is half empty, and then pads a fifth of a percent."""
+
+_SPAN_BATCHES = 64
+"""Each bucket leaves half a batch of a span, which then holds under a percent of the rows."""
+
+
+class Plan:
+    """What the three plans have in common. Rows are numbered through a stream's sources."""
+
+    kind: PlanKind
+    values: "RowValues"
+    capacity: float | None = None
+    digest: str
+    span_rows: int
+    _limits: Any
+
+    def cut(self, rows: "Numbers", key: int) -> tuple["Numbers", "array[int]"]:
+        """The rows' indexes group after group, and each group's start and stop in those."""
+        import numpy as np
+
+        indexes, bounds = cut_groups(self.kind, self._codes(rows).astype("f8"), self._limits, key)
+        return np.frombuffer(indexes, np.uint32), bounds
+
+    def is_full(self, first_rows: "Numbers", row_counts: "Numbers") -> "Numbers":
+        """For each of some groups, whether `drop_last` keeps it."""
+        return row_counts > 0
+
+    def may_replace(self, row: int, other: int) -> bool:
+        """Whether `other` fits wherever `row` does."""
+        return bool(self.values.array[other] <= self.values.array[row])
+
+    def _codes(self, rows: "Numbers") -> "Numbers":
+        return self.values.array[rows]
+
+
+class _ByLength(Plan):
+    def __init__(self, lengths: Any, capacity: float) -> None:
+        import numpy as np
+
+        from ultar_dataloader.order.row_values import RowValues
+
+        if isinstance(capacity, bool | str) or not 0 < capacity < math.inf:
+            raise ValueError(f"capacity must be a number above 0, not {capacity!r}")
+        self.values, self._limits = RowValues("lengths", lengths), np.array([capacity], "f8")
+        self.capacity = float(capacity)
+        sums: list[float] = []
+        long_counts: list[int] = []
+
+        def surveyed() -> Iterator[memoryview]:
+            for chunk in self.values.numbers():
+                sums.append(float(chunk.sum()))
+                long_counts.append(int((chunk > capacity).sum()))
+                yield chunk.data
+
+        self.digest = hash_of_all(surveyed())
+        if long_count := sum(long_counts):
+            raise ValueError(
+                f"{long_count:,} of the rows are longer than the capacity of {capacity}, up to "
+                f"{self.values.array.max()}; leave them out with keep = lengths <= {capacity}, "
+                "dataset.select(keep) and lengths[keep], or raise the capacity"
+            )
+        group_rows = capacity * len(self.values.array) / sum(sums) if any(sums) else 1
+        self.span_rows = _span_rows(_SPAN_GROUPS * group_rows)
+
+
+class Bins(_ByLength):
+    """Groups whose lengths add up to at most `capacity`, to pack documents into sequences.
+
+    Args:
+        lengths: One for each row, in any unit. A memory-mapped array is not copied.
+        capacity: No row may be longer.
+    """
+
+    kind = "bins"
+
+
+class Padded(_ByLength):
+    """Groups in which the rows times the longest are at most `capacity`, to batch by duration.
+
+    Args:
+        lengths: One for each row, in any unit. A memory-mapped array is not copied.
+        capacity: No row may be longer.
+    """
+
+    kind = "padded"
+
+
+class Buckets(Plan):
+    """Groups of rows from one bucket, such as images of one aspect ratio.
+
+    Args:
+        ids: Each row's bucket, as a number or as text.
+        rows: The rows of a group, or a dict with those of each bucket. A few groups are shorter.
+    """
+
+    kind = "buckets"
+
+    def __init__(self, ids: Any, rows: int | Mapping[Any, int]) -> None:
+        import numpy as np
+
+        from ultar_dataloader.order.row_values import RowValues
+
+        self.values = RowValues("ids", ids)
+        if self.values.array.dtype == object:
+            self.values = RowValues("ids", self.values.array.tolist())
+        counts: Counter[Any] = Counter()
+        for chunk in self.values.chunks():
+            if chunk.dtype == object or (chunk != chunk).any():
+                raise ValueError("some ids are None or NaN; leave their rows out with select")
+            counts.update(dict(zip(*np.unique(chunk, return_counts=True), strict=True)))
+        self._names = np.array(sorted(counts), self.values.array.dtype)
+        names = self._names.tolist()
+        sizes = rows if isinstance(rows, Mapping) else dict.fromkeys(names, rows)
+        if missing := [str(name) for name in names if name not in sizes]:
+            raise ValueError(f"rows= lacks the buckets {listed(missing)}")
+        self._limits = np.array([whole("rows", sizes[x], least=1, most=2**31) for x in names], "f8")
+        codes = (self._names.searchsorted(x).astype("i8").data for x in self.values.chunks())
+        self.digest = hash_of_all([self._limits.data, hash_of_all(codes).encode()])
+        self.span_rows = _span_rows(_SPAN_BATCHES * self._limits.sum())
+
+    def is_full(self, first_rows: "Numbers", row_counts: "Numbers") -> "Numbers":
+        is_full: Numbers = row_counts == self._limits[self._codes(first_rows)]
+        return is_full
+
+    def may_replace(self, row: int, other: int) -> bool:
+        return bool(self.values.array[other] == self.values.array[row])
+
+    def _codes(self, rows: "Numbers") -> "Numbers":
+        return self._names.searchsorted(self.values.array[rows])
+
+
+def _span_rows(wanted: float) -> int:
+    bounded = int(min(max(wanted, _SPAN_ROWS_MIN), _SPAN_ROWS_MAX))
+    return 1 << (bounded - 1).bit_length()

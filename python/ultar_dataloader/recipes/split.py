@@ -1,0 +1,61 @@
+"""`Split`: one of the parts into which the hashes of their keys divide some rows."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from ultar_dataloader.recipes.edition import Edition
+from ultar_dataloader.recipes.recipe import Recipe
+from ultar_dataloader.recipes.subset import Subset, compact
+from ultar_dataloader.util.arguments import seed_of
+from ultar_dataloader.views.distinct import Distinct
+from ultar_dataloader.views.view import Numbers, SlicedView, View
+
+
+class Split(Subset):
+    def __init__(self, parent: Recipe, parts: Numbers, number: int, rule: "_Rule") -> None:
+        numbers = compact(np.flatnonzero(parts == number), parent.view)
+        super().__init__(parent.view.subset(numbers), numbers, parent)
+        self._number, self._rule = number, rule
+
+    def _choose(self, parent: View, edition: Edition) -> Numbers:
+        return np.flatnonzero(self._rule.parts(parent) == self._number)
+
+
+def split(parent: Recipe, fractions: Sequence[float], *, seed: int) -> list[Split]:
+    rule = _Rule(list(fractions), seed_of(seed))
+    parts = rule.parts(parent.view)
+    return [Split(parent, parts, number, rule) for number in range(len(fractions))]
+
+
+class _Rule:
+    """Each part takes its share of the range of hashes, in order. Stored splits rely on that."""
+
+    def __init__(self, fractions: list[float], seed: int) -> None:
+        self._bounds = np.array([min(x, 2**64 - 1) for x in _bounds(fractions)], np.uint64)
+        self._seed = seed
+
+    def parts(self, view: View) -> Numbers:
+        """The number of each row's part."""
+        if isinstance(view, SlicedView):
+            return self._bounds.searchsorted(view.hashes(self._seed), "right")
+        rows, kind = Distinct(view.parts[view.base_index]), np.min_scalar_type(len(self._bounds))
+        chunks = [
+            self._bounds.searchsorted(np.frombuffer(x.hashes, np.uint64), "right").astype(kind)
+            for x in rows.listings(seeds=[self._seed])
+        ]
+        return rows.spread(np.concatenate([np.empty(0, kind), *chunks]))
+
+
+def _bounds(fractions: list[float]) -> list[int]:
+    """The first hash of each part but the first."""
+    if not all(math.isfinite(x) and x >= 0 for x in fractions) or not any(fractions):
+        raise ValueError(f"fractions must be finite, not negative and not all 0, not {fractions}")
+    if abs(sum(fractions) - 1) > 1e-6 and any(x != int(x) for x in fractions):
+        raise ValueError(f"fractions must add up to 1, or be whole numbers, not {fractions}")
+    # 0.1 means a tenth, so that [0.8, 0.1, 0.1] and [8, 1, 1] agree.
+    exact = [Fraction(repr(float(x))) for x in fractions]
+    return [2**64 * before // sum(exact) for before in itertools.accumulate(exact[:-1])]

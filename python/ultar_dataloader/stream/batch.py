@@ -1,0 +1,66 @@
+"""`Batch`: the rows of one list of samples while they are worked on, and their form as columns."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ultar_dataloader.stream.feed import Feed, Slot
+from ultar_dataloader.views.columns import Column
+from ultar_dataloader.views.fields import NOT_FIELDS
+
+PADDING = "__padding__"
+
+
+class Batch:
+    """A batch, a plan's group, or a single row."""
+
+    def __init__(
+        self, row_count: int, slots: list[Slot], shapes: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        self.row_count = self.own_count = row_count
+        """The rows after `own_count` are padding."""
+        self.slots = slots
+        self.outcomes: list[Any] = [None] * len(slots)
+        """A pool's threads put each row's sample or `Fault` here."""
+        self.arrays: dict[str, Any] = {}
+        """Decoders fill these, each its own row."""
+        if shapes:
+            import numpy as np
+
+            self.arrays = {x: np.empty((row_count, *shapes[x]), np.uint8) for x in shapes}
+
+    def columns(self, samples: list[Any]) -> dict[str, Any]:
+        if not all(isinstance(sample, dict) for sample in samples):
+            raise TypeError("with columns=True, the transform must return a dict of fields")
+        names = {name: None for sample in samples for name in sample}
+        return {name: self._column(name, [x.get(name) for x in samples]) for name in names}
+
+    def _column(self, name: str, values: list[Any]) -> Any:
+        import numpy as np
+
+        filled = self.arrays.get(name)
+        is_whole = filled is not None and len(values) == len(filled)
+        if is_whole and all(value is not None and value.base is filled for value in values):
+            return filled
+        kinds = set(map(type, values))
+        if name in NOT_FIELDS and name != PADDING:
+            return values
+        if kinds - {type(None)} == {bytes}:
+            return Column.of(values)
+        if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+            return np.array(values)
+        if kinds == {np.ndarray} and len({(x.shape, x.dtype) for x in values}) == 1:
+            return np.stack(values)
+        torch = sys.modules.get("torch")
+        if torch and kinds == {torch.Tensor} and len({(x.shape, x.dtype) for x in values}) == 1:
+            return torch.stack(values)
+        return values
+
+
+def next_batches(feed: Feed, shapes: Mapping[str, tuple[int, ...]]) -> list[Batch]:
+    """Those of the next step; none after the last. All rows before them must have been taken."""
+    if not (step := feed.next_step()):
+        return []
+    batches = [Batch(x, feed.take_slots(x) if feed.has_slots else [], shapes) for x in step[0]]
+    batches[-1].own_count -= step.padding_count
+    return batches

@@ -1,0 +1,125 @@
+"""`Processor`: decodes and transforms one sample, with the random draws of its position."""
+
+from time import perf_counter
+from typing import Any
+
+from ultar_dataloader.decode.fields import FieldDecoders
+from ultar_dataloader.errors import DataError, DecodeError, Skip
+from ultar_dataloader.stream.batch import PADDING, Batch
+from ultar_dataloader.stream.failures import Fault
+from ultar_dataloader.stream.feed import Slot
+from ultar_dataloader.stream.options import Options
+from ultar_dataloader.util import randomness
+from ultar_dataloader.views.member_files import MemberFiles
+from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.view import SlicedView
+
+_REMEDY = 'mend or delete the sample, or give the stream on_error="skip"'
+
+
+class Processor:
+    """Any number of threads may call it. It knows nothing of ranks, epochs or states."""
+
+    def __init__(self, reader: RowReader, options: Options, seed: int) -> None:
+        self._seed, self._transform = seed, options.transform
+        self._masks, self._seeds_globals = options.uneven == "mask", options.seed_globals
+        self._decodes = options.decode is not None
+        self._decoders = FieldDecoders(options.decode, reader.views)
+        self.shapes = self._decoders.shapes if options.columns and not self._transform else {}
+        """The fields that are decoded straight into a batch's arrays."""
+        self.views = reader.views
+        self.reader = reader
+        """It leaves out the payloads that decoders read as files."""
+        self.file_reader = None
+        if unread := dict.fromkeys(self._decoders.file_fields, ""):
+            self.file_reader = reader.of_views([])
+            self._files = [MemberFiles(self.file_reader, view) for view in self.views]
+            views = [x if isinstance(x, SlicedView) else x.renamed(unread) for x in self.views]
+            self.reader = reader.of_views(views, reader.labels)
+        self.decode_seconds = self.transform_seconds = 0.0
+
+    def __call__(
+        self,
+        sample: Any,
+        slot: Slot,
+        batch: Batch | None = None,
+        index: int = 0,
+        *,
+        is_repeat: bool = False,
+    ) -> Any:
+        """Return what the user gets, or a `Fault`. The sample may be one already."""
+        if isinstance(sample, Fault):
+            return sample
+        # The transform may change the sample before it fails.
+        key, shard = sample["__key__"], sample["__url__"]
+        draws = randomness.key_of(seed=self._seed, position=slot[0])
+        token = randomness.current.set([draws])
+        try:
+            if self.reader.has_slices:
+                sample = self.reader.finish(sample)
+            if self._masks:
+                sample[PADDING] = is_repeat = index >= batch.own_count if batch else is_repeat
+            if self._seeds_globals:
+                randomness.seed_globals(draws)
+            began = perf_counter()
+            if self._decodes:
+                if fault := self._decode(sample, slot[1], batch, index):
+                    return fault
+                began, seconds = (now := perf_counter()), now - began
+                self.decode_seconds += seconds
+            if self._transform:
+                sample = self._transform(sample)
+                seconds = perf_counter() - began
+                self.transform_seconds += seconds
+                if self._masks and isinstance(sample, dict):
+                    sample[PADDING] = is_repeat
+            return sample
+        except Exception as error:
+            return Fault(_unless_stop(error), key=key, shard=shard)
+        finally:
+            randomness.current.reset(token)
+
+    def _decode(
+        self, sample: dict[str, Any], row_number: int, batch: Batch | None, index: int
+    ) -> Fault | None:
+        decoders = self._decoders
+        fields = [name for name, x in sample.items() if type(x) is bytes and decoders[name]]
+        for field in fields + decoders.file_fields:
+            decoder: Any = decoders[field]
+            try:
+                payload = sample[field] if field in sample else self._open(row_number, field)
+                if payload is None:
+                    continue
+                if batch and field in self.shapes:
+                    sample[field] = decoder(payload, out=batch.arrays[field][index])
+                else:
+                    sample[field] = decoder(payload)
+            except Exception as error:
+                key, shard = sample["__key__"], sample["__url__"]
+                return Fault(_named(error, key, shard, field), key=key, shard=shard, field=field)
+        return None
+
+    def _open(self, row_number: int, field: str) -> Any:
+        i, row = self.reader.locate(row_number)
+        return None if isinstance(self.views[i], SlicedView) else self._files[i].open(row, field)
+
+
+def _named(error: Exception, key: str, shard: str, field: str) -> Exception:
+    """A decoder's error, with the place of its payload."""
+    is_refusal = isinstance(error, DecodeError)
+    if isinstance(error, DataError | Skip | ImportError | MemoryError) and not is_refusal:
+        return error
+    why = str(error) if is_refusal else f"{type(error).__name__}: {str(error)[:200]}"
+    cause = f"the field {field!r} of the key {key!r} cannot be decoded: {why}"
+    named = DecodeError._about(shard, cause, _REMEDY, key=key, field=field)
+    named.__cause__ = error
+    return named
+
+
+def _unless_stop(error: Exception) -> Exception:
+    """StopIteration would end the epoch in silence."""
+    if not isinstance(error, StopIteration):
+        return error
+    replacement = RuntimeError("the transform raised StopIteration")
+    replacement.__cause__ = error
+    return replacement

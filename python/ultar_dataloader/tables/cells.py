@@ -1,0 +1,171 @@
+"""Copies tables into the user's cache as cells: bare members with an index, read like any shard."""
+
+import contextlib
+import json
+import os
+from array import array
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ultar_dataloader._core import RunOptions, Shards, encode_cells
+from ultar_dataloader.errors import TableError
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.storage.location import Location, locate
+from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.tables.formats import is_table_name
+from ultar_dataloader.tables.reader import read_table
+from ultar_dataloader.util.arguments import Backend
+from ultar_dataloader.util.atomic import write_atomically
+from ultar_dataloader.util.cache import cache_folder, computed_once
+from ultar_dataloader.util.hashing import short_hash
+
+_VERSION = 2
+"""Of the copies, and of the way that values become bytes."""
+
+_FOLDER_SUFFIXES = (b"parquet", b"arrow", b"feather", b"csv", b"tsv", b"jsonl")
+
+
+class Options(NamedTuple):
+    """As `Dataset.join` documents them."""
+
+    on: str | None
+    fields: tuple[str, ...] | None
+    encoding: str | None
+    separator: str | None
+    skips_blanks: bool = False
+    """Whether a blank cell of a CSV file is an absent field, and not an empty one."""
+
+
+class _Copy(NamedTuple):
+    """Of one piece of a table. Its name is a hash of its content."""
+
+    name: str
+    facts: list[int]
+    index_bytes: int
+
+    @property
+    def path(self) -> str:
+        return os.path.join(os.fsdecode(cache_folder(b"tables")), f"{self.name}.cells")
+
+    def exists(self) -> bool:
+        try:
+            sizes = [os.path.getsize(self.path + suffix) for suffix in ("", ".utix")]
+        except OSError:
+            return False
+        return sizes == [self.facts[0], self.index_bytes]
+
+
+def shard_set_of_frame(frame: Any, options: Options, *, io: Backend) -> ShardSet:
+    label = f"<{type(frame).__name__}>"
+    return _shard_set_of({label: _convert(frame, label, options)}, io)
+
+
+def shard_set_of_files(inputs: Inputs, options: Options, *, io: Backend) -> ShardSet | None:
+    """Return the tables that `inputs` names; None if it names shards."""
+    if all(x.lower().endswith(b".tar") for x in inputs.paths) or (
+        options.on is None and not any(is_table_name(os.fsdecode(x)) for x in inputs.paths)
+    ):
+        return None
+    paths = [path for each in inputs.paths for path in _table_paths(each, inputs.storage)]
+    return _shard_set_of(
+        {os.fsdecode(x): _copies_of(locate(x, inputs.storage), options) for x in paths}, io
+    )
+
+
+def forget_copy(index: bytes, cells: bytes) -> None:
+    """Remove the copy that has this content, if the cache has one."""
+    for suffix in ("", ".utix"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(_Copy(short_hash(index, cells), [], 0).path + suffix)
+
+
+def _shard_set_of(copies: dict[str, list[_Copy]], io: Backend) -> ShardSet:
+    labelled = [(label, copy) for label, pieces in copies.items() for copy in pieces]
+    cells = [os.fsencode(copy.path) for _, copy in labelled]
+    facts = array("Q", [fact for _, copy in labelled for fact in copy.facts[:3]])
+    shards = Shards(cells, [path + b".utix" for path in cells], facts)
+    shard_set = ShardSet(shards, fields=None, io=io, labels=[label for label, _ in labelled])
+    shard_set.table_digest = sum(copy.facts[3] for _, copy in labelled) % 2**64
+    return shard_set
+
+
+def _table_paths(given: bytes, storage: Storage) -> list[bytes]:
+    if not (given.endswith(b"/") or os.path.isdir(given)):
+        # It is the indexer that knows the patterns. One that matches nothing stays as it is.
+        return Inputs([given], None, storage).run(RunOptions()).shards.paths
+    try:
+        names = sorted(os.fsencode(x) for x in locate(given, storage).names() if x[0] not in "._")
+    except OSError as error:
+        cause = f"cannot be listed: {error.strerror}"
+        raise TableError._about(os.fsdecode(given), cause, "") from None
+    kinds = [[x for x in names if x.lower().endswith(b"." + kind)] for kind in _FOLDER_SUFFIXES]
+    found = [kind for kind in kinds if kind]
+    if len(found) != 1:
+        cause = f"the folder holds {'tables of several kinds' if found else 'no table'}"
+        raise TableError._about(os.fsdecode(given), cause, "give a file or a pattern")
+    return [os.path.join(given, name) for name in found[0]]
+
+
+def _copies_of(table: Location, options: Options) -> list[_Copy]:
+    """One rank converts a file, and notes its copies under the file's place and version."""
+    label = str(table)
+
+    def convert() -> bytes:
+        with table.fetched() as file:
+            copies = _convert(file, label, options)
+        if table.stamp() != stamp:
+            raise TableError._about(label, "it changed while it was being read", "join again")
+        return json.dumps(copies).encode()
+
+    try:
+        stamp = table.stamp()
+        return computed_once(b"table-notes", (_VERSION, stamp, options), convert, _noted_copies)
+    except OSError as error:
+        remedy = "" if table.is_remote else "check the path"
+        raise TableError._about(label, f"cannot be opened: {error.strerror}", remedy) from None
+
+
+def _noted_copies(note: bytes) -> list[_Copy]:
+    with contextlib.suppress(TypeError):
+        copies = [_Copy(*item) for item in json.loads(note)]
+        if all(copy.exists() for copy in copies):
+            return copies
+    raise ValueError("a table's copy was removed from the cache; join again")
+
+
+def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
+    copies = []
+    seen = {(options.on or "key").lower()}
+    for piece in read_table(
+        source,
+        on=options.on or "key",
+        fields=None if options.fields is None else {name.lower() for name in options.fields},
+        label=label,
+        encoding=options.encoding,
+        separator=options.separator,
+        skips_blanks=options.skips_blanks,
+    ):
+        seen.update(piece.fields)
+        columns = dict(zip(piece.fields, piece.columns, strict=True))
+        cells, index, facts = encode_cells(piece.keys, columns)
+        copies.append(_Copy(short_hash(index, cells), facts, len(index)))
+        if not copies[-1].exists():
+            _store([(copies[-1].path, cells), (copies[-1].path + ".utix", index)])
+    for name in options.fields or ():
+        if copies and not {name.lower(), name.lower().removeprefix(".")} & seen:
+            raise TableError._about(label, f"it has no column {name!r}", "leave it out of fields=")
+    return copies
+
+
+def _store(files: Iterable[tuple[str, bytes | bytearray]]) -> None:
+    for path, content in files:
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_atomically(path, content)
+        except OSError as error:
+            raise TableError._about(
+                path,
+                f"a table's copy cannot be written: {error.strerror}",
+                "make room, or set XDG_CACHE_HOME to a folder that you can write to",
+            ) from None
