@@ -139,8 +139,7 @@ class History:
         try:
             self._location(number).create(record)
         except FileExistsError:
-            # A request that was sent again may have found its own first attempt.
-            if self._location(number).read() != record:
+            if not self._has(number, record):
                 del self.latest
                 raise
         self.latest = max(latest, number)
@@ -179,6 +178,14 @@ class History:
                         f"and is not made {tag.number}; remove one"
                     )
         return conflicts
+
+    def _has(self, number: int, record: bytes) -> bool:
+        """A request that a proxy has sent again may have found its own first attempt."""
+        try:
+            return self._location(number).read() == record
+        except FileNotFoundError:
+            # NFS may still remember that there was no such file.
+            return False
 
     def _location(self, number: int) -> Location:
         return self.folder / f"{number:08d}"
