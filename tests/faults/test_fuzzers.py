@@ -46,5 +46,5 @@ def test_an_edit_whose_keys_are_no_list_is_damage(tmp_path):
     for path in data.glob(".ultar/overlays/*"):
         if path.read_bytes().startswith(b"ultar-edit"):
             reseal(path, None, with_keys_as_object)
-    with pytest.raises(ultar.VersionError, match="does not fit version"):
+    with pytest.raises(ultar.VersionError, match=r"edit.*malformed.*keys"):
         ultar.Dataset(data)

@@ -22,6 +22,8 @@ from store_support import (
 
 import ultar_dataloader as ultar
 from support import write_tar
+from ultar_dataloader.store import indexes
+from ultar_dataloader.store.chunk_map import ChunkMap
 from ultar_dataloader.store.leases import EXPIRY_SECONDS, Holder
 from ultar_dataloader.store.objects import seal
 
@@ -71,6 +73,27 @@ def test_a_mostly_dead_pack_is_repacked(places, capsys):
     assert_whole(data, store)
     with pytest.raises(ultar.StoreError, match="version 1 was freed by gc"):
         ultar.Dataset(store, version=1)
+
+
+def test_a_chunk_map_that_claims_more_than_its_chunks_hold_frees_nothing(
+    places, capsys, monkeypatch
+):
+    data, store = places
+    write_tar(data / "0.tar", photos(range(3)))
+    with monkeypatch.context() as patch:
+        encode = ChunkMap.encode
+
+        def one_chunk_short(chunk_map):
+            chunk_map.tracks[0].numbers[2] -= 1
+            patch.setattr(ChunkMap, "encode", encode)
+            patch.setattr(indexes, "placed", lambda index, *_: index)
+            return encode(chunk_map)
+
+        patch.setattr(ChunkMap, "encode", one_chunk_short)
+        publish(data, store)
+    packs = set(store.glob("packs/*"))
+    assert "does not fit a chunk map" in refused(capsys, "gc", store, "--keep", 1)
+    assert packs <= set(store.glob("packs/*"))
 
 
 def test_a_freed_version_is_not_pushed_again_but_its_files_can_be(places, capsys):

@@ -29,14 +29,15 @@ class ChunkRange(NamedTuple):
         pack, stop = self.pack_in(packs), offset + self.raw_bytes
         for index in range(self.first, self.first + self.chunk_count):
             digest, _, size, _ = pack.entry(index)
-            if offset + size > stop:
+            is_last = index + 1 == self.first + self.chunk_count
+            if offset + size > stop or (is_last and offset + size < stop):
                 raise packs.damaged(pack.id, "it does not fit a chunk map")
             yield index, digest, offset, size
             offset += size
 
     def pack_in(self, packs: Packs) -> Pack:
         pack = packs[self.pack_id]
-        if self.first + self.chunk_count > len(pack):
+        if not self.first < self.first + self.chunk_count <= len(pack):
             raise packs.damaged(pack.id, "it does not fit a chunk map")
         return pack
 

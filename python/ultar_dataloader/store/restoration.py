@@ -22,7 +22,7 @@ _Target = tuple[bytes, str, str]
 """A file's path, its SHA-256, and its name in the version."""
 
 _Want = tuple[ChunkRange, Track, int, bool]
-"""Some chunks, where it goes, and whether it may be there already."""
+"""Some chunks, where they go, and whether they may be there already."""
 
 
 class Restoration:
