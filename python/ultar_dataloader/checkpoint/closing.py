@@ -11,7 +11,7 @@ from ultar_dataloader.checkpoint.checkpoint import Shape, StoredPlaces, StoredSo
 from ultar_dataloader.checkpoint.packed import unpacked
 from ultar_dataloader.checkpoint.state import damaged
 from ultar_dataloader.order.arrangement import Arrangement
-from ultar_dataloader.order.blend import Blend, Phase, Strand
+from ultar_dataloader.order.blend import Blend, EarlierView, Phase, Strand
 from ultar_dataloader.order.order import Order, WholeOrder
 from ultar_dataloader.order.remainder import Leftover, Places, Remainder
 from ultar_dataloader.order.shuffle import Shuffle
@@ -20,7 +20,7 @@ from ultar_dataloader.recipes import keepsakes
 from ultar_dataloader.recipes.earlier import Earlier
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.recipes.recipe import UnfollowableError
-from ultar_dataloader.views.view import Numbers, View
+from ultar_dataloader.views.view import Numbers
 
 
 class Debt(NamedTuple):
@@ -41,7 +41,7 @@ class Opener:
     def __init__(self, arrangement: Arrangement) -> None:
         self._arrangement = arrangement
         self._earlier: dict[tuple[int, Edition], Earlier] = {}
-        self._views: list[tuple[int, View]] = []
+        self._views: list[EarlierView] = []
 
     def earlier(self, source_index: int, edition: Edition) -> Earlier:
         if (key := (source_index, edition)) not in self._earlier:
@@ -109,9 +109,10 @@ class Opener:
         order = order.permuted(options.permutation(count, number, debt.shape.blocks))
         first_row = 0
         if view := earlier.moves.view:
-            first_row = first_rows[-1] + sum(x.row_count for _, x in self._views)
+            first_row = first_rows[-1] + sum(x.view.row_count for x in self._views)
             first_row -= first_rows[source_index]
-            self._views.append((source_index, view))
+            nearest = earlier.nearest() if options.plan and earlier.nearest else None
+            self._views.append(EarlierView(source_index, view, nearest))
         moves = earlier.moves
         return Leftover(debt.edition, order, moves, debt.places, stop=stop, first_row=first_row)
 

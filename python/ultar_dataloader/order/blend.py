@@ -92,6 +92,15 @@ class Strand(NamedTuple):
     """The rows that it has given before the origin."""
 
 
+class EarlierView(NamedTuple):
+    """Rows that only an earlier edition of a source has."""
+
+    source_index: int
+    view: View
+    nearest: "Numbers | None"
+    """Only with a plan: for each, the source's row of today whose length holds for it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Blend:
     """A dataset's stream is a blend of one source."""
@@ -99,9 +108,8 @@ class Blend:
     strands: tuple[Strand, ...]
     phases: tuple[Phase, ...]
     seed: int
-    earlier_views: tuple[tuple[int, View], ...] = ()
-    """Rows that only an earlier edition has, each with its source's index. They are numbered on
-    after those of the sources."""
+    earlier_views: tuple[EarlierView, ...] = ()
+    """Their rows are numbered on after those of the sources."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Blend, (self.strands, self.phases, self.seed, self.earlier_views)

@@ -72,17 +72,18 @@ class Segment:
         first_rows = self._first_rows()
         i = bisect.bisect_right(first_rows, row) - 1
         count = len(self.arrangement.sources)
-        return i if i < count else self.blend.earlier_views[i - count][0]
+        return i if i < count else self.blend.earlier_views[i - count].source_index
 
     def today(self, rows: Numbers) -> Numbers:
-        """For each row of an earlier view, the nearest that its source has today."""
+        """With a plan: for each row, that of today whose length holds for it."""
         if not self.blend.earlier_views:
             return rows
         first_rows, rows = self._first_rows(), rows.copy()
         starts = first_rows[len(self.arrangement.sources) :]
-        for (i, view), start in zip(self.blend.earlier_views, starts, strict=False):
+        for (i, view, nearest), start in zip(self.blend.earlier_views, starts, strict=False):
+            assert nearest is not None
             is_own = (rows >= start) & (rows < start + view.row_count)
-            rows[is_own] = (rows[is_own] - start + first_rows[i]).clip(max=first_rows[i + 1] - 1)
+            rows[is_own] = first_rows[i] + nearest[rows[is_own] - start]
         return rows
 
     def today_of(self, row: int) -> int:
@@ -92,7 +93,7 @@ class Segment:
 
     def _first_rows(self) -> list[int]:
         first_rows = list(self.arrangement.first_rows)
-        for _, view in self.blend.earlier_views:
+        for _, view, _ in self.blend.earlier_views:
             first_rows.append(first_rows[-1] + view.row_count)
         return first_rows
 

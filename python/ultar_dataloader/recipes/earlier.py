@@ -1,5 +1,6 @@
 """`Earlier`: a recipe's rows as they were, and where they are now."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -37,6 +38,8 @@ class Earlier(NamedTuple):
     """The rows that not even an index has any more. They have been purged, or their shard."""
     view: Callable[[], View]
     """Makes that of all other rows, the deleted ones too, with the overlays of then."""
+    nearest: Callable[[], Numbers] | None = None
+    """If `moves` has a view: for each of its rows, the row of today that is most like it."""
 
     @classmethod
     def of(cls, view: View) -> Self:
@@ -54,12 +57,24 @@ class Earlier(NamedTuple):
 
     def subset(self, then: Numbers, now: "Numbers | None") -> "Earlier":
         """For a recipe that took the rows `then` of this one's, and takes those of `now` today."""
-        rows = self.moves.rows[then]
-        if now is not None and not self.moves.view:
-            order = now.argsort(kind="stable")
-            places = np.append(order, -1)[now.searchsorted(rows, sorter=order)]
+        rows, nearest = self.moves.rows[then], self.nearest
+        if now is not None and nearest:
+            nearest = functools.partial(_nearest_places, now, nearest)
+        elif now is not None:
+            places = _places(now, rows)
             rows = np.where(np.append(now, -1)[places] == rows, places, -1)
         places = self.unerased.places_of(then) if len(self.erased) else then
         moves = self.moves._replace(rows=rows, gone=np.flatnonzero(rows < 0))
         erased = np.flatnonzero(places < 0)
-        return Earlier(moves, erased, lambda: self.view().subset(places[places >= 0]))
+        return Earlier(moves, erased, lambda: self.view().subset(places[places >= 0]), nearest)
+
+
+def _places(numbers: Numbers, wanted: Numbers) -> Numbers:
+    """Where `numbers` has each of these, or else the next higher one, or else -1."""
+    order = numbers.argsort(kind="stable")
+    places: Numbers = np.append(order, -1)[numbers.searchsorted(wanted, sorter=order)]
+    return places
+
+
+def _nearest_places(numbers: Numbers, wanted: Callable[[], Numbers]) -> Numbers:
+    return _places(numbers, wanted()) % max(1, len(numbers))

@@ -45,7 +45,17 @@ class Windows(Recipe):
         gone = self._touching(view, is_gone)
         edges = np.append(0, np.stack([gone, gone + 1], axis=1))
         kept = Runs(edges, np.where(np.arange(len(edges)) % 2, -1, edges), view.row_count, "i8")
-        return Earlier(Moves(kept, gone, parent.moves.corrected_count, view), NO_ROWS, lambda: view)
+        moves = Moves(kept, gone, parent.moves.corrected_count, view)
+
+        def nearest() -> Numbers:
+            shifts = np.append(today.cumsum() - today, 0)[rows] - (counts.cumsum() - counts)
+            starts = np.arange(view.row_count) * view.stride
+            starts += shifts[view.documents.ends.searchsorted(starts, "right")]
+            return (starts // view.stride).clip(0, self.view.row_count - 1)
+
+        if len(parent.erased):
+            return Earlier(moves, gone, lambda: view.subset(_present(kept)), nearest)
+        return Earlier(moves, NO_ROWS, lambda: self.view.of_source(parent.view()), nearest)
 
     def _counts(self) -> Numbers:
         return self.view.documents.counts(self.parents[0].view.row_count)
@@ -77,3 +87,7 @@ class Windows(Recipe):
         firsts = np.maximum(0, (starts - view.length) // view.stride + 1)
         counts = (np.minimum(view.row_count, -(-stops // view.stride)) - firsts).clip(0)
         return np.unique(spread(firsts, counts))
+
+
+def _present(rows: Runs) -> Numbers:
+    return np.flatnonzero(np.asarray(rows) >= 0)

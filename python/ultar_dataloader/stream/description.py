@@ -66,7 +66,7 @@ class Description:
         """One that has all the blend's rows."""
         if not blend.earlier_views:
             return self.reader
-        (indexes, views), labels = zip(*blend.earlier_views, strict=True), self.reader.labels
+        (indexes, views, _), labels = zip(*blend.earlier_views, strict=True), self.reader.labels
         labels = labels and [*labels, *(labels[i] for i in indexes)]
         return self.reader.of_views([*self.reader.views, *views], labels)
 
