@@ -4,14 +4,9 @@ import itertools
 import json
 import pickle
 import shutil
-import tempfile
-from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import ultar_dataloader as ultar
 from support import numbered_members, write_numbered, write_tar
@@ -87,14 +82,19 @@ def test_without_the_flag_the_error_says_what_has_changed(data):
         ("edited in place", "'0001.tar' has been rewritten"),
         ("repacked", "'0001.tar' is gone"),
         ("unrelated", "no earlier version"),
-        ("selected", "have been selected"),
-        ("weighted", "their weights"),
+        ("bare list", "bare mask or list.*give select a function"),
+        ("bare weights, and no cache", "weights= a function.*XDG_CACHE_HOME"),
         ("seed", "seed is 0 in the state"),
     ],
 )
-def test_a_change_that_cannot_be_followed_is_refused(data, tmp_path, change, words):
-    weights = {"weights": np.ones(36)} if change == "weighted" else {}
-    _, state, _ = stopped(shuffled(data, **weights), 10)
+def test_a_change_that_cannot_be_followed_is_refused(data, tmp_path, change, words, monkeypatch):
+    def stream(data, **arguments):
+        dataset = ultar.Dataset(data)
+        dataset = dataset.select(range(30)) if change == "bare list" else dataset
+        weights = np.ones(len(dataset)) if "weights" in change else None
+        return dataset.stream(shuffle=True, weights=weights, **arguments)
+
+    _, state, _ = stopped(stream(data), 10)
     if change == "edited in place":
         shard = data / "0001.tar"
         shard.write_bytes(shard.read_bytes().replace(b"row 13", b"new 13"))
@@ -106,11 +106,40 @@ def test_a_change_that_cannot_be_followed_is_refused(data, tmp_path, change, wor
         data = write_numbered(tmp_path / "other", [12, 12, 12], prefix="1")
     run("commit", data)
     run("delete", data, ultar.Dataset(data)[0]["__key__"])
-    dataset = ultar.Dataset(data)
-    dataset = dataset.select(range(30)) if change == "selected" else dataset
-    weights = weights and {"weights": np.ones(35)}
+    if "no cache" in change:
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
     with pytest.raises(ultar.CheckpointError, match=words):
-        resumed(dataset.stream(shuffle=True, seed=int(change == "seed"), **weights), state)
+        resumed(stream(data, seed=int(change == "seed")), state)
+
+
+def test_a_split_is_made_again_on_a_machine_without_the_cache(data, tmp_path, monkeypatch):
+    def stream():
+        part = ultar.Dataset(data).split([0.8, 0.2])[0].select(lambda ds: ds.sizes("txt") > 5)
+        return part.stream(shuffle=True, weights=lambda ds: ds.sizes("json") - 7)
+
+    _, state, rest = stopped(stream(), 10)
+    delete(data, rest[0])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
+    assert numbers(resumed(stream(), state)) == [n for n in rest if n != rest[0]]
+
+
+def test_windows_keep_their_grid_and_lose_those_that_touch_a_deleted_document(tmp_path):
+    documents = np.arange(1000, dtype="u2").reshape(40, 25)
+    write_tar(tmp_path / "0.tar", {f"{i}.tok": x.tobytes() for i, x in enumerate(documents)})
+    run("commit", tmp_path)
+
+    def stream():
+        windows = ultar.Dataset(tmp_path).windows("tok", dtype="u2", length=10)
+        return windows.stream(shuffle=True, transform=lambda x: x["tok"].tolist())
+
+    before = stream()
+    list(itertools.islice(before, 30))
+    state, rest = before.state_dict(), list(before)
+    run("delete", tmp_path, "7")
+    after, gone = resumed(stream(), state), set(documents[7].tolist())
+    assert list(after) == [x for x in rest if gone.isdisjoint(x)] != rest
+    tokens = np.delete(documents, 7, axis=0).ravel().tolist()
+    assert sorted(itertools.chain(*after)) == tokens[:970]
 
 
 @pytest.mark.parametrize("change", ["removed shard", "renamed shard", "revert", "purge"])
@@ -156,12 +185,12 @@ def test_shards_that_are_appended_need_no_history(tmp_path):
     assert numbers(resumed(shuffled(data), state)) == rest
 
 
-def test_a_pass_from_the_start_has_todays_order(data):
+def test_the_next_loop_has_todays_order(data):
     _, state, rest = stopped(shuffled(data), 10)
     delete(data, rest[0])
     stream = resumed(shuffled(data), state)
     assert numbers(pickle.loads(pickle.dumps(stream))) == numbers(stream) == rest[1:]
-    assert numbers(stream) == numbers(shuffled(data))
+    assert numbers(stream) == numbers(shuffled(data, epochs=2))[35:]
 
 
 @pytest.mark.parametrize("bound", [{"limit": 90, "epochs": None}, {"epoch_rows": 30, "epochs": 3}])
@@ -185,13 +214,13 @@ def test_the_state_does_not_grow_with_the_deletions(tmp_path):
     assert len(json.dumps(stream.state_dict())) < 800
 
 
-def test_a_plan_needs_a_version_when_its_state_is_taken(tmp_path):
+def test_a_plan_goes_on_although_the_folder_had_no_version_yet(tmp_path):
     data = write_numbered(tmp_path, [12])
     stream = shuffled(data, plan=ultar.Bins(np.ones(12), 3))
-    next(stream)
-    delete(data, 5)
-    with pytest.raises(ultar.CheckpointError, match="had a version by then"):
-        resumed(shuffled(data, plan=ultar.Bins(np.ones(11), 3)), stream.state_dict())
+    seen = numbers(next(stream))
+    delete(data, gone := min({*range(12)} - {*seen}))
+    after = resumed(shuffled(data, plan=ultar.Bins(np.ones(11), 3)), stream.state_dict())
+    assert sorted([gone, *seen, *numbers(itertools.chain(*after))]) == [*range(12)]
 
 
 @pytest.mark.full
@@ -210,70 +239,3 @@ def test_a_loader_with_workers_follows_two_changes(data, order):
             gone += sorted({*range(36)} - {*seen, *gone})[:2]
             delete(data, *gone[-2:])
     assert sorted(seen + gone) == [*range(36)]
-
-
-STAGES = st.lists(
-    st.tuples(
-        st.integers(1, 3),
-        st.integers(0, 4),
-        st.sets(st.integers(0, 59), max_size=5),
-        st.sets(st.sampled_from(["add", "purge", "overlay"])),
-    ),
-    min_size=1,
-    max_size=3,
-)
-
-
-@settings(max_examples=30)
-@given(st.booleans(), st.booleans(), st.sampled_from([True, False, "blocks"]), STAGES)
-def test_each_row_comes_once_an_epoch_whatever_happens(is_mix, has_plan, shuffle, stages):
-    with tempfile.TemporaryDirectory() as name:
-        data, other = write_numbered(Path(name, "data"), [20, 20, 20]), Path(name, "other.tar")
-        write_tar(other, numbered_members(range(1000, 1007)))
-        run("commit", data)
-
-        def ranks(world_size, state):
-            datasets = [ultar.Dataset(data), *[ultar.Dataset(other)] * is_mix]
-            options = {"shuffle": shuffle, "world_size": world_size, "uneven": "keep"}
-            options |= {"run_rows": 1} if shuffle == "blocks" else {}
-            if has_plan:
-                lengths = [1 + n % 3 for each in datasets for n in numbers(each)]
-                options["plan"] = ultar.Bins(lengths, 4)
-            for rank in range(world_size):
-                if is_mix:
-                    stream = ultar.mix(datasets, [3, 1], rank=rank, limit=160, **options)
-                else:
-                    stream = datasets[0].stream(rank=rank, epochs=2, **options)
-                yield resumed(stream, state) if state else stream
-
-        def rows(stream, count):
-            steps = list(itertools.islice(stream, count))
-            return numbers(itertools.chain.from_iterable(steps) if has_plan else steps)
-
-        seen, state, gone, added = [], None, set(), set()
-        for i, (world_size, step_count, deleted, others) in enumerate(stages):
-            streams = list(ranks(world_size, state))
-            now = [n for stream in streams for n in rows(stream, step_count)]
-            assert gone.isdisjoint(now)
-            seen, state = seen + now, stored(streams[0].state_dict())
-            assert all(stored(x.state_dict()) == state for x in streams)
-            if "overlay" in others:
-                overlay(data, f"key,cls\n{min({*range(60)} - gone):06d},{i}\n")
-            if deleted - gone:
-                delete(data, *deleted - gone)
-                gone |= deleted
-            if "add" in others:
-                add_shard(data, f"0001-{i}.tar", new := range(100 + 10 * i, 104 + 10 * i))
-                added |= {*new}
-            if "purge" in others:
-                run("purge", data)
-        now = [n for stream in ranks(2, state) for n in rows(stream, None)]
-        assert gone.isdisjoint(now)
-        counts, kept = Counter(seen + now), {*range(60)} - gone
-        if not is_mix:
-            assert {counts[n] for n in kept} == {2} and all(counts[n] in (1, 2) for n in added)
-            return
-        assert counts.total() == 160
-        for source in (kept, range(1000, 1007)):
-            own = [counts[n] for n in source]
-            assert max(own) - min(own) <= 1

@@ -42,9 +42,11 @@ OTHERS = [
     "Padded",
     "Report",
     "ShardWriter",
+    "Skip",
     "Stream",
     "decode",
     "index",
+    "merge_states",
     "mix",
     "rng",
 ]

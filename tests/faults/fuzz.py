@@ -7,6 +7,7 @@ a fixed amount of memory. `--seed S --count 1` runs one input again.
 import argparse
 import faulthandler
 import itertools
+import logging
 import os
 import random
 import resource
@@ -89,6 +90,7 @@ def main():
         try:
             os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
             warnings.simplefilter("ignore")
+            logging.disable()
             faulthandler.enable()
             signal.signal(signal.SIGALRM, raise_hang)
             target = TARGETS[arguments.target](folder / "work")

@@ -17,6 +17,7 @@ import warnings
 import zstandard
 from mutations import NUMBERS, encoded, mutated_bytes, mutated_json, mutated_value
 
+import golden_resumes
 import ultar_dataloader as ultar
 from support import write_numbered, write_tar
 from ultar_dataloader import cli
@@ -90,14 +91,19 @@ class Checkpoints:
         for make in makers:
             self._step(source := make())
             self._samples.append((make, source.state_dict()))
-            if isinstance(source, ultar.Stream):
-                self._samples.append((make, source.state_dict() | {"rounds": [[0, 2, 2, 4]]}))
+        folders = golden_resumes.folders_in(folder.with_name("stories"))
+        for case in golden_resumes.CASES:
+            make = golden_resumes.maker_of(case, folders)
+            self._samples += [(make, state) for state in case["states"]]
 
     def __call__(self, chance):
         make, state = chance.choice(self._samples)
         # Changing what must match only leads to the first refusal.
         progress = {x: state[x] for x in state.keys() - {"format", "dataset", "rows", "seed"}}
-        if chance.random() < _REPAIRED_SHARE:
+        if "details" in state and chance.random() < 0.7:
+            state = state | {"details": mutated_json(state["details"].encode(), chance)}
+            state["details"] = state["details"].decode("latin-1")
+        elif chance.random() < _REPAIRED_SHARE:
             changed = mutated_value(dict(sorted(progress.items())), chance)
             state = state | changed if isinstance(changed, dict) else changed
         else:

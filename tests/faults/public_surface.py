@@ -13,6 +13,7 @@ import ultar_dataloader
 import ultar_dataloader.torch
 from support import REPOSITORY, run_index
 from ultar_dataloader import cli
+from ultar_dataloader.order.plans import Plan
 
 HEADER = """\
 # The public surface. A line that changes or goes breaks someone's code.
@@ -50,6 +51,9 @@ def class_lines(name, kind):
     if issubclass(kind, ultar_dataloader.Stream):
         # Users get these from `Dataset.stream` and `mix`.
         del members["__init__"]
+    if issubclass(kind, Plan):
+        # Users only make these, and hand them to a stream.
+        members = {"__init__": members["__init__"]}
     for member, value in sorted(members.items()):
         if not member.startswith("_") or member in _PROTOCOLS:
             function = getattr(value, "__func__", value)

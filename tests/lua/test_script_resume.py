@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+from pathlib import Path
 
 import pytest
 from lua_support import WALK, loader_of, row_numbers, source_of
@@ -70,12 +71,20 @@ def test_another_loaders_state_is_refused_with_the_difference(config, change):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"delivered": -1}, {"delivered": "2"}, {"version": 99}, {"format": None}], ids=str
+    "damage", [{"position": -1}, {"position": "2"}, {"version": 99}, {"format": None}], ids=str
 )
 def test_a_damaged_state_is_refused(config, damage):
     loader = loader_of(WALK, config)
     with pytest.raises(ultar.CheckpointError, match=next(iter(damage))):
         loader.load_state_dict(loader.state_dict() | damage)
+
+
+def test_the_golden_states_go_on_after_their_two_rows():
+    golden = json.loads(Path(__file__).with_name("golden_script_states.json").read_text())
+    for state in golden["states"]:
+        loader = ultar.DataLoader(golden["script"])
+        loader.load_state_dict(state)
+        assert [row["n"] for row in loader] == [b"3", b"4", b"5"]
 
 
 def test_a_state_beyond_the_scripts_end_is_refused(config):

@@ -185,7 +185,7 @@ def test_mapped_lengths_are_not_pickled(tmp_path):
     assert len(pickle.dumps(ultar.Bins(mapped, 10**5))) < 2000
     for lengths in (mapped, mapped[5:]):
         copy = pickle.loads(pickle.dumps(ultar.Bins(lengths, 10**5)))
-        assert np.array_equal(copy._values.array, lengths)
+        assert np.array_equal(copy.values.array, lengths)
 
 
 def test_a_bad_row_is_replaced_by_one_that_fits(tmp_path):

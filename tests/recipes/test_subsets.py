@@ -97,10 +97,8 @@ def test_a_subset_shuffles_and_resumes_and_no_other_takes_its_state(dataset, shu
 
 
 def test_the_identity_of_a_subset_is_pinned(dataset):
-    assert (
-        dataset.select([3, 1]).stream().state_dict()["dataset"]
-        == "089e1e39798e1d9dc357028e2e441400"
-    )
+    details = dataset.select([3, 1]).stream().state_dict()["details"]
+    assert '"identity":"089e1e39798e1d9dc357028e2e441400"' in details
 
 
 @pytest.mark.parametrize("seed", [0, 1, -5])

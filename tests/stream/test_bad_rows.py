@@ -1,9 +1,11 @@
 """Rows that cannot be read or transformed: raised, or replaced."""
 
+import json
+
 import pytest
 
 import ultar_dataloader as ultar
-from support import numbers_of, write_numbered
+from support import numbers_of, write_numbered, write_tar
 
 BAD = {5, 6, 21}
 
@@ -73,3 +75,12 @@ def test_replacing_stops_at_max_errors(damaged, numbered):
         list(damaged.stream(on_error="replace", max_errors=2))
     with pytest.raises(ultar.UltarError, match="max_errors=100"):
         list(numbered(1).stream(on_error="replace", transform=lambda sample: 1 / 0))
+
+
+@pytest.mark.parametrize("plan", [ultar.Bins, ultar.Padded])
+def test_a_bad_row_that_is_the_shortest_of_a_plan_is_left_out(tmp_path, plan):
+    members = {f"{i:03d}.json": json.dumps("word " * (1 + i % 20)).encode() for i in range(200)}
+    dataset = ultar.Dataset(write_tar(tmp_path / "0.tar", members | {"007.json": b""}))
+    stream = dataset.stream(plan=plan(dataset.sizes("json"), 500), decode=True, on_error="replace")
+    assert len({sample["__key__"] for group in stream for sample in group}) == 199
+    assert [each.key for each in stream.failures] == ["007"]

@@ -1,7 +1,9 @@
 """`rng()`: a position's draws, on every topology."""
 
 import itertools
+import random
 
+import numpy as np
 import pytest
 
 import ultar_dataloader as ultar
@@ -51,3 +53,20 @@ def test_outside_a_stream_there_is_no_position(numbered):
     next(numbered(3).stream(transform=drawn))
     with pytest.raises(ultar.UltarError, match="in a stream's transform"):
         ultar.rng()
+
+
+def test_seed_globals_gives_a_row_its_own_draws_and_leaves_the_model_s_alone(numbered):
+    def draws(sample):
+        return sample["__key__"], random.random(), np.random.random()
+
+    def rows(**place):
+        return list(numbered(20).stream(shuffle=True, transform=draws, seed_globals=True, **place))
+
+    random.seed(1), np.random.seed(1)
+    whole, after = rows(), (random.random(), np.random.random())
+    random.seed(1), np.random.seed(1)
+    assert after == (random.random(), np.random.random())
+    assert len({draw for _, *own in whole for draw in own}) == 40
+    assert rows(rank=1, world_size=2) == whole[1::2]
+    with pytest.raises(ValueError, match="threads share the global generators"):
+        rows(threads=2)

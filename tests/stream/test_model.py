@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from model_data import WINDOW_TOKENS, Folder, key_of, mark_of, marks_of, stories
 
 import ultar_dataloader as ultar
+from stories import WINDOW_TOKENS, key_of, mark_of, marks_of, others, stories
 from workers import state_after, steps_in_turn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(amplification|another row)")
@@ -135,12 +135,12 @@ class Job:
         own = [self.options, self.handling, self.weights, self.span_rows, *self.legs]
         return "\n".join(map(str, own))
 
-    def _legs(self, chance, all_stories, others):
+    def _legs(self, chance, all_stories, constant):
         story, names, stage = chance.choice(all_stories), {"a", "b"}, 0
         needs_batches = self.options["drop_last"] or self.handling["columns"]
         sizes = [1, 2, 3] + [None] * 2 * bool(self.fits or not needs_batches)
         for number in range(5):
-            folders = {name: others.get(name, story[stage]) for name in sorted(names)}
+            folders = {name: constant.get(name, story[stage]) for name in sorted(names)}
             world_size = chance.randint(1, 3)
             step_counts = [chance.randint(0, 4) if number < 4 else None] * world_size
             if is_ragged := number < 4 and chance.random() < 0.2:
@@ -195,8 +195,7 @@ class Job:
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     path = tmp_path_factory.mktemp("model")
-    numbers = {"b": range(1000, 1024), "c": range(2000, 2030)}
-    return stories(path), {name: Folder.written(path / name, x) for name, x in numbers.items()}
+    return stories(path), others(path)
 
 
 @pytest.mark.parametrize("plan", PLANS)

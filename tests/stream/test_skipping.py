@@ -79,3 +79,15 @@ def test_a_rate_lets_a_long_job_pass_and_stops_a_broken_one(numbered):
         next(dataset.stream(transform=rejecting(range(600)), max_error_rate=0.06, **options))
     with pytest.raises(ValueError, match="needs on_error"):
         dataset.stream(max_error_rate=0.1)
+
+
+@pytest.mark.parametrize("on_error", ["raise", "replace"])
+def test_a_row_that_the_transform_skips_is_no_failure(numbered, on_error):
+    def odd(sample):
+        if int(sample["__key__"]) % 2 == 0:
+            raise ultar.Skip
+        return sample
+
+    stream = numbered(300).stream(transform=odd, on_error=on_error, max_errors=1)
+    assert numbers_of(stream) == [*range(1, 300, 2)]
+    assert (stream.failures, stream.stats()["errors"]) == ([], 0)

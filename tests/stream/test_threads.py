@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -62,12 +63,21 @@ def test_an_error_comes_at_its_row_and_the_stream_can_go_on(numbered, error):
     assert numbers_of(seen + [x for batch in stream for x in batch]) == list(range(60))
 
 
-def test_results_are_held_within_the_budget(numbered):
+MEBIBYTES = {
+    "an array": lambda: {"pixels": np.empty(2**20, np.uint8)},
+    "an object": lambda: types.SimpleNamespace(pixels=np.empty(2**20, np.uint8)),
+    "nested lists": lambda: {"views": {"large": [np.empty(2**20, np.uint8)]}},
+    "a picture": lambda: pytest.importorskip("PIL.Image").new("RGB", (512, 512)),
+}
+
+
+@pytest.mark.parametrize("kind", MEBIBYTES)
+def test_results_are_held_within_the_budget(numbered, kind):
     made = []
 
     def large(sample):
         made.append(sample)
-        return {"pixels": np.empty(2**20, np.uint8)}
+        return MEBIBYTES[kind]()
 
     with numbered(60).stream(transform=large, threads=3, budget_bytes=2**23) as stream:
         next(stream)

@@ -5,10 +5,10 @@ import tarfile
 import warnings
 
 import pytest
-from versions_support import overlay, run
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, write_numbered
+from versions_support import overlay, run
 
 KEYS = [f"{n:06d}" for n in range(6)]
 EXPECTED = {key: n for n, key in enumerate(KEYS) if n != 1} | {"000004": 44}

@@ -4,13 +4,13 @@ import json
 import os
 
 import pytest
-from versions_support import log, run
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, write_numbered
 from ultar_dataloader.versions.edits import Edit
 from ultar_dataloader.versions.record import Record, seal, unseal
 from ultar_dataloader.versions.tags import Tag
+from versions_support import log, run
 
 TESTS = REPOSITORY / "tests"
 

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from versions_support import diff, log, numbers, run
 
 import ultar_dataloader as ultar
 from support import numbered_members, write_numbered, write_tar
+from versions_support import diff, log, numbers, run
 
 
 @pytest.fixture

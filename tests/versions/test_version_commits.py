@@ -6,12 +6,12 @@ import subprocess
 import sys
 
 import pytest
-from versions_support import diff, log, numbers, overlay, run, start
 
 import ultar_dataloader as ultar
 from support import REPOSITORY, numbered_members, run_index, write_numbered, write_tar
 from ultar_dataloader.versions import folder as folders
 from ultar_dataloader.versions import record
+from versions_support import diff, log, numbers, overlay, run, start
 
 
 @pytest.fixture

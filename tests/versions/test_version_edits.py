@@ -4,10 +4,10 @@ import json
 import pickle
 
 import pytest
-from versions_support import diff, log, numbers, overlay, run, start
 
 import ultar_dataloader as ultar
 from support import numbered_members, run_index, write_numbered, write_tar
+from versions_support import diff, log, numbers, overlay, run, start
 
 
 @pytest.fixture(params=["with a key index", "without"])

@@ -1,6 +1,5 @@
 """`Comparison`: how a stream differs from the one that a checkpoint was taken of."""
 
-import itertools
 from typing import Any
 
 from ultar_dataloader.checkpoint.checkpoint import Checkpoint, StoredSource
@@ -32,8 +31,7 @@ class Comparison:
     def numbers(self) -> list[int]:
         """Those that seed today's sources. A new one gets one that none has had."""
         known = [i if x.number is None else x.number for i, x in enumerate(self._then.sources)]
-        unused = itertools.count(max(known) + 1)
-        return [next(unused) if i is None else known[i] for i in self.indexes]
+        return [max(known) + 1 + i if j is None else known[j] for i, j in enumerate(self.indexes)]
 
     def changes(self) -> list[str]:
         """What only `allow_changes` lets pass."""

@@ -94,8 +94,7 @@ class Resumption:
             cursor = self._merged(segment)
             return self._closed(capture(segment, cursor, self._share), cursor, moved)
         if then.plan:
-            if cursor.position < segment.extent.begin:
-                raise damaged("position")
+            self._check_plan(segment, cursor)
             cursor = segment.steps(self._share).after(cursor, 0, 1)
         # New weights hold from the first position that has not been dealt out.
         past = [phase for phase in then.phases if phase[0] <= cursor.frontier]
@@ -140,9 +139,9 @@ class Resumption:
         epoch_start = then.epoch_start
         if epoch_start is None and arrangement.has_own_epochs:
             epoch_start = then.epoch * self._epoch_rows_then
-        return self._checked(Segment(arrangement, blend, then.epoch, epoch_start)), Cursor.at(
-            origin
-        )
+        segment = self._checked(Segment(arrangement, blend, then.epoch, epoch_start))
+        self._check_plan(segment, cursor := Cursor.at(origin))
+        return segment, cursor
 
     def _merged(self, segment: Segment | None) -> Cursor:
         """Where ranks that stood at different places have come to together."""
@@ -171,6 +170,13 @@ class Resumption:
     @property
     def _epoch_rows_then(self) -> int:
         return self._then.sources[0].shape.epoch_rows or self._then.sources[0].edition.rows
+
+    def _check_plan(self, segment: Segment, cursor: Cursor) -> None:
+        if self._then.plan and cursor.position < segment.extent.begin:
+            raise CheckpointError(
+                "the state stands before the first position of its plan's loop; "
+                "resume with the start and limit that it was taken with"
+            )
 
     def _checked(self, segment: Segment) -> Segment:
         try:

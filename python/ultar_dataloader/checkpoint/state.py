@@ -72,7 +72,7 @@ def value_of(state: Mapping[str, Any], kind: type[_Stated]) -> _Stated:
 def converted(fields: Any, kind: Any) -> Any:
     try:
         return msgspec.convert(fields, kind)
-    except (msgspec.ValidationError, RecursionError) as error:
+    except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
         raise CheckpointError(f"the state is damaged ({error}); use another state") from None
 
 

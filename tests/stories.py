@@ -1,4 +1,4 @@
-"""The data of the model test: folders as they stand after each change of a few stories.
+"""Folders of documents as they stand after each change of a few stories.
 
 Document n has the tokens 8n, 8n + 1 and so on. A row's *mark* is its first token, so it is the same
 at every version, and for a window too.
@@ -95,8 +95,14 @@ class Folder:
         return dataset, marks
 
 
+def others(path):
+    """Folders that never change, for the other sources of a mix."""
+    numbers = {"b": range(1000, 1024), "c": range(2000, 2030)}
+    return {name: Folder.written(path / name, own) for name, own in numbers.items()}
+
+
 def stories(path):
-    """For each, a list of folders."""
+    """For each, a list of folders. Golden states were taken on them."""
     found = []
     for i, changes in enumerate(CHANGES):
         found.append([Folder.written(path / f"story-{i}", range(48))])
