@@ -167,7 +167,9 @@ class LocalLocation(Location):
 
     def files(self) -> dict[str, Stat]:
         found = {}
-        for entry in walk(self.path, follows_links=False) if self.names() else ():
+        # Only root may list that of a disk.
+        entries = walk(self.path, skips=lambda x: x.name == b"lost+found", follows_links=False)
+        for entry in entries if self.names() else ():
             # It may have been removed since it was listed.
             with contextlib.suppress(FileNotFoundError):
                 if isinstance(entry.status, OSError):
