@@ -18,7 +18,7 @@ from ultar_dataloader.recipes.whole import Whole
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.store.resolving import DatasetOpening, open_view
+from ultar_dataloader.store.dataset_opening import DatasetOpening, open_view
 from ultar_dataloader.stream.description import Description
 from ultar_dataloader.stream.mix import Mix, mix_of
 from ultar_dataloader.stream.options import MixArguments, StreamArguments
@@ -281,7 +281,7 @@ class Dataset:
 
         names, io, inputs = names_of(fields), self._view.base.io, self._view.base.inputs
         assert inputs
-        options = cells.Options(on=on, fields=names, encoding=encoding, separator=separator)
+        options = cells.TableOptions(on=on, fields=names, encoding=encoding, separator=separator)
         if isinstance(other, Dataset):
             if on not in (None, "key", "__key__"):
                 raise ValueError("datasets are joined by their keys; on= is for tables")

@@ -24,7 +24,7 @@ import ultar_dataloader as ultar
 from support import write_tar
 from ultar_dataloader.store import indexes
 from ultar_dataloader.store.chunk_map import ChunkMap
-from ultar_dataloader.store.leases import EXPIRY_SECONDS, Holder
+from ultar_dataloader.store.leases import EXPIRY_SECONDS, Lessee
 from ultar_dataloader.store.objects import seal
 
 
@@ -185,7 +185,7 @@ def test_a_lease_from_another_machine_holds_until_it_expires(places, capsys):
     _, store = places
 
     def lease(age):
-        body = msgspec.json.encode(Holder("far", 1, "another boot", "1", time.time() - age))
+        body = msgspec.json.encode(Lessee("far", 1, "another boot", "1", time.time() - age))
         (store / f"leases/push-{'0' * 16}").write_bytes(seal("lease", body))
 
     lease(EXPIRY_SECONDS - 60)

@@ -41,7 +41,7 @@ USABLE = bytes([Outcome.INDEXED, Outcome.CURRENT])
 """The outcomes after which a shard can be read."""
 
 
-class Shape(NamedTuple):
+class IndexShape(NamedTuple):
     """What an index holds. Of these, an index that exists keeps each that is None."""
 
     fmt: str = "msgpack"
@@ -57,7 +57,7 @@ class RunOptions(NamedTuple):
 
     mode: str = "inspect"
     io: str = "auto"
-    shape: Shape = Shape()
+    shape: IndexShape = IndexShape()
     out_dir: bytes | None = None
     base: bytes = b""
     keys: bool = False
@@ -68,7 +68,7 @@ class RunOptions(NamedTuple):
     keeps_manifests: bool = False
 
 
-class Failure(NamedTuple):
+class ShardFailure(NamedTuple):
     outcome: int
     problem: Problem
 
@@ -141,12 +141,12 @@ class IndexerRun:
         check(lib.ultar_indexer_report(self._handle, shard_index, text))
         return json.loads(bytes_of(text))
 
-    def failure(self, i: int) -> Failure:
+    def failure(self, i: int) -> ShardFailure:
         delegated = self._delegated.get(self.shards.paths[i])
         own = bytes_of(lib.ultar_indexer_problem(self._handle, i)) or b"out of memory"
-        return Failure(self.outcomes[i], delegated.problem if delegated else Problem.of(own))
+        return ShardFailure(self.outcomes[i], delegated.problem if delegated else Problem.of(own))
 
-    def failures(self) -> list[Failure]:
+    def failures(self) -> list[ShardFailure]:
         return [self.failure(i) for i, x in enumerate(self.outcomes) if x not in USABLE]
 
     def usable(self) -> list[Shard]:
@@ -178,7 +178,7 @@ def parse_command(words: Iterable[bytes]) -> tuple[list[bytes], RunOptions, dict
     given, out_dir, rest = json.loads(found[0]), found[1], found[2:]
     paths, rules = rest[: given["input_count"]], rest[given["input_count"] :]
     given["meta_rules"] = tuple(map(text_of, rules)) if given["has_meta_rules"] else None
-    given |= {"shape": Shape(*map(given.get, Shape._fields)), "out_dir": out_dir or None}
+    given |= {"shape": IndexShape(*map(given.get, IndexShape._fields)), "out_dir": out_dir or None}
     options = RunOptions(**{name: given[name] for name in given.keys() & RunOptions._fields})
     return paths, options, {"as_json": given["json"], "quiet": given["quiet"]}
 

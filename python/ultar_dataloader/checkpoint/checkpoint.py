@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ultar_dataloader.checkpoint.packed import COUNT_MAX, packed, unpacked
-from ultar_dataloader.checkpoint.state import Record, Stated, damaged
+from ultar_dataloader.checkpoint.state import Detail, Stated, damaged
 from ultar_dataloader.order.plans import PlanKind
 from ultar_dataloader.order.steps import Cursor
 from ultar_dataloader.recipes.edition import Count, Edition
@@ -18,7 +18,7 @@ Width = Annotated[int, Meta(ge=1, le=2**31)]
 _WEIGHT_SUM_MAX = 2**31
 
 
-class Shape(Record, frozen=True):
+class Shape(Detail, frozen=True):
     """What a source's order depends on, besides its rows and the stream's own terms."""
 
     blocks: tuple[Width, Width] | None = None
@@ -29,12 +29,12 @@ class Shape(Record, frozen=True):
     """With weights, the length of an epoch."""
 
 
-class StoredPlaces(Record, frozen=True):
+class StoredPlaces(Detail, frozen=True):
     listed: str = ""
     tail: tuple[Count, Count] = (0, 0)
 
 
-class StoredLeftover(Record, frozen=True):
+class StoredLeftover(Detail, frozen=True):
     """Places of an earlier order of a source, which end at today's place `stop`."""
 
     edition: Edition
@@ -45,7 +45,7 @@ class StoredLeftover(Record, frozen=True):
     shape: Shape = Shape()
 
 
-class StoredSource(Record, frozen=True):
+class StoredSource(Detail, frozen=True):
     edition: Edition
     name: str | None = None
     number: Count | None = None
@@ -57,7 +57,7 @@ class StoredSource(Record, frozen=True):
     leftovers: tuple[StoredLeftover, ...] = ()
 
 
-class StoredPlan(Record, frozen=True):
+class StoredPlan(Detail, frozen=True):
     kind: PlanKind
     lengths: str
     span_rows: Count
@@ -69,7 +69,7 @@ class StoredPlan(Record, frozen=True):
     added_count: Signed = 0
 
 
-class StoredCursor(Record, frozen=True):
+class StoredCursor(Detail, frozen=True):
     position: Count
     frontier: Count | None = None
     pending: str = ""

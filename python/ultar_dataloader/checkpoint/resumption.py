@@ -19,7 +19,7 @@ from ultar_dataloader.util.arguments import POSITION_MAX
 from ultar_dataloader.util.wording import counted
 
 if TYPE_CHECKING:
-    from ultar_dataloader.checkpoint.closing import Opener
+    from ultar_dataloader.checkpoint.opener import Opener
 
 _TWO_STEPS = "resume once as the job was, take a state, and make the change from that one"
 
@@ -55,7 +55,7 @@ class Resumption:
 
     @functools.cached_property
     def _opener(self) -> "Opener":
-        from ultar_dataloader.checkpoint.closing import Opener  # It imports numpy.
+        from ultar_dataloader.checkpoint.opener import Opener  # It imports numpy.
 
         return Opener(self._arrangement)
 

@@ -21,11 +21,11 @@ REMEDY = "Resume with the same data and arguments, or start afresh"
 _COUNTS = ("epoch", "position", "world_size")
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Detail(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A part of the details."""
 
 
-class Stated(Record, frozen=True, kw_only=True):
+class Stated(Detail, frozen=True, kw_only=True):
     """What every state has outside its details."""
 
     epoch: Count

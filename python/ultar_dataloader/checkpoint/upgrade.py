@@ -28,7 +28,7 @@ from ultar_dataloader.views.view import Numbers
 _Marks = list[tuple[Count, Count]]
 
 
-class _Edition(Struct):
+class _OldEdition(Struct):
     rows: Annotated[int, Meta(ge=1, le=2**62)]
     dataset: str
     payloads: list[str | None]
@@ -39,7 +39,7 @@ class _Edition(Struct):
 class _Carry(Struct):
     """All places before `first` had been given, and the bits `taken`. `at` and `ahead` are now."""
 
-    edition: _Edition
+    edition: _OldEdition
     first: Count
     taken: str
     stop: Count
@@ -57,7 +57,7 @@ class _Sources(Struct):
     run_rows: list[Width] | None = None
 
 
-class _State(Struct):
+class _OldState(Struct):
     shuffle: bool | Literal["blocks"]
     seed: int
     epoch_rows: Count | None = None
@@ -83,7 +83,7 @@ def checkpoint_of(state: Any, sources: Sequence[Source]) -> Checkpoint:
     if version_of(state, "stream", "mix") == VERSION:
         return value_of(state, Checkpoint)
     is_mix, position = state["format"] == "ultar-mix", count_in(state, "position")
-    old: _State = converted(dict(state), _State)
+    old: _OldState = converted(dict(state), _OldState)
     stored = _sources(state, old, sources, is_mix=is_mix)
     origin, epoch, epoch_start = old.origin, count_in(state, "epoch"), None
     if origin is None:
@@ -138,7 +138,7 @@ def worker_checkpoint_of(state: Any) -> WorkerCheckpoint:
 
 
 def _sources(
-    state: Mapping[str, Any], old: _State, today: Sequence[Source], *, is_mix: bool
+    state: Mapping[str, Any], old: _OldState, today: Sequence[Source], *, is_mix: bool
 ) -> list[dict[str, Any]]:
     names = [name for name in _Sources.__struct_fields__ if name in state]
     lists = converted({name: state[name] if is_mix else [state[name]] for name in names}, _Sources)
@@ -215,7 +215,7 @@ def _untaken(first: int, text: str) -> tuple[Numbers, int]:
     return first + np.flatnonzero(bits[:count] == 0), first + count
 
 
-def _taken(old: _State, position: int) -> dict[str, Any]:
+def _taken(old: _OldState, position: int) -> dict[str, Any]:
     """Only a dataset with a history had its plan's rows noted."""
     if old.taken is None:
         return {}
@@ -223,7 +223,7 @@ def _taken(old: _State, position: int) -> dict[str, Any]:
     return {"frontier": max(frontier, position), "pending": packed(pending)}
 
 
-def _rounds(old: _State, position: int) -> dict[str, Any]:
+def _rounds(old: _OldState, position: int) -> dict[str, Any]:
     """Each round is taken to reorder its positions, so that each worker's batch lies together."""
     if not old.rounds:
         return {}

@@ -10,7 +10,7 @@ from ultar_dataloader.cli._command import CommandError, Commands, say
 from ultar_dataloader.cli._key_list import add_key_arguments, given_keys, tidy
 from ultar_dataloader.cli.log import summary_of
 from ultar_dataloader.shards.inputs import Inputs
-from ultar_dataloader.store.resolving import history_of
+from ultar_dataloader.store.dataset_opening import history_of
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import counted, text_of
 

@@ -14,7 +14,7 @@ from ultar_dataloader.cli._arguments import add_data_command, inputs_of
 from ultar_dataloader.cli._command import CommandError, Commands, say
 from ultar_dataloader.cli._survey import Survey, key_index_state
 from ultar_dataloader.shards.markers import versioned_folders
-from ultar_dataloader.store.resolving import open_view
+from ultar_dataloader.store.dataset_opening import open_view
 from ultar_dataloader.util.wording import abridged, counted, printable, size_text, text_of
 from ultar_dataloader.views.members import keys_and_members
 
@@ -108,12 +108,12 @@ def _edited(survey: Survey, number: int | str | None) -> dict[str, Any]:
     tops = [] if is_version else versioned_folders(survey.inputs, shard_set.shards.paths)
     if not (is_version or tops):
         return {}
-    from ultar_dataloader.versions import opening
+    from ultar_dataloader.versions import version_view
 
     if is_version:
         view = open_view(survey.inputs, number, fields=None, io="auto", build=False)
     else:
-        view = opening.with_latest_edits(shard_set, tops)
+        view = version_view.with_latest_edits(shard_set, tops)
     overlaid = zip(*(part.chunks() for part in view.parts[: view.base_index]), strict=True)
     facts: dict[str, Any] = {
         "rows": view.row_count,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ultar_dataloader.cli._arguments import add_data_command, inputs_of, version_name
 from ultar_dataloader.cli._command import CommandError, Commands, say, write
-from ultar_dataloader.store.resolving import history_of
+from ultar_dataloader.store.dataset_opening import history_of
 from ultar_dataloader.util.wording import counted, printable
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ nothing, and would return wrong bytes.
 import os
 from collections.abc import Callable
 
-from ultar_dataloader._core import Outcome, RunOptions, Shape
+from ultar_dataloader._core import IndexShape, Outcome, RunOptions
 from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import ExportedShard, ExportError
 from ultar_dataloader.shards.inputs import upwards
@@ -67,7 +67,7 @@ def _index_touched_shards(shard_set: ShardSet) -> bool:
 
     options = RunOptions(io=shard_set.io)
     base = inputs.run(options).base if inputs.index_dir else b""
-    (run,) = inputs.reindex(dict.fromkeys(paths, Shape()), options._replace(base=base))
+    (run,) = inputs.reindex(dict.fromkeys(paths, IndexShape()), options._replace(base=base))
     refuse(run.failures())
     return Outcome.INDEXED in run.outcomes
 

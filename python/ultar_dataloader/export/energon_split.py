@@ -23,7 +23,7 @@ _Patterns = list[str] | Literal[""] | None
 
 
 @dataclass
-class _Split:
+class _SplitFile:
     """Patterns of the shards in each part, and of the shards and samples to leave out."""
 
     split_parts: dict[str, _Patterns]
@@ -87,7 +87,7 @@ def _counts(ratios: Sequence[float], shard_count: int) -> list[int]:
     return counts
 
 
-def _misfits(split: _Split | None, names: Sequence[str]) -> Iterator[str]:
+def _misfits(split: _SplitFile | None, names: Sequence[str]) -> Iterator[str]:
     way_out = "edit it, or write a new one with --split"
     try:
         if split is None:
@@ -109,13 +109,13 @@ def _misfits(split: _Split | None, names: Sequence[str]) -> Iterator[str]:
         )
 
 
-def _parse(content: bytes) -> _Split | None:
+def _parse(content: bytes) -> _SplitFile | None:
     """YAML includes JSON. This loader leaves every name as text."""
     import msgspec
     import yaml
 
     try:
-        return msgspec.convert(yaml.load(content, yaml.BaseLoader), _Split)
+        return msgspec.convert(yaml.load(content, yaml.BaseLoader), _SplitFile)
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError):
         return None
 

@@ -24,13 +24,13 @@ def earlier_in(view: View, edition: Edition) -> Earlier:
     if edition.parents:
         raise UnfollowableError("the state's rows were selected, joined or cut in another way")
     for shards in _candidates(view.base, edition):
-        if _count(shards) == edition.rows and (found := _Numbering(shards)).is_named_by(edition):
+        if _count(shards) == edition.rows and (found := _FormerRows(shards)).is_named_by(edition):
             _require_the_same_shards(shards, view.base)
             return found.within(view, edition)
     raise UnfollowableError("no earlier version of the dataset has the state's rows")
 
 
-class _Numbering:
+class _FormerRows:
     """The rows of some former shards."""
 
     def __init__(self, shards: Sequence[Former]) -> None:

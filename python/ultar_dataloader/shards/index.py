@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from ultar_dataloader._core import IndexerRun, KeyRule, OnWait, Outcome, RunOptions, Shape
+from ultar_dataloader._core import IndexerRun, IndexShape, KeyRule, OnWait, Outcome, RunOptions
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import Report, refuse_or_skip, warn_of
 from ultar_dataloader.storage.settings import RemoteArguments
@@ -50,7 +50,7 @@ def index(
     options = RunOptions(
         mode="force" if force else "update",
         io=io,
-        shape=Shape(
+        shape=IndexShape(
             fmt, group, None if rules is None else tuple(rules), salvage, checksums, key_rule
         ),
         keys=bool(keys),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ultar_dataloader._core import Delegate, IndexerRun, OnWait, RunOptions, Shape
+from ultar_dataloader._core import Delegate, IndexerRun, IndexShape, OnWait, RunOptions
 from ultar_dataloader.shards.shard_list import expand
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url, local_path
@@ -74,9 +74,9 @@ class Inputs:
         """The same options, for the indexes in the user's cache."""
         return options._replace(out_dir=self.storage.index_cache, base=b"/")
 
-    def reindex(self, shapes: Mapping[bytes, Shape], options: RunOptions) -> list[IndexerRun]:
+    def reindex(self, shapes: Mapping[bytes, IndexShape], options: RunOptions) -> list[IndexerRun]:
         """Bring each shard's index up to date in the shape that is recorded for it."""
-        groups: dict[Shape, list[bytes]] = {}
+        groups: dict[IndexShape, list[bytes]] = {}
         for path, shape in shapes.items():
             groups.setdefault(shape, []).append(path)
         updating = options._replace(mode="force" if options.mode == "force" else "update")

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
-from ultar_dataloader._core import Failure, Outcome
+from ultar_dataloader._core import Outcome, ShardFailure
 from ultar_dataloader.errors import (
     DamagedIndexError,
     DamagedShardError,
@@ -63,7 +63,7 @@ def warn_of_cut(paths: Sequence[bytes], *, stacklevel: int) -> None:
         )
 
 
-def refuse(failures: Sequence[Failure], *, could_skip: bool = False) -> None:
+def refuse(failures: Sequence[ShardFailure], *, could_skip: bool = False) -> None:
     """Raise for all the failures, if there are any. The error's fields are those of the first."""
     if not failures:
         return
@@ -77,7 +77,11 @@ def refuse(failures: Sequence[Failure], *, could_skip: bool = False) -> None:
 
 
 def refuse_or_skip(
-    failures: Sequence[Failure], *, skip_damaged: bool, has_others: bool = True, stacklevel: int
+    failures: Sequence[ShardFailure],
+    *,
+    skip_damaged: bool,
+    has_others: bool = True,
+    stacklevel: int,
 ) -> None:
     """The same, but with `skip_damaged` only warn of damaged shards."""
     fatal = [x for x in failures if not skip_damaged or _ERRORS[x.outcome] is not DamagedShardError]
@@ -91,7 +95,7 @@ def refuse_or_skip(
         warnings.warn(message, UltarWarning, stacklevel=stacklevel)
 
 
-def _message(failure: Failure) -> str:
+def _message(failure: ShardFailure) -> str:
     """A path that cannot be opened may be in one of webdataset's own spellings."""
     message, path = failure.problem.message, failure.problem.path
     if failure.outcome == Outcome.UNREADABLE and path.startswith("pipe:"):

@@ -6,11 +6,11 @@ from itertools import compress
 from ultar_dataloader._core import (
     KEY_RULES,
     USABLE,
-    Failure,
     IndexerRun,
+    IndexShape,
     Outcome,
     RunOptions,
-    Shape,
+    ShardFailure,
     Shards,
 )
 from ultar_dataloader.errors import StaleIndexError
@@ -71,7 +71,7 @@ class _Survey:
         self._seeks_damage = seeks_damage
         # Only a scan can tell whether a shard that has changed is damaged, and so to be skipped.
         self._wanting = {Outcome.MISSING_INDEX, *([Outcome.STALE_INDEX] if seeks_damage else [])}
-        self._shape = Shape(key_rule=inputs.key_rule)
+        self._shape = IndexShape(key_rule=inputs.key_rule)
         self._cache = inputs.storage.index_cache + os.fsencode(
             f"-{rule}" if (rule := inputs.key_rule) else ""
         )
@@ -110,7 +110,7 @@ class _Survey:
             options = RunOptions("refresh", self._io, self._shape, out_dir=self._cache, base=b"/")
             self._build(options, list(missing), os.fsdecode(self._cache))
 
-    def finish(self) -> tuple[Shards, list[Failure]]:
+    def finish(self) -> tuple[Shards, list[ShardFailure]]:
         """Return the usable shards, and the failures of the others."""
         found = self._found
         for path in self._foreign.keys() - self._built.keys():

@@ -58,7 +58,7 @@ def compare(inputs: Inputs, old: Version, new: Version) -> Difference:
     files, sides = file_changes(old, new), []
     for version in (old, new):
         try:
-            sides.append(_Side(inputs, version))
+            sides.append(_Compared(inputs, version))
         except UltarError as error:
             note = f"the keys of version {version.number} cannot be known: {error}"
             return Difference(files, Changes([], [], []), [note])
@@ -96,7 +96,7 @@ def compare(inputs: Inputs, old: Version, new: Version) -> Difference:
     return Difference(files, Changes.between(before, after), unknown)
 
 
-class _Side:
+class _Compared:
     def __init__(self, inputs: Inputs, version: Version) -> None:
         self.version = version
         self._folder = Folder(inputs)

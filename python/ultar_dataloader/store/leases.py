@@ -26,7 +26,7 @@ _NAME = re.compile(r"(push|gc)-[0-9a-f]{16}")
 _PAUSE_SECONDS_MAX = 5.0
 
 
-class Holder(Struct, frozen=True):
+class Lessee(Struct, frozen=True):
     host: str
     process_id: Annotated[int, Meta(gt=0, lt=2**31)]
     space: str
@@ -111,7 +111,7 @@ class Lease:
         if (data := self._store.find(f"leases/{name}")) is None:
             return None
         try:
-            holder = parse(unseal("lease", data, label), Holder, label)
+            holder = parse(unseal("lease", data, label), Lessee, label)
         except DamagedStoreError:
             return f"the holder of {label!r}, which is damaged"
         if not holder.is_alive():
@@ -127,7 +127,7 @@ class Lease:
 
     def _write(self) -> None:
         now, process_id = time.time(), os.getpid()
-        holder = Holder(os.uname().nodename, process_id, _space(), _started(process_id), now)
+        holder = Lessee(os.uname().nodename, process_id, _space(), _started(process_id), now)
         self._store.write(f"leases/{self._name}", seal("lease", json_of(holder, spaces=True)))
         self.check()
         self._renewed = now

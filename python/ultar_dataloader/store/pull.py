@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ultar_dataloader._core import Outcome, RunOptions, Shape
+from ultar_dataloader._core import IndexShape, Outcome, RunOptions
 from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import STORE_MARKER
@@ -133,7 +133,7 @@ class _Pull(abc.ABC):
                 # The digest of an index in an older format is that format's own.
                 fmt = "msgpack" if chunk_map.facts == file.facts else "rows"
                 checksums = chunk_map.has_checksums and fmt == "msgpack"
-                shapes[paths[i]] = Shape(
+                shapes[paths[i]] = IndexShape(
                     fmt, file.group, chunk_map.meta_rules, file.salvage, checksums, file.key_rule
                 )
         try:

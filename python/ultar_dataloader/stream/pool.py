@@ -23,7 +23,7 @@ _JOIN_SECONDS = 0.2
 
 
 @dataclass
-class _Step:
+class _Work:
     batches: list[Batch]
     row_count: int
     left_count: int
@@ -51,7 +51,7 @@ class Pool:
         lock = threading.Lock()
         """For all that follows."""
         self._has_room, self._has_step = threading.Condition(lock), threading.Condition(lock)
-        self._steps: deque[_Step] = deque()
+        self._steps: deque[_Work] = deque()
         self._row_count = self._held_bytes = 0
         self._end: BaseException | None = None
         """Why there are no further rows."""
@@ -121,7 +121,7 @@ class Pool:
             # The consumer's batch must be freed when it lets go of it.
             del row, step, batch, sample, outcome
 
-    def _next_row(self) -> tuple[_Step, Batch, int, Any] | None:
+    def _next_row(self) -> tuple[_Work, Batch, int, Any] | None:
         with self._feed_lock:
             try:
                 return next(self._rows, None)
@@ -129,14 +129,14 @@ class Pool:
                 self._finish(error)
                 return None
 
-    def _walk(self) -> Iterator[tuple[_Step, Batch, int, Any]]:
+    def _walk(self) -> Iterator[tuple[_Work, Batch, int, Any]]:
         """One thread at a time runs it, with the feed's lock."""
         feed, shapes = self._feed, self._processor.shapes
         while self._wait_for_room(None):
             if not (batches := next_batches(feed, shapes)):
                 return self._finish(StopIteration())
             row_count = sum(batch.row_count for batch in batches)
-            step = _Step(batches, row_count, row_count)
+            step = _Work(batches, row_count, row_count)
             with self._has_step:
                 self._steps.append(step)
                 self._row_count += row_count
@@ -152,7 +152,7 @@ class Pool:
                 raise
         return None
 
-    def _wait_for_room(self, step: _Step | None) -> bool:
+    def _wait_for_room(self, step: _Work | None) -> bool:
         """For a row of this step, or for a new step. False once the pool is closed."""
         with self._has_room:
             while not self._is_closed and self._steps and self._steps[0] is not step:

@@ -26,7 +26,7 @@ _VERSION = 2
 _FOLDER_SUFFIXES = (b"parquet", b"arrow", b"feather", b"csv", b"tsv", b"jsonl")
 
 
-class Options(NamedTuple):
+class TableOptions(NamedTuple):
     """As `Dataset.join` documents them."""
 
     on: str | None
@@ -56,12 +56,12 @@ class _Copy(NamedTuple):
         return sizes == [self.facts[0], self.index_bytes]
 
 
-def shard_set_of_frame(frame: Any, options: Options, *, io: Backend) -> ShardSet:
+def shard_set_of_frame(frame: Any, options: TableOptions, *, io: Backend) -> ShardSet:
     label = f"<{type(frame).__name__}>"
     return _shard_set_of({label: _convert(frame, label, options)}, io)
 
 
-def shard_set_of_files(inputs: Inputs, options: Options, *, io: Backend) -> ShardSet | None:
+def shard_set_of_files(inputs: Inputs, options: TableOptions, *, io: Backend) -> ShardSet | None:
     """Return the tables that `inputs` names; None if it names shards."""
     if all(x.lower().endswith(b".tar") for x in inputs.paths) or (
         options.on is None and not any(is_table_name(os.fsdecode(x)) for x in inputs.paths)
@@ -107,7 +107,7 @@ def _table_paths(given: bytes, storage: Storage) -> list[bytes]:
     return [os.path.join(given, name) for name in found[0]]
 
 
-def _copies_of(table: Location, options: Options) -> list[_Copy]:
+def _copies_of(table: Location, options: TableOptions) -> list[_Copy]:
     """One rank converts a file, and notes its copies under the file's place and version."""
     label = str(table)
 
@@ -134,7 +134,7 @@ def _noted_copies(note: bytes) -> list[_Copy]:
     raise ValueError("a table's copy was removed from the cache; join again")
 
 
-def _convert(source: Any, label: str, options: Options) -> list[_Copy]:
+def _convert(source: Any, label: str, options: TableOptions) -> list[_Copy]:
     copies = []
     seen = {(options.on or "key").lower()}
     for piece in read_table(

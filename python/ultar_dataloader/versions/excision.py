@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 from typing import BinaryIO, NamedTuple
 
-from ultar_dataloader._core import USABLE, RunOptions, Shape, Shard
+from ultar_dataloader._core import USABLE, IndexShape, RunOptions, Shard
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.versions.folder import Advance, Folder
@@ -24,7 +24,7 @@ class _Layout(NamedTuple):
 def write_without(
     folder: Folder,
     shard: Shard,
-    shape: Shape,
+    shape: IndexShape,
     rows: Collection[int],
     *,
     source: BinaryIO,

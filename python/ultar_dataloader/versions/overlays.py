@@ -64,7 +64,7 @@ def read_overlay(inputs: Inputs, *, on: str | None) -> Iterator[Overlay]:
     label = os.fsdecode(inputs.paths[0])
     if not label.lower().endswith(".tar") and (on is not None or tables.is_table_name(label)):
         shard_set = cells.shard_set_of_files(
-            inputs, cells.Options(on, None, None, None, skips_blanks=True), io="auto"
+            inputs, cells.TableOptions(on, None, None, None, skips_blanks=True), io="auto"
         )
         assert shard_set
         yield Overlay(shard_set, label, "cells")

@@ -55,7 +55,7 @@ class Histories:
                 names = names_in(shard_set.anchored_shards().paths, top)
                 placer = Placer(shard_set, names, standing.files)
                 edits.append((placer.place(overlays, os.fsdecode(top), is_whole=False), fetch))
-        from ultar_dataloader.versions.applying import view_of  # It imports numpy.
+        from ultar_dataloader.versions.edited_view import view_of  # It imports numpy.
 
         *levels, base = view_of(shard_set, edits).parts
         renamed = [Part(x.renamed(dict(shard_set.renames)), rows) for x, rows in levels]

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 
 from msgspec import Struct, structs
 
-from ultar_dataloader._core import RunOptions, Shape
+from ultar_dataloader._core import IndexShape, RunOptions
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
@@ -28,12 +28,12 @@ from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.record import Content, File, Purge, PurgedShard, seal, unseal
 
 
-class _Note(Struct, frozen=True):
+class _Intent(Struct, frozen=True):
     """What a shard is about to become."""
 
     of: Content
     rows: list[Count]
-    shape: Shape
+    shape: IndexShape
     size: Count
     content: Content
 
@@ -115,16 +115,16 @@ class PurgeJob:
     def _note_of(self, name: str) -> Location:
         return self._folder.purge_note(short_hash(os.fsencode(name)))
 
-    def _earlier_notes(self) -> Iterator[tuple[str, _Note]]:
+    def _earlier_notes(self) -> Iterator[tuple[str, _Intent]]:
         """What a killed run has written of the shards."""
         there = {note.path for note in self._folder.purge_notes()}
         for name in self.version.shard_names:
             if (location := self._note_of(name)).path in there:
-                note = unseal("note", location.read(), _Note, str(location))
+                note = unseal("note", location.read(), _Intent, str(location))
                 if note.of == self.version.files[name].content:
                     yield name, note
 
-    def _is_replaced(self, name: str, note: _Note) -> bool:
+    def _is_replaced(self, name: str, note: _Intent) -> bool:
         """An object is not fetched for this: without the rows, it has another size than before."""
         now = self._folder.look_at(name)
         if now.size != note.size:
@@ -149,7 +149,7 @@ class PurgeJob:
             payload_digest=shard.payload_digest,
         )
 
-    def _replace_shard(self, name: str, advance: Advance) -> _Note:
+    def _replace_shard(self, name: str, advance: Advance) -> _Intent:
         folder, file, rows = self._folder, self.version.files[name], self.rows[name]
         shard, location = self._indexed[name], folder.root / name
         summary = folder.shard_set([shard]).lister().summary(0) or {}
@@ -161,7 +161,7 @@ class PurgeJob:
             )
             # A killed run may have removed the index, and a reader made a plain one.
             kept_shape = self._notes[name].shape if name in self._notes else shape
-            note = _Note(file.content, rows, kept_shape, target.tell(), f"sha256:{sha256}")
+            note = _Intent(file.content, rows, kept_shape, target.tell(), f"sha256:{sha256}")
             self._note_of(name).write(seal("note", note))
             # No reader may find the new shard with the old one's rows.
             folder.locate(shard.index_path).remove()

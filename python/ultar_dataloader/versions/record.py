@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, structs, to_builtins
 
-from ultar_dataloader._core import KeyRule, Shape, Shard
+from ultar_dataloader._core import IndexShape, KeyRule, Shard
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.markers import OVERLAYS
 from ultar_dataloader.util.hashing import short_hash
@@ -54,9 +54,9 @@ class File(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
         return self.size, self.content, self.facts
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> IndexShape:
         """The options that gave a shard its recorded rows."""
-        return Shape(group=self.group, salvage=self.salvage, key_rule=self.key_rule)
+        return IndexShape(group=self.group, salvage=self.salvage, key_rule=self.key_rule)
 
     def is_same(self, known: "File") -> bool | None:
         """For a file as it is now, not hashed: whether it is the known one; None if unclear.

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import structs
 
-from ultar_dataloader._core import RunOptions, Shape, is_ours
+from ultar_dataloader._core import IndexShape, RunOptions, is_ours
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.shards.markers import ABOVE
 from ultar_dataloader.util.walk import walk
@@ -143,7 +143,7 @@ def _index(
             continue
         like = summary or {"group": "key", "salvage": False, "meta_rules": ()}
         key_rule = like.get("key_rule", "first-dot")
-        shape = Shape(group=like["group"], salvage=like["salvage"], key_rule=key_rule)
+        shape = IndexShape(group=like["group"], salvage=like["salvage"], key_rule=key_rule)
         if name not in sound:
             shape = (known.get(name) or File(0, "", group=like["group"], key_rule=key_rule)).shape
         # A shard's own checksums stay, whether or not its neighbours have any.

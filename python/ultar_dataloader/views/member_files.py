@@ -31,7 +31,7 @@ class MemberFiles:
 
     def __init__(self, reader: RowReader, view: View) -> None:
         self._reader, self._view = reader, view
-        self._sources: dict[tuple[int, str], _Source] = {}
+        self._sources: dict[tuple[int, str], _Field] = {}
         self._reader_of = functools.lru_cache(_FIELDS_KEPT)(
             lambda field: reader.of_views([view.narrowed((field,))])
         )
@@ -43,7 +43,7 @@ class MemberFiles:
         """None if the row lacks the field."""
         for i, part in enumerate(self._view.parts):
             if (i, field) not in self._sources:
-                self._sources[i, field] = _Source(self._reader, part.shard_set.narrowed((field,)))
+                self._sources[i, field] = _Field(self._reader, part.shard_set.narrowed((field,)))
             source, row = self._sources[i, field], part.row_at(row_number)
             if row >= 0 and (listing := source.listing_of(row)):
                 fetcher = _Fetcher(source, row, listing)
@@ -59,7 +59,7 @@ class MemberFiles:
         return io.BytesIO(self._reader_of(field).take([row_number])[0][field])
 
 
-class _Source:
+class _Field:
     """One field of one shard set."""
 
     def __init__(self, reader: RowReader, shard_set: ShardSet) -> None:
@@ -79,7 +79,7 @@ class _Source:
 class _Fetcher:
     """Reads further ahead the longer the reads follow each other, as a request takes time."""
 
-    def __init__(self, source: _Source, row: int, listing: Listing) -> None:
+    def __init__(self, source: _Field, row: int, listing: Listing) -> None:
         self._source, self._row, self._listing = source, row, listing
         self._size = listing.member_sizes[0]
         self._summed_bytes = self._sum = 0

@@ -6,7 +6,7 @@ It is made from the shard's local draft, so that nothing is read back from a buc
 import os
 from typing import BinaryIO
 
-from ultar_dataloader._core import RunOptions, Shape
+from ultar_dataloader._core import IndexShape, RunOptions
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.storage.location import Location
@@ -16,7 +16,10 @@ from ultar_dataloader.util.temporaries import scratch_folder
 
 class NewIndex:
     def __init__(self, draft: BinaryIO, *, group: str, key_rule: str) -> None:
-        path, shape = os.fsencode(draft.name), Shape("msgpack", group, (), False, True, key_rule)
+        path, shape = (
+            os.fsencode(draft.name),
+            IndexShape("msgpack", group, (), False, True, key_rule),
+        )
         with scratch_folder(os.path.dirname(path)) as scratch:
             options = RunOptions("force", shape=shape, out_dir=bytes(scratch), keeps_manifests=True)
             run = Inputs([path], None, Storage()).run(options, [path])

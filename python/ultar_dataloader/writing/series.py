@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from ultar_dataloader._core import RunOptions, Shape, Shards
+from ultar_dataloader._core import IndexShape, RunOptions, Shards
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
@@ -103,7 +103,9 @@ class Series:
             names = set(self.folder.names())
         # A writer may have been killed between a shard and its index.
         if bare := [x for x in names if self._name.fullmatch(x) and f"{x}.utix" not in names]:
-            options = RunOptions("update", shape=Shape(checksums=True, key_rule=self._key_rule))
+            options = RunOptions(
+                "update", shape=IndexShape(checksums=True, key_rule=self._key_rule)
+            )
             refuse(inputs.run(options, [(self.folder / name).path for name in bare]).failures())
         if not any(path.endswith(b".tar") for path in inputs.run(RunOptions()).shards.paths):
             return Shards.of([])

@@ -38,7 +38,7 @@ class Errand(NamedTuple):
     is_wanted: Callable[[], bool] = lambda: True
 
 
-class _Host:
+class _Peer:
     def __init__(self, pace: Pace, *, is_side: bool) -> None:
         self.pace = pace
         self.is_side = is_side
@@ -53,7 +53,7 @@ class Client:
         self.closing = threading.Event()
         self._settings = settings
         self._set_cost = set_cost
-        self._hosts: dict[str, _Host] = {}
+        self._hosts: dict[str, _Peer] = {}
         # The global generator is the user's, and may be seeded.
         self._random = random.Random()
         self._update_cost()
@@ -107,7 +107,9 @@ class Client:
         """Whether requests to its host may go out without waiting for their turn."""
         return self._host_of(UrlParts.of(url).host, is_side=False).pace.is_free
 
-    def _gives_up(self, host: _Host, fault: faults.Fault, failure_count: int, since: float) -> bool:
+    def _gives_up(
+        self, host: _Peer, fault: faults.RequestFault, failure_count: int, since: float
+    ) -> bool:
         now = time.monotonic()
         silence = now - max(since, host.answered_at)
         if failure_count > self._settings.max_retries or (
@@ -119,13 +121,13 @@ class Client:
         # Otherwise each of many shards would find out at length that the host is down.
         return host.answered_at < host.given_up_at > now - _BACKOFF_SECONDS_MAX
 
-    def _host_of(self, name: str, *, is_side: bool) -> _Host:
+    def _host_of(self, name: str, *, is_side: bool) -> _Peer:
         if name not in self._hosts:
             limit = self._settings.max_requests_per_second
             pace = Pace(
                 f"{self._settings.server_id} {name}", limit, self.closing, self._update_cost
             )
-            self._hosts.setdefault(name, _Host(pace, is_side=is_side))
+            self._hosts.setdefault(name, _Peer(pace, is_side=is_side))
         return self._hosts[name]
 
     def _update_cost(self) -> None:
@@ -134,7 +136,7 @@ class Client:
         self._set_cost(min(_REQUEST_BYTES_MAX, int(_LINK_BYTES_PER_SECOND / rate)) if rate else 0)
 
 
-def _exhausted(fault: faults.Fault, url: str, attempt_count: int) -> OSError:
+def _exhausted(fault: faults.RequestFault, url: str, attempt_count: int) -> OSError:
     remedy = "check the server and the network"
     if fault.is_throttle:
         remedy = "try again later, or with a lower max_requests_per_second="

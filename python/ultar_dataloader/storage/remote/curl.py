@@ -20,7 +20,7 @@ import pycurl
 
 from ultar_dataloader._core import Remote
 from ultar_dataloader.storage.remote import faults
-from ultar_dataloader.storage.remote.faults import AttemptError, Fault
+from ultar_dataloader.storage.remote.faults import AttemptError, RequestFault
 from ultar_dataloader.storage.remote.object_version import Span
 from ultar_dataloader.storage.settings import Settings, is_true
 
@@ -43,16 +43,18 @@ os.register_at_fork(after_in_child=lambda: _inherited.extend(_handles))
 
 _TOO_LONG = 23
 _FAULTS = {
-    1: Fault(errno.EIO, "the URL, or a redirect, has a scheme that is not allowed; see allow_http"),
-    3: Fault(errno.EIO, "the URL, or a redirect, is malformed; check it"),
+    1: RequestFault(
+        errno.EIO, "the URL, or a redirect, has a scheme that is not allowed; see allow_http"
+    ),
+    3: RequestFault(errno.EIO, "the URL, or a redirect, is malformed; check it"),
     5: faults.passing("the proxy's name is unknown"),
     6: faults.UNKNOWN_HOST,
     7: faults.REFUSED,
     18: faults.SHORT,
-    27: Fault(errno.ENOMEM, "out of memory; lower budget_bytes"),
+    27: RequestFault(errno.ENOMEM, "out of memory; lower budget_bytes"),
     28: faults.SILENCE,
     42: faults.CANCELLED,
-    47: Fault(errno.EIO, "the server redirects in a circle; check the URL"),
+    47: RequestFault(errno.EIO, "the server redirects in a circle; check the URL"),
     60: faults.UNTRUSTED,
     77: faults.UNTRUSTED,
 }
@@ -92,7 +94,7 @@ def _wait_seconds(headers: Mapping[str, str]) -> float:
     return float(found[1]) if found else 0.0
 
 
-def refusal(fault: Fault, headers: Mapping[str, str]) -> AttemptError:
+def refusal(fault: RequestFault, headers: Mapping[str, str]) -> AttemptError:
     seconds = _wait_seconds(headers)
     return AttemptError(fault, seconds and time.monotonic() + seconds)
 

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 
-class Fault(NamedTuple):
+class RequestFault(NamedTuple):
     error_number: int
     """`ETIMEDOUT` if another attempt may succeed."""
     problem: str
@@ -22,29 +22,29 @@ class Fault(NamedTuple):
 class AttemptError(Exception):
     """`retry_at` is the monotonic time until which a throttling server wants peace, or 0."""
 
-    def __init__(self, fault: Fault, retry_at: float = 0.0) -> None:
+    def __init__(self, fault: RequestFault, retry_at: float = 0.0) -> None:
         super().__init__(fault.problem)
         self.fault = fault
         self.retry_at = retry_at
 
 
-def passing(problem: str) -> Fault:
-    return Fault(errno.ETIMEDOUT, problem)
+def passing(problem: str) -> RequestFault:
+    return RequestFault(errno.ETIMEDOUT, problem)
 
 
-REPLACED = Fault(
+REPLACED = RequestFault(
     errno.ESTALE,
     "the object has been replaced since it was opened; index it again if need be, and open it anew",
 )
-ABSENT = Fault(errno.ENOENT, "there is no such object or bucket (404); check the URL", 404)
-EXISTS = Fault(errno.EEXIST, "the object exists already", 409)
-CANCELLED = Fault(errno.ECANCELED, "the request was cancelled")
-NO_RANGES = Fault(
+ABSENT = RequestFault(errno.ENOENT, "there is no such object or bucket (404); check the URL", 404)
+EXISTS = RequestFault(errno.EEXIST, "the object exists already", 409)
+CANCELLED = RequestFault(errno.ECANCELED, "the request was cancelled")
+NO_RANGES = RequestFault(
     errno.ESPIPE,
     "the server ignores Range, so each sample would cost its whole shard; use a server that "
     "answers ranges, such as nginx, or download the shards",
 )
-UNTRUSTED = Fault(errno.EIO, "the server's certificate is not trusted; see SSL_CERT_FILE")
+UNTRUSTED = RequestFault(errno.EIO, "the server's certificate is not trusted; see SSL_CERT_FILE")
 SHORT = passing("the answer was cut short")
 OTHER_RANGE = passing("the answer had another range")
 SILENCE = passing("no answer came in time")
@@ -56,7 +56,7 @@ _PASSING_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAbor
 EXPIRED_CODES = {"ExpiredToken", "TokenRefreshRequired"}
 
 
-def of_status(status: int, body: str = "") -> Fault:
+def of_status(status: int, body: str = "") -> RequestFault:
     found = re.search(r"<Code>([A-Za-z]{1,60})</Code>", body)
     code = found[1] if found else ""
     said = f"{status} {code}".strip()
@@ -65,11 +65,13 @@ def of_status(status: int, body: str = "") -> Fault:
     if status == 412:
         return REPLACED
     if status == 416:
-        return Fault(errno.ERANGE, "the server refuses a range (416) that the object has", status)
+        return RequestFault(
+            errno.ERANGE, "the server refuses a range (416) that the object has", status
+        )
     if code in EXPIRED_CODES:
-        return Fault(errno.ETIMEDOUT, f"the credentials had expired ({said})", status, code)
+        return RequestFault(errno.ETIMEDOUT, f"the credentials had expired ({said})", status, code)
     if status in (408, 429) or (status >= 500 and status != 501) or code in _PASSING_CODES:
-        return Fault(errno.ETIMEDOUT, f"the server answered {said}", status, code)
+        return RequestFault(errno.ETIMEDOUT, f"the server answered {said}", status, code)
     if status == 409:
         return EXISTS
     if status in (401, 403):
@@ -77,10 +79,10 @@ def of_status(status: int, body: str = "") -> Fault:
             f"access is denied ({said}); check the name, the credentials and what they allow, "
             "and that a signed URL has not expired"
         )
-        return Fault(errno.EACCES, problem, status, code)
+        return RequestFault(errno.EACCES, problem, status, code)
     problem = f"the server refuses the request ({said}); check the URL and storage_options="
-    return Fault(errno.EIO, problem, status, code)
+    return RequestFault(errno.EIO, problem, status, code)
 
 
-def error_of(fault: Fault, url: str) -> OSError:
+def error_of(fault: RequestFault, url: str) -> OSError:
     return OSError(fault.error_number, fault.problem, url)

@@ -14,12 +14,12 @@ from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset, is_small
 from ultar_dataloader.views.members import Members, shard_of
 
 
-class Extent(NamedTuple):
+class Allowance(NamedTuple):
     field_count: int
     text_bytes: int
 
 
-TILE, FULL = Extent(6, 240), Extent(1000, 1 << 20)
+TILE, FULL = Allowance(6, 240), Allowance(1000, 1 << 20)
 
 
 class TileField(NamedTuple):
@@ -47,7 +47,7 @@ class Tile(NamedTuple):
         return quote(self.key)
 
 
-def tiles_of(viewed: ViewedDataset, rows: Sequence[int], extent: Extent) -> list[Tile]:
+def tiles_of(viewed: ViewedDataset, rows: Sequence[int], extent: Allowance) -> list[Tile]:
     listed = dict(zip(rows, viewed.members(rows), strict=True))
     small = [row for row, x in listed.items() if not isinstance(x, Exception) and is_small(x[1])]
     samples = dict(zip(small, _samples(viewed, small), strict=True))
@@ -69,7 +69,7 @@ def _tile(
     row: int,
     found: tuple[bytes, Members] | UltarError,
     sample: Any,
-    extent: Extent,
+    extent: Allowance,
 ) -> Tile:
     bare = Tile(row, viewed.view.base.label(shard_of(viewed.view, row)))
     if isinstance(found, UltarError):
@@ -92,7 +92,7 @@ def _tile(
     return bare._replace(fields=fields)
 
 
-def _as_text(field: TileField, start: bytes, extent: Extent) -> TileField:
+def _as_text(field: TileField, start: bytes, extent: Allowance) -> TileField:
     is_cut = len(start) < field.size
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, final=not is_cut)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.store.resolving import open_view
+from ultar_dataloader.store.dataset_opening import open_view
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.writing.members import members_of
 

@@ -19,7 +19,7 @@ import xmltodict
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Reply, Request
-from ultar_dataloader.storage.remote.faults import AttemptError, Fault
+from ultar_dataloader.storage.remote.faults import AttemptError, RequestFault
 from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
 from ultar_dataloader.storage.remote.servers.login import Login
 from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server
@@ -31,8 +31,10 @@ _PARTS_AT_ONCE = 4
 _PART_COUNT_MAX = 9000
 """S3 takes 10,000."""
 
-_NO_BUCKET = Fault(errno.EIO, "the server's answer is not that of a bucket; check the endpoint")
-_ODD_NAME = Fault(errno.EIO, "a name has //, or a part . or ..; rename it")
+_NO_BUCKET = RequestFault(
+    errno.EIO, "the server's answer is not that of a bucket; check the endpoint"
+)
+_ODD_NAME = RequestFault(errno.EIO, "a name has //, or a part . or ..; rename it")
 
 _Result = TypeVar("_Result")
 
@@ -115,7 +117,7 @@ class Bucket(Server):
         is_explicit = has_explicit_login or "credential_provider" in self.given
         return is_true((self.given if is_explicit else self.options).get("skip_signature"))
 
-    def mend(self, fault: Fault) -> Fault:
+    def mend(self, fault: RequestFault) -> RequestFault:
         """Remove the cause of a fault where that can be done, and give what it then means."""
         if self.login and (fault.code in faults.EXPIRED_CODES or fault.status == 401):
             self.login.forget()

@@ -10,7 +10,7 @@ from ultar_dataloader.storage.hub_urls import COMMIT, HubUrl
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Client, Errand
 from ultar_dataloader.storage.remote.curl import refusal
-from ultar_dataloader.storage.remote.faults import AttemptError, Fault
+from ultar_dataloader.storage.remote.faults import AttemptError, RequestFault
 from ultar_dataloader.storage.settings import Settings, is_true
 from ultar_dataloader.util.extras import imported
 
@@ -52,7 +52,9 @@ class HubApi:
                 timeout=seconds,
             ).sha
             if not re.fullmatch(COMMIT, str(commit)):
-                raise AttemptError(Fault(errno.EIO, "the Hub names no commit; check HF_ENDPOINT"))
+                raise AttemptError(
+                    RequestFault(errno.EIO, "the Hub names no commit; check HF_ENDPOINT")
+                )
             return str(commit)
 
         return self.ask(hub_url.url, errand, attempt)
@@ -104,7 +106,7 @@ class HubApi:
                 raise refusal(self._fault_of(error), error.response.headers) from None
             except self._errors.OfflineModeIsEnabled:
                 problem = "the Hub is not asked while HF_HUB_OFFLINE is set; unset it"
-                raise AttemptError(Fault(errno.EPERM, problem)) from None
+                raise AttemptError(RequestFault(errno.EPERM, problem)) from None
             except Exception as error:
                 # Its releases differ in their HTTP library, but not in these names.
                 kinds = {kind.__name__ for kind in type(error).__mro__}
@@ -116,7 +118,7 @@ class HubApi:
         with self._turns:
             return self._client.request(url, errand, translating, side_host=self.endpoint)
 
-    def _fault_of(self, error: Any) -> Fault:
+    def _fault_of(self, error: Any) -> RequestFault:
         errors, status = self._errors, error.response.status_code
         if isinstance(error, errors.GatedRepoError):
             problem = f"the dataset is gated, and no token was found; {_LOG_IN}"
@@ -138,4 +140,4 @@ class HubApi:
             problem = f"the Hub refuses your token; {_LOG_IN}"
         else:
             return faults.of_status(status)
-        return Fault(errno.EPERM, problem, status)
+        return RequestFault(errno.EPERM, problem, status)

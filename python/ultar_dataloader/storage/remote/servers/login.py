@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ultar_dataloader.storage.remote import faults
-from ultar_dataloader.storage.remote.faults import AttemptError, Fault
+from ultar_dataloader.storage.remote.faults import AttemptError, RequestFault
 
 Credentials = dict[str, Any]
 """`access_key_id`, `secret_access_key`, `token`, `access_key` or `sas_token`, as the cloud has."""
@@ -69,7 +69,7 @@ class Login:
             f"no credentials were found{self._cause}; {self._remedy}, give them in "
             'storage_options=, or pass {"skip_signature": True} there for a public bucket'
         )
-        raise AttemptError(Fault(errno.EPERM, problem))
+        raise AttemptError(RequestFault(errno.EPERM, problem))
 
     def forget(self) -> None:
         """The server says that they have expired. Another program may have written new ones."""
@@ -82,7 +82,7 @@ class Login:
             self._credentials, self._has_worked = self._provider(), True
             self._asked_until = time.monotonic() + _KEPT_SECONDS
         except ImportError as error:
-            raise AttemptError(Fault(errno.EPERM, str(error))) from None
+            raise AttemptError(RequestFault(errno.EPERM, str(error))) from None
         except Exception as error:
             # A library's text may quote a token or a program's output.
             is_ours = isinstance(error, NoLoginError)

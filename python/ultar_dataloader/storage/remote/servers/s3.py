@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.curl import Request
-from ultar_dataloader.storage.remote.faults import Fault
+from ultar_dataloader.storage.remote.faults import RequestFault
 from ultar_dataloader.storage.remote.servers.bucket import Call, base64_of, md5, parsed
 from ultar_dataloader.storage.remote.servers.login import (
     Credentials,
@@ -103,7 +103,7 @@ class S3(XmlBucket):
             headers["x-amz-s3session-token"] = keys.pop("session_token")
         return self._signed_with(keys, call._replace(headers=headers))
 
-    def mend(self, fault: Fault) -> Fault:
+    def mend(self, fault: RequestFault) -> RequestFault:
         """S3 names a bucket's region in every answer about it, refusals too."""
         if fault.status not in (301, 307, 400) or fault.code in faults.EXPIRED_CODES:
             return super().mend(fault)

@@ -1,4 +1,4 @@
-"""The one way to go on after a change: close the segment, and begin one with what it has left.
+"""`Opener`: after a change, it begins a segment with what the closed one has left.
 
 Closing needs no data. It says what each source still owes of the epoch that it is in, in places of
 the orders that it had. Those become a `Remainder` in front of today's order.

@@ -81,6 +81,6 @@ def _number_of(matching: list[Version], *, edit_count: int) -> int | None:
 def _view(shard_set: ShardSet, edits: Sequence[tuple[list[Placed], Fetch]]) -> View:
     if not any(placed for placed, _ in edits):
         return View.of(shard_set)
-    from ultar_dataloader.versions.applying import view_of  # It imports numpy.
+    from ultar_dataloader.versions.edited_view import view_of  # It imports numpy.
 
     return view_of(shard_set, edits)

@@ -62,19 +62,19 @@ def open_view(
     folders = versioned_folders(inputs, shard_set.shards.paths) if shard_set else []
     if shard_set and not folders:
         return View.of(shard_set)
-    from ultar_dataloader.versions import opening
+    from ultar_dataloader.versions import version_view
 
     if inputs.key_rule and not shard_set:
         raise ValueError("a version has the key rule that it was made with; leave out key_rule=")
     if shard_set:
-        return opening.with_latest_edits(shard_set, folders)
+        return version_view.with_latest_edits(shard_set, folders)
     if version is None or is_store(inputs):
         from ultar_dataloader.store.stored_version import open_version
 
         opened = open_version(inputs, version, fields=fields, io=io)
     else:
-        opened = opening.open_in_folder(inputs, version, fields=fields, io=io, build=build)
-    return opening.with_own_edits(opened)
+        opened = version_view.open_in_folder(inputs, version, fields=fields, io=io, build=build)
+    return version_view.with_own_edits(opened)
 
 
 def history_of(inputs: Inputs) -> "History":
