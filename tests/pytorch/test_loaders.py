@@ -102,7 +102,9 @@ def test_torchdata_resumes_the_adapter(dataset, folder, kind, workers):
         resumed = new_loader()
         resumed.load_state_dict(states[count - 1])
         assert list(resumed) == batches[count:]
-        assert list(resumed) == batches
+        later = flat(resumed)
+        assert sorted(later) == sorted(flat(batches))
+        assert (later == flat(batches)) == (kind == "script")
 
 
 def test_the_adapter_refuses_a_state_of_another_world_size(dataset):
@@ -127,23 +129,47 @@ def test_the_loader_resumes_on_other_numbers_of_ranks_and_workers(dataset, order
     assert state["position"] == ROW_COUNT
 
 
-def test_the_loader_starts_again_after_a_break_as_torch_s_does(dataset):
-    loader = StreamLoader(dataset.stream(), 4, num_workers=2, persistent_workers=True)
-    assert next(iter(loader))["txt"] == next(iter(loader))["txt"]
-    assert loader.state_dict()["position"] == 4
+def test_the_loader_gives_the_next_epoch_after_a_break(dataset):
+    options = {"transform": KEY, "num_workers": 2, "persistent_workers": True}
+    loader = StreamLoader(dataset.stream(shuffle=True), 4, **options)
+    for epoch in range(2):
+        assert list(next(iter(loader))) == keys_in_epoch(dataset, epoch)[:4]
+    assert loader.state_dict()["position"] == ROW_COUNT + 4
 
 
-def test_a_stream_that_has_run_to_its_end_starts_again_in_a_loader(dataset):
-    stream = dataset.stream(transform=KEY)
-    keys = list(stream)
-    assert flat(StreamLoader(stream, 4)) == list(IterableStream(stream)) == keys
+def test_a_stream_that_has_run_to_its_end_gives_a_loader_its_next_epoch(dataset):
+    stream = dataset.stream(shuffle=True, transform=KEY)
+    list(stream)
+    second = keys_in_epoch(dataset, 1)
+    assert flat(StreamLoader(stream, 4)) == list(IterableStream(stream)) == second
 
 
-def test_the_loader_takes_its_epoch_through_its_sampler(dataset):
+@pytest.mark.parametrize("epochs", [(2, 3, 7), (0, 1, 2), (0, 0, 1, 0)], ids=str)
+def test_the_loader_takes_its_epoch_through_its_sampler(dataset, epochs):
     loader = StreamLoader(dataset.stream(shuffle=True), None, transform=KEY)
-    batches = iter(loader)
-    loader.sampler.set_epoch(2)
-    assert list(batches) == keys_in_epoch(dataset, 2)
+    next(iter(loader))
+    for epoch in epochs:
+        batches = iter(loader)
+        loader.sampler.set_epoch(epoch)
+        assert list(batches) == keys_in_epoch(dataset, epoch)
+
+
+def test_short_epochs_go_on_without_set_epoch(dataset):
+    loader = StreamLoader(dataset.stream(shuffle=True, epoch_rows=8), 4, transform=KEY)
+    assert flat(flat([loader] * 3)) == keys_in_epoch(dataset)[:24]
+
+
+def test_an_endless_adapter_goes_on_under_webdataset_s_with_epoch(dataset):
+    wds = pytest.importorskip("webdataset")
+    rows = IterableStream(dataset.stream(shuffle=True, epochs=None), transform=KEY)
+    assert flat([wds.DataPipeline(rows).with_epoch(8)] * 3) == keys_in_epoch(dataset)[:24]
+
+
+def test_columns_stack_tensors_of_one_shape(dataset):
+    stream = dataset.stream(
+        batch_size=4, columns=True, decode=True, transform=lambda _: {"image": torch.zeros(3, 8)}
+    )
+    assert next(iter(StreamLoader(stream)))["image"].shape == (4, 3, 8)
 
 
 def test_the_loader_passes_columns_and_mixes_through_workers(dataset):
@@ -168,14 +194,13 @@ def test_a_loader_that_takes_over_the_dataset_is_refused(dataset):
         list(DataLoader(StreamLoader(dataset.stream(), 4).dataset))
 
 
-def test_a_field_that_only_some_samples_of_a_batch_have_is_named(tmp_path):
+def test_a_field_that_only_some_samples_of_a_batch_have_is_kept(tmp_path):
     members = [("a.cls", b"1"), ("b.cls", b"2"), ("b.txt", b"3")]
     dataset = ultar.Dataset(write_tar(tmp_path / "a.tar", members))
-    with pytest.warns(ultar.UltarWarning, match="loses 'txt'.*collate_fn="):
-        (batch,) = StreamLoader(dataset.stream(), 2)
-    assert list(batch["cls"]) == [b"1", b"2"]
-    with pytest.raises(KeyError, match=r"(?s)'txt'.*the sample 'a' lacks it"):
-        list(StreamLoader(dataset.select([1, 0]).stream(), 2, num_workers=1))
+    (batch,) = StreamLoader(dataset.stream(), 2)
+    assert (list(batch["cls"]), batch["txt"]) == ([b"1", b"2"], [None, b"3"])
+    (batch,) = StreamLoader(dataset.select([1, 0]).stream(), 2, num_workers=1)
+    assert batch["txt"] == [b"3", None]
 
 
 def test_shuffle_is_referred_to_the_stream(dataset):
@@ -191,8 +216,10 @@ def test_a_loader_s_dataset_counts_this_rank_s_rows(dataset):
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_the_length_of_a_loader_over_the_adapter_counts_each_worker_s_batches(dataset, drop_last):
     adapter = IterableStream(dataset.stream(), transform=KEY)
+    assert len(adapter) == ROW_COUNT
     loader = DataLoader(adapter, 16, num_workers=3, drop_last=drop_last)
-    assert len(loader) == sum(1 for _ in loader) == (6 if drop_last else 9)
+    assert len(loader) == sum(1 for _ in loader) == len(loader) == (6 if drop_last else 9)
+    del loader
     assert len(adapter) == ROW_COUNT
 
 
@@ -231,7 +258,7 @@ def test_skipped_batches_count_from_the_start_of_the_epoch(dataset):
     loader = StreamLoader(dataset.stream(shuffle=True), 4, transform=KEY, num_workers=2)
     loader.skip_batches(3).set_epoch(1)
     assert flat(loader) == keys_in_epoch(dataset, 1)[12:]
-    assert flat(loader) == keys_in_epoch(dataset, 1)
+    assert flat(loader) == keys_in_epoch(dataset, 2)
 
 
 def test_a_stream_in_torch_s_own_loader_is_referred_to_ours(dataset):
@@ -242,5 +269,5 @@ def test_a_stream_in_torch_s_own_loader_is_referred_to_ours(dataset):
         def __iter__(self):
             return iter(dataset.stream())
 
-    with pytest.raises(ultar.UltarWarning, match="2 workers reads the same rows"):
+    with pytest.raises(ultar.RankError, match="2 workers would read the same rows"):
         list(DataLoader(Wrapper(), num_workers=2))

@@ -32,8 +32,8 @@ def test_groups_are_collated_and_resume_on_other_workers(tmp_path, batch_size, i
     def keys_of(steps, of_group):
         return [list(map(of_group, step if batch_size else [step])) for step in steps]
 
-    expected = keys_of(stream, lambda group: [sample["__key__"] for sample in group])
     first, second = (StreamLoader(stream, num_workers=count) for count in (2, 3))
+    expected = keys_of(stream, lambda group: [sample["__key__"] for sample in group])
     batches = list(itertools.islice(first, 5))
     second.load_state_dict(first.state_dict())
     batches += list(second)

@@ -1,18 +1,19 @@
 """Each row reaches one of two gloo ranks once, or all ranks hear why it would not."""
 
-import multiprocessing
-import os
+import gc
+import itertools
 import time
-import warnings
 
 import pytest
 
 import ultar_dataloader as ultar
+from pytorch.forked_ranks import on_ranks, refusal_of
 from support import numbers_of, write_numbered
 
 torch = pytest.importorskip("torch")
 
 from torch import distributed  # noqa: E402
+from torch.distributed.device_mesh import init_device_mesh  # noqa: E402
 
 from ultar_dataloader.stream import agreement  # noqa: E402
 from ultar_dataloader.torch import IterableStream, StreamLoader  # noqa: E402
@@ -25,38 +26,6 @@ def data(tmp_path_factory):
     folder = write_numbered(tmp_path_factory.mktemp("data"), [12] * 4)
     ultar.index(folder)
     return folder
-
-
-@pytest.fixture
-def on_two_ranks(tmp_path):
-    """Calls `job(rank, join)` in two processes, and returns the result or the error of each."""
-
-    def run(job, rank, pipe):
-        def join():
-            meeting = (tmp_path / "meeting").as_uri()
-            distributed.init_process_group("gloo", meeting, world_size=2, rank=rank)
-
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        try:
-            pipe.send(job(rank, join))
-        except Exception as error:
-            pipe.send(f"{type(error).__name__}: {error}")
-        time.sleep(60)
-
-    def start(job):
-        fork = multiprocessing.get_context("fork")
-        pipes = [fork.Pipe() for _ in range(2)]
-        ranks = [fork.Process(target=run, args=(job, i, x)) for i, (x, _) in enumerate(pipes)]
-        for rank in ranks:
-            rank.start()
-        try:
-            return [pipe.recv() if pipe.poll(120) else "it hangs" for _, pipe in pipes]
-        finally:
-            for rank in ranks:
-                rank.kill()
-                rank.join()
-
-    return start
 
 
 def number(sample):
@@ -73,7 +42,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("kind", ["stream", "mix", "loader", "adapter"])
-def test_the_rank_is_decided_when_iteration_starts(on_two_ranks, data, kind):
+def test_the_rank_is_decided_when_iteration_starts(data, kind):
     def job(rank, join):
         dataset = ultar.Dataset(data)
         rows = ultar.mix([dataset], limit=48).stream() if kind == "mix" else dataset.stream()
@@ -81,7 +50,7 @@ def test_the_rank_is_decided_when_iteration_starts(on_two_ranks, data, kind):
         join()
         return len(rows), [x if isinstance(x, int) else number(x) for x in rows]
 
-    (length, first), (_, second) = on_two_ranks(job)
+    (length, first), (_, second) = on_ranks(job)
     assert (length, sorted(first + second)) == (24, ROWS)
 
 
@@ -93,32 +62,32 @@ def test_the_rank_is_decided_when_iteration_starts(on_two_ranks, data, kind):
         ("adapter", [0, 1, 2, 3], 1, "seed is"),
     ],
 )
-def test_ranks_that_disagree_all_raise(on_two_ranks, data, kind, shards, seed, said):
+def test_ranks_that_disagree_all_raise(data, kind, shards, seed, said):
     def job(rank, join):
         join()
         dataset = ultar.Dataset([data / f"{n:04d}.tar" for n in shards] if rank else data)
         return list(READERS[kind](dataset.stream(seed=seed * rank)))
 
-    for error in on_two_ranks(job):
+    for error in on_ranks(job):
         assert error.startswith("RankError") and said in error
 
 
-def test_a_rank_that_has_gone_on_hears_of_one_that_comes_late(on_two_ranks, data, monkeypatch):
+def test_a_rank_that_has_gone_on_hears_of_one_that_comes_late(data, monkeypatch):
     monkeypatch.setattr(agreement, "_WAIT_SECONDS", 0)
 
     def job(rank, join):
         join()
         stream = ultar.Dataset(data).stream(seed=rank, epochs=None)
         if rank == 0:
-            next(stream)
+            next(stream), next(stream)
         distributed.barrier()
         for _ in stream:
             pass
 
-    assert all("seed is 0 on rank 0 and 1 on rank 1" in error for error in on_two_ranks(job))
+    assert all("seed is 0 on rank 0 and 1 on rank 1" in error for error in on_ranks(job))
 
 
-def test_one_rank_may_iterate_alone_between_passes_of_all(on_two_ranks, data, monkeypatch):
+def test_one_rank_may_iterate_alone_between_passes_of_all(data, monkeypatch):
     monkeypatch.setattr(agreement, "_WAIT_SECONDS", 0.2)
 
     def job(rank, join):
@@ -128,12 +97,12 @@ def test_one_rank_may_iterate_alone_between_passes_of_all(on_two_ranks, data, mo
             assert len(list(dataset.select([1, 2, 3, 4]).stream())) == 2
         return numbers_of(dataset.stream(shuffle=True))
 
-    first, second = on_two_ranks(job)
+    first, second = on_ranks(job)
     assert sorted(first + second) == ROWS
 
 
 @pytest.mark.parametrize("world_size", [2, 3])
-def test_uneven_states_resume_only_on_their_own_world_size(on_two_ranks, data, world_size):
+def test_uneven_states_resume_only_on_their_own_world_size(data, world_size):
     states = []
     for rank in range(2):
         stream = ultar.Dataset(data).stream(rank=rank, world_size=world_size)
@@ -144,70 +113,126 @@ def test_uneven_states_resume_only_on_their_own_world_size(on_two_ranks, data, w
         join()
         stream = ultar.Dataset(data).stream()
         stream.load_state_dict(states[rank])
-        return number(next(stream))
+        return numbers_of(stream)[0]
 
-    results = on_two_ranks(job)
+    results = on_ranks(job)
     if world_size == 2:
         assert results == [2, 5]
     else:
-        assert all("the position from another world size" in error for error in results)
+        assert all("the position of the resume" in error for error in results)
 
 
-def accelerator_of(rank, join):
-    from accelerate import Accelerator
-
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
-    os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
-    join()
-    return Accelerator(cpu=True, gradient_accumulation_steps=4)
+def loader_of(dataset, **options):
+    return StreamLoader(dataset.stream(shuffle=True, **options), None, transform=number)
 
 
-def test_a_prepared_loader_gives_each_row_once_and_a_new_epoch_each_loop(on_two_ranks, data):
-    pytest.importorskip("accelerate")
-
+def test_a_training_and_a_validation_stream_are_not_taken_for_each_other(data):
     def job(rank, join):
-        accelerator = accelerator_of(rank, join)
-        loader = StreamLoader(ultar.Dataset(data).stream(shuffle=True), 4, transform=number)
-        list(loader)
-        loader, epochs, syncs = accelerator.prepare(loader), [[], []], []
-        for rows in epochs:
-            for batch in loader:
-                with accelerator.accumulate():
-                    rows += accelerator.gather_for_metrics(batch).tolist()
-                    syncs.append(accelerator.sync_gradients)
-        return epochs, syncs
+        join()
+        dataset = ultar.Dataset(data)
+        train, validation = (loader_of(dataset.select(x)) for x in (ROWS[:40], ROWS[40:]))
+        if rank == 0:
+            loader_of(dataset.select(ROWS[:7]))
+            next(iter(loader_of(dataset.select(ROWS[:9]), seed=5)))
+            next(dataset.stream(shuffle=True, seed=6))
+        rows = []
+        for step, row in enumerate(train):
+            time.sleep(0.1 * (step == rank))
+            rows += [row, *(validation if step == 3 else ())]
+        return rows
 
-    ((first, second), syncs), _ = on_two_ranks(job)
-    assert sorted(first) == sorted(second) == ROWS and first != second
-    assert syncs == [False, False, False, True, False, True] * 2
-
-
-def test_accelerate_is_refused_wherever_it_would_miscount(on_two_ranks, data):
-    pytest.importorskip("accelerate")
-
-    def job(rank, join):
-        accelerator, dataset, said = accelerator_of(rank, join), ultar.Dataset(data), []
-
-        def plain(stream):
-            return torch.utils.data.DataLoader(IterableStream(stream, transform=number), 4)
-
-        for use in (
-            lambda: list(accelerator.prepare(plain(dataset.stream()))),
-            lambda: accelerator.prepare(StreamLoader(dataset.stream(world_size=1))),
-            lambda: list(accelerator.skip_first_batches(StreamLoader(dataset.stream()), 1)),
-        ):
-            with pytest.raises(ultar.RankError) as caught:
-                use()
-            said.append(str(caught.value))
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            padded = StreamLoader(dataset.stream(limit=5), 4, transform=number)
-            [accelerator.gather_for_metrics(batch) for batch in accelerator.prepare(padded)]
-        said.append(str(caught[-1].message))
-        return said, torch.cat(
-            list(accelerator.prepare(plain(dataset.stream(world_size=1))))
-        ).tolist()
-
-    (said, first), (_, second) = on_two_ranks(job)
-    causes = ["a second time", "2 data-parallel", "skip_batches", "twice"]
-    assert all(cause in message for cause, message in zip(causes, said, strict=True))
+    first, second = on_ranks(job)
     assert sorted(first + second) == ROWS
+
+
+@pytest.mark.parametrize("options", [{}, {"epochs": None}, {"epoch_rows": 16}], ids=str)
+def test_a_peek_into_the_loader_on_one_rank_is_noticed(data, options):
+    def job(rank, join):
+        join()
+        loader = loader_of(ultar.Dataset(data), **options)
+        if rank == 0:
+            next(iter(loader))
+        return refusal_of(lambda: list(itertools.islice(loader, 4)))
+
+    assert all("left early is" in said and "set_epoch" in said for said in on_ranks(job))
+
+
+def test_a_peek_after_a_resume_is_noticed_although_the_epoch_is_named(data):
+    def job(rank, join):
+        join()
+        dataset = ultar.Dataset(data)
+        before, loader = loader_of(dataset, world_size=1), loader_of(dataset)
+        list(itertools.islice(before, 5))
+        loader.load_state_dict(before.state_dict())
+        if rank == 0:
+            next(iter(loader))
+        loader.set_epoch(0)
+        return refusal_of(lambda: list(loader))
+
+    assert all("left early is" in said for said in on_ranks(job))
+
+
+def test_a_rank_that_has_made_some_steps_alone_is_noticed_once_all_train(data, monkeypatch):
+    monkeypatch.setattr(agreement, "_WAIT_SECONDS", 0)
+    monkeypatch.setattr(agreement, "_RECHECK_SECONDS", 0)
+
+    def job(rank, join):
+        join()
+        loader = loader_of(ultar.Dataset(data))
+        if rank == 0:
+            list(itertools.islice(loader, 3))
+        distributed.barrier()
+        for _ in loader:
+            distributed.barrier()
+
+    (said,) = on_ranks(job, awaited_count=1)
+    assert "left early is 1 on only 1 of the 2 ranks" in said
+
+
+def test_a_peek_is_harmless_on_all_ranks_or_before_set_epoch_or_without_a_shuffle(data):
+    def job(rank, join):
+        join()
+        dataset = ultar.Dataset(data)
+        by_all, named = loader_of(dataset), loader_of(dataset, seed=1)
+        in_order = StreamLoader(dataset.stream(), None, transform=number)
+        for loader in [by_all] if rank else [by_all, named, in_order]:
+            next(iter(loader))
+        named.set_epoch(0)
+        return list(by_all), list(named), list(in_order)
+
+    assert [sorted(a + b) for a, b in zip(*on_ranks(job), strict=True)] == [ROWS] * 3
+
+
+def test_an_adapter_that_comes_late_is_still_compared(data, monkeypatch):
+    monkeypatch.setattr(agreement, "_WAIT_SECONDS", 0)
+
+    def job(rank, join):
+        join()
+        stream = ultar.Dataset(data).stream(seed=rank)
+        if rank == 0:
+            IterableStream(stream)
+        distributed.barrier()
+        return rank and refusal_of(lambda: IterableStream(stream))
+
+    assert "seed is 0 on rank 0 and 1 on rank 1" in on_ranks(job)[1]
+
+
+def test_ranks_that_share_a_model_are_asked_for_their_data_parallel_group(data):
+    def job(rank, join):
+        join()
+        dataset = ultar.Dataset(data)
+        sharded = init_device_mesh("cpu", (1, 4), mesh_dim_names=("dp_replicate", "dp_shard"))
+        rows = [numbers_of(dataset.stream())]
+        whole = init_device_mesh("cpu", (4,), mesh_dim_names=("tp",))
+        said = [refusal_of(lambda: next(dataset.stream()))]
+        del whole, sharded
+        group = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "pp")).get_group("dp")
+        gc.collect()
+        said.append(refusal_of(lambda: next(iter(loader_of(dataset)))))
+        rows += [numbers_of(dataset.stream(group=x)) for x in (group, distributed.group.WORLD)]
+        return said, rows
+
+    for rank, ((first, second), rows) in enumerate(on_ranks(job, 4)):
+        assert "4 ranks along 'tp'" in first and "2 ranks along 'pp'" in second
+        assert "group=" in first
+        assert rows == [ROWS[rank::4], ROWS[rank // 2 :: 2], ROWS[rank::4]]

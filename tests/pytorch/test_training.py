@@ -112,29 +112,6 @@ def test_a_run_that_is_killed_on_two_ranks_sees_the_same_pixels_on_three(
     assert sorted(trained) == sorted(order_of(images, 1))
 
 
-@pytest.mark.parametrize(
-    ("options", "said"), [({"epochs": None}, "one batch ahead"), ({}, "on more ranks")]
-)
-@pytest.mark.filterwarnings("ignore")
-def test_lightning_s_own_count_of_batches_is_warned_of(images, options, said):
-    lightning = pytest.importorskip("lightning")
-    from ultar_dataloader.torch import StreamLoader
-
-    class Idle(lightning.LightningModule):
-        def training_step(self, batch):
-            pass
-
-        def configure_optimizers(self):
-            pass
-
-    before = ultar.Dataset(images).stream()
-    next(before)
-    loader = StreamLoader(ultar.Dataset(images).stream(rank=0, world_size=2, **options))
-    loader.load_state_dict(before.state_dict())
-    with pytest.warns(ultar.UltarWarning, match=said):
-        lightning.Trainer(max_epochs=1, limit_train_batches=1, barebones=True).fit(Idle(), loader)
-
-
 def test_a_stream_takes_its_rank_from_its_data_parallel_group(run_ranks, images, tmp_path):
     script = tmp_path / "ranks.py"
     script.write_text(

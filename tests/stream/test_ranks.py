@@ -122,10 +122,41 @@ def test_ranks_come_from_the_environment_and_are_logged(numbered, monkeypatch, c
     assert len(list(numbered(24))) == 24
 
 
-def test_half_an_environment_is_refused(numbered, monkeypatch):
+def test_a_world_size_without_a_rank_is_refused_only_when_a_loop_begins(numbered, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
-    with pytest.raises(ValueError, match="RANK is ''"):
+    stream = numbered(24).stream()
+    with pytest.raises(ultar.RankError, match="no RANK and no process group"):
+        next(stream)
+    with pytest.raises(ultar.RankError, match="give rank and world_size"):
+        numbered(24).stream(rank=0)
+    monkeypatch.setenv("RANK", "1")
+    assert numbers_of(stream) == list(range(1, 24, 3))
+
+
+def test_a_rank_without_a_world_size_is_refused(numbered, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    with pytest.raises(ValueError, match="WORLD_SIZE is ''"):
         numbered(24).stream()
+
+
+@pytest.mark.parametrize(
+    ("rank", "size"),
+    [("SLURM_PROCID", "SLURM_NTASKS"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")],
+)
+def test_a_task_of_srun_or_mpirun_must_be_told_its_rank(numbered, monkeypatch, rank, size):
+    for name, value in {rank: "1", size: "2", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ultar.RankError, match=f"{size} is 2.*rank=.*{rank}"):
+        next(numbered(24).stream())
+    assert numbers_of(numbered(24).stream(rank=1, world_size=2)) == list(range(1, 24, 2))
+    assert numbers_of(numbered(24).stream(world_size=1)) == list(range(24))
+
+
+def test_a_batch_script_of_slurm_is_no_task(numbered, monkeypatch):
+    for name, value in {"SLURM_PROCID": "0", "SLURM_NTASKS": "2", "SLURM_JOB_ID": "7"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("SLURM_STEP_ID", raising=False)
+    assert numbers_of(numbered(24).stream()) == list(range(24))
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,20 @@
 """Makes sure that the ranks of a process group stream the same rows in the same order.
 
-A collective would hang where only some ranks iterate, so the ranks meet in the group's key-value
-store. The first to arrive leaves its terms there, and each later one compares its own with them.
+A collective would hang where only some ranks loop, so the ranks meet in the group's key-value
+store. Each signs the terms of its loop there. Until all have signed, it keeps showing these terms
+to the others. Ranks disagree if, at the same time, each shows terms that the other has not signed.
 """
 
+import contextlib
 import json
 import os
 import time
 import zlib
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from ultar_dataloader.errors import RankError
-from ultar_dataloader.stream import callers, ranks
+from ultar_dataloader.stream import ranks
 
 _WAIT_SECONDS = 3.0
 """Ranks that come later are still compared; those that went on hear of it at a later step."""
@@ -21,86 +22,158 @@ _WAIT_SECONDS = 3.0
 _POLL_SECONDS = 0.02
 _RECHECK_SECONDS = 1.0
 
-_stream_counts: Counter[str] = Counter()
+_JOINT_LOOKS_MAX = 3
+"""A rank may be ahead of the others for a moment, as the collectives of a GPU are only queued."""
+
+LEFT_LOOPS = "the number of loops that were left early"
+
 _is_group_inherited = False
 
 
 class Agreement:
-    """The comparison for one stream, which its copies in this process share."""
+    """The comparison for the latest loop over one stream or loader."""
 
     def __init__(self, group: Any = None) -> None:
-        # The same stream on another rank is the one that the same lines have made as many times.
-        site = str([(frame.f_code.co_name, frame.f_lineno) for frame in callers.frames()])
         self._members = group and ranks.distributed().get_process_group_ranks(group)
-        self._name = str(zlib.crc32(f"{site} {self._members}".encode(errors="replace")))
-        _stream_counts[self._name] += 1
-        self._name += f"/{_stream_counts[self._name]}"
-        self._has_begun = False
-        self._awaited_count = 0
-        """The world size, for as long as some rank has yet to arrive."""
-        self._recheck_at = 0.0
+        self._meeting: _Meeting | None = None
+        self._step_count = 0
+        self._has_waited = False
 
-    def is_due(self, place: ranks.Rank) -> bool:
-        """Whether `compare` has yet to be called, and the stream's ranks are those of a group."""
+    def is_due(self, rank: ranks.Rank) -> bool:
+        """Whether the stream's ranks are those of a group."""
         module = _own_group()
-        if self._has_begun or place.world_size == 1 or not module:
+        if rank.world_size == 1 or not module:
             return False
-        return bool(self._members) or place[:2] == (module.get_rank(), module.get_world_size())
+        return bool(self._members) or rank[:2] == (module.get_rank(), module.get_world_size())
 
-    def compare(self, place: ranks.Rank, terms: Mapping[str, Any]) -> None:
-        self._has_begun, self._awaited_count = True, place.world_size
-        store = self._store()
-        first_rank, first = json.loads(
-            store.compare_set("terms", "", json.dumps([place.rank, terms]))
-        )
-        differences = [
-            f"{name} is {first.get(name)!r} on rank {first_rank} "
-            f"and {terms.get(name)!r} on rank {place.rank}"
-            for name, value in terms.items()
-            if _differ(name, first.get(name), value)
-        ]
-        if differences:
-            store.compare_set("differences", "", "; ".join(differences))
-        store.add("arrived", 1)
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while not self._look(store) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+    def begin(
+        self, rank: ranks.Rank, *, kind: Any, terms: Mapping[str, Any], at_once: bool
+    ) -> None:
+        """Only loops of one `kind` are taken for the same loop of the program.
 
-    def recheck(self) -> None:
-        """Raise if a rank that came late has found a difference. It is cheap."""
-        if self._awaited_count and time.monotonic() >= self._recheck_at and _own_group():
-            self._look(self._store())
+        Terms that are compared `at_once` have no steps at which to be shown again, so they stay.
+        """
+        self._meeting = _Meeting(rank, _hash([self._members, kind]), terms, stays=at_once)
+        self._step_count = 0
+        if at_once:
+            self._compare()
 
-    def _look(self, store: Any) -> bool:
-        """Return whether all ranks have arrived."""
-        is_complete = store.add("arrived", 0) >= self._awaited_count
-        if store.check(["differences"]):
-            raise RankError(_message(store.get("differences").decode()))
-        self._recheck_at = time.monotonic() + _RECHECK_SECONDS
-        if is_complete:
-            self._awaited_count = 0
+    def step(self) -> None:
+        """It is cheap. The first step does nothing, so that a rank may peek alone."""
+        self._step_count += 1
+        if self._step_count > 1:
+            self._compare()
+
+    def _compare(self) -> None:
+        if (meeting := self._meeting) and time.monotonic() >= meeting.due_at and _own_group():
+            # Ranks that consume unevenly begin their later loops at different times.
+            waits = not self._has_waited or (meeting.has_left and not meeting.due_at)
+            self._has_waited = True
+            deadline = time.monotonic() + _WAIT_SECONDS * waits
+            while not (is_complete := meeting.look()) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            if is_complete:
+                self._meeting = None
+
+
+class _Meeting:
+    """One rank's part in the comparison of one loop."""
+
+    def __init__(
+        self, rank: ranks.Rank, kind: str, terms: Mapping[str, Any], *, stays: bool
+    ) -> None:
+        self._rank, self._kind, self._terms, self._stays = rank, kind, terms, stays
+        # Payloads can agree without being equal, so they are compared by themselves.
+        self._name = _hash({**terms, "payloads": None})
+        self.has_left = bool(terms[LEFT_LOOPS])
+        self.due_at = 0.0
+        self._shown: bytes | None = None
+        """What some rank showed last, at the time of the previous look."""
+        self._collective_count: int | None = None
+        self._joint_look_count = 0
+
+    def look(self) -> bool:
+        """Return whether all ranks have signed, or raise if one is known to disagree."""
+        store, name = self._store(), self._name
+        if not store.check([f"{name}/{self._rank.rank}"]):
+            self._compare_with(store, name)
+            store.set(f"{name}/{self._rank.rank}", "")
+            store.add(f"{name}/signed", 1)
+        signed_count = store.add(f"{name}/signed", 0)
+        if not (is_complete := signed_count >= self._rank.world_size):
+            self._meet_others(store)
+            self._refuse_running_ahead(signed_count)
+        if store.check([f"{name}/differences"]):
+            raise _refusal(store.get(f"{name}/differences").decode())
+        self.due_at = time.monotonic() + _RECHECK_SECONDS
         return bool(is_complete)
+
+    def _meet_others(self, store: Any) -> None:
+        own = f"{self._rank.rank} {self._name} {0 if self._stays else time.monotonic()}".encode()
+        shown = store.compare_set("shown", "", own)
+        rank, name, moment = shown.decode().split()
+        if self._shown not in (None, shown) or (self._stays and moment == "0"):
+            signatures = f"{name}/{self._rank.rank}", f"{self._name}/{rank}"
+            if not any(store.check([signature]) for signature in signatures):
+                self._compare_with(store, name)
+        store.set("shown", own)
+        self._shown = own
+
+    def _compare_with(self, store: Any, name: str) -> None:
+        """With the first rank that has signed those terms. All who sign either will raise."""
+        own = json.dumps([self._rank.rank, self._terms])
+        sides = map(json.loads, (store.compare_set(f"{name}/terms", "", own), own))
+        (first_rank, first), (second_rank, second) = sorted(sides, key=lambda side: side[0])
+        differences = "; ".join(
+            f"{term} is {first.get(term)!r} on rank {first_rank} "
+            f"and {second.get(term)!r} on rank {second_rank}"
+            for term in first | second
+            if _differ(term, first.get(term), second.get(term))
+        )
+        for signed in {name, self._name} if differences else ():
+            store.compare_set(f"{signed}/differences", "", differences)
+
+    def _refuse_running_ahead(self, signed_count: int) -> None:
+        """A rank that has left a loop alone has signed its terms, so the others show nothing."""
+        if not self.has_left:
+            return
+        with contextlib.suppress(RuntimeError):  # Not every back end counts its collectives.
+            count = ranks.distributed().group.WORLD._get_sequence_number_for_group()
+            self._joint_look_count += self._collective_count not in (None, count)
+            self._collective_count = count
+        if self._joint_look_count >= _JOINT_LOOKS_MAX:
+            raise _refusal(
+                f"{LEFT_LOOPS} is {self._terms[LEFT_LOOPS]} on only {signed_count} of the "
+                f"{self._rank.world_size} ranks that make their steps together"
+            )
 
     def _store(self) -> Any:
         module = ranks.distributed()
         # torchrun keeps its store when it restarts the ranks.
-        prefix = f"ultar/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{self._name}"
+        prefix = f"ultar/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{self._kind}"
         return module.PrefixStore(prefix, module.distributed_c10d._get_default_store())
 
 
-def _differ(name: str, first: Any, second: Any) -> bool:
+def _hash(value: Any) -> str:
+    return str(zlib.crc32(json.dumps(value).encode()))
+
+
+def _differ(term: str, first: Any, second: Any) -> bool:
     """Indexes of version 1 know nothing of payloads: they have None."""
-    if name == "payloads" and isinstance(first, list) and isinstance(second, list):
-        return any(_differ(name, *pair) for pair in zip(first, second, strict=False))
-    return first != second and not (name == "payloads" and None in (first, second))
+    if term == "payloads" and isinstance(first, list) and isinstance(second, list):
+        return any(_differ(term, *pair) for pair in zip(first, second, strict=False))
+    return first != second and not (term == "payloads" and None in (first, second))
 
 
-def _message(differences: str) -> str:
-    return (
-        f"the ranks would lose and repeat rows, because {differences}. Give every rank the same "
-        "shards in the same order (a version pins them) and the same arguments; on a new number "
-        "of ranks, load one state on all, from a step that every rank had made"
+def _refusal(differences: str) -> RankError:
+    remedy = (
+        "After a peek on some ranks, call set_epoch on all; or peek into a loader of its own"
+        if LEFT_LOOPS in differences
+        else "Give every rank the same shards in the same order (a version pins them) and the same "
+        "arguments; on a new number of ranks, load one state on all, from a step that every rank "
+        "had made. A stream that one rank reads alone takes world_size=1"
     )
+    return RankError(f"the ranks would lose and repeat rows, because {differences}. {remedy}")
 
 
 def _own_group() -> Any:

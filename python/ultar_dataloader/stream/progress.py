@@ -14,7 +14,7 @@ from ultar_dataloader.order.arrangement import OrderOptions
 from ultar_dataloader.order.segment import Segment
 from ultar_dataloader.order.steps import Cursor, Share, Steps, Worker
 from ultar_dataloader.stream import engine, ranks
-from ultar_dataloader.stream.agreement import Agreement
+from ultar_dataloader.stream.agreement import LEFT_LOOPS, Agreement
 from ultar_dataloader.stream.description import Description
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
 from ultar_dataloader.util.log import tell
@@ -32,6 +32,11 @@ class Progress:
     A copy is independent, and goes on from the same place.
     """
 
+    step_count: int
+    _has_given: bool
+    _is_asked_again: bool
+    _passed_epochs: range
+
     def __init__(self, description: Description, rank: ranks.Rank, agreement: Agreement) -> None:
         self.description, self.rank, self._agreement = description, rank, agreement
         self.worker_count = 1
@@ -40,13 +45,18 @@ class Progress:
         """The steps that each epoch is made to have."""
         self._rebased_at: Cursor | None = None
         """Where a resume has begun that is right only if all ranks have made it alike."""
+        self._left_count = 0
+        """The loops that were left before their end, since an epoch or a state was named."""
         arrangement = description.arrangement
         self._enter(Segment(arrangement, arrangement.first_blend, epoch=0))
         engine.check_blocks(description, rank.world_size, worker_count=1)
 
     def __getstate__(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name not in _REMADE}
-        return own | {"empty_steps": self.empty_steps.copy()}
+        return own | {
+            "empty_steps": self.empty_steps.copy(),
+            "_agreement": copy.copy(self._agreement),
+        }
 
     @property
     def epoch(self) -> int:
@@ -76,6 +86,11 @@ class Progress:
         return not (self.step_count or self.has_ended or self._has_given)
 
     @property
+    def is_at_beginning(self) -> bool:
+        """Whether all of its epoch is yet to come."""
+        return self.cursor().position == self.steps.extent.begin and self.steps_left() != 0
+
+    @property
     def is_over(self) -> bool:
         """Whether the latest loop has left nothing for the next to finish."""
         return self.has_ended or (not self.is_placed and self.goes_on and self.steps_left() == 0)
@@ -87,9 +102,13 @@ class Progress:
         return not (arrangement.schedule and self.is_endless and not arrangement.options.epoch_rows)
 
     @property
+    def epochs_in_loop(self) -> int:
+        return self._order_options.epochs or 1
+
+    @property
     def following_epoch(self) -> int:
         """That of the loop after this one."""
-        return self.epoch if self._is_slice else self.epoch + (self._order_options.epochs or 1)
+        return self.epoch if self._is_slice else self.epoch + self.epochs_in_loop
 
     def cursor(self, behind: int = 0) -> Cursor:
         """Where all ranks stand, or stood before the last few batches of this loop."""
@@ -152,31 +171,28 @@ class Progress:
                 self.make_steady()
             engine.check_blocks(self.description, rank.world_size, worker_count=1)
 
-    def check_ranks(self) -> None:
-        """Before a loop, in the rank's own process: make sure that the ranks give each row once."""
+    def check_ranks(self, *, at_once: bool = False) -> None:
+        """Before a loop, in the rank's own process: make sure that the ranks give each row once.
+
+        The ranks are compared at the loop's second step, or `at_once` if workers make the steps.
+        """
         self.settle()
         ranks.check_split(self.rank)
         if self._agreement.is_due(self.rank):
-            from ultar_dataloader.checkpoint.comparison import all_terms
-
-            arrangement, rebased = self.description.arrangement, self._rebased_at
-            views = self.description.reader.views
-            terms = all_terms(self._checkpoint()) | {
-                "the number of shards": sum(len(x.base.shards.paths) for x in views),
-                "weights": [[at, *weights] for at, weights in arrangement.phases],
-                "start": arrangement.options.start,
-                "the position of the resume": rebased and rebased.position,
-            }
-            self._agreement.compare(self.rank, terms)
+            self._agreement.begin(
+                self.rank, kind=self._kind(), terms=self._terms(), at_once=at_once
+            )
 
     def recheck_ranks(self) -> None:
-        """At each step. It is cheap."""
-        self._agreement.recheck()
+        """At each step, and at the end. It is cheap."""
+        self._agreement.step()
 
     def begin_loop(self, *, keeps_place: bool) -> None:
         """Move to where a new loop begins. `keeps_place` has it finish one that was left."""
         if self.is_placed:
             return
+        if not (keeps_place or self._is_asked_again) and (self.goes_on or not self._is_slice):
+            self._count_left_loop()
         if not self.is_over and (keeps_place or (self.goes_on and not self._is_asked_again)):
             self._is_asked_again = False
         elif self._is_asked_again:
@@ -199,13 +215,37 @@ class Progress:
     def next_epoch(self) -> None:
         self._enter_epoch(self.following_epoch)
 
+    def move_on(self) -> None:
+        """For a framework that counts its loops as epochs, so that a slice moves too."""
+        if not self.is_endless:
+            self._count_left_loop()
+            passed = range(self.epoch + 1, self.epoch + self.epochs_in_loop)
+            self._enter_epoch(passed.stop)
+            self._passed_epochs = passed
+
+    def restart(self) -> None:
+        """Have the next loop give the latest one's epoch again."""
+        if not self.is_placed:
+            self._enter(self.segment.in_epoch(self.epoch))
+
+    def take_back(self, batch_count: int) -> None:
+        """Have the next loop begin with the last few batches of this one."""
+        self._enter(self.segment, self.cursor(batch_count))
+
     def set_epoch(self, epoch: int) -> None:
         epoch, options = whole("epoch", epoch), self._order_options
+        if epoch == self.epoch and self.start.position > self.steps.extent.begin:
+            # A rank that has made no step stays within the epoch, and the others begin it anew.
+            self._count_left_loop()
+        elif self.has_epochs:
+            self._left_count = 0
         if epoch == self.epoch:
             self._is_asked_again = not self.is_placed and self.has_epochs
         elif not self.has_epochs:
             self._name_epoch_of_mix(epoch)
-        elif options.epochs != 1 and self.epoch < epoch and self._has_gone_into(epoch):
+        elif epoch in self._passed_epochs or (
+            options.epochs != 1 and self.epoch < epoch and self._has_gone_into(epoch)
+        ):
             raise ValueError(
                 f"set_epoch({epoch}) would repeat rows, as one loop over a stream with "
                 f"epochs={options.epochs} has gone into that epoch already; "
@@ -275,6 +315,7 @@ class Progress:
             advice = f"It was taken on {commits}: put that after @ in the URL"
             raise CheckpointError(f"{error}. {advice}") from None
         self._enter(found.segment, found.cursor)
+        self._left_count = 0
         if found.is_rebased or checkpoint.world_size not in (0, self.rank.world_size):
             self._rebased_at = found.cursor
         if description is not self.description:
@@ -297,6 +338,35 @@ class Progress:
         if not self.segment.blend.origin and self.segment.epoch_start is None:
             return self.steps
         return Segment(arrangement, arrangement.first_blend, self.epoch).steps(self.share)
+
+    def _count_left_loop(self) -> None:
+        """A rank that has left a loop alone gets other rows than it should from then on."""
+        arrangement, options = self.segment.arrangement, self._order_options
+        varies = options.shuffle or options.plan or arrangement.schedule or self.goes_on
+        varies = varies or any(source.weigh for source in arrangement.sources)
+        if varies and not (self.is_placed or self.has_ended or self.steps_left() == 0):
+            self._left_count += 1
+
+    def _kind(self) -> list[Any]:
+        """What the program's text decides, and so tells its streams apart on any rank."""
+        options, sources = self._order_options, self.segment.arrangement.sources
+        classes = [type(x).__name__ for x in (options.plan, *(x.recipe for x in sources))]
+        is_cut = [options.limit is None, options.epoch_rows is None]
+        return [options.shuffle, options.epochs, is_cut, self.share.uneven, sorted(set(classes))]
+
+    def _terms(self) -> dict[str, Any]:
+        """What the ranks must agree in. Their positions may differ, if they consume unevenly."""
+        from ultar_dataloader.checkpoint.comparison import all_terms
+
+        arrangement, rebased = self.description.arrangement, self._rebased_at
+        views = self.description.reader.views
+        return all_terms(self._checkpoint()) | {
+            "the number of shards": sum(len(x.base.shards.paths) for x in views),
+            "weights": [[at, *weights] for at, weights in arrangement.phases],
+            "start": arrangement.options.start,
+            "the position of the resume": rebased and rebased.position,
+            LEFT_LOOPS: self._left_count,
+        }
 
     def _has_gone_into(self, epoch: int) -> bool:
         extent, options = self.steps.extent, self._order_options
@@ -342,11 +412,13 @@ class Progress:
         self._forget_steps()
         self.segment, self.steps = segment, steps
         self.start = cursor or Cursor.at(steps.extent.begin)
-        self.step_count: int = 0
+        self.step_count = 0
         self.empty_steps: deque[int] = deque(maxlen=_EMPTY_STEPS_MAX)
         """The latest of which nothing was left, as all their rows were skipped."""
         self.has_ended = False
-        self._has_given: bool = False
+        self._has_given = False
         """Whether there were steps before `start`, since it was last put anywhere."""
-        self._is_asked_again: bool = False
+        self._passed_epochs = range(0)
+        """The later epochs of the loop from which `move_on` has just come."""
+        self._is_asked_again = False
         """Whether `set_epoch` has named the epoch of the latest loop once more."""

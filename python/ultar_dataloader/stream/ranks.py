@@ -5,8 +5,9 @@ import os
 import sys
 from typing import Any, NamedTuple
 
+from ultar_dataloader import adapters
 from ultar_dataloader.errors import RankError
-from ultar_dataloader.stream import callers
+from ultar_dataloader.stream import meshes
 from ultar_dataloader.util.arguments import whole
 from ultar_dataloader.util.log import logger
 
@@ -51,6 +52,8 @@ def resolve(*, rank: int | None, world_size: int | None, group: Any) -> Rank:
         rank = 0
     if rank is None or world_size is None:
         found = _detect(group)
+        if found.authority == Authority.DEFAULT and (rank, world_size) != (None, None):
+            _refuse_unknown_rank()
         if world_size not in (None, found.world_size):
             raise ValueError(
                 f"world_size is {world_size} but {found.authority} says {found.world_size}; "
@@ -85,9 +88,13 @@ def distributed() -> Any:
 
 def check_split(rank: Rank) -> None:
     """At the start of a loop: raise if rows would come several times, or not at all."""
-    refuse_second_split(rank.world_size)
+    if rank.world_size > 1:
+        adapters.refuse_second_split()
+        if rank.authority == Authority.PROCESS_GROUP and (module := distributed()):
+            meshes.refuse_shared_models(module)
     if rank.authority != Authority.DEFAULT:
         return
+    _refuse_unknown_rank()
     # A batch script of Slurm has the variables of the first task, but is in no step.
     is_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
     for name, size in _LAUNCHERS.items():
@@ -111,15 +118,11 @@ def refuse_in_workers(rank: Rank) -> None:
         )
 
 
-def refuse_second_split(world_size: int) -> None:
-    splitters = (
-        "accelerate.data_loader:DataLoaderDispatcher.",
-        "accelerate.data_loader:IterableDatasetShard.",
-    )
-    if world_size > 1 and callers.find(*splitters) and _detect(None).world_size > 1:
+def _refuse_unknown_rank() -> None:
+    if (world_size := os.environ.get("WORLD_SIZE", "").strip()) not in ("", "1"):
         raise RankError(
-            "Accelerate would split this rank's rows a second time, and most would never be seen; "
-            "prepare() a StreamLoader, or let Accelerate split a stream with world_size=1"
+            f"WORLD_SIZE is {world_size}, but there is no RANK and no process group yet, so each "
+            "rank would read all rows; loop once the group has started, or give rank and world_size"
         )
 
 
@@ -132,7 +135,8 @@ def _detect(group: Any) -> Rank:
         raise ValueError("group needs torch.distributed; call init_process_group first")
 
     rank, world_size = (os.environ.get(name, "").strip() for name in ("RANK", "WORLD_SIZE"))
-    if not rank and world_size in ("", "1"):
+    # A launcher may set WORLD_SIZE alone, and start a process group later.
+    if not rank and (not world_size or world_size.isdecimal()):
         return Rank(0, 1, Authority.DEFAULT)
     if not (rank.isdecimal() and world_size.isdecimal()):
         raise ValueError(

@@ -1,6 +1,7 @@
 """`IterableStream`: a stream or a Lua script as the dataset of any torch loader."""
 
 import copy
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,11 +21,15 @@ from ultar_dataloader.stream.progress import Progress
 from ultar_dataloader.stream.run import Run
 from ultar_dataloader.stream.stream import Stream, lend
 from ultar_dataloader.torch.workers import shared, this_worker
+from ultar_dataloader.util.instances import instances_of
 
 _WORKER_COUNT_MAX = 1024
 
 Steps = Iterator[tuple[Any, ...]]
 """Each step alone in a tuple, which is empty if all its rows were skipped."""
+
+_loaders: "weakref.WeakKeyDictionary[IterableStream, list[Any]]" = weakref.WeakKeyDictionary()
+"""Weak references to the loaders that hold each. They are kept here to stay out of pickles."""
 
 
 class IterableStream(data.IterableDataset[Any]):
@@ -46,7 +51,18 @@ class IterableStream(data.IterableDataset[Any]):
         self._is_restored = False
 
     def __len__(self) -> int:
-        return self._stream_loops("length").progress.step_count_of_loop()
+        """This rank's steps. In a loader that batches them in several workers, it is rounded.
+
+        torch divides it by the batch size, and overlooks that each worker has a short batch. A
+        framework that stops at the loader's length would lose those.
+        """
+        loops = self._stream_loops("length")
+        step_count, loader = loops.progress.step_count_of_loop(), self._loader(loops)
+        if loader is None or not loader.batch_size or loader.num_workers < 2:
+            return step_count
+        size, workers = loader.batch_size, loader.num_workers
+        counts = (len(range(number, step_count, workers)) for number in range(workers))
+        return sum(count - count % (size if loader.drop_last else -size) for count in counts)
 
     def set_epoch(self, epoch: int) -> None:
         self._stream_loops("epochs; give it the epoch in its config").set_epoch(epoch)
@@ -75,6 +91,15 @@ class IterableStream(data.IterableDataset[Any]):
         self._start, self._step_count = checkpoint.start, checkpoint.position
         self._is_restored = True
 
+    def _loader(self, loops: "_StreamLoops") -> "data.DataLoader[Any] | None":
+        """The one that holds it. The search is slow, so the steps of a loop do not repeat it."""
+        found = _loaders.get(self)
+        if found is None or not loops.has_begun or (found and found[0]() is None):
+            own = [x for x in instances_of(data.DataLoader) if vars(x).get("dataset") is self]
+            own.sort(key=lambda loader: -loader.num_workers)
+            found = _loaders[self] = list(map(weakref.ref, own))
+        return found[0]() if found else None
+
     def _terms(self) -> dict[str, Any]:
         number, of = this_worker()
         return {"worker": number, "workers": of, **self._loops.terms()}
@@ -88,6 +113,12 @@ class IterableStream(data.IterableDataset[Any]):
         for step in steps:
             self._step_count += 1
             yield from step
+
+
+def restart(rows: IterableStream) -> None:
+    """For an adapter: have the next loop be like the first, or the first since `set_epoch`."""
+    if isinstance(rows._loops, _StreamLoops):
+        rows._loops.restart()
 
 
 class _ScriptLoops:
@@ -128,13 +159,13 @@ class _StreamLoops:
         self._stream, self._transform = stream, transform
         self.progress = lend(stream, self, transform=transform)
         self._notes = shared(torch.zeros(_WORKER_COUNT_MAX, 4, dtype=torch.int64))
-        self._notes[:, 0] = self.progress.epoch
+        self._name_epoch(self.progress.epoch)
         if ranks.distributed():
-            self.progress.check_ranks()
+            self.progress.check_ranks(at_once=True)
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers cannot, so it is done wherever the rank's own process comes by.
-        self.progress.check_ranks()
+        self.progress.check_ranks(at_once=True)
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -144,7 +175,11 @@ class _StreamLoops:
 
     def follow(self, move: str, *arguments: Any, **options: Any) -> None:
         self.progress = lend(self._stream, self, transform=self._transform)
-        self._notes[:] = torch.tensor([self.progress.epoch, 0, 0, 0])
+        self._name_epoch(self.progress.epoch)
+
+    @property
+    def has_begun(self) -> bool:
+        return self._notes[0].tolist() != [self.progress.epoch, 0, 0, 0]
 
     def terms(self) -> dict[str, Any]:
         self.progress.settle()
@@ -152,10 +187,13 @@ class _StreamLoops:
         return {"world_size": share.world_size, "batch_size": share.batch_size}
 
     def set_epoch(self, epoch: int) -> None:
-        self.progress.check_ranks()
+        self.progress.check_ranks(at_once=True)
         if self.progress.has_epochs or not epoch:
             copy.copy(self.progress).set_epoch(epoch)
-            self._notes[:] = torch.tensor([epoch, 0, 0, 0])
+            self._name_epoch(epoch)
+
+    def restart(self) -> None:
+        self._notes[:] = torch.tensor([self._named_epoch, 0, 0, 0])
 
     def upcoming(self, worker: Worker) -> tuple[dict[str, Any], int]:
         progress, _, step_count = self._noted(worker)
@@ -168,17 +206,24 @@ class _StreamLoops:
         if restored:
             progress.load_state_dict(restored[0], allow_changes=False)
             step_count = restored[1]
-        progress.check_ranks()
+        progress.check_ranks(at_once=True)
         if worker.of > 1 and not worker.number:
             engine.check_blocks(
                 progress.description, progress.rank.world_size, worker_count=worker.of
             )
         notes = self._notes[worker.number :: worker.of].numpy()
         # Were one worker stopped before its first step, it would fall an epoch behind the others.
-        if worker.of > 1 and not progress.goes_on:
+        # And torchdata asks for no step of a restored loop that had come to its end.
+        if (worker.of > 1 or restored) and not progress.goes_on:
             notes[:] = progress.following_epoch, 0, 0, 0
+        elif restored:
+            notes[:] = progress.epoch, lone_count, step_count, worker.of
         steps = self._steps(progress, worker, notes, (lone_count, step_count))
         return progress.state_dict(), step_count, steps
+
+    def _name_epoch(self, epoch: int) -> None:
+        self._named_epoch = epoch
+        self.restart()
 
     def _noted(self, worker: Worker) -> tuple[Progress, int, int]:
         epoch, lone_count, _, worker_count = self._notes[worker.number].tolist()

@@ -3,10 +3,11 @@
 import copy
 import functools
 import itertools
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from torch.utils import data
 
@@ -17,10 +18,12 @@ from ultar_dataloader.stream.options import Transform
 from ultar_dataloader.stream.progress import Progress
 from ultar_dataloader.stream.run import TIMES
 from ultar_dataloader.stream.stream import Stream, lend
-from ultar_dataloader.torch import frameworks
 from ultar_dataloader.torch.collation import collate, collate_groups
 from ultar_dataloader.torch.workers import COUNTERS, WorkerSteps, collate_message
 from ultar_dataloader.util.arguments import whole
+
+if TYPE_CHECKING:
+    from ultar_dataloader.adapters.accelerate import Preparation
 
 _AS_THE_STREAM: Any = object()
 
@@ -88,6 +91,11 @@ class StreamLoader(data.DataLoader[Any]):
             drop_last=drop_last or own.drop_last,
             allow_changes=allow_changes or own.allow_changes,
         )
+        # A framework may make a loader anew from its public attributes, which are these two and
+        # torch's options.
+        self.stream = stream
+        if isinstance(options.get("dataset"), _Rows):
+            self._progress = copy.copy(options.pop("dataset").progress)
         self._loop = object()
         """Stands for the loop that is under way, until the loader is moved."""
         self._has_advanced = False
@@ -96,7 +104,9 @@ class StreamLoader(data.DataLoader[Any]):
         self._failures = Failures()
         self._past_counts: Counter[str] = Counter()
         self._wait_seconds = 0.0
-        self._accelerated: frameworks.Accelerated | None = None
+        self._preparation: Preparation | None = None
+        self._told_epoch: int | None = None
+        """The latest that a framework has told the sampler."""
         if collate_fn is None and (batch_size or plan) and not own.columns:
             collate_fn = collate_groups if batch_size and plan else collate
         super().__init__(_Rows(self._progress), batch_size=None, collate_fn=collate_fn, **options)
@@ -109,7 +119,9 @@ class StreamLoader(data.DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         batches = self._batches()
-        return self._accelerated.deliver(batches, self._progress) if self._accelerated else batches
+        if self._preparation:
+            return self._preparation.deliver(self, batches, self._progress)
+        return batches
 
     def set_epoch(self, epoch: int) -> None:
         """Have the next loop give that epoch. It does not undo a resume within it."""
@@ -188,10 +200,10 @@ class StreamLoader(data.DataLoader[Any]):
     @property
     def _is_accelerate_prepared(self) -> bool:
         """Accelerate asks this in `prepare`, and then leaves the loader as it is."""
-        self._progress.settle()
-        if accelerated := frameworks.Accelerated.of_caller(self._progress.rank.world_size):
-            self._accelerated = accelerated
-            self._progress.make_steady()
+        if "accelerate" in sys.modules and not self._preparation:
+            from ultar_dataloader.adapters.accelerate import Preparation
+
+            self._preparation = Preparation.of(self._progress)
         return True
 
     @_is_accelerate_prepared.setter
@@ -227,7 +239,11 @@ class StreamLoader(data.DataLoader[Any]):
                 if self._has_advanced:
                     break
                 began = time.perf_counter()
+        progress.recheck_ranks()
         progress.end()
+        # Where a framework counts the loops, a program may run `while loader.epoch < epochs`.
+        if self._preparation or self._told_epoch is not None:
+            progress.move_on()
 
     def _begin_loop(self) -> None:
         progress = self._progress
@@ -253,21 +269,30 @@ class StreamLoader(data.DataLoader[Any]):
         options["collate_fn"] = functools.partial(collate_message, self.collate_fn)
         return iter(data.DataLoader(self._workers, batch_size=None, **options))
 
-    def _set_epoch_for_framework(self, epoch: int) -> None:
-        if frameworks.is_lightning_evaluating():
-            self.set_epoch(self.epoch)
-        elif not frameworks.is_fabric_calling() or epoch > self.epoch:
+    def _tell_epoch(self, epoch: int) -> None:
+        """A count of loops starts at 0 again after a resume, so 0, 1, 2 only mean "the next"."""
+        progress, last, self._told_epoch = self._progress, self._told_epoch, epoch
+        if epoch != (0 if last is None else last + 1):
             self.set_epoch(epoch)
+        elif epoch and not progress.is_placed:
+            progress.move_on()
+        elif not (epoch or progress.goes_on):
+            self.set_epoch(self.epoch)
+
+
+def progress_of(loader: StreamLoader) -> Progress:
+    """For an adapter, which may move it between two loops."""
+    return loader._progress
 
 
 class _Rows(data.IterableDataset[Any]):
     """A loader's `dataset`. It counts this rank's rows, and gives them to no one else."""
 
     def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+        self.progress = progress
 
     def __len__(self) -> int:
-        return self._progress.row_count_of_loop()
+        return self.progress.row_count_of_loop()
 
     def __iter__(self) -> NoReturn:
         raise RankError(
@@ -281,7 +306,7 @@ class _EpochSampler:
     """Like the endless sampler that torch gives an iterable dataset, with `set_epoch`."""
 
     def __init__(self, loader: StreamLoader) -> None:
-        self.set_epoch = loader._set_epoch_for_framework
+        self.set_epoch = loader._tell_epoch
 
     def __iter__(self) -> Iterator[None]:
         return itertools.repeat(None)
