@@ -250,6 +250,12 @@ def test_loaders_that_are_made_anew_for_each_epoch_give_that_epoch(numbered):
     assert flat(model.trained) == numbers_of(numbered(12).stream(shuffle=True, epochs=3))
 
 
+def test_training_begins_at_the_first_row_after_a_search_for_the_rate(numbered):
+    model, finder = Model(), callbacks.LearningRateFinder(num_training_steps=5, update_attr=False)
+    fit(model, LOADERS["epochs"](numbered(12)), hooks=[finder], max_epochs=2)
+    assert flat(model.trained[5:]) == numbers_of(numbered(12).stream(shuffle=True, epochs=2))
+
+
 def test_it_predicts_on_a_loader_that_is_passed_or_that_the_model_makes(numbered):
     def loader(_=None):
         return StreamLoader(numbered(12).stream(), 5, transform=lambda x: int(x["__key__"]))

@@ -157,6 +157,18 @@ def test_a_peek_into_the_loader_on_one_rank_is_noticed(data, options):
     assert all("left early is" in said and "set_epoch" in said for said in on_ranks(job))
 
 
+def test_ranks_that_loop_unevenly_through_their_epochs_do_not_disagree(data):
+    def job(rank, join):
+        join()
+        loader, epochs = loader_of(ultar.Dataset(data)), []
+        for step, row in enumerate(itertools.chain(loader, loader, loader)):
+            time.sleep(0.005 * rank)
+            epochs.append((step // 16, row))
+        return epochs
+
+    assert sorted(itertools.chain(*on_ranks(job, 3))) == list(itertools.product(range(3), ROWS))
+
+
 def test_a_peek_after_a_resume_is_noticed_although_the_epoch_is_named(data):
     def job(rank, join):
         join()

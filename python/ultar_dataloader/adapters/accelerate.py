@@ -93,8 +93,8 @@ def refuse_second_split() -> None:
     if PartialState().process_index and hasattr(loader, "_stop_iteration"):
         return
     # A stream that begins later in that loader's loop is another, as for validation.
-    iterators = instances_of(_BaseDataLoaderIter)
-    if any(each._dataset is dataset and not each._num_yielded for each in iterators):
+    iterators = map(vars, instances_of(_BaseDataLoaderIter))
+    if any(each.get("_dataset") is dataset and not each.get("_num_yielded") for each in iterators):
         raise RankError(
             "Accelerate would split this rank's rows a second time, and most would never be seen; "
             "prepare() a StreamLoader, or let Accelerate split a stream with world_size=1"

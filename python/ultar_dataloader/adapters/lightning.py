@@ -184,7 +184,10 @@ class _Training(_Wrapper):
 
     def _untrained_count(self) -> int:
         trained_count = self._fit_loop.epoch_loop.batch_progress.total.processed - self._first_batch
-        return 0 if self._step_fetches else max(0, self._given_count - trained_count)
+        # A step may fetch any number of batches itself, and the tuner sets the count back.
+        if self._step_fetches or trained_count < 0:
+            return 0
+        return max(0, self._given_count - trained_count)
 
     def _count_anew(self) -> None:
         self._given_count = 0
@@ -213,7 +216,8 @@ class _Training(_Wrapper):
     def _saved_state(self) -> dict[str, Any] | None:
         """Lightning hands over none between epochs, or after `estimated_stepping_batches`."""
         loop = self._fit_loop
-        states = loop._combined_loader_states_to_load
+        if not (states := loop._combined_loader_states_to_load):
+            return self._state
         stateful = [x for x in loop._combined_loader.flattened if hasattr(x, "load_state_dict")]
         if len(states) == len(stateful):
             own = next(i for i, loader in enumerate(stateful) if loader is self)

@@ -11,7 +11,7 @@ import os
 import time
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from ultar_dataloader.errors import RankError
 from ultar_dataloader.stream import ranks
@@ -26,6 +26,14 @@ _JOINT_LOOKS_MAX = 3
 """A rank may be ahead of the others for a moment, as the collectives of a GPU are only queued."""
 
 LEFT_LOOPS = "the number of loops that were left early"
+
+Looper = Literal["stream", "loader", "workers"]
+"""What makes a loop's steps, which decides when a rank signs.
+
+A stream signs at once, as it tells of its steps only in bunches. A loader signs at its second step,
+so that a peek does not count as the loop. Workers tell of no step, so the comparison is made before
+they start, and their terms stay shown.
+"""
 
 _is_group_inherited = False
 
@@ -46,23 +54,21 @@ class Agreement:
             return False
         return bool(self._members) or rank[:2] == (module.get_rank(), module.get_world_size())
 
-    def begin(
-        self, rank: ranks.Rank, *, kind: Any, terms: Mapping[str, Any], at_once: bool
-    ) -> None:
-        """Only loops of one `kind` are taken for the same loop of the program.
-
-        Terms that are compared `at_once` have no steps at which to be shown again, so they stay.
-        """
-        self._meeting = _Meeting(rank, _hash([self._members, kind]), terms, stays=at_once)
-        self._step_count = 0
-        if at_once:
+    def begin(self, rank: ranks.Rank, looper: Looper, kind: Any, terms: Mapping[str, Any]) -> None:
+        """Only loops of one `kind` are taken for the same loop of the program."""
+        name = _hash([self._members, kind])
+        self._meeting, self._step_count = _Meeting(rank, name, terms, stays=looper == "workers"), 0
+        if looper == "stream":
+            self._meeting.sign()
+        elif looper == "workers":
             self._compare()
 
     def step(self) -> None:
         """It is cheap. The first step does nothing, so that a rank may peek alone."""
-        self._step_count += 1
-        if self._step_count > 1:
-            self._compare()
+        if self._meeting:
+            self._step_count += 1
+            if self._step_count > 1:
+                self._compare()
 
     def _compare(self) -> None:
         if (meeting := self._meeting) and time.monotonic() >= meeting.due_at and _own_group():
@@ -92,13 +98,17 @@ class _Meeting:
         self._collective_count: int | None = None
         self._joint_look_count = 0
 
-    def look(self) -> bool:
-        """Return whether all ranks have signed, or raise if one is known to disagree."""
+    def sign(self) -> None:
         store, name = self._store(), self._name
         if not store.check([f"{name}/{self._rank.rank}"]):
             self._compare_with(store, name)
             store.set(f"{name}/{self._rank.rank}", "")
             store.add(f"{name}/signed", 1)
+
+    def look(self) -> bool:
+        """Return whether all ranks have signed, or raise if one is known to disagree."""
+        self.sign()
+        store, name = self._store(), self._name
         signed_count = store.add(f"{name}/signed", 0)
         if not (is_complete := signed_count >= self._rank.world_size):
             self._meet_others(store)

@@ -1,5 +1,6 @@
 """What torch's device meshes tell of ranks that share one model, and so need the same batches."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,4 +30,5 @@ def _dimensions(distributed: Any) -> Iterator[tuple[str, int]]:
             yield group.group_desc.removeprefix("mesh_"), group.size()
     # A dimension that has all ranks gets no group of its own.
     for mesh in instances_of(distributed.device_mesh.DeviceMesh):
-        yield from zip(mesh.mesh_dim_names or (), mesh.shape, strict=False)
+        with contextlib.suppress(AttributeError):  # Its constructor may have failed.
+            yield from zip(mesh.mesh_dim_names or (), mesh.shape, strict=False)

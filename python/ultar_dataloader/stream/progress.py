@@ -14,7 +14,7 @@ from ultar_dataloader.order.arrangement import OrderOptions
 from ultar_dataloader.order.segment import Segment
 from ultar_dataloader.order.steps import Cursor, Share, Steps, Worker
 from ultar_dataloader.stream import engine, ranks
-from ultar_dataloader.stream.agreement import LEFT_LOOPS, Agreement
+from ultar_dataloader.stream.agreement import LEFT_LOOPS, Agreement, Looper
 from ultar_dataloader.stream.description import Description
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
 from ultar_dataloader.util.log import tell
@@ -45,6 +45,7 @@ class Progress:
         """The steps that each epoch is made to have."""
         self._rebased_at: Cursor | None = None
         """Where a resume has begun that is right only if all ranks have made it alike."""
+        self._checked_rank: ranks.Rank | None = None
         self._left_count = 0
         """The loops that were left before their end, since an epoch or a state was named."""
         arrangement = description.arrangement
@@ -171,17 +172,16 @@ class Progress:
                 self.make_steady()
             engine.check_blocks(self.description, rank.world_size, worker_count=1)
 
-    def check_ranks(self, *, at_once: bool = False) -> None:
-        """Before a loop, in the rank's own process: make sure that the ranks give each row once.
-
-        The ranks are compared at the loop's second step, or `at_once` if workers make the steps.
-        """
+    def check_ranks(self, looper: Looper = "stream") -> None:
+        """Before a loop, in the rank's own process: make sure that the ranks give each row once."""
         self.settle()
         ranks.check_split(self.rank)
+        if self._checked_rank != self.rank:
+            ranks.check_sharing(self.rank)
+            # For workers this is also called long before a loop, when there may be no mesh yet.
+            self._checked_rank = None if looper == "workers" else self.rank
         if self._agreement.is_due(self.rank):
-            self._agreement.begin(
-                self.rank, kind=self._kind(), terms=self._terms(), at_once=at_once
-            )
+            self._agreement.begin(self.rank, looper, self._kind(), self._terms())
 
     def recheck_ranks(self) -> None:
         """At each step, and at the end. It is cheap."""

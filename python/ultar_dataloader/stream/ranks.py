@@ -90,8 +90,6 @@ def check_split(rank: Rank) -> None:
     """At the start of a loop: raise if rows would come several times, or not at all."""
     if rank.world_size > 1:
         adapters.refuse_second_split()
-        if rank.authority == Authority.PROCESS_GROUP and (module := distributed()):
-            meshes.refuse_shared_models(module)
     if rank.authority != Authority.DEFAULT:
         return
     _refuse_unknown_rank()
@@ -105,6 +103,13 @@ def check_split(rank: Rank) -> None:
                 f'rank=int(os.environ["{name}"]) and world_size=int(os.environ["{size}"]), '
                 "or world_size=1 if that is meant"
             )
+
+
+def check_sharing(rank: Rank) -> None:
+    """Raise if ranks that share a model would get different rows. It is not cheap."""
+    is_guessed = rank.world_size > 1 and rank.authority == Authority.PROCESS_GROUP
+    if is_guessed and (module := distributed()):
+        meshes.refuse_shared_models(module)
 
 
 def refuse_in_workers(rank: Rank) -> None:

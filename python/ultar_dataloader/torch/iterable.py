@@ -161,11 +161,11 @@ class _StreamLoops:
         self._notes = shared(torch.zeros(_WORKER_COUNT_MAX, 4, dtype=torch.int64))
         self._name_epoch(self.progress.epoch)
         if ranks.distributed():
-            self.progress.check_ranks(at_once=True)
+            self.progress.check_ranks("workers")
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers cannot, so it is done wherever the rank's own process comes by.
-        self.progress.check_ranks(at_once=True)
+        self.progress.check_ranks("workers")
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -187,7 +187,7 @@ class _StreamLoops:
         return {"world_size": share.world_size, "batch_size": share.batch_size}
 
     def set_epoch(self, epoch: int) -> None:
-        self.progress.check_ranks(at_once=True)
+        self.progress.check_ranks("workers")
         if self.progress.has_epochs or not epoch:
             copy.copy(self.progress).set_epoch(epoch)
             self._name_epoch(epoch)
@@ -206,7 +206,7 @@ class _StreamLoops:
         if restored:
             progress.load_state_dict(restored[0], allow_changes=False)
             step_count = restored[1]
-        progress.check_ranks(at_once=True)
+        progress.check_ranks("workers")
         if worker.of > 1 and not worker.number:
             engine.check_blocks(
                 progress.description, progress.rank.world_size, worker_count=worker.of

@@ -249,7 +249,7 @@ class StreamLoader(data.DataLoader[Any]):
         progress = self._progress
         progress.settle()
         progress.begin_loop(keeps_place=False)
-        progress.check_ranks()
+        progress.check_ranks("loader")
         progress.share_among(max(1, self.num_workers))
         if self._skipped_count:
             count, self._skipped_count = self._skipped_count, 0
