@@ -22,7 +22,7 @@ from writing_jobs import JOBS
 ROUNDS = int(os.environ.get("ULTAR_FAULT_ROUNDS", 1))
 PAGE_BYTES = resource.getpagesize()
 
-TEMPORARY = re.compile(r"/\.ultar-[^/]*\.(tmp|run)$|/\.ultar/pulling/")
+TEMPORARY = re.compile(r"/\.ultar-[^/]*\.(tmp|run|scratch)$|/\.ultar(-\w{8}-\w{16}|/pulling)/")
 
 # Python imports this at start-up. A kill from outside would seldom fall between two renames.
 STEP_COUNTER = """
