@@ -153,6 +153,34 @@ def test_a_checkpoint_from_any_hook_resumes_with_the_next_batch(
         assert trained(checkpoint=path) == whole[count:], path
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"), [("epochs", {}), ("mix", {"limit_train_batches": 3})], ids=str
+)
+def test_a_run_that_is_resumed_after_every_hook_trains_on_the_same_batches(numbered, kind, options):
+    def trained(**more):
+        return fit(Model(), LOADERS[kind](numbered(12)), max_epochs=3, **options, **more).trained
+
+    class Stopper(lightning.Callback):
+        def stop(self, trainer, hook):
+            if (trainer.global_step, hook) not in stops:
+                stops.add((trainer.global_step, hook))
+                batches.extend(trainer.lightning_module.trained)
+                raise InterruptedError
+
+        def on_train_batch_start(self, trainer, *_):
+            self.stop(trainer, "start")
+
+        def on_train_batch_end(self, trainer, *_):
+            self.stop(trainer, "end")
+
+    stops, batches = set(), []
+    while len(stops) < 17:
+        hooks = Stopper(), callbacks.OnExceptionCheckpoint(".", "stopped")
+        with pytest.raises(InterruptedError):
+            trained(hooks=hooks, checkpoint="stopped.ckpt" if stops else None)
+    assert batches + trained(checkpoint="stopped.ckpt") == trained()
+
+
 @pytest.mark.parametrize("kind", ["epochs", "endless", "mix"])
 @pytest.mark.parametrize("limit", [1.0, 3])
 def test_a_run_that_stops_at_max_steps_goes_on_as_a_plain_loop_would(numbered, kind, limit):

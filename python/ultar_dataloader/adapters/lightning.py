@@ -248,6 +248,21 @@ class _Training(_Wrapper):
             # Other ranks, or other data, leave another number of steps.
             count = len(self) - (progress.steps_left() or 0)
         batches.current.completed = count - is_added
+        _mend_counts(loop)
         # The loaders of a `CombinedLoader` come here in turn, and all need the flag as saved.
         if self is [x for x in loop._combined_loader.flattened if isinstance(x, _Training)][-1]:
             batches.is_last_batch = was_last and not is_over
+
+
+def _mend_counts(loop: Any) -> None:
+    """A resume leaves some of Lightning's counts uneven, and it would misread later checkpoints.
+
+    It tells from them in which hook one was saved, and so whether its epoch goes on.
+    """
+    batches, epochs = loop.epoch_loop.batch_progress.total, loop.epoch_progress
+    batches.ready = batches.started = batches.processed
+    batches.completed = batches.processed - loop.epoch_loop.restarted_on_train_batch_end
+    if loop.restarted_mid_epoch or loop.restarted_on_epoch_end:
+        for counts in (epochs.total, epochs.current):
+            counts.ready = counts.started = counts.processed + 1
+            counts.completed = counts.processed
