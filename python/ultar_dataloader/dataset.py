@@ -186,7 +186,7 @@ class Dataset:
     def metadata(self, query: str) -> "NDArray[Any]":
         """Return each row's value, without reading any shard.
 
-        `query` is one of a `--meta-rule`, the name of a joined table's column, or `"__key__"`.
+        `query` is one of a `--meta-rule`, a joined table's column, a derived field or `"__key__"`.
         Booleans, integers and floats give arrays of those. Among numbers, a missing value is NaN.
         Anything else gives an array of objects, where a missing value is None.
         """
@@ -308,6 +308,7 @@ class Dataset:
         function: Derivation,
         out: PathLike,
         *,
+        tag: str | None = None,
         batch_size: int = 64,
         executor: "Executor | None" = None,
         part: None = None,
@@ -319,6 +320,7 @@ class Dataset:
         function: Derivation,
         out: PathLike,
         *,
+        tag: str | None = None,
         batch_size: int = 64,
         executor: "Executor | None" = None,
         part: tuple[int, int] | str,
@@ -329,6 +331,7 @@ class Dataset:
         function: Derivation,
         out: PathLike,
         *,
+        tag: str | None = None,
         batch_size: int = 64,
         executor: "Executor | None" = None,
         part: tuple[int, int] | str | None = None,
@@ -342,6 +345,8 @@ class Dataset:
             function: It takes a list of samples, and gives a dict of fields or `None` for each,
                 or one dict of lists. The values are written as `ShardWriter` writes them.
             out: A folder or a URL for this function's results alone.
+            tag: Stands for the function's fingerprint, which is otherwise taken from its code and
+                the immutable values that it is bound to. Another than the folder's is an error.
             batch_size: The most samples in one call.
             executor: Of `concurrent.futures` or Dask. Each shard is one task.
             part: `(i, n)` computes every nth shard. The result is `None` while some are missing.
@@ -356,6 +361,7 @@ class Dataset:
             function,
             out,
             storage,
+            tag=tag,
             batch_size=batch_size,
             executor=executor,
             part=part,

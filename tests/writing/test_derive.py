@@ -17,7 +17,7 @@ import ultar_dataloader as ultar
 from support import REPOSITORY, numbered_members, numbers_of, run_index, write_numbered, write_tar
 from ultar_dataloader.cli import main
 
-GOLDEN = REPOSITORY / "tests" / "golden" / "derived-note.json"
+GOLDEN = REPOSITORY / "tests" / "golden"
 
 
 def doubled(samples):
@@ -31,6 +31,11 @@ class Counting:
     def __call__(self, samples):
         self.seen += [int(sample["__key__"]) for sample in samples]
         return self.function(samples)
+
+
+def derive(dataset, function, out, batch_size=64, **options):
+    """All functions count as the same, so that a test can see what is computed."""
+    return dataset.derive(function, out, tag="test", batch_size=batch_size, **options)
 
 
 def doubles_of(dataset):
@@ -56,59 +61,67 @@ def out(tmp_path):
 def test_the_result_has_both_sides_and_a_second_run_reads_no_payload(data, out):
     before = {path: path.read_bytes() for path in data.glob("*.tar")}
     sizes = []
-    derived = ultar.Dataset(data).derive(
-        lambda x: sizes.append(len(x)) or doubled(x), out, batch_size=4
-    )
+    derived = derive(ultar.Dataset(data), lambda x: sizes.append(len(x)) or doubled(x), out, 4)
     assert_doubled(derived, range(30))
     assert_doubled(pickle.loads(pickle.dumps(derived)), range(30))
     assert max(sizes) == 4 and before == {path: path.read_bytes() for path in before}
     assert all(part.rows is None for part in derived._view.parts)
     assert doubles_of(ultar.Dataset(out)) == doubles_of(derived)
-    assert json.loads(
-        (out / ".ultar-derived" / f"{min(before).name}.json").read_text()
-    ) == json.loads(GOLDEN.read_text())
 
     # With every header gone, any read of a row would fail.
-    for path in [*before, *out.glob("*.tar")]:
+    for path in before:
         path.write_bytes(bytes(path.stat().st_size))
-    assert len(ultar.Dataset(data).derive(pytest.fail, out)) == 30
+    assert len(derive(ultar.Dataset(data), pytest.fail, out)) == 30
 
 
 def test_only_new_and_changed_shards_and_lost_results_are_computed(data, out):
-    ultar.Dataset(data).derive(doubled, out)
+    derive(ultar.Dataset(data), doubled, out)
     first, _, third, _ = sorted(data.glob("*.tar"))
     write_tar(data / "more" / "a.tar", numbered_members(range(30, 33)))
     write_tar(first, numbered_members(range(10)), mtime=5)
     run_index(data)
     (out / third.name).unlink()
     function = Counting()
-    derived = ultar.Dataset(data).derive(function, out)
+    derived = derive(ultar.Dataset(data), function, out)
     assert sorted(function.seen) == [*range(17), 30, 31, 32]
     assert doubles_of(derived) == {number: 2 * number for number in range(33)}
 
 
 @pytest.mark.parametrize(
-    "damage",
-    [{"written": [0]}, {"written": [0, 3]}, {"computed": "all"}, {"facts": [1]}, {"source": None}],
+    ("old", "new"),
+    [(b'"written":[0,10]', b'"written":[10,0]'), (b'"computed":[0,10]', b'"computed":"many"')],
 )
-def test_the_shard_of_a_damaged_note_is_computed_again(data, out, damage):
-    ultar.Dataset(data).derive(doubled, out)
-    note = out / ".ultar-derived" / "0000.tar.json"
-    note.write_text(json.dumps(json.loads(note.read_text()) | damage))
+def test_the_shard_of_a_damaged_note_is_computed_again(data, out, old, new):
+    derive(ultar.Dataset(data), doubled, out)
+    content = (out / "0000.tar").read_bytes()
+    (out / "0000.tar").write_bytes(content.replace(old, new))
     function = Counting()
-    assert_doubled(ultar.Dataset(data).derive(function, out), range(30))
+    assert_doubled(derive(ultar.Dataset(data), function, out), range(30))
     assert function.seen == list(range(10))
+    assert len(ultar.Dataset(out)) == 30
 
-    note.write_text('{"format": 2}')
+    (out / "0000.tar").write_bytes(content.replace(b'"format":2', b'"format":3'))
     with pytest.raises(ultar.PackError, match="upgrade"):
-        ultar.Dataset(data).derive(doubled, out)
+        derive(ultar.Dataset(data), doubled, out)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_golden_folder_is_used_as_it_is_and_can_grow(data, out, version):
+    shutil.copytree(GOLDEN / f"derived-{version}", out)
+    (out / "ultar-derived").rename(out / ".ultar-derived")
+    function = Counting()
+    assert_doubled(derive(ultar.Dataset(data).select(range(4)), function, out), range(4))
+    assert_doubled(derive(ultar.Dataset(data), function, out), range(30))
+    assert function.seen == list(range(4, 30))
+    with pytest.raises(ultar.PackError, match=r"another function.*tag='test'"):
+        ultar.Dataset(data).select(range(4)).derive(doubled, out)
 
 
 def test_a_shard_that_changed_behind_its_index_is_refused(data, out):
-    ultar.Dataset(data).derive(doubled, out)
+    derive(ultar.Dataset(data), doubled, out)
     write_tar(min(data.glob("*.tar")), numbered_members(range(40)))
     with pytest.raises(ultar.StaleIndexError):
-        ultar.Dataset(data).derive(doubled, out)
+        derive(ultar.Dataset(data), doubled, out)
 
 
 def test_rows_without_a_result_stay_in_line_through_deletions_and_subsets(data, out):
@@ -119,25 +132,25 @@ def test_rows_without_a_result_stay_in_line_through_deletions_and_subsets(data, 
         ]
 
     expected = {n: 2 * n for n in range(30) if n < 5 or (n % 3 == 0 and n > 17)}
-    assert doubles_of(ultar.Dataset(data).derive(some, out)) == expected
+    assert doubles_of(derive(ultar.Dataset(data), some, out)) == expected
     assert main(["delete", str(data), "000003", "000004", "000005", "000021"]) == 0
-    derived = ultar.Dataset(data).derive(pytest.fail, out)
+    derived = derive(ultar.Dataset(data), pytest.fail, out)
     assert numbers_of(derived) == [n for n in range(30) if n not in (3, 4, 5, 21)]
     assert doubles_of(derived) == {n: x for n, x in expected.items() if n not in (3, 4, 21)}
-    picked = ultar.Dataset(data).select([25, 0, 0, 20]).derive(pytest.fail, out)
+    picked = derive(ultar.Dataset(data).select([25, 0, 0, 20]), pytest.fail, out)
     assert [x.get("double") for x in picked] == [None, b"0", b"0", b"48"]
 
 
 def test_subsets_share_a_folder_and_each_row_is_computed_once(data, out):
     dataset, function = ultar.Dataset(data), Counting()
-    assert_doubled(dataset.select([29, 3, 3, 12]).derive(function, out), [29, 3, 3, 12])
-    assert_doubled(dataset.derive(function, out), range(30))
+    assert_doubled(derive(dataset.select([29, 3, 3, 12]), function, out), [29, 3, 3, 12])
+    assert_doubled(derive(dataset, function, out), range(30))
     assert sorted(function.seen) == list(range(30))
 
 
 def test_a_chain_computes_what_a_correction_or_a_new_shard_touches(data, out, tmp_path):
     def chain(function):
-        return ultar.Dataset(data).derive(doubled, out).derive(function, tmp_path / "again")
+        return derive(derive(ultar.Dataset(data), doubled, out), function, tmp_path / "again")
 
     def again(samples):
         return {"again": [x["double"] + x["txt"] for x in samples]}
@@ -148,7 +161,7 @@ def test_a_chain_computes_what_a_correction_or_a_new_shard_touches(data, out, tm
     assert main(["commit", str(data), "--overlay", str(tmp_path / "fix.csv")]) == 0
     function = Counting(again)
     assert chain(function).select([13])[0]["again"] == b"24fixed"
-    assert sorted(function.seen) == [*range(10, 17), 99]
+    assert sorted(function.seen) == [12, 99]
 
 
 def test_values_are_written_as_a_writer_writes_them_and_replace_the_sources(data, out):
@@ -170,7 +183,7 @@ def test_values_are_written_as_a_writer_writes_them_and_replace_the_sources(data
 )
 def test_wrong_results_are_refused_and_nothing_is_left(data, out, function, words):
     with pytest.raises(ultar.PackError, match=words):
-        ultar.Dataset(data).derive(function, out)
+        derive(ultar.Dataset(data), function, out)
     assert [path.name for path in out.iterdir()] == [".ultar-derived"]
 
 
@@ -184,8 +197,8 @@ def test_no_shard_of_others_is_replaced(data, tmp_path):
 
 def test_parts_cover_each_shard_once(data, out):
     function = Counting()
-    assert ultar.Dataset(data).derive(function, out, part=(1, 2)) is None
-    assert_doubled(ultar.Dataset(data).derive(function, out, part=(2, 2)), range(30))
+    assert derive(ultar.Dataset(data), function, out, part=(1, 2)) is None
+    assert_doubled(derive(ultar.Dataset(data), function, out, part=(2, 2)), range(30))
     assert sorted(function.seen) == list(range(30))
 
 
@@ -206,11 +219,11 @@ def test_an_executor_computes_the_shards(data, out, kind, monkeypatch):
         distributed = pytest.importorskip("distributed")
         options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-            derived = ultar.Dataset(data).derive(doubled, out, executor=client.get_executor())
+            derived = derive(ultar.Dataset(data), doubled, out, executor=client.get_executor())
     else:
         spawn = get_context("spawn")
         with ThreadPoolExecutor(2) if kind == "threads" else ProcessPoolExecutor(2, spawn) as pool:
-            derived = ultar.Dataset(data).derive(doubled, out, executor=pool)
+            derived = derive(ultar.Dataset(data), doubled, out, executor=pool)
     assert_doubled(derived, range(30))
 
 

@@ -35,11 +35,20 @@ def register(commands: Commands) -> None:
         default=[],
         help="a cache_dir of your jobs, to be emptied as the usual one is",
     )
+    parser.add_argument(
+        "--derived",
+        metavar="DIR",
+        type=os.fsencode,
+        action="append",
+        default=[],
+        help="a folder of derive that another user or machine has written; your own are known",
+    )
 
 
 def _run(arguments: argparse.Namespace) -> int:
     from ultar_dataloader.versions import leftovers, purge
     from ultar_dataloader.versions.folder import Folder
+    from ultar_dataloader.writing.derive import erasure
 
     folder = Folder(inputs_of(arguments))
     if is_store(folder.inputs):
@@ -47,7 +56,8 @@ def _run(arguments: argparse.Namespace) -> int:
             f"{folder.label!r} is a store; purge the dataset's folder, push it, and run gc here"
         )
     job = purge.PurgeJob(folder)
-    say(*_actions(job, "would" if arguments.dry_run else "will"))
+    derived = [*erasure.registered(folder), *map(erasure.checked, arguments.derived)]
+    say(*_actions(job, "would" if arguments.dry_run else "will", derived))
     if job.keys:
         say("it cannot reach:", *(f"  {line}" for line in _copies(folder, job)))
     if arguments.dry_run:
@@ -58,12 +68,14 @@ def _run(arguments: argparse.Namespace) -> int:
             version = job.run(advance)
         if version or folder.history.purges():
             leftovers.erase_members(arguments.cache_dir)
+            for out in derived:
+                erasure.erase(Folder(folder.inputs), out)
     if version:
         say(f"version {version.number}  {version.id}  {version.message}")
     return 0
 
 
-def _actions(job: "PurgeJob", verb: str) -> Iterator[str]:
+def _actions(job: "PurgeJob", verb: str, derived: list[bytes]) -> Iterator[str]:
     if not job.keys:
         yield "no deleted sample is left to purge"
         return
@@ -77,6 +89,8 @@ def _actions(job: "PurgeJob", verb: str) -> Iterator[str]:
     )
     if job.overlays:
         yield f"  rewrite {counted(len(job.overlays), 'overlay')}"
+    if derived:
+        yield f"  rewrite their side shards in {listed(map(os.fsdecode, derived))}"
     yield "  remove their old indexes, and empty this user's cache of members"
 
 
@@ -96,5 +110,6 @@ def _copies(folder: "Folder", job: "PurgeJob") -> Iterator[str]:
     if rest := [name for name in others if not snapshot.is_export(name)]:
         yield f"files in the folder that are no committed shards: {listed(rest)}"
     yield "a store, until you push to it and run gc; a pulled copy, until you pull again"
-    yield "what pack, derive and extract have written, the sources of overlays, and backups"
+    yield "what pack and extract have written, the sources of overlays, and backups"
+    yield "what derive has written for other users or on other machines, unless given as --derived"
     yield "the caches of other users and machines, and any cache_dir not given as --cache-dir"

@@ -51,6 +51,8 @@ class ShardSet:
         """If its shards have a history. Whoever opens that sets it."""
         self.table_digest: int | None = None
         """For the copy of a table: a hash of its cells that does not depend on their order."""
+        self.is_derived = False
+        """Whether they are side shards, whose fields `metadata` reads like a table's."""
         self.renames: tuple[tuple[str, str], ...] = ()
         """Fields in lower case, with their new names. Of those with one name, the first counts."""
         self.has_own_keys = False
@@ -153,6 +155,7 @@ class ShardSet:
         other = ShardSet(shards, fields=self.fields, io=self.io, labels=labels, packs=self.packs)
         other.inputs, other._anchor = self.inputs, self._anchor
         other.renames, other.has_own_keys = self.renames, self.has_own_keys
+        other.is_derived = self.is_derived
         return other
 
     def key_rule(self, shard_index: int) -> str:

@@ -1,4 +1,4 @@
-"""A view's keys, the values of a meta rule or a joined table's column, as an array."""
+"""A view's keys, or the values of a meta rule, a table's column or a derived field."""
 
 import itertools
 import json
@@ -45,12 +45,13 @@ def column(view: View, name: str) -> NDArray[Any]:
                 return _indexed(view, part, query)
             except InvalidError as refusal:
                 problems.append(refusal.problem)
-    columns = table_columns(view)
+    derived = (Distinct(part).fields() for part in view.parts if part.shard_set.is_derived)
+    columns = sorted(set(table_columns(view)).union(*derived))
     if (field := name.lower().removeprefix(".")) in columns:
         return cells(view, field)
     rule = repr(f".json:{query}")
     remedy = f"index the shards again with it in their meta rules: --meta-rule {rule}"
-    remedy += f"; the joined tables have {listed(columns, most=40)}" if columns else ""
+    remedy += f"; tables and derived fields have {listed(columns, most=40)}" if columns else ""
     problem = problems[0]
     error = MissingMetadataError(f"{problem.message}; {remedy}")
     raise error._with(path=problem.path, cause=problem.cause, remedy=remedy)

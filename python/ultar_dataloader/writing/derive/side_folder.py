@@ -1,79 +1,73 @@
-"""`SideFolder`: the side shards of `derive`, and the note beside each that says what it holds.
+"""`SideFolder`: the side shards of `derive`. None is ever changed, so readers and writers can meet.
 
-A note is removed before its shard is replaced, and written last. So one that is there is true.
+Those of one source shard are a *family*, and are numbered: `a.tar`, `a+2.tar` and so on. Of several
+writers, only one can create a number. The lowest that has a row's result holds.
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Annotated
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, NamedTuple
 
 import msgspec
-import numpy as np
 
-from ultar_dataloader._core import Shard
+from ultar_dataloader._core import USABLE, IndexShape, RunOptions, Shard, Shards
 from ultar_dataloader.errors import PackError
+from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.reports import refuse
+from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import Location, locate_given
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.util.arguments import PathLike
-from ultar_dataloader.views.view import Numbers
+from ultar_dataloader.util.arguments import Backend, PathLike
+from ultar_dataloader.writing.derive.fingerprint import Fingerprint
+from ultar_dataloader.writing.derive.note import Note, count_in, note_in, upgraded
 from ultar_dataloader.writing.new_index import NewIndex
-from ultar_dataloader.writing.tar import NewMember, TarWriter
 
-_NOTES = ".ultar-derived/"
-_FORMAT = 1
+OWN = ".ultar-derived/"
+_NAME = re.compile(r"(?s)(.*?)(?:\+([1-9][0-9]{0,17}))?\.tar")
 
-_Number = Annotated[int, msgspec.Meta(ge=0)]
-_Row = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
-
-
-class _AnyNote(msgspec.Struct):
-    format: int = _FORMAT
+_SMALL_BYTES = 1 << 20
+"""Smaller side shards are indexed later, all together, since each run of the indexer has a cost."""
 
 
-class Note(_AnyNote, kw_only=True):
-    source: tuple[int, int, int]
-    """The row count and the two digests of the source shard."""
-    others: str
-    """A hash of what joins and overlays gave to its rows."""
-    computed: tuple[_Row, ...]
-    """The rows that the function has seen, as the start and stop of each run."""
-    written: tuple[_Row, ...]
-    """Those for which it gave fields, which are the side shard's rows."""
-    facts: tuple[_Number, _Number, _Number, _Number]
-    """The side shard's size, row count and digests."""
+class SideShard(NamedTuple):
+    family: str
+    number: int
+    note: Note | None
+    """None if it is damaged."""
 
-    def __post_init__(self) -> None:
-        for bounds in (self.computed, self.written):
-            if len(bounds) % 2 or list(bounds) != sorted(bounds):
-                raise ValueError("its rows are out of order")
-        if sum(self.written[1::2]) - sum(self.written[::2]) != self.facts[1]:
-            raise ValueError("its rows are not the side shard's")
+    @property
+    def name(self) -> str:
+        return f"{self.family}.tar" if self.number == 1 else f"{self.family}+{self.number}.tar"
 
 
-def bounds_of(rows: Numbers) -> tuple[int, ...]:
-    """Those of the runs in ascending numbers."""
-    starts, lasts = rows[np.diff(rows, prepend=-2) != 1], rows[np.diff(rows, append=-1) != 1]
-    return tuple(np.stack([starts, lasts + 1], axis=1).ravel().tolist())
+class _Adoption(msgspec.Struct):
+    """What the notes of version 1 lack is taken from the first call that finds them."""
+
+    function: Fingerprint
+    reading: str
 
 
-def rows_in(bounds: tuple[int, ...]) -> Numbers:
-    starts, stops = np.array(bounds, np.int64).reshape(-1, 2).T
-    counts = stops - starts
-    rows: Numbers = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
-    return rows
+def family_of(name: str) -> str:
+    match = _NAME.fullmatch(name)
+    assert match
+    return match[1]
 
 
 class SideFolder:
-    """It can be pickled. Its shards are named by their paths in it."""
+    """It can be pickled."""
 
     def __init__(self, out: PathLike, storage: Storage) -> None:
         self.location = locate_given(out, storage).absolute() / ""
         self.storage = storage
+        self._adoption = _Adoption(Fingerprint(""), "")
 
-    def claim(self) -> dict[str, int]:
+    def claim(self, function: Fingerprint, reading: str) -> dict[str, int]:
         """Make sure that no shard in it is someone else's. Return the size of each file."""
-        sizes, mark = self.sizes(), self.location / _NOTES / "mark"
-        if not any(name.startswith(_NOTES) for name in sizes):
+        sizes, mark = self.sizes(), self.location / OWN / "mark"
+        if not any(name.startswith(OWN) for name in sizes):
             with self._explaining(), contextlib.suppress(FileExistsError):
                 if any(name.endswith(".tar") for name in sizes) and not mark.exists():
                     raise PackError(
@@ -81,50 +75,107 @@ class SideFolder:
                         "a new folder"
                     )
                 mark.create(b"")
+        self._adoption = _Adoption(function, reading)
+        if any(name.startswith(OWN) and name.endswith(".tar.json") for name in sizes):
+            # One that cannot be written can still be read.
+            with contextlib.suppress(OSError):
+                if f"{OWN}adopted" not in sizes:
+                    self._adopted.create(msgspec.json.encode(self._adoption))
         return sizes
 
     def sizes(self) -> dict[str, int]:
         with self._explaining():
             return {name: found.size for name, found in self.location.files().items()}
 
-    def note(self, name: str, sizes: dict[str, int]) -> Note | None:
-        """None if it or its shard is missing or damaged, so that the work is done again."""
-        if f"{_NOTES}{name}.json" not in sizes:
+    def families(
+        self, sizes: dict[str, int], wanted: Iterable[str] | None = None
+    ) -> dict[str, list[SideShard]]:
+        """Each with its side shards, in their order."""
+        firsts = {x[len(OWN) : -5] for x in sizes if x.startswith(OWN) and x[-9:] == ".tar.json"}
+        if firsts:
+            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+                self._adoption = msgspec.json.decode(self._adopted.read(), type=_Adoption)
+        matches = filter(None, map(_NAME.fullmatch, firsts.union(sizes)))
+        own = None if wanted is None else set(wanted)
+        found = sorted(
+            SideShard(x[1], int(x[2] or 1), None) for x in matches if own is None or x[1] in own
+        )
+
+        def note_of(shard: SideShard) -> Note | None:
+            with self._explaining(), contextlib.suppress(FileNotFoundError):
+                if shard.name not in firsts:
+                    return note_in(self.location / shard.name, sizes[shard.name])
+                terms = msgspec.structs.astuple(self._adoption)
+                return upgraded(self._first_note(shard), sizes.get(shard.name), *terms)
             return None
-        try:
-            content = self._note_of(name).read()
-            if msgspec.json.decode(content, type=_AnyNote).format > _FORMAT:
-                raise PackError(f"{str(self.location)!r} is of a newer format; upgrade Ultar")
-            note = msgspec.json.decode(content, type=Note)
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeError, RecursionError):
-            return None
-        is_there = sizes.get(name) == note.facts[0] and f"{name}.utix" in sizes
-        return note if is_there or not note.written else None
 
-    def shard(self, name: str, note: Note) -> Shard:
-        path = (self.location / name).path
-        return Shard(path, path + b".utix", *note.facts)
+        families = defaultdict(list)
+        with ThreadPoolExecutor(16) as pool:
+            notes = (pool.map if len(found) > 1024 or self.location.is_remote else map)(
+                note_of, found
+            )
+            for shard, note in zip(found, notes, strict=True):
+                families[shard.family].append(shard._replace(note=note))
+        return families
 
-    def write(self, name: str, samples: Iterable[list[NewMember]], key_rule: str) -> list[int]:
-        """Replace a side shard, and return its facts. Then `put_note` must follow."""
-        with (shard := self.location / name).replacing() as draft:
-            tar = TarWriter(draft)
-            for members in samples:
-                tar.add(members)
-            tar.finish()
-            index = NewIndex(draft, group="adjacent", key_rule=key_rule)
-            self._note_of(name).remove()
-        index.publish(shard, self.storage)
-        return index.facts
+    def draft(self, family: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        return (self.location / f"{family.rpartition('/')[0]}").draft()
 
-    def put_note(self, name: str, note: Note) -> None:
-        if not note.written:
-            for suffix in (".utix", ""):
-                (self.location / (name + suffix)).remove()
-        self._note_of(name).write(msgspec.json.encode(note) + b"\n")
+    def publish(self, draft: BinaryIO, shard: SideShard) -> None:
+        """Give it the shard's number, or a later one, unless another writer has the same rows."""
+        note = shard.note
+        assert note
+        is_small = draft.tell() < _SMALL_BYTES
+        index = None if is_small else NewIndex(draft, group="adjacent", key_rule=note.key_rule)
+        while True:
+            location = self.location / shard.name
+            try:
+                location.create(draft)
+            except FileExistsError:
+                with contextlib.suppress(FileNotFoundError):
+                    if _is_same_work(note, note_in(location, location.stat().size)):
+                        return
+                shard = shard._replace(number=shard.number + 1)
+            else:
+                return index.publish(location, self.storage) if index else None
 
-    def _note_of(self, name: str) -> Location:
-        return self.location / f"{_NOTES}{name}.json"
+    def remove(self, shard: SideShard) -> None:
+        if not shard.note or shard.note.format == 1:
+            self._first_note(shard).remove()
+        for suffix in (".utix", ""):
+            (self.location / (shard.name + suffix)).remove()
+
+    def shard_set(self, shards: Sequence[SideShard], io: Backend) -> ShardSet:
+        """It builds the indexes that are missing. Each of the shards must have rows."""
+        inputs = Inputs([self.location.path], None, self.storage.narrowed([]))
+        notes = {(self.location / x.name).path: x.note for x in shards if x.note}
+        found: dict[bytes, Shard] = {}
+        if notes:
+            run = inputs.run(RunOptions(ignores_manifest=True), list(notes))
+            shapes = {
+                path: IndexShape("msgpack", "adjacent", (), False, True, notes[path].key_rule)
+                for path, outcome in zip(run.shards.paths, run.outcomes, strict=True)
+                if outcome not in USABLE
+            }
+            runs = inputs.reindex(shapes, RunOptions())
+            refuse([failure for each in runs for failure in each.failures()])
+            found = {shard.path: shard for each in (run, *runs) for shard in each.usable()}
+        for path, note in notes.items():
+            if found[path].row_count != count_in(note.written):
+                raise PackError(
+                    f"{str(self.location.at(path))!r} has other rows than its note says; remove "
+                    "it, and it is computed again"
+                )
+        shard_set = ShardSet(Shards.of(found[x] for x in notes), fields=None, io=io, inputs=inputs)
+        shard_set.is_derived = True
+        return shard_set
+
+    @property
+    def _adopted(self) -> Location:
+        return self.location / OWN / "adopted"
+
+    def _first_note(self, shard: SideShard) -> Location:
+        return self.location / f"{OWN}{shard.name}.json"
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -134,3 +185,11 @@ class SideFolder:
             raise PackError(
                 f"cannot use {str(self.location)!r}: {error.strerror}; choose another folder"
             ) from error
+
+
+def _is_same_work(own: Note, other: Note | None) -> bool:
+    def terms(x: Note) -> tuple[object, ...]:
+        source = x.source
+        return x.function.tag, source.facts, source.reading, source.checksums, x.computed, x.inputs
+
+    return other is not None and terms(own) == terms(other)

@@ -12,24 +12,26 @@ from ultar_dataloader.shards.inputs import absolute_folder
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers, Part, View
+from ultar_dataloader.writing.derive.side_folder import family_of
 
 
 class Unit(NamedTuple):
     shard_index: int
-    name: str
-    """Of its side shard."""
+    family: str
+    """Of its side shards."""
     numbers: "range | Numbers"
     """The view's first for each of its rows, in the order of the shard."""
 
-    def alone(self, view: View) -> View:
-        """Its rows, as a view that has no other shards than they need."""
+    def listed(self) -> Numbers:
         numbers = self.numbers
-        if isinstance(numbers, range):
-            numbers = np.arange(numbers.start, numbers.stop)
-        return View([_trimmed(part.subset(numbers)) for part in view.parts], view.base_index)
+        return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+
+
+def alone(view: View, numbers: Numbers) -> View:
+    """Some of its rows, as a view that has no other shards than they need."""
+    return View([_trimmed(part.subset(numbers)) for part in view.parts], view.base_index)
 
 
 def units_of(view: View) -> Iterator[Unit]:
@@ -41,19 +43,7 @@ def units_of(view: View) -> Iterator[Unit]:
         starts = rows.searchsorted(np.asarray(view.base.row_starts, np.int64))
     for i, name in enumerate(_names(view.base)):
         if starts[i] < starts[i + 1]:
-            yield Unit(i, name, numbers[starts[i] : starts[i + 1]])
-
-
-def others_of(alone: View) -> str:
-    """A hash of what the parts besides the base give to a unit's rows."""
-    parts = [
-        x for i, x in enumerate(alone.parts) if i != alone.base_index and x.shard_set.row_count
-    ]
-    described = (
-        (x.identity.encode(), (x.payload_identity or "").encode(), np.asarray(rows, np.int64).data)
-        for x, rows in parts
-    )
-    return short_hash(*(buffer for buffers in described for buffer in buffers)) if parts else ""
+            yield Unit(i, family_of(name), numbers[starts[i] : starts[i + 1]])
 
 
 def paths_of(shard_set: ShardSet, storage: Storage) -> list[bytes]:
