@@ -30,7 +30,13 @@ os.environ |= {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HUB_DISABLE_TELEMETRY": 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 FULL_PLACES = (
-    *("tests/nfs/", "tests/pytorch/", "tests/benchmarks/", "tests/test_manual.py"),
+    *(
+        "tests/nfs/",
+        "tests/pytorch/",
+        "tests/adapters/",
+        "tests/benchmarks/",
+        "tests/test_manual.py",
+    ),
     *("tests/viewer/test_browser.py", "tests/viewer/test_mount.py"),
     *("tests/storage/test_real_servers.py", "tests/storage/test_executors.py"),
     *("tests/export/test_export_energon.py", "tests/export/test_export_dali_wids.py"),
@@ -43,7 +49,7 @@ def pytest_collection_modifyitems(items):
         if item.nodeid.startswith(FULL_PLACES) or "moto_client" in item.fixturenames:
             item.add_marker("full")
     # The slowest files start first, so that no worker is left alone with one at the end.
-    items.sort(key=lambda item: not item.nodeid.startswith(FULL_PLACES[:2]))
+    items.sort(key=lambda item: not item.nodeid.startswith(FULL_PLACES[:3]))
 
 
 @pytest.fixture(autouse=True)

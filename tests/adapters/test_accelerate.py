@@ -22,8 +22,6 @@ from torch.utils.data import DataLoader, IterableDataset  # noqa: E402
 
 from ultar_dataloader.torch import IterableStream, StreamLoader  # noqa: E402
 
-pytestmark = pytest.mark.full
-
 ROWS = list(range(48))
 
 

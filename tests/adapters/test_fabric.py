@@ -12,8 +12,6 @@ fabric = pytest.importorskip("lightning.fabric")
 
 from ultar_dataloader.torch import StreamLoader  # noqa: E402
 
-pytestmark = pytest.mark.full
-
 STREAMS = {
     "epochs": lambda rows, **more: rows.stream(shuffle=True, **more),
     "slices": lambda rows, **more: ultar.mix([rows, rows], limit=12, **more),

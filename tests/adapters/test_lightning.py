@@ -26,7 +26,6 @@ from lightning.pytorch import callbacks  # noqa: E402
 from ultar_dataloader.torch import IterableStream, StreamLoader  # noqa: E402
 
 pytestmark = [
-    pytest.mark.full,
     pytest.mark.filterwarnings("ignore:::lightning", "ignore:::pytorch_lightning"),
 ]
 

@@ -41,7 +41,7 @@ class _Cut(NamedTuple):
 
     offsets: Numbers
     """From the span's first position."""
-    rows: Numbers
+    rows: "array[int]"
     bounds: "array[int]"
     """Each group's start and stop in those two."""
     numbers: Sequence[int]
@@ -87,16 +87,17 @@ class Groups:
         key = (self._blend.seed + span.start * _KEY_STRIDE) % 2**64
         offsets, bounds = self._plan.cut(self._today(rows), key)
         rows, added_count = rows[offsets], self._added_to(span.stop) - self._added_to(span.start)
+        listed = array("Q", rows.tobytes())
         if self.drops_short:
             starts, stops = np.frombuffer(bounds, "u4").reshape(-1, 2).T
             is_full = self._plan.is_full(self._today(rows[starts]), stops - starts)
             numbers = np.flatnonzero(is_full).tolist()
-            return _Cut(offsets, rows, bounds, numbers[: max(0, len(numbers) + added_count)])
+            return _Cut(offsets, listed, bounds, numbers[: max(0, len(numbers) + added_count)])
         for _ in range(min(added_count, len(span) - len(bounds) // 2)):
             i = 2 * int(np.diff(bounds)[::2].astype("u4").argmax())
             middle = (bounds[i] + bounds[i + 1]) // 2
             bounds[i + 1 : i + 1] = array("I", [middle, middle])
-        return _Cut(offsets, rows, bounds, range(len(bounds) // 2))
+        return _Cut(offsets, listed, bounds, range(len(bounds) // 2))
 
     def _added_to(self, position: int) -> int:
         begin, end = self._extent[:2]
@@ -115,7 +116,7 @@ class Planned(Steps):
         """Each has whole steps."""
         most = RUNS_CHUNK_ROWS if self._groups.has_runs else CHUNK_ROWS
         first = worker.number + skipped_count * worker.of
-        offsets: list[tuple[int, Numbers]] = []
+        offsets: list[tuple[int, Numbers, slice]] = []
         rows, steps = array("Q"), []
         walk = itertools.islice(self._walk(cursor.position), first, None, worker.of)
         for groups, is_padded, _ in walk:
@@ -123,8 +124,8 @@ class Planned(Steps):
             for span, number in groups:
                 cut = self._groups.cut(span)
                 own = slice(cut.bounds[2 * number], cut.bounds[2 * number + 1])
-                offsets.append((span.start, cut.offsets[own]))
-                rows.frombytes(cut.rows[own].tobytes())
+                offsets.append((span.start, cut.offsets, own))
+                rows += cut.rows[own]
                 counts.append(own.stop - own.start)
             steps.append(Step(tuple(counts), counts[-1] * is_padded))
             if len(rows) >= most:
@@ -248,5 +249,5 @@ class Planned(Steps):
         return next(itertools.islice(itertools.cycle(groups), number, None))
 
 
-def _positions(offsets: list[tuple[int, Numbers]]) -> Iterator[Iterator[int]]:
-    return (map(start.__add__, own.tolist()) for start, own in offsets)
+def _positions(offsets: list[tuple[int, Numbers, slice]]) -> Iterator[Iterator[int]]:
+    return (map(start.__add__, numbers[own].tolist()) for start, numbers, own in offsets)

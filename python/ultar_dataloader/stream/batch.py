@@ -62,5 +62,6 @@ def next_batches(feed: Feed, shapes: Mapping[str, tuple[int, ...]]) -> list[Batc
     if not (step := feed.next_step()):
         return []
     batches = [Batch(x, feed.take_slots(x) if feed.has_slots else [], shapes) for x in step[0]]
-    batches[-1].own_count -= step.padding_count
+    if step.padding_count:
+        batches[-1].own_count -= step.padding_count
     return batches

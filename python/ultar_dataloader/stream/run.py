@@ -172,17 +172,14 @@ class Run:
         if self._gathers_columns:
             step: list[Any] = list(map(self._columns, batches))
         else:
-            with randomness.globals_kept() if options.seed_globals else contextlib.nullcontext():
-                step = list(map(self._samples, batches))
-                if self._needs_all_steps and not any(step):
-                    if options.uneven != "mask":
-                        warn(_NO_STEP_LEFT)
-                    step[0] += self._bad_rows.substitute(
-                        batches[0].slots[0], self._use, is_alone=True
-                    )
-            self._row_count += sum(map(len, step))
-            pairs = zip(batches, step, strict=True)
-            step = [batch.columns(x) if options.columns else x for batch, x in pairs if x]
+            if options.seed_globals:
+                with randomness.globals_kept():
+                    step = self._lists(batches)
+            else:
+                step = self._lists(batches)
+            if options.columns or not all(step):
+                pairs = zip(batches, step, strict=True)
+                step = [batch.columns(x) if options.columns else x for batch, x in pairs if x]
         if not step:
             self._empty_steps.append(self.step_count)
             next(self._tickets)
@@ -192,6 +189,15 @@ class Run:
             step = step[0]
         self._made_count += 1
         return itertools.compress(step, self._tickets)
+
+    def _lists(self, batches: list[Batch]) -> list[list[Any]]:
+        lists = list(map(self._samples, batches))
+        if self._needs_all_steps and not any(lists):
+            if self._options.uneven != "mask":
+                warn(_NO_STEP_LEFT)
+            lists[0] += self._bad_rows.substitute(batches[0].slots[0], self._use, is_alone=True)
+        self._row_count += sum(map(len, lists))
+        return lists
 
     def _samples(self, batch: Batch) -> list[Any]:
         feed, process = self._feed, self._processor
@@ -212,14 +218,15 @@ class Run:
     def _sound_samples(self, batch: Batch) -> list[Any]:
         """Where nothing is processed or forgiven, no Python runs for each row."""
         samples: list[Any] = []
-        while len(samples) < batch.row_count:
+        while count := batch.row_count - len(samples):
             self._feed.wait()
-            samples += itertools.islice(self._rows, batch.row_count - len(samples))
+            samples += itertools.islice(self._rows, count)
             if len(samples) < batch.row_count and (failure := self._loader.failure()):
                 raise failure[0]
         samples = list(map(self._reader.finish, samples)) if self._reader.has_slices else samples
-        for i, sample in enumerate(samples) if self._options.uneven == "mask" else ():
-            sample[PADDING] = i >= batch.own_count
+        if self._options.uneven == "mask":
+            for i, sample in enumerate(samples):
+                sample[PADDING] = i >= batch.own_count
         return samples
 
     def _columns(self, batch: Batch) -> dict[str, Any]:
