@@ -30,13 +30,8 @@ os.environ |= {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HUB_DISABLE_TELEMETRY": 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 FULL_PLACES = (
-    *(
-        "tests/nfs/",
-        "tests/pytorch/",
-        "tests/adapters/",
-        "tests/benchmarks/",
-        "tests/test_manual.py",
-    ),
+    *("tests/nfs/", "tests/pytorch/", "tests/adapters/"),
+    *("tests/benchmarks/", "tests/test_manual.py"),
     *("tests/viewer/test_browser.py", "tests/viewer/test_mount.py"),
     *("tests/storage/test_real_servers.py", "tests/storage/test_executors.py"),
     *("tests/export/test_export_energon.py", "tests/export/test_export_dali_wids.py"),

@@ -55,7 +55,8 @@ def class_lines(name, kind):
         # Users only make these, and hand them to a stream.
         members = {"__init__": members["__init__"]}
     for member, value in sorted(members.items()):
-        if not member.startswith("_") or member in _PROTOCOLS:
+        # Only its stream calls a loader's `follow`.
+        if not member.startswith(("_", "follow")) or member in _PROTOCOLS:
             function = getattr(value, "__func__", value)
             yield f"{name}.{member}{signature_of(function) if inspect.isfunction(function) else ''}"
 

@@ -8,6 +8,7 @@ import pytest
 from fault_support import output_of, python
 
 from storage.remote_support import FileServer, Hang, Proxy, forget_clouds
+from support import write_tar
 
 
 @pytest.fixture
@@ -50,6 +51,31 @@ def test_after_ctrl_c_at_any_moment_a_stream_goes_on_from_its_state(place):
         print("done")
     """
     assert output_of(python(code, *place)) == "done"
+
+
+@pytest.mark.parametrize("options", ["", "batch_size=3", "transform=dict, threads=2"])
+def test_a_state_after_ctrl_c_counts_exactly_what_the_loop_has_received(tmp_path, options):
+    code = f"""
+        import random, signal
+        rows = ultar.Dataset(sys.argv[1]).windows("tok", dtype="u1", length=16)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001)
+        chance = random.Random(0)
+        for _ in range(30):
+            stream = rows.stream(epochs=None, {options})
+            seen = [next(stream)]
+            try:
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(0.0005, 0.003))
+                seen.extend(stream)  # No Python runs between the stream and the list.
+            except KeyboardInterrupt:
+                pass
+            count = sum(len(step) if isinstance(step, list) else 1 for step in seen)
+            assert stream.state_dict()["position"] == count
+            stream.close()
+        print("done")
+    """
+    shard = write_tar(tmp_path / "0.tar", {f"{i}.tok": bytes(7) for i in range(2000)})
+    assert output_of(python(code, shard)) == "done"
 
 
 def test_python_exits_while_its_daemon_threads_read(place):
