@@ -105,6 +105,7 @@ class Remote:
             return self._epoch({"shuffle": True, "seed": 1}, options, port=first.server.port)
 
     def request_loop(self) -> Figures:
+        require_module("obstore")
         numbers = self._drawn(min(LOOP_ROW_COUNT, len(self._rows)))
         rows = [self._rows[number] for number in numbers]
         paths = [self.shards.paths[n // self.shards.workload.rows_per_shard] for n in numbers]
@@ -116,6 +117,7 @@ class Remote:
         return self._read("probes.request_loop", due, spans=spans).figures
 
     def downloads(self, thread_count: int) -> Figures:
+        require_module("obstore")
         names = [path.name for path in self.shards.paths]
         answer, server = self._probe(
             "probes.downloads", names=names, thread_count=thread_count, chunk_bytes=CHUNK_BYTES
@@ -166,7 +168,7 @@ class Remote:
         port: int = 0,
         **arguments: Any,
     ) -> tuple[dict[str, Any], Server]:
-        require_module("obstore")
+        require_module("pycurl")
         served = served or self._served
         # The disk underneath must add no delay to the simulated one.
         storage.warm(self.shards, lambda folder: {})
