@@ -11,6 +11,7 @@ from cffi import FFI
 def generate(header: Path, folder: Path) -> None:
     ffi = FFI()
     ffi.cdef(re.sub(r"(?m)^#.*$", "", header.read_text()))
+    ffi.cdef('extern "Python" bool is_interrupted(void);')
     ffi.set_source("ultar_dataloader._native", '#include "ultar.h"', compiler_verbose=False)
     ffi.emit_c_code(str(folder / "glue.c"))
     include = folder / "include"

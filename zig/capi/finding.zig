@@ -64,7 +64,7 @@ export fn ultar_finder_cover(handle: *const Finder) Cover {
 }
 
 export fn ultar_finder_row(handle: *Finder, key: [*]const u8, key_bytes: usize) i64 {
-    handle.mutex.lock();
+    io.interrupt.lock(&handle.mutex) catch return -1;
     defer handle.mutex.unlock();
     handle.inner.find(.{ .keys = &.{key[0..key_bytes]} }) catch return -1;
     const matches = handle.inner.matches.items;
@@ -75,7 +75,7 @@ export fn ultar_finder_find(handle: *Finder, list: Text, shard_index: i64, resul
     result.* = .of("");
     const wanted = types.items(gpa, list.slice()) catch return .out_of_memory;
     defer gpa.free(wanted);
-    handle.mutex.lock();
+    io.interrupt.lock(&handle.mutex) catch return .stopped;
     defer handle.mutex.unlock();
     handle.inner.find(.{ .keys = wanted, .source_index = std.math.cast(usize, shard_index) }) catch |err| return handle.fail(err, result);
     result.* = .of(gpa.dupe(u8, std.mem.sliceAsBytes(handle.inner.matches.items)) catch return .out_of_memory);
@@ -83,7 +83,7 @@ export fn ultar_finder_find(handle: *Finder, list: Text, shard_index: i64, resul
 }
 
 export fn ultar_finder_verify(handle: *Finder, start: u64, end: u64, problem: *Text) Status {
-    handle.mutex.lock();
+    io.interrupt.lock(&handle.mutex) catch return .stopped;
     defer handle.mutex.unlock();
     handle.inner.verify(start, end) catch |err| return handle.fail(err, problem);
     return .ok;

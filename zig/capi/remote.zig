@@ -8,6 +8,10 @@ const gpa = types.gpa;
 const Answer = extern struct { error_number: u16, size: u64, stamp: u64, cost: io.Request.Cost };
 const Reply = extern struct { code: c_int, status: u16, body_bytes: usize, head_bytes: usize, head: [io.Http.head_bytes_max]u8 };
 
+export fn ultar_set_interrupt_check(check: *const fn () callconv(.c) bool) void {
+    io.interrupt.check.store(check, .monotonic);
+}
+
 export fn ultar_remote_new() ?*io.Remote {
     const remote = gpa.create(io.Remote) catch return null;
     ultar_remote_reset(remote);

@@ -25,7 +25,7 @@ typedef enum {
 
 /* Bytes without a terminator. A "list" is a text of items that each end in NUL.
  * A "problem" is a message. If it concerns a file, these follow, each after a NUL: the cause, the
- * remedy, the offset in decimal or nothing, and the path. */
+ * remedy, the offset in decimal or nothing, the path, and the errno in decimal or nothing. */
 typedef struct {
     const char *data;
     size_t size;
@@ -87,6 +87,9 @@ typedef struct {
     char head[16384]; /* the status line and the headers of the last answer */
 } ultar_reply;
 
+/* While the process's first thread waits for a server, it calls this now and then. True cancels the
+ * wait, and the call then fails or does less than it should. So it must stay true until that has returned. */
+void ultar_set_interrupt_check(bool (*check)(void));
 /* Null if memory is short. It must outlive all that it is given to. Any thread may use it. */
 ultar_remote *ultar_remote_new(void);
 /* Lets a forked child use it, by forgetting all that the parent had under way. */
@@ -95,6 +98,7 @@ void ultar_remote_reset(ultar_remote *remote);
 ultar_status ultar_remote_connect(ultar_remote *remote, const char *library_path, const ultar_http_option *options, size_t count,
                                   uint64_t silence_ms_max, size_t transfer_count_max);
 /* Makes one GET, and waits for it. `request` is a list: the address, and then each line of the header.
+ * The lines ":proxy URL" and ":authorities PATH" set those options; if any request has them, all must.
  * `range` is an offset and a size, or null. */
 ultar_status ultar_remote_get(ultar_remote *remote, ultar_text request, const uint64_t *range, char *body, size_t size, ultar_reply *reply);
 /* For that long, reads of the URL are tried with this request before they become tickets. An answer

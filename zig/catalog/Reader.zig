@@ -40,7 +40,7 @@ pub fn deinit(reader: *Reader) void {
 
 /// Waits for a page that the caller has pinned.
 pub fn wait(reader: *Reader, page: *const IndexCache.Page) Error!void {
-    while (page.state == .loading) _ = reader.loop.poll(.never);
+    while (page.state == .loading) reader.loop.wait();
     if (page.state == .failed) return reader.fail(page.failure.clone(reader.gpa));
 }
 

@@ -9,6 +9,7 @@ const Queue = @import("queue.zig").Queue;
 const Request = @import("Request.zig");
 const curl = @import("curl.zig");
 const descriptors = @import("descriptors.zig");
+const interrupt = @import("interrupt.zig");
 const sync = @import("sync.zig");
 const Http = @This();
 
@@ -37,7 +38,7 @@ timer: sync.Deadline = .never,
 
 /// Its owner keeps it, and all that it points to, alive until the callback has run.
 pub const Transfer = struct {
-    /// The URL, and then each line of the header, all ended by NUL.
+    /// As `ultar_remote_get` in ultar.h describes it.
     request: []const u8,
     /// Null asks for all.
     range: ?Request.Part,
@@ -126,13 +127,19 @@ pub fn start(http: *Http, transfer: *Transfer) error{ Unavailable, Stopped }!voi
 }
 
 /// Waits for a transfer, whose callback it sets, and returns the part of `head` that was filled.
+/// If the host interrupts, the transfer is aborted.
 pub fn perform(http: *Http, transfer: *Transfer, head: *[head_bytes_max]u8) error{ Unavailable, Stopped }![]u8 {
     var waiter: Waiter = .{ .transfer = transfer.*, .head = head };
     waiter.transfer.callback = Waiter.wake;
     try http.start(&waiter.transfer);
     waiter.mutex.lock();
     defer waiter.mutex.unlock();
-    while (!waiter.is_done) waiter.done.wait(&waiter.mutex, .never);
+    while (!waiter.is_done) {
+        waiter.done.wait(&waiter.mutex, interrupt.deadline());
+        waiter.mutex.unlock();
+        defer waiter.mutex.lock();
+        if (interrupt.isAsked()) http.cancel(&waiter.transfer);
+    }
     transfer.* = waiter.transfer;
     return waiter.head;
 }
@@ -284,7 +291,13 @@ fn prepare(http: *Http, slot: *Slot, transfer: *const Transfer) error{OutOfMemor
     const library = &http.library;
     var lines = std.mem.tokenizeScalar(u8, transfer.request, 0);
     if (library.easy_setopt(slot.easy, .url, lines.next().?.ptr) != .ok) return error.OutOfMemory;
-    while (lines.next()) |line| slot.headers = library.slist_append(slot.headers, @ptrCast(line.ptr)) orelse return error.OutOfMemory;
+    while (lines.next()) |line| {
+        if (std.mem.cutPrefix(u8, line, ":proxy ")) |proxy| {
+            if (library.easy_setopt(slot.easy, .proxy, if (proxy.len == 0) null else @as(?[*]const u8, proxy.ptr)) != .ok) return error.OutOfMemory;
+        } else if (std.mem.cutPrefix(u8, line, ":authorities ")) |path| {
+            if (library.easy_setopt(slot.easy, .authorities, path.ptr) != .ok) return error.OutOfMemory;
+        } else slot.headers = library.slist_append(slot.headers, @ptrCast(line.ptr)) orelse return error.OutOfMemory;
+    }
     _ = library.easy_setopt(slot.easy, .headers, slot.headers);
     var text: [48]u8 = undefined;
     const range: ?[*]const u8 = if (transfer.range) |part| (std.fmt.bufPrint(&text, "{d}-{d}\x00", .{ part.offset, part.offset +| part.bytes -| 1 }) catch unreachable).ptr else null;

@@ -17,6 +17,7 @@ const Simulator = @import("Simulator.zig");
 const Uring = @import("Uring.zig");
 const blocking = @import("blocking.zig");
 const descriptors = @import("descriptors.zig");
+const interrupt = @import("interrupt.zig");
 const sync = @import("sync.zig");
 const Loop = @This();
 
@@ -137,6 +138,14 @@ pub fn poll(loop: *Loop, deadline: sync.Deadline) bool {
         request.callback(request);
     }
     return progressed;
+}
+
+/// As `poll`, for a caller that calls it until its requests are complete. If the host interrupts,
+/// those that are remote fail with ECANCELED.
+pub fn wait(loop: *Loop) void {
+    _ = loop.poll(interrupt.deadline());
+    if (loop.remotes.count() == 0 or !interrupt.isAsked()) return;
+    for (loop.remotes.keys()) |remote| remote.cancel(&loop.pool);
 }
 
 /// Fails what has not started, or is remote, with ECANCELED, and waits for the rest.

@@ -12,6 +12,7 @@ const Http = @import("Http.zig");
 const Pool = @import("Pool.zig");
 const Request = @import("Request.zig");
 const Routes = @import("Routes.zig");
+const interrupt = @import("interrupt.zig");
 const sync = @import("sync.zig");
 const Remote = @This();
 
@@ -108,12 +109,19 @@ pub fn depth(remote: *Remote) usize {
     return if (remote.http) |*http| http.slot_count_max else 0;
 }
 
-/// Performs an operation for a caller without a loop.
+/// Performs an operation for a caller without a loop. If the host interrupts, it gives ECANCELED.
 pub fn perform(remote: *Remote, ticket: *Ticket) Errno {
+    if (interrupt.isAsked()) return .CANCELED;
     remote.mutex.lock();
     defer remote.mutex.unlock();
     remote.issue(ticket);
-    while (!ticket.is_answered) remote.has_answer.wait(&remote.mutex, .never);
+    while (!ticket.is_answered) {
+        remote.has_answer.wait(&remote.mutex, interrupt.deadline());
+        remote.mutex.unlock();
+        const is_interrupted = interrupt.isAsked();
+        remote.mutex.lock();
+        if (is_interrupted) if (std.mem.findScalar(*Ticket, remote.tickets.values(), ticket)) |i| remote.cancelAt(i);
+    }
     return ticket.errno;
 }
 
@@ -151,17 +159,20 @@ pub fn cancel(remote: *Remote, pool: ?*const Pool) void {
     while (i > 0) {
         i -= 1;
         const ticket = remote.tickets.values()[i];
-        if (pool != null and (ticket.origin == null or ticket.origin.?.pool != pool)) continue;
-        if (ticket.filling != .none) {
-            ticket.filling = .cancelled;
-            if (ticket.routed) |*routed| remote.http.?.cancel(&routed.transfer);
-            continue;
-        }
-        remote.tickets.swapRemoveAt(i);
-        remote.settle(ticket, .CANCELED, .{});
+        if (pool == null or (ticket.origin != null and ticket.origin.?.pool == pool)) remote.cancelAt(i);
     }
     if (pool == null) if (remote.http) |*http| http.stop();
     remote.has_work.broadcast();
+}
+
+fn cancelAt(remote: *Remote, ticket_index: usize) void {
+    const ticket = remote.tickets.values()[ticket_index];
+    if (ticket.filling == .none) {
+        remote.tickets.swapRemoveAt(ticket_index);
+        return remote.settle(ticket, .CANCELED, .{});
+    }
+    ticket.filling = .cancelled;
+    if (ticket.routed) |*routed| remote.http.?.cancel(&routed.transfer);
 }
 
 /// For the host: the next ticket. Meanwhile its thread serves those that the cache can answer.

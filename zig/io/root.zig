@@ -15,6 +15,7 @@ pub const Queue = @import("queue.zig").Queue;
 pub const blocking = @import("blocking.zig");
 pub const crc32 = @import("crc32.zig");
 pub const descriptors = @import("descriptors.zig");
+pub const interrupt = @import("interrupt.zig");
 pub const memory = @import("memory.zig");
 pub const paths = @import("paths.zig");
 pub const sync = @import("sync.zig");

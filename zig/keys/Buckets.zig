@@ -75,7 +75,7 @@ pub fn cancel(buckets: *Buckets) void {
 
 fn take(buckets: *Buckets) ?*Load {
     if (buckets.loading_count == 0) return null;
-    while (buckets.arrived.isEmpty()) _ = buckets.reader.loop.poll(.never);
+    while (buckets.arrived.isEmpty()) buckets.reader.loop.wait();
     buckets.loading_count -= 1;
     return buckets.arrived.pop();
 }
