@@ -24,6 +24,7 @@ from ultar_dataloader.errors import (
     TableError,
     UltarError,
     UltarWarning,
+    UnavailableError,
     VersionError,
 )
 from ultar_dataloader.lua.loader import DataLoader
@@ -72,6 +73,7 @@ __all__ = [
     "TableError",
     "UltarError",
     "UltarWarning",
+    "UnavailableError",
     "VersionError",
     "decode",
     "index",

@@ -25,6 +25,8 @@ class DataError(UltarError):
     row: int | None = None
     cause: str = ""
     remedy: str = ""
+    _errno: int | None = None
+    """Set if the file could not be opened or read at all, so that nothing is known of its rows."""
 
     @classmethod
     def _about(cls, path: str, cause: str, remedy: str, **fields: Any) -> Self:
@@ -69,6 +71,24 @@ class MissingKeyIndexError(DataError):
 
 class MissingMetadataError(DataError, LookupError):
     """An index was built without a meta rule for the query."""
+
+
+class UnavailableError(UltarError):
+    """A server, a disk or the machine fails or refuses. That says nothing about the data.
+
+    `path`, `cause` and `remedy` are as in `DataError`.
+    """
+
+    path: str | None = None
+    cause: str = ""
+    remedy: str = ""
+
+    @classmethod
+    def _of(cls, path: str, error: OSError) -> Self:
+        made = cls(f"{path!r}: {error.strerror}")
+        made.path = path
+        made.cause, _, made.remedy = str(error.strerror).partition("; ")
+        return made
 
 
 class AmbiguousKeyError(UltarError, LookupError):

@@ -37,6 +37,8 @@ class Lacking(mfusepy.Operations):
         return os.open(self._folder + path, os.O_RDWR | os.O_CREAT, mode)
 
     def read(self, path, size, offset, fh):
+        if os.path.exists(self._folder + path + ".failing"):
+            raise mfusepy.FuseOSError(errno.EIO)
         return os.pread(fh, size, offset)
 
     def write(self, path, data, offset, fh):

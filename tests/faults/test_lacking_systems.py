@@ -92,3 +92,18 @@ def test_without_statx_shards_are_indexed_and_read(tmp_path, code):
     script = "ultar.index(sys.argv[1], keys=True); print(numbers_of(ultar.Dataset(sys.argv[1])))"
     command = python(script, write_numbered(tmp_path, [2, 1]))
     assert output_of(command, preexec_fn=refusing(STATX, code)) == "[0, 1, 2]"
+
+
+def test_a_failing_disk_is_neither_a_bad_row_nor_a_damaged_shard(tmp_path):
+    data = write_numbered(tmp_path / "data", [3, 3])
+    with mounted(data) as mount:
+        (failing := data / "0001.tar.failing").touch()
+        with pytest.raises(ultar.UnavailableError, match=r"0001\.tar.*Input/output"):
+            ultar.Dataset(mount, skip_damaged=True)
+        failing.unlink()
+        stream, seen = ultar.Dataset(mount).stream(on_error="skip"), []
+        failing.touch()
+        with pytest.raises(ultar.UnavailableError, match=r"0001\.tar.*Input/output"):
+            seen.extend(stream)
+        failing.unlink()
+        assert numbers_of([*seen, *stream]) == [*range(6)]

@@ -91,7 +91,7 @@ def test_a_server_that_is_down_is_no_damaged_shard():
     url = f"http://127.0.0.1:{free_ports(1)[0]}/{{0..99}}.tar"
     with pytest.raises(ultar.UltarError, match="connection was refused") as error:
         ultar.Dataset(url, skip_damaged=True, storage_options={"max_retries": 1})
-    assert type(error.value) is ultar.UltarError
+    assert type(error.value) is ultar.UnavailableError
 
 
 @pytest.mark.parametrize(

@@ -59,17 +59,19 @@ pub fn appended(gpa: std.mem.Allocator, path: []const u8, end_marker_offset: u64
 
 /// `kind` is the one for a failure that lies with the object itself.
 pub fn ofRemote(gpa: std.mem.Allocator, kind: Kind, path: []const u8, errno: io.Errno, problem: []const u8) Failure {
-    return init(gpa, if (errno == .STALE) .stale_index else if (io.Storage.concernsObject(errno)) kind else .unavailable, path, "{s}", .{problem});
+    const own = if (errno == .STALE) .stale_index else if (io.Storage.concernsObject(errno)) kind else .unavailable;
+    return at(gpa, own, .{ .path = path, .errno = errno }, "{s}", .{problem});
 }
 
 /// For a read of a shard or an index that has ended with an error.
 pub fn unreadable(gpa: std.mem.Allocator, kind: Kind, read: *const io.Files.Read) Failure {
-    const path = std.mem.span(read.path);
+    var place: Problem.Place = .{ .path = std.mem.span(read.path), .errno = read.errno };
     const cause = io.describe(read.errno);
     if (read.errno == .NOMEM) return out_of_memory;
-    if (read.storage.problem(path, read.errno)) |problem| return ofRemote(gpa, kind, path, read.errno, problem);
-    if (read.errno == .STALE) return init(gpa, .stale_index, path, "it was replaced while it was being read; open it again", .{});
-    if (read.stat == null) return init(gpa, kind, path, "cannot be opened: {s}; check the path and its permissions", .{cause});
-    const offset = read.offset + read.done_bytes;
-    return at(gpa, kind, .{ .path = path, .offset = offset }, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, cause });
+    if (read.storage.problem(place.path, read.errno)) |problem| return ofRemote(gpa, kind, place.path, read.errno, problem);
+    if (read.errno == .STALE) return at(gpa, .stale_index, place, "it was replaced while it was being read; open it again", .{});
+    if (read.stat == null and io.Storage.concernsFile(read.errno)) return at(gpa, kind, place, "cannot be opened: {s}; check the path and its permissions", .{cause});
+    if (read.stat == null) return at(gpa, .unavailable, place, "cannot be opened: {s}; check the storage and try again", .{cause});
+    place.offset = read.offset + read.done_bytes;
+    return at(gpa, .unavailable, place, "cannot be read at byte {d}: {s}; check the storage and try again", .{ place.offset.?, cause });
 }

@@ -13,8 +13,10 @@ remedy: []const u8 = "",
 /// In decimal, or empty.
 offset: []const u8 = "",
 path: []const u8 = "",
+/// In decimal, if the bytes could not be had at all. Otherwise empty.
+errno: []const u8 = "",
 
-pub const Place = struct { path: []const u8, offset: ?u64 = null };
+pub const Place = struct { path: []const u8, offset: ?u64 = null, errno: ?std.os.linux.E = null };
 
 /// `format` is the cause, "; " and the remedy. If it lacks that, its arguments hold both.
 pub fn encode(gpa: std.mem.Allocator, place: Place, comptime format: []const u8, args: anytype) error{OutOfMemory}![]u8 {
@@ -27,11 +29,16 @@ pub fn encode(gpa: std.mem.Allocator, place: Place, comptime format: []const u8,
 
 fn assemble(gpa: std.mem.Allocator, place: Place, both: []const u8, separator: []const u8) error{OutOfMemory}![]u8 {
     const cause, const remedy = std.mem.cut(u8, both, separator) orelse .{ both, "" };
-    var digits: [20]u8 = undefined;
-    const offset = if (place.offset) |number| digits[0..std.fmt.printInt(&digits, number, 10, .lower, .{})] else "";
-    return gpa.print("{f}: {s}{s}{s}\x00{1s}\x00{3s}\x00{4s}\x00{5s}", .{
-        tar.printable(place.path), cause, if (remedy.len > 0) "; " else "", remedy, offset, place.path,
+    var digits: [2][20]u8 = undefined;
+    const offset = decimal(&digits[0], place.offset);
+    const errno = decimal(&digits[1], if (place.errno) |errno| @backingInt(errno) else null);
+    return gpa.print("{f}: {s}{s}{s}\x00{1s}\x00{3s}\x00{4s}\x00{5s}\x00{6s}", .{
+        tar.printable(place.path), cause, if (remedy.len > 0) "; " else "", remedy, offset, place.path, errno,
     });
+}
+
+fn decimal(digits: *[20]u8, number: ?u64) []const u8 {
+    return digits[0..std.fmt.printInt(digits, number orelse return "", 10, .lower, .{})];
 }
 
 pub fn decode(text: []const u8) Problem {
@@ -41,12 +48,13 @@ pub fn decode(text: []const u8) Problem {
         .cause = parts.next() orelse "",
         .remedy = parts.next() orelse "",
         .offset = parts.next() orelse "",
-        .path = parts.rest(),
+        .path = parts.next() orelse "",
+        .errno = parts.rest(),
     };
 }
 
 test "a name cannot move the line between the cause and the remedy" {
-    const text = try encode(std.testing.allocator, .{ .path = "a\n.tar", .offset = 7 }, "'{s}' is bad; mend {d}; soon", .{ "x; y", 1 });
+    const text = try encode(std.testing.allocator, .{ .path = "a\n.tar", .offset = 7, .errno = .IO }, "'{s}' is bad; mend {d}; soon", .{ "x; y", 1 });
     defer std.testing.allocator.free(text);
     try std.testing.expectEqualDeep(Problem{
         .message = "a\\x0a.tar: 'x; y' is bad; mend 1; soon",
@@ -54,5 +62,6 @@ test "a name cannot move the line between the cause and the remedy" {
         .remedy = "mend 1; soon",
         .offset = "7",
         .path = "a\n.tar",
+        .errno = "5",
     }, decode(text));
 }

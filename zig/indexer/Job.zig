@@ -149,7 +149,7 @@ fn onIndexUnreadable(job: *Job) void {
         return job.fail(.missing_index, "it has no index at {f}; run `ultar-index` on it", .{tar.printable(job.shard.index_path)});
     }
     if (job.failAsRemote(.unreadable, job.shard.index_path, errno)) return;
-    job.failIndex(.unreadable, "cannot be read: {s}; check its permissions and its storage", .{io.describe(errno)});
+    job.failIndex(.ofUnopened(errno), "cannot be read: {s}; check its permissions and its storage", .{io.describe(errno)});
 }
 
 fn onIndexRead(job: *Job) !void {
@@ -328,7 +328,7 @@ fn onRequest(request: *io.Request) void {
 }
 
 fn run(job: *Job, step: Step) void {
-    step(job) catch job.fail(.unreadable, "there is not enough memory to index it; raise the limit, or use smaller shards", .{});
+    step(job) catch job.fail(.unavailable, "there is not enough memory to index it; raise the limit, or use smaller shards", .{});
 }
 
 fn failAsRemote(job: *Job, outcome: Report.Outcome, path: []const u8, errno: io.Errno) bool {
@@ -340,13 +340,13 @@ fn failAsRemote(job: *Job, outcome: Report.Outcome, path: []const u8, errno: io.
 fn failToOpen(job: *Job) void {
     if (job.failAsRemote(.unreadable, job.shard.path, job.request.errno)) return;
     if (job.request.errno == .ISDIR) return job.fail(.unreadable, "it is a folder; to have it searched, end its path with a slash", .{});
-    job.fail(.unreadable, "cannot be opened: {s}; check the path and its permissions", .{io.describe(job.request.errno)});
+    job.fail(.ofUnopened(job.request.errno), "cannot be opened: {s}; check the path and its permissions", .{io.describe(job.request.errno)});
 }
 
 fn failToRead(job: *Job, offset: u64, errno: io.Errno) void {
     if (errno == .NODATA or errno == .STALE) return job.failAsChanged();
     if (job.failAsRemote(.unreadable, job.shard.path, errno)) return;
-    job.failAt(.unreadable, offset, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, io.describe(errno) });
+    job.failAt(.unavailable, offset, "cannot be read at byte {d}: {s}; check the storage and try again", .{ offset, io.describe(errno) });
 }
 
 fn failAsChanged(job: *Job) void {

@@ -27,8 +27,13 @@ pub const Outcome = enum(u8) {
     missing_index = 6,
     stale_index = 7,
     damaged_index = 8,
-    /// Its server is down or refuses us, which says nothing about the shard.
+    /// Its disk or server fails or refuses us, which says nothing about the shard.
     unavailable = 9,
+
+    /// For a local file or folder that cannot be opened.
+    pub fn ofUnopened(errno: io.Errno) Outcome {
+        return if (io.Storage.concernsFile(errno)) .unreadable else .unavailable;
+    }
 
     pub fn isSuccess(outcome: Outcome) bool {
         return outcome == .indexed or outcome == .current;

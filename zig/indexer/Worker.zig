@@ -127,7 +127,7 @@ fn claim(worker: *Worker, preparing_count: usize) bool {
     if (shard_index >= board.shards.len) return false;
     const shard = board.shards[shard_index];
     const job = worker.createJob() catch {
-        board.post(shard, .{ .outcome = .unreadable });
+        board.post(shard, .{ .outcome = .unavailable });
         return true;
     };
     job.start(&worker.context, shard);

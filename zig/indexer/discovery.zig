@@ -178,6 +178,7 @@ const Finder = struct {
 
     fn addUnlisted(finder: *Finder, path: []const u8, errno: io.Errno) Allocator.Error!void {
         try finder.addFailure(path, "the folder cannot be listed: {s}; check its permissions", .{io.describe(errno)});
+        finder.shards.lastPtr().?.report.outcome = .ofUnopened(errno);
         _ = finder.shards.lastPtr().?.report.failAsRemote(finder.gpa, .unreadable, finder.options.storage, path, errno);
     }
 

@@ -22,6 +22,14 @@ pub fn concernsObject(errno: Errno) bool {
     return errno == .NOENT or errno == .STALE;
 }
 
+/// The same for a local file that cannot be opened. Any other errno tells of a failing disk or mount.
+pub fn concernsFile(errno: Errno) bool {
+    return switch (errno) {
+        .NOENT, .NOTDIR, .ISDIR, .SPIPE, .NXIO, .LOOP, .NAMETOOLONG, .ACCES, .PERM => true,
+        else => false,
+    };
+}
+
 pub fn remoteFor(storage: Storage, path: []const u8) ?*Remote {
     return if (storage.remote != null and paths.isUrl(path)) storage.remote else null;
 }

@@ -10,7 +10,7 @@ from ultar_dataloader.errors import (
     DamagedShardError,
     DataError,
     StaleIndexError,
-    UltarError,
+    UnavailableError,
 )
 
 WAIT_MS = 50
@@ -21,7 +21,7 @@ _needed: dict[object, object] = {}
 
 ERRORS: dict[int, type[Exception]] = {
     lib.ULTAR_OUT_OF_MEMORY: MemoryError,
-    lib.ULTAR_UNAVAILABLE: UltarError,
+    lib.ULTAR_UNAVAILABLE: UnavailableError,
     lib.ULTAR_DAMAGED_SHARD: DamagedShardError,
     lib.ULTAR_DAMAGED_INDEX: DamagedIndexError,
     lib.ULTAR_STALE_INDEX: StaleIndexError,
@@ -80,10 +80,11 @@ class Problem(NamedTuple):
     remedy: str = ""
     offset: str = ""
     path: str = ""
+    errno: str = ""
 
     @classmethod
     def of(cls, text: bytes) -> "Problem":
-        parts = text.split(b"\0", 4)
+        parts = text.split(b"\0", 5)
         return cls(*(x.decode(errors="replace") for x in parts[:4]), *map(os.fsdecode, parts[4:]))
 
     def as_error(self, kind: type[Exception], message: str = "") -> Exception:
@@ -91,6 +92,9 @@ class Problem(NamedTuple):
         if isinstance(error, DataError):
             offset = int(self.offset) if self.offset else None
             error._with(path=self.path, offset=offset, cause=self.cause, remedy=self.remedy)
+            error._errno = int(self.errno) if self.errno else None
+        elif isinstance(error, UnavailableError):
+            error.path, error.cause, error.remedy = self.path or None, self.cause, self.remedy
         elif isinstance(error, InvalidError):
             error.problem = self
         return error

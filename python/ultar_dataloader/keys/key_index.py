@@ -13,7 +13,7 @@ from ultar_dataloader.errors import (
     DamagedIndexError,
     MissingKeyIndexError,
     StaleIndexError,
-    UltarError,
+    UnavailableError,
 )
 from ultar_dataloader.keys.advice import index_command
 from ultar_dataloader.shards.inputs import absolute_folder, upwards
@@ -136,7 +136,9 @@ def _read_list(location: Location) -> bytes | None:
             return None
         name, cause = str(location), f"cannot be read: {error.strerror}"
         if error.errno in (errno.EMFILE, errno.ENFILE):
-            raise UltarError(f"{name!r}: {cause}; close some, or raise ulimit -n") from None
+            raise UnavailableError(f"{name!r}: {cause}; close some, or raise ulimit -n") from None
+        if location.is_remote or not isinstance(error, PermissionError | IsADirectoryError):
+            raise UnavailableError._of(name, error) from None
         raise DamagedIndexError._about(name, cause, "check its permissions and storage") from None
 
 

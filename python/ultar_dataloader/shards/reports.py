@@ -13,6 +13,7 @@ from ultar_dataloader.errors import (
     StaleIndexError,
     UltarError,
     UltarWarning,
+    UnavailableError,
 )
 from ultar_dataloader.util.wording import abridged, counted, listed
 
@@ -20,7 +21,7 @@ _ERRORS: dict[int, type[UltarError]] = {
     Outcome.UNREADABLE: DamagedShardError,
     Outcome.DAMAGED_SHARD: DamagedShardError,
     Outcome.UNWRITABLE: UltarError,
-    Outcome.UNAVAILABLE: UltarError,
+    Outcome.UNAVAILABLE: UnavailableError,
     Outcome.MISSING_INDEX: MissingIndexError,
     Outcome.STALE_INDEX: StaleIndexError,
     Outcome.DAMAGED_INDEX: DamagedIndexError,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ultar_dataloader._core import Answer, Remote
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.errors import UltarError, UnavailableError
 from ultar_dataloader.storage.hub_urls import HubUrl
 from ultar_dataloader.storage.remote.object_version import ObjectVersion
 from ultar_dataloader.storage.settings import CacheArguments, Settings
@@ -93,7 +93,7 @@ class Storage:
             try:
                 self.commits[name] = hub.commit_of(hub_url, Errand(Answer()))
             except OSError as error:
-                raise UltarError(f"{url!r}: {error.strerror}") from None
+                raise UnavailableError._of(url, error) from None
         return hub_url._replace(revision=self.commits[name]).url
 
     def known_bytes(self, paths: Iterable[bytes]) -> int:

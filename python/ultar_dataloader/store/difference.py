@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.errors import UltarError, UnavailableError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.shard_set import ShardSet
@@ -71,6 +71,8 @@ def compare(inputs: Inputs, old: Version, new: Version) -> Difference:
         for name in (name for name, shard in side.shards.items() if shard not in common):
             try:
                 rows[name] = list(side.rows(name))
+            except UnavailableError:
+                raise
             except UltarError:
                 unlisted.add(name)
                 unknown.append(

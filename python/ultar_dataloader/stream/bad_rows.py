@@ -7,7 +7,7 @@ from typing import Any
 from ultar_dataloader._core import Rows
 from ultar_dataloader.errors import DecodeError, Skip, UltarError
 from ultar_dataloader.order.segment import Segment
-from ultar_dataloader.stream.failures import Failure, Failures, Fault
+from ultar_dataloader.stream.failures import Failure, Failures, Fault, outage_behind
 from ultar_dataloader.stream.feed import Slot
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.stream.processor import Processor
@@ -21,6 +21,11 @@ _ATTEMPTS_MAX = 100_000
 
 _EARLY_ERRORS_MAX = 100
 """A rate says little of the first rows, among which this many may fail."""
+
+_OUTAGE_NOTE = (
+    "on_error does not apply, as the row itself may be good. The stream stays before it, and goes "
+    "on when it is read again."
+)
 
 
 class BadRows:
@@ -95,12 +100,15 @@ class BadRows:
         is_of_row = isinstance(error, Exception) and not isinstance(
             error, ImportError | MemoryError
         )
-        return is_of_row and self._options.forgives
+        return is_of_row and self._options.forgives and not outage_behind(error)
 
     def _forgive(self, fault: Fault, row_number: int) -> None:
         """Count, list and log the error, or raise it if the stream may not go on."""
         error, key = fault.error, fault.key
-        if isinstance(error, Skip):
+        if outage := outage_behind(error):
+            # A decoder's error would blame the sample, and `Skip` would drop it.
+            error = outage if isinstance(error, DecodeError | Skip) else error
+        elif isinstance(error, Skip):
             return
         name = (
             f"{key!r} (row {row_number})" if fault.shard is None else f"{key!r} of {fault.shard!r}"
@@ -108,6 +116,8 @@ class BadRows:
         if not self._may_forgive(fault):
             if fault.shard is not None and not isinstance(error, DecodeError):
                 error.add_note(f"The sample is {name}.")
+            if outage and self._options.forgives:
+                error.add_note(_OUTAGE_NOTE)
             raise error
         if limit := self._limit_reached():
             raise UltarError(

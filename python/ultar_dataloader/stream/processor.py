@@ -6,7 +6,7 @@ from typing import Any
 from ultar_dataloader.decode.fields import FieldDecoders
 from ultar_dataloader.errors import DataError, DecodeError, Skip
 from ultar_dataloader.stream.batch import PADDING, Batch
-from ultar_dataloader.stream.failures import Fault
+from ultar_dataloader.stream.failures import Fault, outage_behind
 from ultar_dataloader.stream.feed import Slot
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.util import randomness
@@ -54,6 +54,7 @@ class Processor:
         key, shard = sample["__key__"], sample["__url__"]
         draws = randomness.key_of(seed=self._seed, position=slot[0])
         token = randomness.current.set([draws])
+        files: list[Any] = []
         try:
             if self.reader.has_slices:
                 sample = self.reader.finish(sample)
@@ -63,7 +64,7 @@ class Processor:
                 randomness.seed_globals(draws)
             began = perf_counter()
             if self._decodes:
-                if fault := self._decode(sample, slot[1], batch, index):
+                if fault := self._decode(sample, slot[1], batch, index, files):
                     return fault
                 began, seconds = (now := perf_counter()), now - began
                 self.decode_seconds += seconds
@@ -73,15 +74,23 @@ class Processor:
                 self.transform_seconds += seconds
                 if self._masks and isinstance(sample, dict):
                     sample[PADDING] = is_repeat
+            if files and (outage := _outage_in(files)):
+                raise outage
             return sample
         except Exception as error:
-            return Fault(_unless_stop(error), key=key, shard=shard)
+            return Fault(_outage_in(files) or _unless_stop(error), key=key, shard=shard)
         finally:
             randomness.current.reset(token)
 
     def _decode(
-        self, sample: dict[str, Any], row_number: int, batch: Batch | None, index: int
+        self,
+        sample: dict[str, Any],
+        row_number: int,
+        batch: Batch | None,
+        index: int,
+        files: list[Any],
     ) -> Fault | None:
+        """It adds the files that it opens to `files`."""
         decoders = self._decoders
         fields = [name for name, x in sample.items() if type(x) is bytes and decoders[name]]
         for field in fields + decoders.file_fields:
@@ -90,6 +99,8 @@ class Processor:
                 payload = sample[field] if field in sample else self._open(row_number, field)
                 if payload is None:
                     continue
+                if field not in sample:
+                    files.append(payload.raw)
                 if batch and field in self.shapes:
                     sample[field] = decoder(payload, out=batch.arrays[field][index])
                 else:
@@ -102,6 +113,11 @@ class Processor:
     def _open(self, row_number: int, field: str) -> Any:
         i, row = self.reader.locate(row_number)
         return None if isinstance(self.views[i], SlicedView) else self._files[i].open(row, field)
+
+
+def _outage_in(files: list[Any]) -> Exception | None:
+    """A transform's library may have taken it for the end of the file, or for damage."""
+    return next((x for file in files for x in file.failures.values() if outage_behind(x)), None)
 
 
 def _named(error: Exception, key: str, shard: str, field: str) -> Exception:

@@ -12,8 +12,10 @@ class RangedFile(io.RawIOBase):
 
     def __init__(self, size: int, read: Callable[[int, int], Any]) -> None:
         self._size = size
-        self._read = read
+        self._read_range = read
         self._offset = 0
+        self.failures: dict[int, Exception] = {}
+        """By offset, until a read there succeeds. Some libraries take one for the file's end."""
 
     def readable(self) -> bool:
         return True
@@ -26,6 +28,14 @@ class RangedFile(io.RawIOBase):
             raise OSError(errno.EINVAL, "a file has no place before its start")
         self._offset = offset
         return offset
+
+    def _read(self, offset: int, size: int) -> Any:
+        self.failures.pop(offset, None)
+        try:
+            return self._read_range(offset, size)
+        except Exception as error:
+            self.failures[offset] = error
+            raise
 
     def readall(self) -> bytes:
         pieces = []

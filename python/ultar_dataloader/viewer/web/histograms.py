@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.errors import DataError
 from ultar_dataloader.util.wording import size_text
 from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
 
@@ -41,7 +41,7 @@ def histograms_of(viewed: ViewedDataset) -> tuple[int, list[Histogram]]:
     rows = [row for run in runs for row in run]
     for query in viewed.queries[:_HISTOGRAM_COUNT_MAX]:
         # The tiles of a damaged index say what is wrong with it.
-        with contextlib.suppress(UltarError):
+        with contextlib.suppress(DataError):
             values = viewed.values(rows, query)
             if values.dtype.kind in "if" and len(values := values[np.isfinite(values)]):
                 found.append(_histogram(query, query, values, "{:,.6g}".format))

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.errors import UltarError, UnavailableError
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.viewer.web.payloads import kind_of
 from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset, is_small
@@ -59,7 +59,7 @@ def _samples(viewed: ViewedDataset, rows: list[int]) -> list[Any]:
         return viewed.dataset.take(rows)
     except UltarError as error:
         # A server that is down would be waited for again with each row.
-        if len(rows) == 1 or type(error) is UltarError:
+        if len(rows) == 1 or isinstance(error, UnavailableError):
             return [error] * len(rows)
         return _samples(viewed, rows[: len(rows) // 2]) + _samples(viewed, rows[len(rows) // 2 :])
 

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from ultar_dataloader.dataset import Dataset
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.errors import DataError
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.views import metadata
 from ultar_dataloader.views.members import Members, keys_and_members
@@ -36,11 +36,11 @@ class ViewedDataset:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.view = dataset, dataset._view
 
-    def members(self, rows: Sequence[int]) -> list[tuple[bytes, Members] | UltarError]:
+    def members(self, rows: Sequence[int]) -> list[tuple[bytes, Members] | DataError]:
         """Each row's key and members, or why its index does not tell."""
         try:
             return [(key, members) for _, key, members in keys_and_members(self.view, rows)]
-        except UltarError as error:
+        except DataError as error:
             return [error] if len(rows) == 1 else [self.members([row])[0] for row in rows]
 
     def open(self, row: int, field: str, members: Members) -> IO[bytes]:
@@ -57,7 +57,7 @@ class ViewedDataset:
     def queries(self) -> list[str]:
         try:
             return list(metadata.queries(self.view.parts[self.view.base_index]))
-        except UltarError:
+        except DataError:
             return []
 
     @functools.cached_property
@@ -78,7 +78,7 @@ class ViewedDataset:
         for rows in runs:
             try:
                 listed = list(keys_and_members(self.view, rows))
-            except UltarError:
+            except DataError:
                 continue  # The tiles of those rows say why.
             row_count += len(listed)
             for field, size in (member for _, _, members in listed for member in members):
