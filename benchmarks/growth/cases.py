@@ -45,7 +45,7 @@ class _Job:
         emptied(self._folder)
         for path in self._shards.paths:
             for number in range(self._copy_count):
-                (self._folder / f"{number}-{path.name}").symlink_to(path)
+                (self._folder / f"{number}-{path.name}").hardlink_to(path)
         # Otherwise the indexer would share the disk with writing the links.
         os.sync()
         command: Command = [find_program("ultar-index"), self._folder, "--quiet"]

@@ -21,18 +21,37 @@ def test_a_range_that_could_be_a_glob_is_referred_to_braces(tmp_path, span):
         ultar.Dataset(f"{tmp_path}/audio_{span}.tar")
 
 
-def test_shards_found_twice_through_a_link_are_named(tmp_path):
+@pytest.mark.parametrize("target", ["march", "march/0000.tar"])
+def test_a_shard_that_is_found_twice_through_a_link_is_refused(tmp_path, target):
     write_numbered(tmp_path / "march", [2])
-    (tmp_path / "latest").symlink_to("march")
-    with pytest.warns(ultar.UltarWarning, match="(?s)(?=.*/march)(?=.*/latest)"):
-        ultar.Dataset(tmp_path)
+    (tmp_path / target.replace("march", "latest").replace("/", "-")).symlink_to(target)
+    for paths in (tmp_path, tmp_path / "*"):
+        with pytest.raises(ultar.DamagedShardError, match="(?=.*/march)(?=.*/latest).*twice"):
+            ultar.Dataset(paths)
+
+
+def test_paths_that_overlap_are_refused(tmp_path):
+    write_numbered(tmp_path / "march", [2])
+    with pytest.raises(ultar.DamagedShardError, match=r"0000\.tar.*twice"):
+        ultar.Dataset([tmp_path, tmp_path / "march"])
+
+
+def test_what_is_named_or_stored_twice_comes_twice(tmp_path):
+    shard = write_numbered(data := tmp_path / "data", [2]) / "0000.tar"
+    (again := tmp_path / "again.tar").symlink_to(shard)
+    for paths in ([shard, shard], [data, data], [shard, again]):
+        assert numbers_of(ultar.Dataset(paths)) == [0, 1, 0, 1]
+    (data / "copy.tar").hardlink_to(shard)
+    assert numbers_of(ultar.Dataset(data)) == [0, 1, 0, 1]
 
 
 @pytest.mark.parametrize("part", ["a.tar.00", "a.tar.partaa"])
-def test_a_part_of_a_split_tar_is_named(tmp_path, part):
+def test_a_part_of_a_split_tar_is_refused(tmp_path, part):
     write_tar(write_numbered(tmp_path, [2]) / part, [("a.txt", b"")])
-    with pytest.warns(ultar.UltarWarning, match=part):
-        ultar.Dataset(tmp_path)
+    for _ in range(2):
+        with pytest.raises(ultar.DamagedShardError, match=f"{part}.*`cat`"):
+            ultar.Dataset(tmp_path)
+    assert numbers_of(ultar.Dataset(tmp_path / "*.tar")) == [0, 1]
 
 
 def test_skipping_every_shard_is_an_error(tmp_path):

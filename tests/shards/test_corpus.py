@@ -12,7 +12,13 @@ from support import CORPUS, index_reports
 
 LISTING = CORPUS / "expected.jsonl"
 TARS = [json.loads(line) for line in LISTING.read_text().splitlines()] if LISTING.exists() else []
-REFUSED = {"tar-split/pax-global-records.tar": "global pax header"}
+REFUSED = {
+    "tar-split/pax-global-records.tar": "global pax header",
+    # Their samples have members whose bytes cannot be read.
+    "tar-rs/sparse.tar": "sparse member",
+    "tar-split/sparse-formats.tar": "sparse member",
+    "tar-split/writer.tar": "symbolic link",
+}
 SKIPS = {"symlink": "symlink", "sparse": "sparse", "other": "special"}
 
 

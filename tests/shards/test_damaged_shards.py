@@ -70,16 +70,32 @@ def test_a_header_that_was_zeroed_does_not_pass_for_an_end_marker(tmp_path, payl
     assert "byte 1024" in refusal(shard)
 
 
-@pytest.mark.parametrize(
-    ("tail", "words"),
-    [(b"signature", "not tar data"), (bytes(5 << 20), "all zero")],
-    ids=["stray bytes", "unfinished copy"],
-)
-@pytest.mark.filterwarnings("ignore:.*may be cut short")
-def test_what_follows_the_end_marker_is_a_warning(tmp_path, tail, words):
-    shard = put(tmp_path / "a.tar", BODY, END, tail)
-    assert words in index_one(shard)["warnings"][0]
+def test_stray_bytes_after_the_end_marker_are_a_warning(tmp_path):
+    shard = put(tmp_path / "a.tar", BODY, END, b"signature")
+    assert "not tar data" in index_one(shard)["warnings"][0]
     assert layout_of(shard) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (BODY + bytes(5 << 20), "from byte 6144 are all zero"),
+        (BODY + bytes(5 << 20) + members("z.x z.y") + END, "from byte 6144 are all zero"),
+        (BODY + member("d.x"), "cut short at byte 7168"),
+    ],
+    ids=["unfinished copy", "hole", "cut within a row"],
+)
+def test_a_shard_that_shows_its_loss_fails_until_it_is_accepted(tmp_path, data, words):
+    shard = put(tmp_path / "a.tar", data)
+    assert words in (error := refusal(shard)) and "--salvage" in error
+    with pytest.raises(ultar.DamagedShardError, match=words):
+        ultar.Dataset(shard)
+    assert index_one(shard, "--salvage")["warnings"]
+    assert layout_of(shard)[:3] == ROWS
+
+
+def test_a_last_row_as_short_as_another_is_no_sign_of_a_cut(tmp_path):
+    assert index_one(put(tmp_path / "a.tar", members("a.x b.x b.y c.x")))["rows"] == 3
 
 
 @pytest.mark.parametrize("fmt", FORMATS)

@@ -37,14 +37,14 @@ def test_gnu_tar_links_and_files_given_twice_each_make_one_row(tmp_path):
 
 
 SKIPPED = [
-    ("symlink", "warnings", header("s.x", type=tarfile.SYMTYPE, linkname="a.x")),
+    ("symlink", "warnings", header("latest", type=tarfile.SYMTYPE, linkname="a.x")),
     ("special", "warnings", header("c.x", type=tarfile.CHRTYPE)),
     ("special", "warnings", header("b.x", type=tarfile.BLKTYPE)),
     ("special", "warnings", header("f.x", type=tarfile.FIFOTYPE)),
-    ("sparse", "warnings", member("s.x", type=tarfile.GNUTYPE_SPARSE, format=tarfile.GNU_FORMAT)),
-    ("sparse", "warnings", member("s.x", pax_headers={"GNU.sparse.major": "1"})),
-    ("broken_link", "warnings", link("l.x", "absent.x")),
-    ("broken_link", "warnings", link("l.x", "a.y")),
+    ("sparse", "warnings", member("s", type=tarfile.GNUTYPE_SPARSE, format=tarfile.GNU_FORMAT)),
+    ("sparse", "warnings", member("s", pax_headers={"GNU.sparse.major": "1"})),
+    ("broken_link", "warnings", link("l", "absent.x")),
+    ("broken_link", "warnings", link("l", "a.y")),
     ("no_field", "notices", member("README")),
     ("no_field", "notices", member(".gitignore")),
     ("litter", "notices", member("._a.x")),
@@ -61,6 +61,33 @@ def test_a_skipped_member_is_counted_and_splits_no_row(tmp_path, reason, level, 
     assert report["skipped"] == {reason: 2}
     assert ": 2, such as '" in report[level][0]
     assert layout_of(shard) == ["a.x a.y"]
+
+
+def symlink(name):
+    return header(name, type=tarfile.SYMTYPE, linkname="elsewhere")
+
+
+@pytest.mark.parametrize(
+    ("piece", "way_out"),
+    [
+        (symlink("s.X"), "--dereference"),
+        (symlink("a.jpg") + symlink("b.jpg"), "--dereference"),
+        (member("s.x", type=tarfile.GNUTYPE_SPARSE, format=tarfile.GNU_FORMAT), "--sparse"),
+        (link("l.x", "absent.x"), "--hard-dereference"),
+    ],
+    ids=["symlink", "a whole field", "sparse", "hard link"],
+)
+def test_a_member_of_a_sample_that_has_no_bytes_fails_the_shard(tmp_path, piece, way_out):
+    shard = put(tmp_path / "a.tar", member("a.x"), piece, member("b.x"), END)
+    error = index_one(shard, status=1)["error"]
+    assert "at byte 1024" in error and way_out in error and "--salvage" in error
+    assert index_one(shard, "--salvage")["skipped"]
+    assert layout_of(shard) == ["a.x", "b.x"]
+
+
+def test_a_lone_link_of_its_kind_is_no_sample(tmp_path):
+    shard = put(tmp_path / "a.tar", symlink("README.md"), member("a.x"), END)
+    assert index_one(shard)["skipped"] == {"symlink": 1}
 
 
 def test_empty_files_are_kept_and_folders_are_passed_over(tmp_path):

@@ -56,8 +56,8 @@ def test_several_epochs_in_a_loop_of_epochs_are_refused(numbered):
         stream.set_epoch(5)
 
 
-def test_replacing_rows_in_an_exact_evaluation_warns(numbered):
-    with pytest.warns(ultar.UltarWarning, match="keep.*replace.*twice"):
+def test_replacing_rows_in_an_exact_evaluation_is_refused(numbered):
+    with pytest.raises(ValueError, match="keep.*replace.*twice"):
         numbered(7).stream(uneven="keep", on_error="replace")
 
 

@@ -129,6 +129,8 @@ class Job:
         self.options |= {"seed": chance.randrange(100), "drop_last": chance.random() < 0.25}
         self.options |= {"uneven": chance.choice(["pad", "mask", "keep", "drop"])}
         self.handling = chance.choice(HANDLINGS) | {"columns": chance.random() < 0.4}
+        if self.options["uneven"] == "keep" and self.handling.get("on_error") == "replace":
+            self.options["uneven"] = "mask"
         self.legs = list(self._legs(chance, *data))
 
     def __repr__(self):

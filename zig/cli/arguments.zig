@@ -29,7 +29,7 @@ pub const usage =
     \\                         adjacent gives WebDataset's rows
     \\  --meta-rule RULE       store values of JSON members as metadata, for example
     \\                         '.json:.label;.size[0]'; once for each field
-    \\  --salvage              index the whole rows before the damage in a damaged shard
+    \\  --salvage              index the whole rows that a damaged or incomplete shard has
     \\  --checksums            read every payload and store its checksum, which reads
     \\                         then verify
     \\  --reset                forget the five options above; without it, an index keeps

@@ -4,6 +4,7 @@ const std = @import("std");
 const Allocator = std.mem.Allocator;
 const tar = @import("tar");
 const utix = @import("utix");
+const Loss = @import("Loss.zig");
 const Shape = @import("Shape.zig");
 const Summary = @import("Summary.zig");
 const damage = @import("damage.zig");
@@ -20,6 +21,9 @@ values: [][]const u8 = &.{},
 rule_was_used: []bool = &.{},
 invalid_json: tar.Tally.Count = .{},
 collapsed: tar.Tally.Count = .{},
+pattern: Loss.Pattern = .{},
+/// After `Lost`, what is missing.
+loss: Loss = undefined,
 /// After `JsonTooDeep` or `JsonTooLarge`, where the member starts.
 excess_offset: u64 = 0,
 
@@ -31,6 +35,7 @@ pub const Error = Allocator.Error || error{
     BlockTooLarge,
     JsonTooDeep,
     JsonTooLarge,
+    Lost,
     /// The extractor has learnt of members whose payloads it needs after all.
     ScanAgain,
 };
@@ -80,12 +85,16 @@ pub fn encode(encoder: *Encoder, log: *tar.Log, ending: damage.Ending, facts: ut
         .collapsed = encoder.collapsed,
         .unmatched_fields = unmatched_fields.items,
     };
+    if (!shape.salvage) if (Loss.find(&findings, &encoder.pattern)) |loss| {
+        encoder.loss = loss;
+        return error.Lost;
+    };
     const summary = try Summary.encode(gpa, shape, &findings);
     errdefer gpa.free(summary);
     var header = facts;
     if (log.trailing_zero_bytes > 0) header.end_marker_offset = tally.end_offset;
     header.payload_digest = @max(1, log.payload_digest);
-    header.may_be_cut = @intFromBool(findings.mayBeCut() and !shape.salvage);
+    header.may_be_cut = @intFromBool(findings.lacksEndMarker() and !shape.salvage);
     const pieces = try encoder.writer.finish(header, summary);
     header.row_count = encoder.writer.row_count;
     header.digest = encoder.writer.digest;
@@ -105,6 +114,7 @@ pub fn add(encoder: *Encoder, row: *const tar.rows.Row) Error!void {
         if (encoder.shape.rules.find(field)) |rule| try encoder.addValues(row, found, rule);
     }
     if (encoder.shape.key_rule == .@"first-dot" and isCollapsed(row.fields.items)) encoder.collapsed.add(row.key.items);
+    try encoder.pattern.add(encoder.arena.allocator(), row.fields.items);
     try encoder.writer.add(row.key.items, encoder.members.items, encoder.values);
 }
 

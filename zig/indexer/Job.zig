@@ -236,7 +236,7 @@ fn onRechecked(job: *Job) !void {
     var encoder: Encoder = .init(job.context.gpa, &job.seen.shape, &job.extractor);
     defer encoder.deinit();
     const product = encoder.encode(&scan.head.log, ending, existing.headerFor(job.seen)) catch |err| {
-        return job.onEncodingFailed(err, encoder.excess_offset);
+        return job.onEncodingFailed(err, &encoder);
     };
     job.report.text = product.summary;
     job.report.facts = product.facts;
@@ -268,7 +268,8 @@ fn store(job: *Job, index: io.Request.Publish) !void {
     job.submit(.{ .publish = publish }, onPublished);
 }
 
-fn onEncodingFailed(job: *Job, err: Encoder.Error, offset: u64) !void {
+fn onEncodingFailed(job: *Job, err: Encoder.Error, encoder: *const Encoder) !void {
+    const offset = encoder.excess_offset;
     const rule_remedy = "; index the shard without a meta rule for that field";
     switch (err) {
         error.OutOfMemory => return error.OutOfMemory,
@@ -277,6 +278,7 @@ fn onEncodingFailed(job: *Job, err: Encoder.Error, offset: u64) !void {
             job.scan = null;
             job.askToScan();
         },
+        error.Lost => job.failAt(.damaged_shard, encoder.loss.offset, "{f}, or take it as it is with --salvage", .{encoder.loss}),
         error.TooManyMembers => job.fail(.damaged_shard, "a row has more than the limit of {d} members; a key ends " ++
             "at the first dot of a file's name, so rename the members", .{tar.limits.row_member_count_max}),
         error.BlockTooLarge => job.fail(.damaged_shard, "{d} rows take more than the limit of {d} MiB to index; " ++

@@ -18,7 +18,7 @@ notices: []const u8 = "\x90",
 skipped: []const u8 = "\x80",
 
 /// No writer pads its archive further than this; a download that stopped early may.
-const zeros_bytes_max = 4 << 20;
+pub const zeros_bytes_max = 4 << 20;
 
 pub const Findings = struct {
     tally: tar.Tally,
@@ -31,12 +31,7 @@ pub const Findings = struct {
     /// Fields that a meta rule names and no row has.
     unmatched_fields: []const []const u8,
 
-    /// Whether the shard looks like a copy that has stopped early, though all its headers are sound.
-    pub fn mayBeCut(findings: *const Findings) bool {
-        return findings.lacksEndMarker() or findings.tally.zeros.bytes > zeros_bytes_max;
-    }
-
-    fn lacksEndMarker(findings: *const Findings) bool {
+    pub fn lacksEndMarker(findings: *const Findings) bool {
         return findings.ending == .clean and findings.tally.end_offset == findings.shard_bytes;
     }
 };

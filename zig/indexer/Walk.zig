@@ -15,14 +15,11 @@ shards: std.ArrayList([:0]const u8) = .empty,
 /// The shards, by relative name, for which an index was seen.
 indexed: Names = .empty,
 failures: std.ArrayList(struct { path: []const u8, errno: io.Errno }) = .empty,
-/// The first few shards that are links.
-links: std.ArrayList([:0]const u8) = .empty,
+/// Files with samples that cannot be read as they are. A problem is the cause, "; " and the remedy.
+unusable: std.ArrayList(struct { path: []const u8, problem: []const u8 }) = .empty,
 /// The first part of each tar that `split` has cut up.
 first_parts: std.ArrayList(struct { path: []const u8, whole: []const u8 }) = .empty,
 warnings: std.ArrayList([]const u8) = .empty,
-
-/// Following one takes a round trip, and in some folders every shard is a link.
-const link_count_max = 256;
 
 pub const Names = std.StringHashMapUnmanaged(void);
 
@@ -41,7 +38,7 @@ pub fn run(gpa: Allocator, arena: Allocator, storage: io.Storage, root: []const 
     var walk: Walk = .{ .gpa = gpa, .arena = arena, .root_bytes = root.len };
     if (storage.remoteFor(root) != null) try walk.visitRemote(storage, root, index_folder) else try walk.visit(try arena.dupeSentinel(u8, root, 0), null);
     io.paths.sort([:0]const u8, walk.shards.items);
-    try walk.warnOfParts();
+    try walk.refuseParts();
     try walk.dropUnpacked();
     return walk;
 }
@@ -98,7 +95,7 @@ fn visitRemote(walk: *Walk, storage: io.Storage, root: []const u8, index_folder:
         if (!has_empty_part) {
             try walk.addFile(root, name);
         } else if (isShardName(name)) {
-            try walk.warnings.append(arena, try arena.print("{f}{f}: this shard is left out, as its name has //; rename it", .{ tar.printable(root), tar.printable(name) }));
+            try walk.unusable.append(arena, .{ .path = try std.mem.concat(arena, u8, &.{ root, name }), .problem = "its name has //, so it cannot be read; rename it" });
         }
     }
 }
@@ -132,14 +129,14 @@ fn wholeOf(name: []const u8) ?[]const u8 {
     return if (is_first and isShardName(whole)) whole else null;
 }
 
-fn warnOfParts(walk: *Walk) Allocator.Error!void {
+fn refuseParts(walk: *Walk) Allocator.Error!void {
     if (walk.first_parts.items.len == 0) return;
     var stems: Names = .empty;
     for (walk.shards.items) |path| try stems.put(walk.arena, stemOf(path), {});
-    for (walk.first_parts.items) |part| if (!stems.contains(stemOf(part.whole))) try walk.warnings.append(walk.arena, try walk.arena.print(
-        "{f}: this is the first part of a split tar, whose samples are left out; join its parts with `cat` into {f}",
-        .{ tar.printable(part.path), tar.printable(part.whole) },
-    ));
+    for (walk.first_parts.items) |part| if (!stems.contains(stemOf(part.whole))) try walk.unusable.append(walk.arena, .{
+        .path = part.path,
+        .problem = try walk.arena.print("this is the first part of a split tar; join its parts with `cat` into {f}", .{tar.printable(part.whole)}),
+    });
 }
 
 fn stemOf(shard_name: []const u8) []const u8 {
@@ -167,8 +164,6 @@ fn list(walk: *Walk, folder: [:0]const u8) Allocator.Error![]const [:0]const u8 
             continue;
         }
         try walk.addFile(folder, entry.name);
-        const is_link = entry.kind == .link and isShardName(entry.name);
-        if (is_link and walk.links.items.len < link_count_max) try walk.links.append(arena, walk.shards.last().?);
     }
     if (listing.errno != .SUCCESS) try walk.failures.append(arena, .{ .path = folder, .errno = listing.errno });
     return children.items;

@@ -11,7 +11,6 @@ const Report = @import("Report.zig");
 const Walk = @import("Walk.zig");
 const pattern = @import("pattern.zig");
 const ranges = @import("ranges.zig");
-const twins = @import("twins.zig");
 
 pub const Shard = struct {
     /// Spelled as the user did.
@@ -53,7 +52,6 @@ pub fn discover(gpa: Allocator, arena: Allocator, options: *const Options, probl
     errdefer for (finder.shards.items) |*shard| shard.report.clearText(gpa);
     for (options.inputs) |input| try finder.addInput(input);
     if (finder.shards.items.len == 0 and options.inputs.len > 0) return finder.refuse(options.inputs[0], "is not a shard but its index; give the shard");
-    if (!options.is_literal) try twins.find(arena, finder.shards.items, finder.links.items, &finder.warnings);
     const working_folder = try std.mem.concat(arena, u8, &.{ "/", try io.paths.anchored(arena, "") });
     return .{
         .base = try finder.placeIndexes(options, working_folder),
@@ -71,7 +69,6 @@ const Finder = struct {
     problem: *[]const u8,
     shards: std.ArrayList(Shard) = .empty,
     folders: std.ArrayList(Folder) = .empty,
-    links: std.ArrayList([:0]const u8) = .empty,
     warnings: std.ArrayList([]const u8) = .empty,
 
     fn addInput(finder: *Finder, input: []const u8) Error!void {
@@ -170,9 +167,9 @@ const Finder = struct {
         try finder.shards.ensureUnusedCapacity(finder.gpa, walk.shards.items.len);
         for (walk.shards.items) |shard_path| finder.shards.appendAssumeCapacity(.{ .path = shard_path });
         try finder.folders.append(finder.arena, .{ .path = root, .start = start, .end = finder.shards.items.len, .indexed = walk.indexed });
-        try finder.links.appendSlice(finder.arena, walk.links.items);
         try finder.warnings.appendSlice(finder.arena, walk.warnings.items);
         for (walk.failures.items) |failure| try finder.addUnlisted(failure.path, failure.errno);
+        for (walk.unusable.items) |file| try finder.addFailure(file.path, "{s}", .{file.problem});
         if (finder.shards.items.len == start) try finder.addFailure(path, "the folder holds no .tar file; check the path", .{});
     }
 

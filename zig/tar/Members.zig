@@ -97,13 +97,20 @@ pub inline fn next(members: *Members) Allocator.Error!?Named {
             .sample => unreachable,
             inline else => |_, reason| tally.skip(@field(Tally.Skip, @tagName(reason)), found.name),
         } else switch (found.kind) {
-            .hard_link => tally.skip(.broken_link, found.name),
-            inline .symlink, .sparse, .special => |kind| tally.skip(@field(Tally.Skip, @tagName(kind)), found.name),
+            .hard_link => members.skipUnread(.broken_link, found.name, offset),
+            inline .symlink, .sparse => |kind| members.skipUnread(@field(Tally.Skip, @tagName(kind)), found.name, offset),
+            .special => tally.skip(.special, found.name),
             .folder => tally.folder_count += 1,
             .remark => {},
             .file, .zeros => unreachable,
         }
     }
+}
+
+fn skipUnread(members: *Members, reason: Tally.Skip, member_name: []const u8, offset: u64) void {
+    members.tally.skip(reason, member_name);
+    const parts = name.split(member_name, members.log.key_rule) orelse return;
+    members.tally.addUnread(.{ .field_hash = Tally.fieldHash(parts.field), .reason = reason, .offset = offset }, member_name);
 }
 
 fn resolve(members: *const Members, target: []const u8, headers: Headers) ?Member {

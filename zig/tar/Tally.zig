@@ -4,6 +4,9 @@ const std = @import("std");
 const Tally = @This();
 
 skipped: std.EnumArray(Skip, Count) = .initFill(.{}),
+/// The first few fields of the skipped members that are named as samples' members.
+unread_buffer: [16]Unread = undefined,
+unread_count: u8 = 0,
 /// Rows put together from members that lie apart.
 merged: Count = .{},
 /// Keys whose members could not be joined, because a field repeats among them.
@@ -38,6 +41,34 @@ pub const Count = struct {
         return count.example_buffer[0..count.example_bytes];
     }
 };
+
+/// The members of one field whose bytes are elsewhere, or in pieces.
+pub const Unread = struct {
+    field_hash: u64,
+    /// These two are of the first.
+    reason: Skip,
+    offset: u64,
+    count: Count = .{},
+};
+
+pub fn unread(tally: *const Tally) []const Unread {
+    return tally.unread_buffer[0..tally.unread_count];
+}
+
+pub fn addUnread(tally: *Tally, first: Unread, name: []const u8) void {
+    for (tally.unread_buffer[0..tally.unread_count]) |*known| if (known.field_hash == first.field_hash) return known.count.add(name);
+    if (tally.unread_count == tally.unread_buffer.len) return;
+    tally.unread_buffer[tally.unread_count] = first;
+    tally.unread_buffer[tally.unread_count].count.add(name);
+    tally.unread_count += 1;
+}
+
+/// It is the same for a field in any case.
+pub fn fieldHash(field: []const u8) u64 {
+    var hash: std.hash.Fnv1a_64 = .init();
+    for (field) |byte| hash.update(&.{std.ascii.toLower(byte)});
+    return hash.final();
+}
 
 pub fn skip(tally: *Tally, reason: Skip, name: []const u8) void {
     tally.skipped.getPtr(reason).add(name);

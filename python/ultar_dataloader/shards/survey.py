@@ -17,6 +17,7 @@ from ultar_dataloader.errors import StaleIndexError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.reports import Report, refuse_or_skip, warn_of, warn_of_cut
+from ultar_dataloader.shards.twins import refuse_twins
 from ultar_dataloader.storage.hub_urls import borrow_indexes, index_in
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.locks import locked
@@ -44,6 +45,7 @@ def open_shards(
     refuse_or_skip(
         failures, skip_damaged=skip_damaged, has_others=bool(shards.paths), stacklevel=_CALLER
     )
+    refuse_twins(inputs.paths, shards)
     warn_of_cut(survey.cut_paths(), stacklevel=_CALLER)
     return shards
 

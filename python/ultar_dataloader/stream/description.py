@@ -1,11 +1,9 @@
 """`Description`: all that a stream was given. It never changes, and can be pickled."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.order.arrangement import Arrangement
 from ultar_dataloader.order.blend import Blend
 from ultar_dataloader.order.schedule import Schedule
@@ -27,6 +25,11 @@ class Description:
         has_batches = options.batch_size or self.arrangement.options.plan
         if not has_batches and (options.drop_last or options.columns):
             raise ValueError(f"{'drop_last' if options.drop_last else 'columns'} needs batch_size")
+        if options.uneven == "keep" and options.on_error == "replace":
+            raise ValueError(
+                'uneven="keep" gives each row once, but on_error="replace" gives another row twice '
+                'for each bad one; give on_error="skip", or uneven="mask" to have repeats marked'
+            )
 
     @classmethod
     def of(
@@ -39,12 +42,6 @@ class Description:
         order, options = parse(arguments)
         if isinstance(decode := arguments.get("decode"), Mapping):
             warn_of_undecoded(reader.views, decode)
-        if options.uneven == "keep" and options.on_error == "replace":
-            message = (
-                'uneven="keep" gives each row once, but on_error="replace" gives another row twice '
-                'for each bad one; in an evaluation, give on_error="skip"'
-            )
-            warnings.warn(message, UltarWarning, stacklevel=3)
         return cls(
             Arrangement.of(order, recipes, schedule, arguments.get("weights")), options, reader
         )
