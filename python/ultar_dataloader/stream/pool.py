@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Any
 
 from ultar_dataloader.stream.batch import Batch, next_batches
@@ -30,6 +31,21 @@ class _Work:
     held_bytes: int = 0
 
 
+class _Signal:
+    """Wakes one waiter, who then looks again.
+
+    A `Condition` takes its lock in Python, so Ctrl-C can leave that locked. These calls are in C.
+    """
+
+    def __init__(self) -> None:
+        self._news: SimpleQueue[None] = SimpleQueue()
+        self.wait = self._news.get
+
+    def notify(self) -> None:
+        if self._news.empty():
+            self._news.put(None)
+
+
 class Pool:
     """The threads take their rows from the feed themselves, so they work while the model does.
 
@@ -48,9 +64,9 @@ class Pool:
         self._budget_bytes = budget_bytes
         self._rows = self._walk()
         self._feed_lock = threading.Lock()
-        lock = threading.Lock()
+        self._has_room, self._has_step = _Signal(), _Signal()
+        self._lock = threading.Lock()
         """For all that follows."""
-        self._has_room, self._has_step = threading.Condition(lock), threading.Condition(lock)
         self._steps: deque[_Work] = deque()
         self._row_count = self._held_bytes = 0
         self._end: BaseException | None = None
@@ -68,8 +84,8 @@ class Pool:
 
     def next_step(self) -> list[Batch]:
         """Wait for it. There are no batches after the last."""
-        with self._has_step:
-            while not self._is_closed:
+        while not self._is_closed:
+            with self._lock:
                 if self._steps and not self._steps[0].left_count:
                     step = self._steps.popleft()
                     self._row_count -= step.row_count
@@ -80,7 +96,7 @@ class Pool:
                     if isinstance(self._end, StopIteration):
                         return []
                     raise self._end
-                self._has_step.wait()
+            self._has_step.wait()
         raise ValueError("the stream was closed while it was being read")
 
     def close(self) -> None:
@@ -88,19 +104,14 @@ class Pool:
         if self._is_closed or os.getpid() != self._process_id:
             return
         self._is_closed = True
+        self._has_step.notify()
+        self._has_room.notify()
         # A collection may call this on one of the threads, while it holds the lock.
         if threading.current_thread() in self._threads:
-            threading.Thread(target=self._wake_all, daemon=True).start()
             return
-        self._wake_all()
         deadline = time.monotonic() + _JOIN_SECONDS
         for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join(max(0, deadline - time.monotonic()))
-
-    def _wake_all(self) -> None:
-        with self._has_step:
-            self._has_step.notify_all()
-            self._has_room.notify_all()
 
     def _work(self) -> None:
         while row := self._next_row():
@@ -111,7 +122,7 @@ class Pool:
             except BaseException as error:
                 outcome = Fault(error)
             held_bytes = max(read_bytes, bytes_in(outcome))
-            with self._has_step:
+            with self._lock:
                 batch.outcomes[index] = outcome
                 step.held_bytes += held_bytes
                 self._held_bytes += held_bytes
@@ -137,7 +148,7 @@ class Pool:
                 return self._finish(StopIteration())
             row_count = sum(batch.row_count for batch in batches)
             step = _Work(batches, row_count, row_count)
-            with self._has_step:
+            with self._lock:
                 self._steps.append(step)
                 self._row_count += row_count
             try:
@@ -147,23 +158,25 @@ class Pool:
                             return None
                         yield step, batch, index, feed.next_row()
             except Exception:
-                with self._has_step:
+                with self._lock:
                     self._steps.pop()
                 raise
         return None
 
     def _wait_for_room(self, step: _Work | None) -> bool:
         """For a row of this step, or for a new step. False once the pool is closed."""
-        with self._has_room:
-            while not self._is_closed and self._steps and self._steps[0] is not step:
+        while not self._is_closed:
+            with self._lock:
+                if not self._steps or self._steps[0] is step:
+                    return True
                 has_few_rows = self._row_count < _AHEAD_ROWS_PER_THREAD * len(self._threads)
                 is_near = step or has_few_rows or len(self._steps) < _AHEAD_STEPS
                 if is_near and self._held_bytes < self._budget_bytes:
-                    break
-                self._has_room.wait()
-            return not self._is_closed
+                    return True
+            self._has_room.wait()
+        return False
 
     def _finish(self, end: BaseException) -> None:
-        with self._has_step:
+        with self._lock:
             self._end = end
             self._has_step.notify()
