@@ -26,7 +26,7 @@ def test_a_shard_that_is_found_twice_through_a_link_is_refused(tmp_path, target)
     write_numbered(tmp_path / "march", [2])
     (tmp_path / target.replace("march", "latest").replace("/", "-")).symlink_to(target)
     for paths in (tmp_path, tmp_path / "*"):
-        with pytest.raises(ultar.DamagedShardError, match="(?=.*/march)(?=.*/latest).*twice"):
+        with pytest.raises(ultar.DamagedShardError, match=r"(?=.*/march)(?=.*/latest).*twice"):
             ultar.Dataset(paths)
 
 

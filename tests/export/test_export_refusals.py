@@ -38,9 +38,9 @@ GROUPING = {
     "litter last": (files("a.x", "b.x", "d/.DS_Store"), "row 1 ('b')", "'d/.DS_Store'"),
     "reserved": (files("a.x", "a.__url__"), "row 0 ('a')", "'a.__url__'"),
     "sparse": (
-        entry("s.x", type=tarfile.GNUTYPE_SPARSE, format=GNU) + files("a.x"),
+        entry("s.y", type=tarfile.GNUTYPE_SPARSE, format=GNU) + files("a.x"),
         "row 0 ('a')",
-        "'s.x'",
+        "'s.y'",
     ),
     "joined": (files("a.x") + END + files("b.x"), "row 1 ('b')", "--ignore-zeros"),
     "joined to nothing": (END + files("b.x"), "row 0 ('b')", "--ignore-zeros"),

@@ -132,6 +132,6 @@ def test_derive_writes_to_a_bucket_and_finds_its_results_there(s3, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         dataset.derive(_lengths, s3.url + "out", executor=pool, storage_options=s3.options)
     s3.proxy.log.clear()
-    derived = dataset.derive(pytest.fail, s3.url + "out/", storage_options=s3.options)
-    assert not [x for x in s3.proxy.log if x.path.endswith(".tar") or x.method == "PUT"]
+    derived = dataset.derive(_lengths, s3.url + "out/", storage_options=s3.options)
+    assert {x.method for x in s3.proxy.log} == {"GET"}
     assert [int(x["length"]) for x in derived] == [len(x["txt"]) for x in dataset]

@@ -57,7 +57,7 @@ def test_several_epochs_in_a_loop_of_epochs_are_refused(numbered):
 
 
 def test_replacing_rows_in_an_exact_evaluation_is_refused(numbered):
-    with pytest.raises(ValueError, match="keep.*replace.*twice"):
+    with pytest.raises(ValueError, match=r"keep.*replace.*twice"):
         numbered(7).stream(uneven="keep", on_error="replace")
 
 
