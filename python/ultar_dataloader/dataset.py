@@ -50,6 +50,7 @@ class Dataset:
             that lists shards, one a line.
         version: A number or a tag, in a folder or a store. Without it, the shards are read as they
             stand, with the latest deletions and overlays; a store is read at its latest version.
+            With 0, no history is looked for, so deleted rows are read, and no corrections.
         fields: The only fields to read. One that a row lacks is absent from its sample. A dict
             such as `{"image": "jpg;png"}` gives the first of those that a row has, by that name.
         key_rule: Where a member's key ends: `"first-dot"`, `"last-dot"` or `"folder"`. By default
@@ -91,7 +92,7 @@ class Dataset:
         if key_rule is not None:
             inputs = dataclasses.replace(inputs, key_rule=choice("key_rule", key_rule, KEY_RULES))
         is_number = not (version is None or isinstance(version, str))
-        number = whole("version", version, least=1) if is_number else version
+        number = whole("version", version) if is_number else version
         view = open_view(
             inputs, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
         )
@@ -99,7 +100,7 @@ class Dataset:
             warn_of_unknown(view, renames or {name: name.lower().lstrip(".") for name in names})
         opening = DatasetOpening(
             inputs=inputs,
-            version=None if number is None else view.base.version,
+            version=view.base.version if number else number,
             fields=names,
             renames=renames,
             io=io,

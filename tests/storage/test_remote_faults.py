@@ -183,11 +183,9 @@ def test_secrets_are_sent_and_show_nowhere(http, local, cache, tmp_path, capfd):
         return None if is_signed and is_known and x.method == "GET" else Status(403)
 
     http.proxy.rule = check_signature
-    with pytest.warns(ultar.UltarWarning, match="cannot look for versions") as caught:
-        dataset = ultar.Dataset(urls, cache_dir=tmp_path / "members", cache_size="2MB")
+    dataset = ultar.Dataset(urls, cache_dir=tmp_path / "members", cache_size="2MB")
     stream = dataset.stream()
     shown = [dataset.shards, [x["__url__"] for x in stream], stream.state_dict(), repr(dataset)]
-    shown.append(str(caught[0].message))
     assert dataset.shards == [f"{http.url}000{i}.tar" for i in range(2)]
     for status in (400, 403, 404, 500):
         http.proxy.rule = lambda x, status=status: Status(status, body=x.query.encode())

@@ -76,7 +76,7 @@ def test_a_web_url_is_sent_as_it_was_spelled(http, local, typed):
 
     with Service(note) as front:
         assert len(ultar.Dataset(f"{front.url}/{typed}/000{{0..1}}.tar")) == 6
-    assert {x.split("/")[1] for x in seen if ".tar" in x} == {typed}
+    assert {x.split("/")[1] for x in seen if "/000" in x and ".tar" in x} == {typed}
 
 
 def test_without_etag_or_date_the_cache_serves_no_old_member(http, local, tmp_path):
@@ -111,9 +111,7 @@ def test_versions_open_where_the_absent_is_denied(request, kind, name, local, tm
     bucket.upload(local, "data/")
     bucket.upload(tmp_path / "store", "store/")
     without_list_bucket(bucket)
-    with pytest.warns(ultar.UltarWarning) as caught:
-        dataset = ultar.Dataset(bucket.url + name, storage_options=bucket.options)
-    assert any("version 2 is taken for the latest" in str(x.message) for x in caught)
+    dataset = ultar.Dataset(bucket.url + name, storage_options=bucket.options)
     assert numbers_of(dataset) == [0, 2, 3, 4, 5]
     if "{" not in name:
         assert len(ultar.Dataset(bucket.url + name, storage_options=bucket.options, version=1)) == 6
@@ -124,7 +122,7 @@ def test_one_denied_record_is_not_taken_for_the_end_of_a_history(http, local):
     run("delete", local, "000001")
     http.upload(local)
     http.proxy.rule = lambda x: Status(403) if x.path.endswith("00000002") else None
-    with pytest.raises(ultar.VersionError, match=r"00000002.*403"):
+    with pytest.raises(ultar.VersionError, match=r"00000002.*hidden"):
         ultar.Dataset(http.url)
 
 

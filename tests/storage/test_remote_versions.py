@@ -95,7 +95,7 @@ def test_a_history_that_cannot_be_looked_into_is_named(http, data, status):
     assert main(["delete", str(data), "000001"]) == 0
     http.upload(data)
     http.proxy.rule = lambda exchange: Status(status) if "/.ultar/" in exchange.path else None
-    with pytest.warns(ultar.UltarWarning, match=rf"\.ultar/versions.*{status}.*deleted rows"):
+    with pytest.raises(ultar.VersionError, match=r"\.ultar/versions.*hidden"):
         ultar.Dataset(http.url + "train/000{0..1}.tar")
 
 

@@ -150,7 +150,7 @@ def test_indexes_may_lie_elsewhere(tmp_path):
     run("commit", data, "--index-dir", indexes)
     run("delete", data, "000002", "--index-dir", indexes)
     assert numbers(ultar.Dataset(data, version=2, index_dir=indexes)) == [0, 1, 3]
-    assert not list(data.glob("*.utix"))
+    assert not list(data.glob("0*.utix"))
 
 
 def _with_name(name):

@@ -105,7 +105,7 @@ def _edited(survey: Survey, number: int | str | None) -> dict[str, Any]:
     """The facts that a version adds, or that its deletions and overlays change."""
     shard_set = survey.sound()
     is_version = number or survey.is_store
-    tops = [] if is_version else versioned_folders(survey.inputs, shard_set.shards.paths)
+    tops = {} if is_version else versioned_folders(survey.inputs, shard_set.shards.paths)
     if not (is_version or tops):
         return {}
     from ultar_dataloader.versions import version_view

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from ultar_dataloader.errors import StoreError, VersionError
+from ultar_dataloader.shards.markers import SIGN, read_sign
 from ultar_dataloader.store.objects import Store, parse, seal, unseal
 from ultar_dataloader.versions.envelope import Count, Digest, json_of, require_digests
 from ultar_dataloader.versions.history import History, Version
@@ -45,13 +46,27 @@ def find(store: Store, version: Version) -> Contents | None:
     return parse(unseal("contents", data, store.label(name)), Contents, store.label(name))
 
 
+def require_the_latest(store: Store, history: History) -> None:
+    """A server may hide a record as it does what is absent, and a copy may lack it."""
+    for need in read_sign(store.root / SIGN):
+        if not need.is_met_by(history.folder):
+            label = store.label(f"versions/{need.number:08d}")
+            raise VersionError(
+                f"{label!r}: this record is missing or hidden, so deleted rows might be read; "
+                "restore it or allow access to it, or give a Dataset an earlier version="
+            )
+        history.expect(need.number)
+
+
 def choose(store: Store, history: History, number: int | str | None) -> tuple[Version, Contents]:
     """Return a version, by default the latest, or say why the store cannot give it."""
+    if number is None:
+        require_the_latest(store, history)
     if not history.latest:
         raise VersionError(
             f"{str(store)!r}: the store has no version yet; finish `ultar-dataloader push`"
         )
-    version = history.newest() if number is None else history.version(number)
+    version = history.version(history.latest if number is None else number)
     if contents := find(store, version):
         return version, contents
     name, start = name_of(version), f"{str(store)!r}: version {version.number}"

@@ -53,13 +53,21 @@ def open_view(
     build: bool = True,
     skip_damaged: bool = False,
 ) -> View:
-    """Without a version: the shards as they stand, or a store's latest version."""
+    """Without a version: the shards as they stand, or a store's latest version.
+
+    Version 0 is the shards as they stand, without any history.
+    """
+    if version == 0:
+        if is_store(inputs):
+            raise ValueError("a store has no shards but those of its versions, which count from 1")
+        shards = open_shards(inputs, build=build, skip_damaged=skip_damaged, io=io)
+        return View.of(ShardSet(shards, fields=fields, io=io, inputs=inputs))
     shard_set = None
     if version is None and (inputs.storage.has_urls or not is_store(inputs)):
         shards = open_shards(inputs, build=build, skip_damaged=skip_damaged, io=io)
         if shards.paths or not is_store(inputs):
             shard_set = ShardSet(shards, fields=fields, io=io, inputs=inputs)
-    folders = versioned_folders(inputs, shard_set.shards.paths) if shard_set else []
+    folders = versioned_folders(inputs, shard_set.shards.paths) if shard_set else {}
     if shard_set and not folders:
         return View.of(shard_set)
     from ultar_dataloader.versions import version_view

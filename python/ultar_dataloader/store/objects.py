@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, TypeVar
 
 from ultar_dataloader.errors import DamagedStoreError, StoreError
-from ultar_dataloader.shards.markers import STORE_MARKER
+from ultar_dataloader.shards.markers import SIGN, STORE_MARKER
 from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.atomic import NO_ROOM
 from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.versions import signs
 from ultar_dataloader.versions.envelope import Envelope
 from ultar_dataloader.versions.history import History
 from ultar_dataloader.versions.record import File
@@ -89,13 +90,19 @@ class Store:
         if self._is_marked():
             return
         with self._failing("", "listed"):
-            others = set(self.root.names()) - {_MARKER, "lost+found"}
+            others = set(self.root.names()) - {_MARKER, SIGN.decode(), "lost+found"}
         # A store that has lost its marker gets it back.
         if any(name not in _OWN_NAMES and not name.startswith(".") for name in others):
             raise StoreError(
                 f"{str(self)!r}: it holds other files and is not a store; give an empty folder"
             )
         self.write(_MARKER, seal("store", b""))
+
+    def sign(self, history: History) -> None:
+        """Tell readers which version they must find."""
+        with self._failing(SIGN.decode(), "written"):
+            if history.has_edits():
+                signs.put(self.root, history)
 
     def find(self, name: str) -> bytes | None:
         """An object's bytes, or None if there is none."""

@@ -25,7 +25,7 @@ from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions import leftovers, snapshot
+from ultar_dataloader.versions import leftovers, signs, snapshot
 from ultar_dataloader.versions.folder import Advance, Folder, content_of, sha256_of
 from ultar_dataloader.versions.record import File, is_own
 
@@ -75,6 +75,9 @@ class _Pull(abc.ABC):
     ) -> None:
         self._store, self._folder, self._advance = store, folder, advance
         self._theirs, self._asked = store.history(), number
+        if number is not None:
+            # The folder gets the whole history, whichever version's files it gets.
+            contents.require_the_latest(store, self._theirs)
         self._version, self._contents = contents.choose(store, self._theirs, number)
         self._bundles = Bundles.of(store, self._contents)
         self._files = self._later_overlays() | dict(self._version.files)
@@ -89,7 +92,7 @@ class _Pull(abc.ABC):
         result.strays = [x for x in others if x not in tracked and x.lower().endswith(".tar")]
         if shard_names := self._bring(others, [name for name in others if name in tracked]):
             self._index(shard_names)
-        ours.take_records(theirs, theirs.latest)
+        signs.update(self._folder)
         result.tag_conflicts = ours.take_tags(theirs, self._asked)
         if theirs.purges():
             leftovers.erase(self._folder)
@@ -105,6 +108,11 @@ class _Pull(abc.ABC):
 
         `others` are the rest of its files, of which the `obsolete` belong to other versions.
         """
+
+    def _take_history(self) -> None:
+        """Readers see each shard as soon as it has arrived, and must then find its deletions."""
+        self._folder.history.take_records(self._theirs, self._theirs.latest)
+        signs.update(self._folder)
 
     def _chunk_map(self, name: str) -> ChunkMap:
         return self._bundles.chunk_map(name, self._files[name])
@@ -166,9 +174,8 @@ class _BucketPull(_Pull):
                 "them, or pull to another prefix"
             )
         self._result.written = written = sorted(self._files.keys() - there)
-        # Readers see each shard as soon as it has arrived, and must then find its deletions.
         self._upload([name for name in written if is_own(name)])
-        folder.history.take_records(self._theirs, self._theirs.latest)
+        self._take_history()
         snapshot.mark_subfolders(folder, self._version.shard_names, known=[])
         self._upload([name for name in written if not is_own(name)])
         return self._version.shard_names
@@ -336,10 +343,17 @@ class _LocalPull(_Pull):
                     f"{os.fsdecode(checkout.path(name))!r}: it has changed during the pull, which "
                     "has therefore replaced nothing; pull again"
                 )
+        self._rename(filter(is_own, result.written))
+        checkout.sync()
+        self._take_history()
         for name in result.removed:
             checkout.remove(name)
-        for name in result.written:
+        self._rename(itertools.filterfalse(is_own, result.written))
+        checkout.sync()
+
+    def _rename(self, names: Iterable[str]) -> None:
+        checkout = self._checkout
+        for name in names:
             if self._is_folder(name):
                 os.rmdir(checkout.path(name))
             checkout.install(self._partial(name), name, self._files[name].mtime_ns)
-        checkout.sync()

@@ -23,6 +23,7 @@ from ultar_dataloader.store.packs import KnownChunks, Pack, Packs
 from ultar_dataloader.store.pushed_folder import PushedFolder
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed
+from ultar_dataloader.versions import signs
 from ultar_dataloader.versions.folder import Advance
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.record import File
@@ -50,6 +51,7 @@ def push(
         raise VersionError(
             f"{folder.label!r}: it has no version; make one with `ultar-dataloader commit`"
         )
+    signs.check(folder, folder.history.version(folder.history.latest).shard_names)
     inner, outer = (x.absolute(follow_links=True) / "" for x in (store.root, folder.root))
     if inner.path.startswith(outer.path):
         raise StoreError(
@@ -239,6 +241,7 @@ class _Push:
                 contents.write_note(store, version, LOST, cause)
         self._lease.confirm()
         self._theirs.take_records(self._history, last)
+        store.sign(self._theirs)
 
     def _write_contents(self, version: Version, has_keys: bool) -> None:
         keys = {key_of(name, file): file for name, file in version.files.items()}

@@ -9,7 +9,7 @@ from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.keys.lookup import Lookup, shard_index_of, typed_shard
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions import shards, snapshot
+from ultar_dataloader.versions import shards, signs, snapshot
 from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Advance, Folder
 from ultar_dataloader.versions.history import Version, next_record
@@ -144,6 +144,9 @@ def commit(
             "`ultar-dataloader purge` again"
         )
     history = folder.history
+    signs.check(folder, snapshot.list_files(folder))
+    # A run that was killed after it had made its version may not have told of it.
+    signs.update(folder)
     hashed: dict[str, File] = {}
     default_message = None
     while True:
@@ -173,6 +176,7 @@ def commit(
                     f"{folder.label!r}: version {number} exists but is not listed yet; try again"
                 ) from None
             continue
+        signs.update(folder)
         if change:
             _warn_of_others(folder, parent)
         return history.version(number)

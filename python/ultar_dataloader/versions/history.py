@@ -5,11 +5,10 @@ import errno
 import functools
 import os
 import time
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ultar_dataloader.errors import UltarWarning, VersionError
+from ultar_dataloader.errors import VersionError
 from ultar_dataloader.storage.location import Location
 from ultar_dataloader.versions.record import (
     File,
@@ -78,7 +77,6 @@ class History:
         self.tags = Tags(parent / "tags")
         self._purged: dict[int, Version] = {}
         self._records: list[tuple[Record, bytes]] = []
-        self._is_end_denied = False
 
     @functools.cached_property
     def latest(self) -> int:
@@ -93,17 +91,25 @@ class History:
             return self._count_unlisted()
         return max((int(x) for x in names if len(x) == 8 and x.isdecimal()), default=0)
 
-    def newest(self) -> Version:
-        """The latest version, for a reader who has named none."""
-        version = self.version(self.latest)
-        if self._is_end_denied:
-            message = (
-                f"{str(self._location(self.latest + 1))!r}: the server denies this as it does "
-                f"what is absent, so version {self.latest} is taken for the latest. If there is a "
-                "later one, its deleted rows are read; allow listing, or give version="
-            )
-            warnings.warn(message, UltarWarning, stacklevel=2)
-        return version
+    def expect(self, number: int) -> None:
+        """That version is known to exist, though a stale listing or a gap may hide it."""
+        self.latest = max(self.latest, number)
+
+    def refresh(self) -> None:
+        """Show the versions that others have made since."""
+        known = self.latest
+        del self.latest
+        self.expect(known)
+
+    def head(self, number: int) -> bytes:
+        """The first line of a record, which no other record has."""
+        self._load(number)
+        return self._records[number - 1][1].partition(b"\n")[0]
+
+    def has_edits(self) -> bool:
+        """Whether any version has had a deletion or an overlay."""
+        self._load(self.latest)
+        return any(record.edits for record, _ in self._records)
 
     def version(self, which: int | str, *, until: int | None = None) -> Version:
         """By its number or a tag. With `until`, as it stood while that was the latest."""
@@ -249,13 +255,15 @@ class History:
         return count
 
     def _exists(self, number: int) -> bool:
-        """Where listing is not allowed, S3 and CloudFront deny what is absent."""
+        """Where listing is not allowed, S3 and CloudFront deny what is absent.
+
+        A record that is there and denied looks the same. A sign tells of that one.
+        """
         try:
             return self._location(number).exists()
         except OSError as error:
             if error.errno != errno.EACCES or number == 1 or not self._denies_the_absent:
                 raise self._unreadable(self._location(number), error) from None
-        self._is_end_denied = True
         return False
 
     @functools.cached_property

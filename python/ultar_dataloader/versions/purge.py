@@ -19,7 +19,7 @@ from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import counted
-from ultar_dataloader.versions import excision, leftovers, overlays, shards
+from ultar_dataloader.versions import excision, leftovers, overlays, shards, signs
 from ultar_dataloader.versions.draft import Draft
 from ultar_dataloader.versions.edits import Edit, read_edit, read_edits
 from ultar_dataloader.versions.envelope import Count
@@ -49,6 +49,7 @@ class PurgeJob:
                 "has .ultar, or first run `ultar-dataloader delete`"
             )
         self.version = version = history.version(history.latest)
+        signs.check(folder, version.shard_names)
         rows: dict[str, set[int]] = defaultdict(set)
         self.keys: set[str] = set()
         earlier = {key for purge in history.purges().values() for key in purge.keys}
@@ -79,6 +80,7 @@ class PurgeJob:
             except FileExistsError:
                 return PurgeJob(folder).run(advance)
             made = folder.history.version(self.version.number + 1)
+        signs.update(folder)
         leftovers.erase(folder)
         for note in folder.purge_notes():
             note.remove()

@@ -15,6 +15,7 @@ from ultar_dataloader.util.walk import walk
 from ultar_dataloader.versions.folder import Advance, Folder, content_of, remembered_content
 from ultar_dataloader.versions.record import File, is_inside, shard_names_of
 from ultar_dataloader.versions.shards import Indexed, by_name
+from ultar_dataloader.versions.signs import folders_of
 
 _ROW_OPTIONS = {"group", "salvage", "key_rule"}
 
@@ -80,12 +81,8 @@ def take(
 
 def mark_subfolders(folder: Folder, names: list[str], *, known: list[str]) -> None:
     """The listing of a bucket's subfolder would not show that a folder above has versions."""
-    for parent in sorted(_parents(names) - _parents(known)) if folder.root.is_remote else ():
+    for parent in sorted(folders_of(names) - folders_of(known)) if folder.root.is_remote else ():
         (folder.root / parent / ABOVE).write(b"")
-
-
-def _parents(names: list[str]) -> set[str]:
-    return {name[: slash.end()] for name in names for slash in re.finditer("/", name)}
 
 
 def _is_left_out(name: bytes) -> bool:

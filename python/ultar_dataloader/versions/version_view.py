@@ -1,7 +1,7 @@
 """The view of a version, or of some shards as they stand with the latest edits."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder
@@ -43,16 +43,17 @@ def with_own_edits(opened: Opened) -> View:
     return _view(shard_set, [(placer.place(read_edits(version, fetch), label), fetch)])
 
 
-def with_latest_edits(shard_set: ShardSet, tops: Sequence[bytes]) -> View:
+def with_latest_edits(shard_set: ShardSet, tops: Mapping[bytes, int]) -> View:
     """Apply those of each of these folders to the shard set's shards that lie in it."""
     assert shard_set.inputs
     named = tuple(map(absolute_folder, shard_set.inputs.paths))
     edits, matching, marks = [], [], {}
-    for top in tops:
+    for top, expected in tops.items():
         folder = Folder(shard_set.inputs, top)
+        folder.history.expect(expected)
         if not folder.history.latest:
             continue
-        version = folder.history.newest()
+        version = folder.history.version(folder.history.latest)
         names, marks[top] = names_in(shard_set.shards.paths, top), (version.number, version.number)
         placer = Placer(shard_set, names, version.files)
         own = read_edits(version, folder.fetch)

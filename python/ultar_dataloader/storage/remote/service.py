@@ -122,7 +122,7 @@ class Service:
                 self.indexes.versions[url] = version
             elif name.lower().endswith(".tar"):
                 self.objects.pins.setdefault(url, version)
-        self.hidden[folder] = {name for name in listed if ".ultar" in name}
+        self.hidden[folder] = {name for name in listed if "ultar." in name or ".ultar" in name}
         self.listed.add(folder)
         return list(listed)
 
