@@ -56,6 +56,14 @@ def test_it_is_so_with_indexes_of_the_readers_own(data, web):
     refused(f"{web.url}/data/0000.tar", index_dir="elsewhere")
 
 
+@pytest.mark.parametrize(
+    "url", ["http://me:pw@{}/data/0000.tar", "http://{}/data/0000.tar?token=a"]
+)
+def test_the_history_is_looked_for_with_the_login_of_the_shard(data, web, url):
+    web.rule = lambda x: None if x.query or "authorization" in x.headers else Status(401)
+    assert numbers(ultar.Dataset(url.format(web.url.removeprefix("http://")))) == [0, 2]
+
+
 @pytest.mark.parametrize("status", [400, 403])
 def test_a_server_that_refuses_the_absent_gives_what_it_has(data, web, status):
     ultar.index(write_numbered(data.parent / "plain", [3]))

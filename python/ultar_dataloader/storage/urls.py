@@ -127,6 +127,11 @@ class Secrets:
         self._by_url[url] = secret
         top = len(url) - len(UrlParts.of(url).path)
         self._by_prefix[url[:top] + _fixed_start(url[top:])] = secret
+        # A history above a shard needs the same login. A query may name another object.
+        shared = Secret(secret.login) if secret.identity else secret
+        for folder in (url[: i + 1] for i in range(top - 1, len(url)) if url[i] == "/"):
+            for name in (".ultar/", "ultar.history."):
+                self._by_prefix.setdefault(folder + name, shared)
         if url.startswith(("az", "abfs")) and "sr=c" in secret.query.split("&"):
             # It signs the container, where versions are looked for.
             self._by_prefix.setdefault(url[:top], secret)
