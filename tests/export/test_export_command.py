@@ -98,7 +98,7 @@ def test_a_new_split_keeps_the_exclusions_and_the_dataset(tmp_path):
 def test_a_kept_split_is_compared_with_the_shards(split, warning, tmp_path):
     (write_numbered(tmp_path, [1, 1, 1]) / ".nv-meta").mkdir()
     (tmp_path / SPLIT).write_bytes(split.encode())
-    said = export(tmp_path, "energon").err
+    said = export(tmp_path, "energon", status=int(warning == "2 of the 3 shards")).err
     assert warning in said if warning else said == ""
     assert (tmp_path / SPLIT).read_bytes() == split.encode()
 
@@ -113,7 +113,9 @@ def test_a_split_in_json_is_not_hidden_and_an_older_info_file_is_kept_in_step(tm
     (write_numbered(tmp_path, [1, 2]) / ".nv-meta").mkdir()
     (tmp_path / ".nv-meta/split.json").write_text('{"split_parts": {"train": ["0000.tar"]}}')
     (tmp_path / ".nv-meta/.info.yaml").write_text("shard_counts: {}\n")
-    assert "split.json leaves out 1 of the 2" in export(tmp_path, "energon").err
+    assert "split.json leaves out 1 of the 2" in refusal(tmp_path, "energon")
+    (tmp_path / ".nv-meta/split.json").write_text('{"split_parts": {"train": ["000{0,1}.tar"]}}')
+    export(tmp_path, "energon")
     found = exported(tmp_path)
     assert SPLIT not in found
     assert found[".nv-meta/.info.yaml"] == b"shard_counts:\n  0000.tar: 1\n  0001.tar: 2\n"
@@ -126,7 +128,7 @@ def test_a_database_stays_only_while_it_is_current(tmp_path):
     assert exported(tmp_path) == before
 
     write_shards(tmp_path, {"new.tar": files("new.txt")})
-    assert "--sqlite makes a new one" in export(tmp_path, "energon").err
+    assert "--sqlite makes a new one" in export(tmp_path, "energon", "--split", 1).err
     after = exported(tmp_path)
     assert SQLITE not in after
     assert after[".nv-meta/index.uuid"] != before[".nv-meta/index.uuid"]

@@ -18,6 +18,7 @@ from store_support import (
 
 import ultar_dataloader as ultar
 from support import write_tar
+from ultar_dataloader.cli import main
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store import packer
 from ultar_dataloader.store.objects import Store
@@ -112,9 +113,11 @@ def test_bytes_that_the_store_lacks_are_not_removed(places, capsys):
     data, store, _, versions = places
     (data / "more/2.tar").write_bytes(b"precious")
     (data / "notes").write_bytes(b"mine")
-    run("pull", store, data, "--version", 1)
-    assert "more/2.tar" in capsys.readouterr().err
-    assert files_in(data) == versions[0] | {"more/2.tar": b"precious", "notes": b"mine"}
+    assert main(["pull", str(store), str(data), "--version", "1"]) == 1
+    assert "'more/2.tar', whose rows would be read" in capsys.readouterr().err
+    assert files_in(data) == versions[1] | {"more/2.tar": b"precious", "notes": b"mine"}
+    run("pull", store, data, "--version", 1, "--force")
+    assert files_in(data) == versions[0] | {"notes": b"mine"}
 
 
 def test_a_file_and_a_folder_can_swap_names(tmp_path):

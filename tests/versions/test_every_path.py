@@ -1,4 +1,4 @@
-"""Deletions and corrections hold on every way to a row, or else there is a warning."""
+"""Deletions and corrections hold on every way to a row, or else there is an error."""
 
 import json
 import tarfile
@@ -142,10 +142,8 @@ def test_a_script_warns_unless_nothing_was_ever_edited(data):
         assert len(read(plain / "0000.tar")) == 3
 
 
-def test_export_refuses_and_an_earlier_export_is_warned_of(data, capsys):
-    from ultar_dataloader.cli import main
-
+def test_export_refuses(data):
+    run("commit", plain := write_numbered(data.parent / "plain", [3]))
+    run("delete", plain, "000001")
+    assert "--version 1" in run("export", plain, "--to", "dali", "--version", 1, status=1)
     assert "would miss deletions" in run("export", data, "--to", "dali", status=1)
-    run("export", plain := write_numbered(data.parent / "plain", [3]), "--to", "dali")
-    assert main(["delete", str(plain), "000001"]) == 0
-    assert "other tools will still read deleted rows" in capsys.readouterr().err

@@ -75,3 +75,16 @@ def test_verify_finds_a_damaged_chunk_of_any_file(data, tmp_path, damaged):
     (pack,) = [x for x in store.glob("packs/*") if damaged in x.read_bytes()]
     pack.write_bytes(pack.read_bytes().replace(damaged, damaged.upper()))
     assert f"{pack.name}': the chunk at offset" in run("verify", store, status=1)
+
+
+def test_a_tag_that_means_another_version_there_fails_the_push_and_the_pull(tmp_path):
+    data, store = write_numbered(tmp_path / "twice", [2]), tmp_path / "its-store"
+    run("commit", data)
+    run("tag", data, "paper")
+    run("push", data, store)
+    run("tag", data, "paper", "--remove")
+    run("delete", data, "000001")
+    run("tag", data, "paper")
+    assert "stays version 1" in run("push", data, store, status=1)
+    assert "stays version 2" in run("pull", store, data, status=1)
+    assert len(ultar.Dataset(store)) == 1

@@ -80,8 +80,7 @@ def test_edits_follow_their_samples(data, change):
 
 def test_edits_wait_for_a_shard_that_comes_back(data, tmp_path):
     (data / "0001.tar").rename(tmp_path / "away")
-    with pytest.warns(ultar.UltarWarning, match="overlay is not applied.*'000006'"):
-        ultar.Dataset(data)
+    assert numbers(ultar.Dataset(data)) == [0, 2, 3]
     run("commit", data)
     (tmp_path / "away").rename(data / "0001.tar")
     assert texts(ultar.Dataset(data)) == EDITED
@@ -174,12 +173,68 @@ def test_a_store_has_the_same_versions(data, tmp_path):
     assert "is a store" in run("delete", store, "000000", status=1)
 
 
-def test_a_deleted_key_that_outlives_its_shard_is_reported(data):
-    write_tar(data / "copy.tar", numbered_members(range(4)))
-    run("commit", data)
-    (data / "0000.tar").unlink()
-    with pytest.warns(ultar.UltarWarning, match="delete it too: '000001'"):
+def test_a_copy_of_a_sample_has_its_edits(data):
+    write_tar(data / "copy.tar", numbered_members(reversed(range(8))))
+    for step in range(3):
+        rows = [(int(x["__key__"]), x["txt"]) for x in ultar.Dataset(data)]
+        assert sorted(rows) == sorted([*EDITED.items()] * (2 if step < 2 else 1))
+        run("commit", data)
+        assert texts(ultar.Dataset(data / "copy.tar")) == EDITED
+        for shard in data.glob("0*.tar") if step else ():
+            shard.unlink()
+
+
+def in_doubt(data, said):
+    with pytest.raises(ultar.VersionError, match=said):
         ultar.Dataset(data)
+    count = len(log(data))
+    assert "commit --force" in run("commit", data, status=1)
+    assert len(log(data)) == count
+    run("commit", data, "--force")
+
+
+@pytest.mark.parametrize(("key", "shard"), [("000001", "0000.tar"), ("000006", "0001.tar")])
+def test_an_edited_key_that_outlives_its_shard_is_an_error(data, key, shard):
+    write_tar(data / "recoded.tar", [(f"{key}.txt", b"ROW")])
+    run("commit", data)
+    (data / shard).unlink()
+    in_doubt(data, f"may be a copy: '{key}'")
+    run("delete", data, key)
+    assert int(key) not in numbers(ultar.Dataset(data))
+
+
+def test_an_overlay_with_two_rows_is_an_error(data):
+    (data / "0001.tar").unlink()
+    write_tar(data / "a.tar", numbered_members([4, 5, 6]))
+    write_tar(data / "b.tar", numbered_members([6, 7]))
+    in_doubt(data, "overlay cannot be applied, as several rows now have its key: '000006'")
+    assert "--force" in run("revert", data, 3, status=1)
+    run("revert", data, 3, "--force")
+    run("delete", data, "000006", "--shard", "b.tar")
+    overlay(data, "key,txt\n000006,fixed\n")
+    assert texts(ultar.Dataset(data)) == EDITED
+
+
+def test_an_overlay_whose_key_has_changed_is_an_error(data):
+    (data / "0001.tar").unlink()
+    write_tar(data / "renamed.tar", [("6.txt", b"row 6")])
+    in_doubt(data, "its sample is not found: '000006'")
+    assert numbers(ultar.Dataset(data)) == [0, 2, 3, 6]
+
+
+def test_a_deletion_from_one_shard_whose_key_has_moved_is_an_error(data):
+    run("delete", data, "000002", "--shard", "0000.tar")
+    (data / "0000.tar").unlink()
+    write_tar(data / "moved.tar", numbered_members([2, 3]))
+    in_doubt(data, "deleted sample has left its shard.*'000002'")
+
+
+@pytest.mark.parametrize("key", ["000002", "000009"])
+def test_a_key_in_a_shard_that_is_not_committed_is_not_passed_over(data, key):
+    write_tar(data / "new.tar", [(f"{key}.txt", b"new")])
+    assert "not committed" in run("delete", data, key, "--missing-ok", status=1)
+    assert "not committed" in overlay(data, f"key,txt\n{key},fixed\n", status=1)
+    assert len(log(data)) == 3
 
 
 def test_a_null_in_a_table_leaves_the_field_as_it_is(data, tmp_path):
@@ -195,10 +250,17 @@ def test_a_blank_cell_of_an_overlay_leaves_its_field_as_it_is(data):
     assert rows == [(b"row 0", b"{}"), (b"better", b'{"n": 2}')]
 
 
+@pytest.mark.parametrize("column", ["txtt", "text", "jsno"])
+def test_a_misspelt_column_of_an_overlay_is_refused(data, column):
+    assert "--force" in overlay(data, f"key,{column}\n000000,better\n", status=1)
+    overlay(data, f"key,{column}\n000000,better\n", "--force")
+    assert ultar.Dataset(data)[0][column] == b"better"
+
+
 def test_an_overlay_names_a_column_that_its_rows_lack(data, tmp_path):
-    (tmp_path / "fix.csv").write_text("key,txtt\n000000,better\n")
+    (tmp_path / "fix.csv").write_text("key,caption\n000000,better\n")
     _, said = start("commit", data, "--overlay", tmp_path / "fix.csv").communicate()
-    assert "adds 'txtt'" in said and "'json', 'txt'" in said
+    assert "adds 'caption'" in said and "'json', 'txt'" in said
 
 
 def test_a_shard_is_chosen_by_its_number_as_for_cat(tmp_path):

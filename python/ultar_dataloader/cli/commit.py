@@ -59,6 +59,13 @@ def register(commands: Commands) -> None:
     commit.add_argument(
         "--overlay", metavar="FILE", action="append", help="a tar, or a table with a key column"
     )
+    in_doubt = "go on without the edits whose rows are in doubt, since shards have changed"
+    commit.add_argument(
+        "--force",
+        action="store_true",
+        help=f"{in_doubt}; with --overlay, add a field whose name is close to another's",
+    )
+    revert.add_argument("--force", action="store_true", help=in_doubt)
     commit.add_argument("--on", metavar="COLUMN", help="a table's key column (default: key)")
     add_key_arguments(delete, help="as `ls` shows it")
     delete.add_argument(
@@ -76,7 +83,7 @@ def _commit(arguments: argparse.Namespace) -> int:
     if not paths:
         if arguments.on or arguments.shard:
             arguments.refuse("--on and --shard go with --overlay")
-        return _make(inputs, arguments.message, None)
+        return _make(inputs, arguments.message, None, force=arguments.force)
     with contextlib.ExitStack() as stack:
         sources = [Inputs.of(path, None, inputs.storage) for path in paths]
         overlays = [stack.enter_context(read_overlay(x, on=arguments.on)) for x in sources]
@@ -86,7 +93,7 @@ def _commit(arguments: argparse.Namespace) -> int:
                 draft.overlay(overlay, shard=arguments.shard)
             return f"overlay {counted(sum(len(x.keys) for x in overlays), 'sample')}"
 
-        return _make(inputs, arguments.message, change)
+        return _make(inputs, arguments.message, change, force=arguments.force)
 
 
 def _delete(arguments: argparse.Namespace) -> int:
@@ -119,18 +126,22 @@ def _revert(arguments: argparse.Namespace) -> int:
     inputs = inputs_of(arguments)
     version = history_of(inputs).version(arguments.number)
     message = arguments.message or f"revert to version {version.number}"
-    return _make(inputs, message, lambda draft: draft.take_edits(version))
+    return _make(inputs, message, lambda draft: draft.take_edits(version), force=arguments.force)
 
 
 def _make(
-    inputs: Inputs, message: str | None, change: "Callable[[Draft], str | None] | None"
+    inputs: Inputs,
+    message: str | None,
+    change: "Callable[[Draft], str | None] | None",
+    *,
+    force: bool = False,
 ) -> int:
     from ultar_dataloader.versions.draft import commit
     from ultar_dataloader.versions.folder import Folder
 
     folder = Folder(inputs)
     with progress("hashing", None, "B") as advance:
-        version = commit(folder, message or "", change, advance=advance)
+        version = commit(folder, message or "", change, advance=advance, force=force)
     parent = folder.history.version(version.number - 1) if version.parent else None
     say(f"version {version.number}  {version.id}  {summary_of(parent, version)}")
     return 0

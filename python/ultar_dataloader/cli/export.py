@@ -4,12 +4,16 @@ import argparse
 import importlib
 import math
 import os
+from typing import TYPE_CHECKING
 
-from ultar_dataloader.cli._arguments import add_data_command, open_dataset
+from ultar_dataloader.cli._arguments import add_data_command, inputs_of, open_dataset
 from ultar_dataloader.cli._command import CommandError, Commands, say, warn
-from ultar_dataloader.shards.markers import is_store
+from ultar_dataloader.shards.markers import is_store, versioned_folders
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import counted, printable
+
+if TYPE_CHECKING:
+    from ultar_dataloader.export.shard import ExportedShard
 
 _TOOLS = {"energon": "Energon", "dali": "DALI", "wids": "wids"}
 
@@ -56,13 +60,30 @@ def _plain_shard_set(arguments: argparse.Namespace) -> ShardSet:
     dataset = open_dataset(arguments)
     shard_set = dataset._view.base
     assert shard_set.inputs
-    if not dataset._view.is_plain or (dataset.version and is_store(shard_set.inputs)):
+    is_edited = not dataset._view.is_plain or (dataset.version and is_store(shard_set.inputs))
+    if not is_edited and arguments.version:
+        # The files would lie beside the shards, where those are read as the latest version's.
+        is_edited = not open_dataset(arguments, version=None)._view.is_plain
+    if is_edited:
         raise CommandError(
             f"{os.fsdecode(shard_set.inputs.paths[0])!r}: other tools read plain shards, and would "
             "miss deletions and overlays; write such shards with `ultar-dataloader pack DATA OUT "
             f"--version {dataset.version or 'N'}`, and export those"
         )
     return shard_set
+
+
+def _heed_later_edits(arguments: argparse.Namespace, shards: "list[ExportedShard]") -> None:
+    """A deletion that was made during the export may have missed its files."""
+    from ultar_dataloader.versions import exports
+    from ultar_dataloader.versions.folder import Folder
+
+    inputs, paths = inputs_of(arguments), [shard.path for shard in shards]
+    exports.note_links(paths)
+    for top in (tops := versioned_folders(inputs, paths)):
+        exports.clear(Folder(inputs, top))
+    if tops:
+        _plain_shard_set(arguments)
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -92,6 +113,7 @@ def _run(arguments: argparse.Namespace) -> int:
     finally:
         for removal in destination.removals:
             warn(removal)
+    _heed_later_edits(arguments, all_shards)
 
     rows = counted(sum(shard.row_count for shard in shards), "row")
     outcome = f"exported {rows} in {counted(len(shards), 'shard')} for {_TOOLS[arguments.to]}"

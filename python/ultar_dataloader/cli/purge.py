@@ -95,7 +95,7 @@ def _actions(job: "PurgeJob", verb: str, derived: list[bytes]) -> Iterator[str]:
 
 
 def _copies(folder: "Folder", job: "PurgeJob") -> Iterator[str]:
-    from ultar_dataloader.versions import snapshot
+    from ultar_dataloader.versions import exports, snapshot
 
     if folder.root.is_remote:
         yield "earlier versions of the objects, if the bucket keeps any"
@@ -105,9 +105,7 @@ def _copies(folder: "Folder", job: "PurgeJob") -> Iterator[str]:
     if linked := [x for x in paths if os.stat(x).st_nlink > 1]:
         yield f"other hard links to {listed(linked)}"
     others = sorted(snapshot.list_files(folder).keys() - job.version.shard_names)
-    if exports := list(filter(snapshot.is_export, others)):
-        yield f"other tools' indexes, which must then be exported again: {listed(exports)}"
-    if rest := [name for name in others if not snapshot.is_export(name)]:
+    if rest := [name for name in others if not exports.is_export(name)]:
         yield f"files in the folder that are no committed shards: {listed(rest)}"
     yield "a store, until you push to it and run gc; a pulled copy, until you pull again"
     yield "what pack and extract have written, the sources of overlays, and backups"

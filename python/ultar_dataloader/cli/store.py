@@ -96,8 +96,6 @@ def _push(arguments: argparse.Namespace) -> int:
     failure = result.lost.pop(result.folder_latest, None)
     for line in abridged([f"version {n} is not in the store: {x}" for n, x in result.lost.items()]):
         warn(line)
-    for line in result.tag_conflicts:
-        warn(line)
     if result.numbers:
         costs = f"read {size_text(result.read_bytes)}, sent {size_text(result.sent_bytes)}"
         say(f"pushed {_versions(result.numbers)}: {costs}")
@@ -108,7 +106,7 @@ def _push(arguments: argparse.Namespace) -> int:
             f"version {result.folder_latest} is not in the store: {failure}; put those bytes "
             "back, or commit the folder as it stands, and push again"
         )
-    return 0
+    return _status_of(result.tag_conflicts)
 
 
 def _pull(arguments: argparse.Namespace) -> int:
@@ -118,8 +116,6 @@ def _pull(arguments: argparse.Namespace) -> int:
     folder = store.storage.admit(arguments.folder)
     with progress("pulling", None, "B") as advance:
         result = pull(store, folder, arguments.version, force=arguments.force, advance=advance)
-    for line in result.tag_conflicts:
-        warn(line)
     if result.kept:
         warn(
             f"version {result.number} does not have {listed(result.kept)}, but the store lacks "
@@ -131,6 +127,13 @@ def _pull(arguments: argparse.Namespace) -> int:
         f"pulled version {result.number}: wrote {counted(len(result.written), 'file')}, "
         f"removed {len(result.removed):,}, fetched {size_text(result.fetched_bytes)}"
     )
+    return _status_of(result.tag_conflicts)
+
+
+def _status_of(tag_conflicts: list[str]) -> int:
+    """Whoever opened such a tag would get another version than was meant."""
+    if tag_conflicts:
+        raise CommandError("\n".join(tag_conflicts))
     return 0
 
 

@@ -45,7 +45,9 @@ def settle(
         split = _parse(destination.read(existing) or b"")
         if ratios is None:
             destination.notes.append(f"kept {label}")
-            destination.warnings += [f"{label} {misfit}" for misfit in _misfits(split, names)]
+            destination.warnings += [
+                f"{label} {misfit}" for misfit in _misfits(split, names, label)
+            ]
             return
         if split is None:
             raise ExportError(
@@ -87,7 +89,7 @@ def _counts(ratios: Sequence[float], shard_count: int) -> list[int]:
     return counts
 
 
-def _misfits(split: _SplitFile | None, names: Sequence[str]) -> Iterator[str]:
+def _misfits(split: _SplitFile | None, names: Sequence[str], label: str) -> Iterator[str]:
     way_out = "edit it, or write a new one with --split"
     try:
         if split is None:
@@ -98,9 +100,10 @@ def _misfits(split: _SplitFile | None, names: Sequence[str]) -> Iterator[str]:
         yield "is in a form that Ultar cannot read; see to it that it lists the right shards"
         return
     if unlisted := [name for name in names if name not in listed and name not in excluded]:
-        yield (
-            f"leaves out {len(unlisted)} of the {len(names)} shards, such as "
-            f"{quoted(unlisted[0])}, so Energon will not read them; {way_out}"
+        raise ExportError(
+            f"{label} leaves out {len(unlisted)} of the {len(names)} shards, such as "
+            f"{quoted(unlisted[0])}, so Energon would not read them; list them in a part or under "
+            "`exclude`, or write a new one with --split"
         )
     if absent := listed - excluded - set(names):
         yield (

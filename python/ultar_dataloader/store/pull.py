@@ -236,6 +236,12 @@ class _LocalPull(_Pull):
             self._stamps[name] = checkout.stamp(name)
             is_spare = self._force or self._is_in_store(self._hash(name))
             (result.removed if is_spare else result.kept).append(name)
+        if shards := list(filter(snapshot.is_shard, result.kept)):
+            raise StoreError(
+                f"{os.fsdecode(checkout.folder)!r}: version {self._version.number} does not have "
+                f"{listed(shards)}, whose rows would be read with its own, and the store lacks "
+                "those bytes; move them away, or pass --force to lose them"
+            )
         removed, precious = set(result.removed), []
         for name in sorted(self._files):
             self._stamps[name] = checkout.stamp(name)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -58,6 +58,21 @@ def computed_before(kind: bytes, key: object) -> bytes | None:
     with contextlib.suppress(OSError):
         return (_folder_of(kind, key) / "value").read_bytes()
     return None
+
+
+def note(kind: bytes, paths: Sequence[bytes]) -> None:
+    """Remember some paths that belong together, if the cache can be written."""
+    content = b"\0".join(paths)
+    path = Path(os.fsdecode(cache_folder(kind)), short_hash(content))
+    with contextlib.suppress(OSError):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+
+
+def notes(kind: bytes) -> list[list[bytes]]:
+    files = Path(os.fsdecode(cache_folder(kind))).glob("[!.]*")
+    return [file.read_bytes().split(b"\0") for file in files]
 
 
 def _folder_of(kind: bytes, key: object) -> Path:

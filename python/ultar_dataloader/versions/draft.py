@@ -1,5 +1,6 @@
 """Makes versions. One that loses the race for its number is made again on top of the winner."""
 
+import difflib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 
@@ -9,7 +10,7 @@ from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.keys.lookup import Lookup, shard_index_of, typed_shard
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions import shards, signs, snapshot
+from ultar_dataloader.versions import exports, shards, signs, snapshot
 from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Advance, Folder
 from ultar_dataloader.versions.history import Version, next_record
@@ -25,8 +26,17 @@ Tidy = Callable[[str], str]
 class Draft:
     """The next version: its files, the shard set of its shards, and the edits placed in that."""
 
-    def __init__(self, folder: Folder, files: Mapping[str, File], indexed: shards.Indexed) -> None:
-        self._folder = folder
+    def __init__(
+        self,
+        folder: Folder,
+        files: Mapping[str, File],
+        indexed: shards.Indexed,
+        present: Mapping[str, File],
+        *,
+        force: bool = False,
+    ) -> None:
+        """`present` are the files that the folder has. `force` is that of `commit`."""
+        self._folder, self._present, self._force = folder, present, force
         self._files = {name: file for name, file in files.items() if not is_own(name)}
         self._own = {name: file for name, file in files.items() if is_own(name)}
         """Those that its edits may name."""
@@ -39,7 +49,7 @@ class Draft:
         """Have those of another version, in place of any so far."""
         edits = read_edits(version, self._folder.fetch)
         placer = Placer(self._shard_set, dict(enumerate(self._names)), version.files)
-        self._placed = placer.place(edits, self._folder.label)
+        self._placed = placer.place(edits, self._folder.label, force=self._force)
         self._own |= {name: file for name, file in version.files.items() if is_own(name)}
         # After a purge, the files have other rows than the edits that were read from them.
         if not version.purged_rows:
@@ -56,7 +66,14 @@ class Draft:
     def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
         rows = self._find(overlay.keys, shard, str)
         present = Distinct(Part(self._shard_set, np.array(list(rows.values())))).fields()
-        if new := sorted(overlay.fields - present):
+        new = sorted(overlay.fields - present)
+        for field in () if self._force else new:
+            if meant := _resembling(field, present - overlay.fields):
+                raise VersionError(
+                    f"{overlay.label!r}: nothing is changed: it would add {field!r}, and leave "
+                    f"{meant!r} as it is; mend the name, or give --force if it is a new field"
+                )
+        if new:
             message = (
                 f"{overlay.label!r} adds {listed(new)} to samples whose shards have only "
                 f"{listed(sorted(present))}; if that is a misspelling, undo it with `revert`"
@@ -68,7 +85,7 @@ class Draft:
 
     def record(self, parent: Version | None, message: str, purge: Purge | None = None) -> bytes:
         """Store the edits that are new or have moved, and return the record that names them."""
-        files, names = dict(self._files), []
+        files, names = self._without_exports(parent), []
         for placed in self._placed:
             content = placed.anchored(self._shard_set, self._names).encode()
             if (name := self._stored.get(content)) is None:
@@ -80,6 +97,18 @@ class Draft:
             files.update((own, self._own[own]) for own in replacing)
         return next_record(parent, files, names, message, purge)
 
+    def _without_exports(self, parent: Version | None) -> dict[str, File]:
+        """Remove those that this version makes wrong, and return the other files."""
+        former, shard_of = parent.files if parent else {}, self._shard_set.shard_of
+        edited = {self._names[shard_of(row)] for placed in self._placed for row in placed.rows}
+        changed = (
+            x for x in self._names if x in former and former[x].facts != self._files[x].facts
+        )
+        rewritten = self._present.keys() & changed
+        gone = exports.remove(self._folder, self._present, edited, former, rewritten)
+        left = self._present.keys() - gone
+        return {k: x for k, x in self._files.items() if k in left or not exports.is_export(k)}
+
     def _add(self, edit: Edit, rows: Mapping[str, int]) -> None:
         self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
 
@@ -88,7 +117,8 @@ class Draft:
     ) -> dict[str, int]:
         """Return the one row of each key, or refuse them all."""
         among = range(len(self._names)) if shard is None else [self._shard_index(shard)]
-        found = Lookup.of(self._shard_set).rows_by_key({*keys, *map(tidy, keys)}, among)
+        spellings = {*keys, *map(tidy, keys)}
+        found = Lookup.of(self._shard_set).rows_by_key(spellings, among)
         keys = [key if key in found or tidy(key) not in found else tidy(key) for key in keys]
         gone = {row for each in self._placed if each.edit.kind == "delete" for row in each.rows}
         live = {key: [row for row in found.get(key, ()) if row not in gone] for key in keys}
@@ -97,8 +127,7 @@ class Draft:
         problems = []
         if unknown := [key for key in live if key not in found]:
             problems.append(
-                f"no row has the key {listed(unknown)}; `ultar-dataloader ls` lists the keys, and "
-                "those of a new shard count once it is committed"
+                f"no row has the key {listed(unknown)}; `ultar-dataloader ls` lists the keys"
             )
         if deleted := [key for key, rows in live.items() if key in found and not rows]:
             problems.append(f"deleted already: {listed(deleted)}; `revert` brings samples back")
@@ -108,11 +137,23 @@ class Draft:
                 f"ambiguous: several rows have the key {listed(several)}, the first in "
                 f"{listed(names)}; choose a shard with --shard"
             )
+        if shard is None and (waiting := self._in_uncommitted(spellings)):
+            problems = [
+                f"a shard that is not committed has the key {listed(waiting)}; record it first "
+                "with `ultar-dataloader commit`"
+            ]
         if problems:
             raise VersionError(
                 f"{self._folder.label!r}: nothing is changed: " + "\n".join(problems)
             )
         return {key: rows[0] for key, rows in live.items()}
+
+    def _in_uncommitted(self, keys: set[str]) -> list[str]:
+        """Readers of the folder get those rows, and an edit would miss them."""
+        names = [x for x in self._present if snapshot.is_shard(x) and x not in self._files]
+        indexed = shards.available(self._folder, names, io="auto", build=True)
+        others = self._folder.shard_set(indexed[x] for x in names if x in indexed)
+        return sorted(Lookup.of(others).rows_by_key(keys))
 
     def _shard_index(self, shard: str) -> int:
         try:
@@ -131,10 +172,12 @@ def commit(
     change: Callable[[Draft], str | None] | None = None,
     *,
     advance: Advance = int,
+    force: bool = False,
 ) -> Version:
     """Record the folder's files; or with `change`, the latest version's with other edits.
 
     The first version always records the folder. `change` gives the message if there is none.
+    With `force`, an edit whose row is in doubt is left without one, and any field may be added.
     """
     if is_store(folder.inputs):
         raise VersionError(f"{folder.label!r} is a store; commit in the dataset's folder, and push")
@@ -143,8 +186,8 @@ def commit(
             f"{folder.label!r}: a purge is under way or was killed; let it end, or run "
             "`ultar-dataloader purge` again"
         )
-    history = folder.history
-    signs.check(folder, snapshot.list_files(folder))
+    history, present = folder.history, snapshot.list_files(folder)
+    signs.check(folder, filter(snapshot.is_shard, present))
     # A run that was killed after it had made its version may not have told of it.
     signs.update(folder)
     hashed: dict[str, File] = {}
@@ -154,15 +197,14 @@ def commit(
         parent = history.version(number - 1) if number > 1 else None
         if change and parent:
             # Rows are found in the indexes, so those alone need to be as recorded.
-            draft = Draft(
-                folder, parent.files, shards.as_recorded(folder, parent, parent.shard_names)
-            )
+            indexed = shards.as_recorded(folder, parent, parent.shard_names)
+            draft = Draft(folder, parent.files, indexed, present, force=force)
         else:
             known = {**(parent.files if parent else {}), **hashed}
             hashed, indexed = snapshot.take(folder, known, advance)
             if not hashed and not parent:
                 raise VersionError(f"{folder.label!r}: it has no files to commit; check the path")
-            draft = Draft(folder, hashed, indexed)
+            draft = Draft(folder, hashed, indexed, hashed, force=force)
         if parent:
             draft.take_edits(parent)
         if change:
@@ -177,19 +219,17 @@ def commit(
                 ) from None
             continue
         signs.update(folder)
-        if change:
-            _warn_of_others(folder, parent)
+        # An export may have been written meanwhile.
+        exports.clear(folder)
+        others = sorted(present.keys() - parent.files.keys()) if change and parent else []
+        if new := [name for name in others if not exports.is_export(name)]:
+            text = f"{folder.label!r}: not in this version until a plain `commit`: {listed(new)}"
+            warnings.warn(text, UltarWarning, stacklevel=2)
         return history.version(number)
 
 
-def _warn_of_others(folder: Folder, parent: Version | None) -> None:
-    names = sorted(snapshot.list_files(folder))
-    if new := [name for name in names if parent and name not in parent.files]:
-        message = f"{folder.label!r}: not in this version until a plain `commit`: {listed(new)}"
-        warnings.warn(message, UltarWarning, stacklevel=3)
-    if exports := list(filter(snapshot.is_export, names)):
-        message = (
-            f"{folder.label!r}: other tools will still read deleted rows and miss corrections "
-            f"through {listed(exports)}; export the shards that `pack --version` writes"
-        )
-        warnings.warn(message, UltarWarning, stacklevel=3)
+def _resembling(field: str, others: Iterable[str]) -> str | None:
+    """The one of which it looks like a misspelling."""
+    names = sorted(others)
+    swapped = [x for x in names if sorted(x) == sorted(field)]
+    return next(iter(swapped + difflib.get_close_matches(field, names, cutoff=0.8)), None)

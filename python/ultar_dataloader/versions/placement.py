@@ -1,7 +1,8 @@
 """Finds the rows that a version's edits mean, among shards that may have changed since."""
 
+import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
@@ -12,11 +13,19 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.edits import Edit, Places
 from ultar_dataloader.versions.record import File
+from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.view import View
 
-_HAS_TWIN = (
-    "a deleted sample has left its shard, but another that was committed since has its key and is "
-    "read; if that is a copy, delete it too"
-)
+_COMPARED_COUNT = 64
+"""So many pairs of samples are in memory at a time."""
+
+_SEVERAL_DELETED = "shards have changed, and several rows now have a deleted key; all are left out"
+_SEVERAL = "an overlay cannot be applied, as several rows now have its key"
+_NOT_FOUND = "an overlay cannot be applied, as shards have changed and its sample is not found"
+_TWIN = {
+    "delete": "a deleted sample has left its shard, and another row with its key may be a copy",
+    "overlay": "an overlay's sample has left its shard, and another row with its key may be a copy",
+}
 
 
 class Placed(NamedTuple):
@@ -38,12 +47,19 @@ class Placed(NamedTuple):
         return structs.replace(self.edit, places=places)
 
 
+class _Doubt(NamedTuple):
+    cause: str
+    key: str
+    rows: list[int]
+    """Those that the edit may mean."""
+
+
 class Placer:
     """Places the edits of a version with these `files`.
 
     `names` has the name in the version's folder of each of the shard set's shards that lie in it.
-    A shard that is as recorded costs nothing. Only the others are searched, and only for keys whose
-    own shard has changed or gone: a key that is added again beside a deleted one is a new sample.
+    A shard that is as recorded costs nothing. Only the others are searched. A key that is added
+    again beside a deleted one is a new sample, unless it has the same bytes.
     """
 
     def __init__(
@@ -61,46 +77,92 @@ class Placer:
             else:
                 self._new.setdefault(facts, []).append(i)
 
-    def place(self, edits: Sequence[Edit], label: str, *, is_whole: bool = True) -> list[Placed]:
-        """`is_whole` says that these are all of the folder's shards, so what they lack is gone."""
+    def place(
+        self, edits: Sequence[Edit], label: str, *, is_whole: bool = True, force: bool = False
+    ) -> list[Placed]:
+        """`is_whole` says that these are all of the folder's shards, so what they lack is gone.
+
+        It raises for a key whose row is in doubt. With `force`, such a key gets no row.
+        """
         if edits:
             self._require_the_same_keys(label)
         placed = [Placed(edit, [], []) for edit in edits]
         strays = [self._place_by_row(each) for each in placed]
         keys = {edit.keys[i] for edit, own in zip(edits, strays, strict=True) for i in own}
-        found = Lookup.of(self._shard_set).rows_by_key(
-            keys, [i for same in self._new.values() for i in same]
+        keys.update(
+            key for edit in edits if self._new and not edit.is_confined for key in edit.keys
         )
+        found = self._find(keys, self._new.values())
         deleted: set[int] = set()
-        deleted_keys = keys.intersection(
-            x for y in edits if keys and y.kind == "delete" for x in y.keys
-        )
-        remarks: dict[str, list[str]] = {}
-        missed: set[str] = set()
+        several: list[str] = []
+        doubts: list[_Doubt] = []
+        missed: set[tuple[str, str]] = set()
         for each, own in zip(placed, strays, strict=True):
             edit = each.edit
+            self._place_in_copies(each, found, own)
+            settled = set(each.key_places) if own else set()
             for place, former in own.items():
                 key = edit.keys[place]
                 rows = self._choose(edit, found.get(key, []), former, deleted)
-                if remark := _remark(edit, len(rows), is_missed=is_whole and former is not None):
-                    # Nobody misses the correction of a sample that is deleted and gone.
-                    if edit.kind == "delete" or rows or key not in deleted_keys:
-                        remarks.setdefault(remark, []).append(key)
-                elif is_whole and former and not rows:
-                    missed.add(key)
-                if edit.kind == "delete" or len(rows) == 1:
-                    each.key_places.extend([place] * len(rows))
-                    each.rows.extend(rows)
+                if not rows and is_whole and former and place not in settled:
+                    missed.add((edit.kind, key))
+                if len(rows) > 1 and edit.kind == "overlay":
+                    doubts.append(_Doubt(_SEVERAL, key, rows))
+                    continue
+                several += [key] * (len(rows) > 1)
+                each.key_places.extend([place] * len(rows))
+                each.rows.extend(rows)
             deleted.update(each.rows if edit.kind == "delete" and keys else ())
-        # Shards may be repacked in two commits: one adds the new, and one removes the old.
-        kept = Lookup.of(self._shard_set).rows_by_key(
-            missed, [i for same in self._same.values() for i in same]
-        )
-        if twins := [key for key, rows in kept.items() if not deleted.issuperset(rows)]:
-            remarks[_HAS_TWIN] = twins
-        for remark, concerned in remarks.items():
-            warnings.warn(f"{label!r}: {remark}: {listed(concerned)}", UltarWarning, stacklevel=5)
+        if not force:
+            _refuse(label, doubts + self._doubts_of(missed, found, edits), deleted)
+        if several:
+            message = f"{label!r}: {_SEVERAL_DELETED}: {listed(several)}"
+            warnings.warn(message, UltarWarning, stacklevel=5)
         return placed
+
+    def _find(self, keys: set[str], shards: Iterable[list[int]]) -> dict[str, list[int]]:
+        return Lookup.of(self._shard_set).rows_by_key(keys, [i for same in shards for i in same])
+
+    def _doubts_of(
+        self, missed: set[tuple[str, str]], found: Mapping[str, list[int]], edits: Sequence[Edit]
+    ) -> list[_Doubt]:
+        """For keys that have left their shards. If those have only been removed, all is well."""
+        # Shards may be repacked in two commits: one adds the new, and one removes the old.
+        kept = self._find({key for _, key in missed}, self._same.values())
+        deleted = {key for x in edits if missed and x.kind == "delete" for key in x.keys}
+        doubts: list[_Doubt] = []
+        for kind, key in sorted(missed):
+            if twins := [*kept.get(key, ()), *found.get(key, ())]:
+                doubts.append(_Doubt(_TWIN[kind], key, twins))
+            elif self._new and key not in deleted:
+                doubts.append(_Doubt(_NOT_FOUND, key, []))
+        return doubts
+
+    def _place_in_copies(
+        self, placed: Placed, found: Mapping[str, list[int]], strays: Container[int]
+    ) -> None:
+        """A row of a new shard that has the key and the bytes of an edited one is that sample."""
+        if not found or placed.edit.is_confined:
+            return
+        known = set(placed.rows)
+        pairs = [
+            (place, row, other)
+            for place, row in zip(placed.key_places, placed.rows, strict=True)
+            for other in found.get(placed.edit.keys[place], ())
+            if other not in known and place not in strays
+        ]
+        for start in range(0, len(pairs), _COMPARED_COUNT):
+            some = pairs[start : start + _COMPARED_COUNT]
+            samples = self._reader.take([row for pair in some for row in pair[1:]])
+            for (place, _, other), a, b in zip(some, samples[::2], samples[1::2], strict=True):
+                if other not in known and a == b | {"__url__": a["__url__"]}:
+                    known.add(other)
+                    placed.key_places.append(place)
+                    placed.rows.append(other)
+
+    @functools.cached_property
+    def _reader(self) -> RowReader:
+        return RowReader([View.of(self._shard_set.with_all_fields())])
 
     def _require_the_same_keys(self, label: str) -> None:
         """By another rule, a deleted key would not be found, and its sample would come back."""
@@ -137,15 +199,15 @@ class Placer:
         return [row for row in rows if row not in gone] or rows
 
 
-def _remark(edit: Edit, row_count: int, *, is_missed: bool) -> str | None:
-    if row_count > 1 and edit.kind == "delete":
-        return "shards have changed, and several rows now have a deleted key; all are left out"
-    if row_count > 1:
-        return "an overlay is not applied, as several rows now have its key; overlay it again"
-    if row_count or not is_missed:
-        return None
-    if edit.kind == "overlay":
-        return "an overlay is not applied, as shards have changed and its sample is not found"
-    if edit.is_confined:
-        return "a key was deleted from a shard that has lost it; if it has moved, delete it again"
-    return None
+def _refuse(label: str, doubts: list[_Doubt], deleted: set[int]) -> None:
+    """Nobody reads a row that is deleted."""
+    keys: dict[str, list[str]] = {}
+    for cause, key, rows in doubts:
+        if not rows or not deleted.issuperset(rows):
+            keys.setdefault(cause, []).append(key)
+    if keys:
+        causes = "; ".join(f"{cause}: {listed(own)}" for cause, own in keys.items())
+        raise VersionError(
+            f"{label!r}: {causes}. Put the shards back; or go on without these edits by "
+            "`ultar-dataloader commit --force`, and then delete or overlay the rows that need it"
+        )

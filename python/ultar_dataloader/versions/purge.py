@@ -19,7 +19,15 @@ from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import counted
-from ultar_dataloader.versions import excision, leftovers, overlays, shards, signs
+from ultar_dataloader.versions import (
+    excision,
+    exports,
+    leftovers,
+    overlays,
+    shards,
+    signs,
+    snapshot,
+)
 from ultar_dataloader.versions.draft import Draft
 from ultar_dataloader.versions.edits import Edit, read_edit, read_edits
 from ultar_dataloader.versions.envelope import Count
@@ -73,6 +81,7 @@ class PurgeJob:
         """Return the new version, if there was anything to erase."""
         folder, made = self._folder, None
         if self.keys:
+            exports.clear(folder)
             files = {name: self._excise(name, advance) for name in self.rows}
             self._index_folders()
             try:
@@ -205,7 +214,7 @@ class PurgeJob:
         purge = Purge(sorted(self.keys), before, edits, sorted(old - own.keys()))
 
         version = parent.after(purge, new_files | own)
-        draft = Draft(folder, {**version.files, **own}, self._indexed)
+        draft = Draft(folder, {**version.files, **own}, self._indexed, snapshot.list_files(folder))
         draft.take_edits(version)
         return draft.record(parent, f"purge {counted(len(self.keys), 'sample')}", purge)
 

@@ -21,9 +21,8 @@ from ultar_dataloader.versions.history import History, Version
 
 
 def check(folder: Folder, names: Iterable[str]) -> None:
-    """Raise if any of the folder's shards needs a version that is out of reach."""
-    shards = [folder.path(name) for name in names if name.lower().endswith(".tar")]
-    versioned_folders(folder.inputs, shards)
+    """Raise if any of these shards of the folder needs a version that is out of reach."""
+    versioned_folders(folder.inputs, list(map(folder.path, names)))
 
 
 def update(folder: Folder) -> None:

@@ -37,9 +37,8 @@ def list_files(folder: Folder) -> dict[str, File]:
     }
 
 
-def is_export(name: str) -> bool:
-    """Whether a file looks like an index that `export` writes for another tool."""
-    return name.endswith((".idx", "shardindex.json")) or ".nv-meta/" in name
+def is_shard(name: str) -> bool:
+    return name.lower().endswith(".tar") and not _HIDDEN.search(name)
 
 
 def take(
@@ -50,8 +49,7 @@ def take(
     changed = [x for x, file in listed.items() if not (x in known and file.is_same(known[x]))]
     files = {name: known.get(name, file) for name, file in listed.items()}
     files.update((name, listed[name]) for name in changed)
-    names = [name for name in files if name.lower().endswith(".tar") and not _HIDDEN.search(name)]
-    names.sort(key=os.fsencode)
+    names = sorted(filter(is_shard, files), key=os.fsencode)
     indexed = _index(folder, names, set(changed), known) if names else {}
 
     def hash_file(name: str) -> File:
