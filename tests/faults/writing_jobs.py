@@ -120,7 +120,10 @@ def _new_version(data, name, *words):
         return latest, _rows(data, version=latest)
 
     return Job(
-        [*COMMAND, name, data, *words], look=look, varying="/versions/0", is_repeatable=False
+        [*COMMAND, name, data, *words],
+        look=look,
+        varying=r"/versions/0|ultar\.history",
+        is_repeatable=False,
     )
 
 

@@ -69,7 +69,7 @@ def _write_all(folder: Folder, version: Version) -> None:
                 raise VersionError(
                     f"{str(folder.root / name / SIGN)!r}: cannot be written: {error.strerror}. "
                     f"Version {version.number} holds here, but a copy without .ultar would miss "
-                    "it; mend that, and run `ultar-dataloader commit`"
+                    "it; make room or grant access, and run `ultar-dataloader commit`"
                 ) from None
 
     in_parallel(write, (os.fsencode(x) for x in sorted(all_names) if _is_own(folder, x)))
