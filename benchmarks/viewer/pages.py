@@ -25,15 +25,17 @@ def _viewing(folder: Path) -> Iterator[tuple[str, int]]:
         try:
             if not (line := process.stdout.readline()):
                 raise MeasurementError("the viewer has not started")
-            yield urlsplit(line.split()[-1]).netloc, process.pid
+            yield line.split()[-1], process.pid
         finally:
             process.send_signal(signal.SIGINT)
 
 
 def _seconds_for(address: str, target: str) -> float:
     start = time.perf_counter()
-    with contextlib.closing(HTTPConnection(address)) as client:
-        client.request("GET", target)
+    parts = urlsplit(address)
+    cookie = f"ultar-token-{parts.port}={parts.query.removeprefix('token=')}"
+    with contextlib.closing(HTTPConnection(parts.netloc)) as client:
+        client.request("GET", target, headers={"Cookie": cookie})
         answer = client.getresponse()
         if not answer.read() or answer.status != 200:
             raise MeasurementError(f"{target} was answered with {answer.status}")

@@ -28,6 +28,7 @@ def browser():
 def page(browser, viewer):
     with browser.new_context(base_url=viewer.url) as context:
         page, strays = context.new_page(), []
+        page.goto(f"history?token={viewer.token}")
         page.on("pageerror", lambda error: strays.append(error))
         page.on(
             "request", lambda x: x.url.startswith((viewer.url, "data:")) or strays.append(x.url)
@@ -85,6 +86,7 @@ def test_sound_plays_from_where_it_is_sought(page):
 def test_strangers_text_stays_text_even_without_the_content_policy(browser, viewer):
     with browser.new_context(base_url=viewer.url, bypass_csp=True) as context:
         page = context.new_page()
+        page.goto(f"history?token={viewer.token}")
         for path in ("?start=96", f"?having={ODD_KEY}", f"go?to=x{ODD_KEY}", "sample?row=120"):
             page.goto(path)
             assert page.evaluate("() => window.owned") is None

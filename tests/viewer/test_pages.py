@@ -140,24 +140,19 @@ def test_a_part_of_a_folder_shows_nothing_of_the_rest(data):
         assert "000007" not in viewer.get("/history", change=2).text
 
 
-def test_a_foreign_host_is_refused(viewer):
+def test_nothing_is_answered_without_the_token(viewer):
     assert urlsplit(viewer.url).hostname == "127.0.0.1"
-    for host, status in [
-        ("evil.invalid", 403),
-        ("localhost.evil.invalid:80", 403),
-        ("localhost:9", 200),
-    ]:
-        assert viewer.get("/", {"Host": host}).status == status
+    stranger = viewer._replace(cookie="")
+    for path in ("/", "/payload", "/picture", "/history", "/static/absent"):
+        assert stranger.get(path, row=0).status == stranger.get(path, token="é").status == 403
+    assert stranger.get("/keys", body=b"key=a").status == 403
+    assert stranger.get("/", {"Cookie": viewer.cookie + "x"}).status == 403
 
 
-def test_host_needs_the_token(data):
-    with viewing(data, "--host", "127.0.0.1") as viewer:
-        token = viewer.url.partition("token=")[2]
-        assert viewer.get("/").status == viewer.get("/payload", row=0, token="é").status == 403
-        answer = viewer.get("//evil.invalid", token=token, row=1)
-        assert answer.headers["location"] == "/evil.invalid?row=1"
-        cookie = answer.headers["set-cookie"].partition(";")[0]
-        assert viewer.get("/", {"Cookie": cookie, "Host": "node7:8731"}).rows
+def test_the_token_becomes_a_cookie_that_serves_under_any_name(viewer):
+    answer = viewer._replace(cookie="").get("//evil.invalid", token=viewer.token, row=1)
+    assert answer.headers["location"] == "/evil.invalid?row=1"
+    assert viewer.get("/", {"Host": "node7:8731"}).rows
 
 
 @pytest.mark.parametrize("kind", ["store", "url", "empty"])

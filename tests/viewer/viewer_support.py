@@ -76,11 +76,15 @@ class Answer(NamedTuple):
 
 class Viewer(NamedTuple):
     url: str
+    token: str
+    cookie: str = ""
 
     def get(self, path, headers=(), body=None, **query):
         with contextlib.closing(HTTPConnection(urlsplit(self.url).netloc, timeout=60)) as client:
             target = f"{path}?{urlencode(query, errors='surrogateescape')}" if query else path
-            client.request("POST" if body else "GET", target, body, dict(headers))
+            client.request(
+                "POST" if body else "GET", target, body, {"Cookie": self.cookie, **dict(headers)}
+            )
             answer = client.getresponse()
             return Answer(answer.status, answer.headers, answer.read())
 
@@ -92,7 +96,9 @@ def viewing(*words):
         try:
             line = process.stdout.readline()
             assert line, process.stderr.read()
-            yield Viewer(line.decode().split()[-1])
+            viewer = Viewer(*line.decode().split()[-1].split("?token="))
+            cookie = viewer.get("/", token=viewer.token).headers["set-cookie"]
+            yield viewer._replace(cookie=cookie.partition(";")[0])
         finally:
             process.send_signal(signal.SIGINT)
             complaints = process.communicate(timeout=30)[1]

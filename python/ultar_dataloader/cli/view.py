@@ -44,7 +44,7 @@ def register(commands: Commands) -> None:
         help="the other datasets of a mix, in its order",
     )
     add("--port", metavar="N", type=port, help=f"(default: {_PORT}, or else a free one)")
-    add("--host", metavar="ADDRESS", help="listen there, and ask for a token (default: 127.0.0.1)")
+    add("--host", metavar="ADDRESS", help="listen there (default: 127.0.0.1)")
     add("--lengths", metavar="FILE", help="for batches: a plan's lengths or ids, as .npy")
     add("--weights", metavar="FILE", help="for batches: the weights of the rows, as .npy")
     mount.add_argument("folder", metavar="DIR", help="an empty folder; it is created if need be")
@@ -77,9 +77,9 @@ def _view(arguments: argparse.Namespace) -> int:
         name = printable(without_secrets(os.fsencode(path)))
         named.append(Named(name, open_dataset(own), functools.partial(open_dataset, own)))
     pages = Pages(named, Arrays(_array(arguments.lengths), _array(arguments.weights)))
-    token = secrets.token_urlsafe(24) if arguments.host is not None else None
+    token = secrets.token_urlsafe(24)
     with _listener(arguments.host or "127.0.0.1", arguments.port) as listener:
-        say(f"viewing at http://{_address(listener)}/{f'?token={token}' if token else ''}")
+        say(f"viewing at http://{_address(listener)}/?token={token}")
         serve(pages, listener, token)
     return 0
 

@@ -27,7 +27,7 @@ _URL_BYTES_MAX = 1 << 20
 """A state is part of its page's URL, and that of a large mix is long."""
 
 
-def serve(pages: Pages, listener: socket.socket, token: str | None) -> None:
+def serve(pages: Pages, listener: socket.socket, token: str) -> None:
     """Until Ctrl-C."""
     config = uvicorn.Config(
         Guard(_Site(pages).app, token),

@@ -8,8 +8,6 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_LOCAL_HOSTS = ("127.0.0.1", "localhost", "[::1]")
-
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; img-src 'self'; media-src 'self'; style-src 'self'; "
@@ -22,9 +20,9 @@ _HEADERS = {
 
 
 class Guard:
-    """Without a token, any page could reach the viewer through a name that leads here."""
+    """Without the token, any user of the machine could look, and any page whose name leads here."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
+    def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,11 +36,6 @@ class Guard:
         await (self._interception(Request(scope)) or self._app)(scope, receive, send_guarded)
 
     def _interception(self, request: Request) -> Response | None:
-        host = request.headers.get("host", "").lower()
-        if not self._token:
-            if host in _LOCAL_HOSTS or host.rpartition(":")[0] in _LOCAL_HOSTS:
-                return None
-            return PlainTextResponse("This viewer answers only as localhost; see --host.", 403)
         # A cookie goes to every port of its host, and another viewer may be on one.
         cookie = f"ultar-token-{request.scope['server'][1]}"
         if self._is_token(request.query_params.get("token", "")):
