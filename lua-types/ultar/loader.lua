@@ -29,6 +29,7 @@
 local loader = {}
 
 ---Opens a file to take ranges from. Several may be open at once, and one row may draw on several.
+---A shard that has deleted or corrected samples is refused.
 ---@param path string The path of a shard, or of any other file.
 ---@return ultar.File file
 ---@nodiscard

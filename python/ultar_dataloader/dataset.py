@@ -100,7 +100,7 @@ class Dataset:
             warn_of_unknown(view, renames or {name: name.lower().lstrip(".") for name in names})
         opening = DatasetOpening(
             inputs=inputs,
-            version=view.base.version if number else number,
+            version=None if number is None else view.base.version or 0,
             fields=names,
             renames=renames,
             io=io,

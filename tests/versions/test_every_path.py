@@ -2,12 +2,11 @@
 
 import json
 import tarfile
-import warnings
 
 import pytest
 
 import ultar_dataloader as ultar
-from support import REPOSITORY, write_numbered
+from support import REPOSITORY, numbered_members, write_numbered, write_tar
 from versions_support import overlay, run
 
 KEYS = [f"{n:06d}" for n in range(6)]
@@ -130,16 +129,41 @@ def test_a_folder_that_is_reached_twice_has_its_version(data):
     assert ultar.Dataset(linked(data, "links/d", data) / "d").version == 2
 
 
-def test_a_script_warns_unless_nothing_was_ever_edited(data):
-    def read(shard):
-        script = REPOSITORY / "examples/lua/read_shard.lua"
-        return list(ultar.DataLoader.from_file(script, {"tar_path": shard}))
+def scripted(shard):
+    script = REPOSITORY / "examples/lua/read_shard.lua"
+    return list(ultar.DataLoader.from_file(script, {"tar_path": shard}))
 
-    with pytest.warns(ultar.UltarWarning, match="a script reads deleted rows"):
-        read(data / "train/0000.tar")
-    run("commit", plain := write_numbered(data.parent / "plain", [3]))
-    with warnings.catch_warnings(action="error"):
-        assert len(read(plain / "0000.tar")) == 3
+
+@pytest.mark.parametrize("shard", ["0000.tar", "0001.tar"])
+@pytest.mark.parametrize("change", ["none", "touch", "rename", "link"])
+def test_a_script_is_refused_a_shard_with_either(data, shard, change):
+    path = data / "train" / shard
+    if change == "touch":
+        path.touch()
+    elif change == "rename":
+        path = path.rename(data / "other.tar")
+    elif change == "link":
+        path = linked(data, "links/a.tar", path) / "a.tar"
+    ultar.index(path)
+    with pytest.raises(ultar.VersionError, match=r"deleted or corrected.*--version 2"):
+        scripted(path)
+
+
+def test_a_script_cannot_hide_that_or_take_the_rows_from_the_index(data):
+    script = """return {
+      init_ctx = function() end,
+      row_generator = function() pcall(require("ultar.utix").open, "data/train/0000.tar.utix") end,
+    }"""
+    with pytest.raises(ultar.VersionError, match="deleted or corrected"):
+        list(ultar.DataLoader(script))
+
+
+def test_a_script_reads_the_shards_that_are_right_as_they_stand(data):
+    ultar.index(write_tar(data / "new.tar", numbered_members([7, 8])))
+    assert len(scripted(data / "new.tar")) == 2
+    run("commit", data)
+    run("purge", data)
+    assert [len(scripted(data / x)) for x in ("new.tar", "train/0000.tar")] == [2, 2]
 
 
 def test_export_refuses(data):

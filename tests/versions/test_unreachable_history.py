@@ -8,7 +8,7 @@ import pytest
 
 import ultar_dataloader as ultar
 from storage.remote_support import FileServer, Proxy, Status
-from support import write_numbered
+from support import REPOSITORY, write_numbered
 from ultar_dataloader.versions.history import History
 from versions_support import numbers, run
 
@@ -49,6 +49,22 @@ def test_a_server_that_hides_dot_files_is_an_error(data, web, status, name):
     web.rule = lambda x: Status(status) if "/." in x.path else None
     assert "version=0" in refused(f"{web.url}/{name}")
     assert 1 in numbers(ultar.Dataset(f"{web.url}/{name}", version=0))
+
+
+def test_a_script_is_refused_there_too(data, web):
+    script = REPOSITORY / "examples/lua/read_shard.lua"
+    loader = ultar.DataLoader.from_file(script, {"tar_path": f"{web.url}/data/0000.tar"})
+    with pytest.raises(ultar.VersionError, match="deleted or corrected samples"):
+        list(loader)
+    web.rule = lambda x: Status(404) if "/." in x.path else None
+    with pytest.raises(ultar.VersionError, match="missing, hidden"):
+        list(loader)
+
+
+def test_an_outage_is_not_taken_for_the_absence_of_a_history(data, web):
+    web.rule = lambda x: None if "/0000" in x.path and ".tar" in x.path else Status(500)
+    with pytest.raises(ultar.UnavailableError, match="500"):
+        ultar.Dataset(f"{web.url}/data/0000.tar", storage_options={"max_retries": 0})
 
 
 def test_it_is_so_with_indexes_of_the_readers_own(data, web):

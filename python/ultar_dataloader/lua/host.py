@@ -5,17 +5,19 @@ import re
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ultar_dataloader import _core
-from ultar_dataloader.errors import ScriptError, UltarError
+from ultar_dataloader.errors import ScriptError, UltarError, VersionError
 from ultar_dataloader.lua import forks
 from ultar_dataloader.shards.inputs import Inputs
-from ultar_dataloader.shards.markers import OVERLAYS, versioned_folders
+from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
-from ultar_dataloader.util.log import warn
 from ultar_dataloader.util.wording import printable
+
+if TYPE_CHECKING:
+    from ultar_dataloader.versions.edited_shards import EditedShards
 
 _MODULES = ("native", "loader", "utix", "scandir", "shuffle")
 
@@ -49,7 +51,9 @@ class Host:
         self._address = loader.new_script(first=first, step=step)
         self._error: BaseException | None = None
         self._row_count = 0
-        self._noted: set[bytes] = set()
+        self._checked: set[bytes] = set()
+        self._tops: dict[bytes, dict[bytes, int]] = {}
+        self._edited: dict[bytes, EditedShards | None] = {}
         self._thread = threading.Thread(target=self._run, name="ultar-lua", daemon=True)
         forks.threads.add(self._thread)
         self._thread.start()
@@ -73,7 +77,7 @@ class Host:
     def _run(self) -> None:
         try:
             if failure := self._execute():
-                self._error = self._explain(*failure)
+                self._error = self._error or self._explain(*failure)
         except BaseException as error:
             self._error = error
         finally:
@@ -94,7 +98,7 @@ class Host:
             b"fork_flag_address": forks.FLAG_ADDRESS,
             b"wait_for_fork": forks.wait_for_fork,
             b"admit": self._admit,
-            b"note_file": self._note_file,
+            b"check_shard": self._check_shard,
             b"modules": lua.table_from(modules),
             b"source": script.source,
             b"chunk_name": b"@" + os.fsencode(script.file) if script.file else b"=<script>",
@@ -118,21 +122,35 @@ class Host:
         except (ValueError, UltarError) as error:
             return None, str(error).encode()
 
-    def _note_file(self, path: bytes) -> None:
-        """A script reads raw bytes, so all that can be done for deletions is to warn."""
+    def _check_shard(self, path: bytes) -> bytes | None:
+        """Return why the script cannot have it. The iteration then fails, even after a `pcall`."""
+        try:
+            if path not in self._checked and b"\0" not in path:
+                self._refuse_if_edited(path)
+                self._checked.add(path)
+        except (UltarError, OSError) as error:
+            self._error = self._error or error
+            return os.fsencode(str(error))
+        return None
+
+    def _refuse_if_edited(self, path: bytes) -> None:
+        """A script names rows by number and members by offset, so no edit can be applied for it."""
         # A remote file has no links, so its folder tells as much.
         place = os.path.dirname(path) if is_url(path) else path
-        if place in self._noted or b"\0" in path:
-            return
-        self._noted.add(place)
-        for top in versioned_folders(Inputs([path], None, self._storage), [path]):
-            if top not in self._noted and (is_url(top) or os.path.isdir(top + OVERLAYS.encode())):
-                self._noted.add(top)
-                message = (
-                    f"{os.fsdecode(top)!r} has versions, but a script reads deleted rows and "
-                    "misses corrections; give it the shards that `pack --version` writes"
+        if place not in self._tops:
+            self._tops[place] = versioned_folders(Inputs([path], None, self._storage), [path])
+        for top, expected in self._tops[place].items():
+            from ultar_dataloader.versions.edited_shards import EditedShards  # It imports msgspec.
+
+            if top not in self._edited:
+                self._edited[top] = EditedShards.of(top, expected, self._storage)
+            if (edited := self._edited[top]) and edited.has(path):
+                raise VersionError(
+                    f"{os.fsdecode(path)!r}: it has deleted or corrected samples, which a script "
+                    "would read as they were; read it with a Dataset, or give the script the "
+                    f"shards that `ultar-dataloader pack {os.fsdecode(top)} OUT --version "
+                    f"{edited.version.number}` writes"
                 )
-                warn(message)
 
     def _explain(
         self, message: bytes, line: int | None, trace: bytes, status: int, problem: bytes | None

@@ -25,7 +25,7 @@ function loader:open_file(path)
   path = native.path(path)
   local status = C.ultar_script_open_file(script, path, #path, file_id)
   if status ~= 0 then native.fail(status) end
-  setup.note_file(path)
+  native.check_shard(path)
   return (new_file({ id = tonumber(file_id[0]), path = path }))
 end
 

@@ -62,6 +62,12 @@ function native.path(value)
   return url or error(problem, 3)
 end
 
+-- The host refuses a shard that has deletions or overlays.
+function native.check_shard(path)
+  local problem = setup.check_shard(path)
+  if problem then error(problem, 3) end
+end
+
 -- The FFI would round a fraction and wrap a negative number.
 function native.count(name, value)
   local is_count

@@ -81,6 +81,7 @@ function utix.open(path)
   path = native.path(path)
   local status = C.ultar_script_open_index(script, path, #path, index_id, row_count)
   if status ~= 0 then native.fail(status) end
+  if path:sub(-5) == ".utix" then native.check_shard(path:sub(1, -6)) end
   return (new_index({ id = tonumber(index_id[0]), row_count = tonumber(row_count[0]) }))
 end
 

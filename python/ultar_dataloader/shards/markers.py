@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from ultar_dataloader.errors import VersionError
+from ultar_dataloader.errors import UnavailableError, VersionError
 from ultar_dataloader.shards import links
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder, upwards
 from ultar_dataloader.storage.location import Location, locate
@@ -190,12 +190,10 @@ def _starts_with(location: Location, start: bytes) -> bool:
 
 
 def _raise_unless_absent(location: Location, error: OSError) -> None:
-    if error.errno in _PASSING or (not location.is_remote and _is_unreadable(location, error)):
+    if error.errno in _PASSING:
+        raise UnavailableError._of(str(location), error) from None
+    if not location.is_remote and error.errno != errno.ENOENT and os.path.lexists(location.path):
         raise VersionError(f"{str(location)!r}: cannot be read: {error.strerror}") from None
-
-
-def _is_unreadable(location: Location, error: OSError) -> bool:
-    return error.errno != errno.ENOENT and os.path.lexists(location.path)
 
 
 _WITHOUT_HISTORY = "Dataset(..., version=0) reads the shards with their deleted rows, uncorrected"

@@ -144,4 +144,4 @@ def _shards_of_wids(content: bytes) -> Iterator[str]:
 
 
 def _shards_of_energon(content: bytes) -> Iterator[str]:
-    return iter(json.loads(content)["shard_counts"])
+    yield from json.loads(content)["shard_counts"]
