@@ -6,7 +6,9 @@ from remote_support import Status
 import ultar_dataloader as ultar
 from support import numbered_members, numbers_of, run_index, write_numbered, write_tar
 from ultar_dataloader.cli import main
+from ultar_dataloader.shards.markers import SIGN
 from ultar_dataloader.storage.remote.objects import Objects
+from ultar_dataloader.versions.history import History
 
 
 @pytest.fixture
@@ -61,7 +63,8 @@ def test_a_commit_that_finds_its_number_taken(s3, data, rival, monkeypatch):
     if rival == "another commit":
         run(s3, "delete", "000000")
         winner = s3.get("data/.ultar/versions/00000002")
-        s3.delete("data/.ultar/versions/00000002")
+        for name in (".ultar/versions/00000002", *(x + SIGN.decode() for x in ("", "train/"))):
+            s3.delete(f"data/{name}")
 
     put = Objects.put
 
@@ -123,3 +126,23 @@ def test_a_bucket_is_purged_and_tagged(s3, data):
     assert not [name for name in s3.names() if b"row 1" in s3.get(name)]
     assert numbers_of(dataset(s3)) == numbers_of(dataset(s3, version="first")) == [0, 2, 3, 4, 5]
     assert dataset(s3).version == 3
+
+
+def test_no_deletion_is_lost_without_conditional_writes(s3, data, tmp_path, monkeypatch, capsys):
+    def delete(key):
+        options = [f"--storage-option={name}={value}" for name, value in s3.options.items()]
+        return main(["delete", s3.url, key, *options])
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(History, "append", append)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "of-another-machine"))
+        assert delete("000004") == 1
+        append(*arguments)
+
+    put, append = Objects.put, History.append
+    monkeypatch.setattr(Objects, "put", lambda *arguments, is_new=False: put(*arguments))
+    monkeypatch.setattr(History, "append", overtaken)
+    s3.upload(data)
+    assert delete("000001") == delete("000004") == 0
+    assert "another run is changing" in capsys.readouterr().err
+    assert numbers_of(ultar.Dataset(s3.url, storage_options=s3.options)) == [0, 2, 3, 5]

@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 import ultar_dataloader as ultar
+from storage.remote_support import FileServer
 from support import REPOSITORY, write_tar
 from ultar_dataloader.storage.location import LocalLocation
 from versions_support import log, numbers, overlay, run
@@ -75,6 +76,48 @@ def test_the_bytes_are_gone_and_all_versions_go_on_without_them(data, tmp_path):
     assert "no deleted sample is left" in run("purge", data) and len(log(data)) == 5
     run("revert", data, 2)
     assert rows(data) == before[1]
+
+
+@pytest.mark.parametrize("spelled", ["{}", "{}.txt", "./{}", "pictures/{}.jpg"])
+def test_the_copies_of_tables_with_the_sample_go_and_others_stay(data, tmp_path, spelled):
+    table, other = tmp_path / "captions.csv", tmp_path / "other.csv"
+    table.write_text(f"key,note\n{spelled.format('000004')},{SECRET.decode()}\n000005,five\n")
+    other.write_text("key,note\n000006,six\n")
+    key = (lambda x: x[-10:].removesuffix(".jpg")) if "pictures" in spelled else None
+    ultar.Dataset(data, version=1).join(table, key=key)
+    running = ultar.Dataset(data / "sub").join(other)
+    table.write_text("key,note\n000005,five\n")
+    kept = set(tmp_path.glob("cache/ultar/tables/*.cells"))
+    run("purge", data)
+    assert holders(tmp_path) == [] and len(running) == 1
+    assert [x.read_bytes() for x in kept if x.exists()] == [b"six"]
+    assert [x["note"] for x in ultar.Dataset(data).join(table)] == [b"five"]
+
+
+def test_what_a_refused_commit_and_a_killed_pull_have_left_goes(data, tmp_path):
+    run("revert", data, 3)
+    first = write_tar(tmp_path / "first.tar", [("000004.cap", SECRET + b"!")])
+    second = write_tar(tmp_path / "second.tar", [("unknown.cap", b"")])
+    run("commit", data, "--overlay", first, "--overlay", second, status=1)
+    first.unlink()
+    overlay(data, f"key,cls\n000004,{SECRET.decode()}\nunknown,1\n", status=1)
+    (data / ".ultar/pulling").mkdir()
+    (data / ".ultar/pulling/part").write_bytes(SECRET)
+    run("delete", data, "000004")
+    run("purge", data)
+    assert holders(tmp_path) == []
+
+
+def test_what_was_cached_by_way_of_a_server_goes(data, tmp_path):
+    run("revert", data, 3)
+    with FileServer(data) as server:
+        url = f"{server.url}/sub/b.tar"
+        assert ultar.Dataset(url, cache_dir=tmp_path / "members")[1]["cap"] == SECRET
+        ultar.index(url, out_dir=tmp_path / "cache/ultar/indexes-0", meta_rule=".json:.who")
+    assert {"members", "overlays", "indexes-0"} <= {y for x in holders(tmp_path) for y in x.parts}
+    run("delete", data, "000004")
+    run("purge", data)
+    assert holders(tmp_path) == []
 
 
 def test_a_second_purge_takes_more_from_the_same_shard_and_from_a_whole_one(data):

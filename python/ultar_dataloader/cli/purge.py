@@ -33,7 +33,7 @@ def register(commands: Commands) -> None:
         type=os.fsencode,
         action="append",
         default=[],
-        help="a cache_dir of your jobs, to be emptied as the usual one is",
+        help="a cache_dir of another user or machine, to be emptied; your own are known",
     )
     parser.add_argument(
         "--derived",
@@ -46,7 +46,7 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from ultar_dataloader.versions import leftovers, purge
+    from ultar_dataloader.versions import claim, leftovers, purge
     from ultar_dataloader.versions.folder import Folder
     from ultar_dataloader.writing.derive import erasure
 
@@ -62,12 +62,12 @@ def _run(arguments: argparse.Namespace) -> int:
         say("it cannot reach:", *(f"  {line}" for line in _copies(folder, job)))
     if arguments.dry_run:
         return 0
-    with exiting_on_sigterm(), purge.exclusively(folder):
+    with exiting_on_sigterm(), claim.exclusively(folder):
         job = purge.PurgeJob(Folder(folder.inputs))
         with progress("purging", None, "B") as advance:
             version = job.run(advance)
-        if version or folder.history.purges():
-            leftovers.erase_members(arguments.cache_dir)
+        if keys := Folder(folder.inputs).history.purged_keys():
+            leftovers.erase_caches(folder, keys, arguments.cache_dir)
             for out in derived:
                 erasure.erase(Folder(folder.inputs), out)
     if version:
@@ -91,7 +91,7 @@ def _actions(job: "PurgeJob", verb: str, derived: list[bytes]) -> Iterator[str]:
         yield f"  rewrite {counted(len(job.overlays), 'overlay')}"
     if derived:
         yield f"  rewrite their side shards in {listed(map(os.fsdecode, derived))}"
-    yield "  remove their old indexes, and empty this user's cache of members"
+    yield "  remove their old indexes, and this user's cached members and tables that have them"
 
 
 def _copies(folder: "Folder", job: "PurgeJob") -> Iterator[str]:
@@ -108,6 +108,6 @@ def _copies(folder: "Folder", job: "PurgeJob") -> Iterator[str]:
     if rest := [name for name in others if not exports.is_export(name)]:
         yield f"files in the folder that are no committed shards: {listed(rest)}"
     yield "a store, until you push to it and run gc; a pulled copy, until you pull again"
-    yield "what pack and extract have written, the sources of overlays, and backups"
+    yield "what pack and extract have written, the sources of overlays and joins, and backups"
     yield "what derive has written for other users or on other machines, unless given as --derived"
-    yield "the caches of other users and machines, and any cache_dir not given as --cache-dir"
+    yield "the caches of other users and machines, but for those given as --cache-dir"

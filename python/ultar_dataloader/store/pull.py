@@ -22,14 +22,11 @@ from ultar_dataloader.store.objects import Store, damaged, key_of
 from ultar_dataloader.store.restoration import Restoration
 from ultar_dataloader.util.atomic import naming
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions import leftovers, signs, snapshot
-from ultar_dataloader.versions.folder import Advance, Folder, content_of, sha256_of
+from ultar_dataloader.versions import claim, leftovers, signs, snapshot
+from ultar_dataloader.versions.folder import PULLING, Advance, Folder, content_of, sha256_of
 from ultar_dataloader.versions.record import File, is_own
-
-_PULLING = ".ultar/pulling/"
 
 _STAGED_BYTES = 1 << 30
 """For a bucket, about so much is put together on the local disk at a time."""
@@ -65,7 +62,7 @@ def pull(
     if folder.root.is_remote:
         return _BucketPull(store, folder, number, advance).run()
     job = _LocalPull(store, folder, number, advance, force=force)
-    with naming(folder.label), locked(folder.path(".ultar")):
+    with naming(folder.label), claim.exclusively(folder, trusts_lock=True):
         return job.run()
 
 
@@ -111,7 +108,11 @@ class _Pull(abc.ABC):
 
     def _take_history(self) -> None:
         """Readers see each shard as soon as it has arrived, and must then find its deletions."""
-        self._folder.history.take_records(self._theirs, self._theirs.latest)
+        ours, theirs = self._folder.history, self._theirs
+        # Only once for each purge, since a running job may need what is cached.
+        if theirs.latest > ours.latest > 0 and (keys := theirs.purged_keys() - ours.purged_keys()):
+            leftovers.erase_caches(self._folder, keys, [])
+        ours.take_records(theirs, theirs.latest)
         signs.update(self._folder)
 
     def _chunk_map(self, name: str) -> ChunkMap:
@@ -212,7 +213,7 @@ class _LocalPull(_Pull):
     ) -> None:
         super().__init__(store, folder, number, advance)
         self._checkout, self._force = Checkout(folder.inputs.paths[0]), force
-        for name in (_PULLING, ".ultar/versions/", ".ultar/indexes/"):
+        for name in (PULLING, ".ultar/claims/", ".ultar/versions/", ".ultar/indexes/"):
             self._checkout.check_within(name)
         self._stamps: dict[str, Stamp | None] = {}
         self._stored: dict[str, str] = {}
@@ -227,7 +228,7 @@ class _LocalPull(_Pull):
         if self._result.written:
             self._restore(others)
         self._install()
-        shutil.rmtree(self._checkout.path(_PULLING), ignore_errors=True)
+        shutil.rmtree(self._checkout.path(PULLING), ignore_errors=True)
         return list(filter(self._checkout.is_within, self._version.shard_names))
 
     def _plan(self, obsolete: list[str]) -> None:
@@ -313,11 +314,11 @@ class _LocalPull(_Pull):
 
     def _partial(self, name: str) -> bytes:
         label = os.fsencode(f"{key_of(name, self._files[name])} {name}")
-        return self._checkout.path(_PULLING + short_hash(label))
+        return self._checkout.path(PULLING + short_hash(label))
 
     def _restore(self, others: list[str]) -> None:
         checkout, written = self._checkout, self._result.written
-        os.makedirs(checkout.path(_PULLING), exist_ok=True)
+        os.makedirs(checkout.path(PULLING), exist_ok=True)
         restoration = Restoration(self._bundles.packs)
         for name in written:
             restoration.want(self._partial(name), self._chunk_map(name), name)

@@ -73,13 +73,6 @@ def shard_set_of_files(inputs: Inputs, options: TableOptions, *, io: Backend) ->
     )
 
 
-def forget_copy(index: bytes, cells: bytes) -> None:
-    """Remove the copy that has this content, if the cache has one."""
-    for suffix in ("", ".utix"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(_Copy(short_hash(index, cells), [], 0).path + suffix)
-
-
 def _shard_set_of(copies: dict[str, list[_Copy]], io: Backend) -> ShardSet:
     labelled = [(label, copy) for label, pieces in copies.items() for copy in pieces]
     cells = [os.fsencode(copy.path) for _, copy in labelled]

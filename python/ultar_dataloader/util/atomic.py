@@ -5,17 +5,21 @@ import errno
 import functools
 import os
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.temporaries import abandoned, held, sweep_now_and_then
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 _BUFFER_BYTES = 1 << 20
+
+_CLAIM_SECONDS = 15.0
+"""A claim is held for one rename, so one that lasts so long is probably a killed writer's."""
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
@@ -74,11 +78,34 @@ def publish_new(file: BinaryIO, target: Path) -> None:
         if error.errno not in _UNSUPPORTED:
             raise
         # FAT, SMB and gcsfuse have no hard links, so there the writers take turns.
-        with locked(bytes(target.parent)):
+        with _claimed(target):
             if os.path.lexists(target):
                 raise FileExistsError(errno.EEXIST, "File exists", str(target)) from None
             os.rename(temporary, target)
     sync_folder(target.parent)
+
+
+@contextlib.contextmanager
+def _claimed(target: Path) -> Iterator[None]:
+    """Only one writer can make a folder, even where locks are missing or end at the machine."""
+    claim = target.with_name(f".ultar-{short_hash(os.fsencode(target.name))}.claim")
+    deadline = time.monotonic() + _CLAIM_SECONDS
+    while True:
+        try:
+            claim.mkdir()
+            break
+        except FileExistsError:
+            if os.path.lexists(target):
+                raise FileExistsError(errno.EEXIST, "File exists", str(target)) from None
+        if time.monotonic() > deadline:
+            cause = f"another writer is making {target.name!r}; if it was killed, remove its claim"
+            raise OSError(errno.EBUSY, cause, str(claim))
+        time.sleep(0.02)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            claim.rmdir()
 
 
 @contextlib.contextmanager

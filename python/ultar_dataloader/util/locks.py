@@ -10,13 +10,15 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def locked(folder: bytes) -> Iterator[None]:
-    """Hold the folder's lock. It only saves work, so where it cannot be had, go on without."""
+def locked(folder: bytes) -> Iterator[bool]:
+    """Hold the folder's lock, or else go on without. Give whether it is held."""
     with contextlib.ExitStack() as held:
+        is_held = False
         with contextlib.suppress(OSError):
             os.makedirs(folder or b".", exist_ok=True)
             held.enter_context(file_lock(os.fsdecode(os.path.join(folder, b".ultar.lock"))))
-        yield
+            is_held = True
+        yield is_held
 
 
 def file_lock(path: str, *, timeout: float = -1) -> "BaseFileLock":

@@ -10,7 +10,7 @@ from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.keys.lookup import Lookup, shard_index_of, typed_shard
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.util.wording import listed
-from ultar_dataloader.versions import exports, shards, signs, snapshot
+from ultar_dataloader.versions import claim, exports, shards, signs, snapshot
 from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Advance, Folder
 from ultar_dataloader.versions.history import Version, next_record
@@ -186,6 +186,18 @@ def commit(
             f"{folder.label!r}: a purge is under way or was killed; let it end, or run "
             "`ultar-dataloader purge` again"
         )
+    with claim.for_commit(folder):
+        return _commit(folder, message, change, advance, force=force)
+
+
+def _commit(
+    folder: Folder,
+    message: str,
+    change: Callable[[Draft], str | None] | None,
+    advance: Advance,
+    *,
+    force: bool,
+) -> Version:
     history, present = folder.history, snapshot.list_files(folder)
     signs.check(folder, filter(snapshot.is_shard, present))
     # A run that was killed after it had made its version may not have told of it.

@@ -20,6 +20,9 @@ from ultar_dataloader.versions.record import File, damaged
 Advance = Callable[[int], object]
 """It is told how many more bytes are done."""
 
+PULLING = ".ultar/pulling/"
+"""Where a pull puts files together."""
+
 _HASHES = b"hashes"
 
 

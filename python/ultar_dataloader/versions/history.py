@@ -137,6 +137,9 @@ class History:
         self._load(self.latest)
         return {x.number: x.purge for x, _ in self._records if x.purge}
 
+    def purged_keys(self) -> set[str]:
+        return {key for purge in self.purges().values() for key in purge.keys}
+
     def append(self, record: bytes) -> None:
         """Raises `FileExistsError` if the record's number is taken."""
         number = Record.decode(record, str(self.folder)).number

@@ -51,10 +51,11 @@ class Overlay:
         shards = self._shard_set.shards
         for shard in map(shards.at, range(len(shards.paths))):
             with open(shard.path, "rb") as file, open(shard.index_path, "rb") as index:
-                kept = [folder.keep(file, self._suffix), folder.keep(index, "index")]
+                # The index comes first, as it alone tells a purge what a killed commit has left.
+                kept = [folder.keep(index, "index"), folder.keep(file, self._suffix)]
             files.update(kept)
             pieces.append(
-                Piece(kept[0][0], kept[1][0], (shard.size, shard.row_count, shard.digest))
+                Piece(kept[1][0], kept[0][0], (shard.size, shard.row_count, shard.digest))
             )
         return pieces, files
 

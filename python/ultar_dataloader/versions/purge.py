@@ -7,7 +7,6 @@ notes' place. What no version needs any more goes last.
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 
 from msgspec import Struct, structs
 
@@ -17,7 +16,6 @@ from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import counted
 from ultar_dataloader.versions import (
     excision,
@@ -60,7 +58,7 @@ class PurgeJob:
         signs.check(folder, version.shard_names)
         rows: dict[str, set[int]] = defaultdict(set)
         self.keys: set[str] = set()
-        earlier = {key for purge in history.purges().values() for key in purge.keys}
+        earlier = history.purged_keys()
         for edit in (x for x in read_edits(version, folder.fetch) if x.kind == "delete"):
             self.keys.update(key for key in edit.keys if key not in earlier)
             for name, (places, numbers) in edit.places.items():
@@ -217,9 +215,3 @@ class PurgeJob:
         draft = Draft(folder, {**version.files, **own}, self._indexed, snapshot.list_files(folder))
         draft.take_edits(version)
         return draft.record(parent, f"purge {counted(len(self.keys), 'sample')}", purge)
-
-
-def exclusively(folder: Folder) -> AbstractContextManager[None]:
-    """A bucket has no locks, so there only the runs of one machine take turns."""
-    in_cache = folder.inputs.storage.index_cache + b"-purge"
-    return locked(in_cache if folder.root.is_remote else folder.path(".ultar"))

@@ -56,7 +56,7 @@ def _write_all(folder: Folder, version: Version) -> None:
         # A pull does not get those of a version that the store has lost.
         needy = all_names
     else:
-        purged = {key for purge in folder.history.purges().values() for key in purge.keys}
+        purged = folder.history.purged_keys()
         needy = folders_of(name for edit in edits for name in edit.places)
         needy |= {"" for edit in edits if edit.places or not purged.issuperset(edit.keys)}
 

@@ -14,6 +14,7 @@ from ultar_dataloader.storage.disk_cache.folder import Record, set_size, store
 from ultar_dataloader.storage.disk_cache.index import tags_of
 from ultar_dataloader.storage.disk_cache.lock import process_turn, thread_turn
 from ultar_dataloader.storage.disk_cache.records import KEY, header_of
+from ultar_dataloader.util.cache import note, notes
 
 SUBFOLDER = "ultar-members"
 """The user's folder may hold other things, so nothing outside this one is touched."""
@@ -29,6 +30,11 @@ _SIZE_BYTES_MAX = (1 << 63) - 1
 _PASSING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
+def known_folders() -> list[bytes]:
+    """Those that this user has given as `cache_dir`. A purge empties them."""
+    return [paths[0] for paths in notes(b"member-folders")]
+
+
 class DiskCache:
     """Members of remote objects, in a folder that any number of threads and processes share.
 
@@ -40,6 +46,7 @@ class DiskCache:
         if size_bytes < 0:
             raise ValueError(f"cache_size must not be negative, and is {size_bytes}")
         self._folder = os.path.join(os.path.abspath(folder), SUBFOLDER)
+        note(b"member-folders", [os.fsencode(os.path.abspath(folder))])
         self._size_bytes = min(size_bytes, _SIZE_BYTES_MAX)
         # A `threading.Semaphore` is written in Python, and a hundred threads jam on its own lock.
         self._reading_permits: queue.SimpleQueue[None] = queue.SimpleQueue()

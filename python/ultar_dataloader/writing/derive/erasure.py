@@ -1,19 +1,15 @@
 """Takes purged rows out of side shards. `derive` notes each of its folders in the user's cache."""
 
-import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.util.atomic import write_atomically
-from ultar_dataloader.util.cache import cache_folder
-from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util import cache
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.record import File
 from ultar_dataloader.writing.derive.addition import Addition, Kept
@@ -33,19 +29,13 @@ class _Excision(NamedTuple):
 def register(folder: SideFolder, shard_paths: Iterable[bytes]) -> None:
     """The file has the folder, and then those of the source shards."""
     parents = {os.path.dirname(path) for path in shard_paths}
-    content = b"\0".join([folder.location.path, *sorted({*parents, *map(_real, parents)})])
-    path = Path(os.fsdecode(cache_folder(b"derived")), short_hash(content))
-    with contextlib.suppress(OSError):
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, content)
+    cache.note(b"derived", [folder.location.path, *sorted({*parents, *map(_real, parents)})])
 
 
 def registered(dataset: Folder) -> list[bytes]:
     """The folders that this user has derived from the dataset's shards, and not removed."""
     found, tops = set(), (dataset.top, os.path.join(_real(dataset.top), b""))
-    for file in Path(os.fsdecode(cache_folder(b"derived"))).glob("[!.]*"):
-        out, *parents = file.read_bytes().split(b"\0")
+    for out, *parents in cache.notes(b"derived"):
         is_there = b"://" in out or os.path.isdir(out)
         if is_there and any(os.path.join(x, b"").startswith(tops) for x in parents):
             found.add(out)
