@@ -153,3 +153,27 @@ def test_an_index_of_small_text_rows_takes_at_most_32_bytes_a_row(tmp_path):
     shard = write_tar(tmp_path / "a.tar", numbered_members(range(2048)))
     index_one(shard)
     assert index_of(shard).stat().st_size <= 32 * 2048
+
+
+@pytest.mark.parametrize("fmt", ["rows", "jsonl"])
+@pytest.mark.parametrize("change", ["cut", "appended"])
+def test_an_older_index_that_lacks_the_last_rows_is_refused(tmp_path, fmt, change):
+    shard = write_tar(tmp_path / "a.tar", numbered_members(range(300)))
+    ultar.index(shard, fmt=fmt)
+    index = tmp_path / "a.tar.utix"
+    whole = index.read_bytes()
+    if change == "cut":
+        index.write_bytes(whole[: whole.rindex(b"iidx") - 2])
+    else:
+        write_tar(shard, numbered_members(range(301)))
+    with pytest.raises(ultar.StaleIndexError, match="its index ends after"):
+        ultar.Dataset(shard)
+    ultar.index(shard, fmt=fmt)
+    assert len(ultar.Dataset(shard)) == (300 if change == "cut" else 301)
+
+
+@pytest.mark.parametrize("fmt", ["rows", "jsonl"])
+def test_an_older_index_is_whole_though_its_shard_ends_in_other_files(tmp_path, fmt):
+    shard = write_tar(tmp_path / "a.tar", [("1.txt", b"one"), ("README", b"no field")])
+    ultar.index(shard, fmt=fmt)
+    assert [x["txt"] for x in ultar.Dataset(shard)] == [b"one"]

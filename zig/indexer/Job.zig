@@ -26,6 +26,8 @@ seen: existing.Shard,
 arena: std.heap.ArenaAllocator,
 /// Whether the index that is there has been found wanting.
 has_judged: bool = false,
+/// An index in an older format, which may lack the shard's last rows.
+open_ended: ?existing.OpenEnded = null,
 reopen_count: u8 = 0,
 file: ?io.File = null,
 index_file: ?io.File = null,
@@ -94,6 +96,7 @@ fn onShardOpened(job: *Job) !void {
     job.file = job.request.operation.open.file;
     job.seen.stat = job.file.?.stat;
     job.report.facts.bytes = job.seen.stat.bytes;
+    if (job.open_ended != null) return job.readTail();
     // A remote shard whose index is current costs no request.
     if (job.file.?.remote != null and job.needsIndex()) return job.openIndex();
     try job.readHead();
@@ -107,6 +110,28 @@ fn needsIndex(job: *const Job) bool {
 
 fn openIndex(job: *Job) void {
     job.submit(.{ .open = .{ .path = job.shard.index_path } }, onIndexOpened);
+}
+
+/// Reads the page that has what follows the index's last member.
+fn readTail(job: *Job) !void {
+    const found = job.open_ended.?;
+    if (found.end_offset >= job.seen.stat.bytes) return job.keep(found.facts);
+    try job.readAt(job.file.?, std.mem.alignBackward(u64, found.end_offset, io.memory.page_bytes), io.memory.page_bytes, onTailRead);
+}
+
+fn onTailRead(job: *Job) !void {
+    const found = job.open_ended.?;
+    if (job.request.errno != .SUCCESS) return job.failToRead(found.end_offset, job.request.errno);
+    const page = job.bytesRead();
+    const rest = page[@min(page.len, found.end_offset % io.memory.page_bytes)..];
+    if (std.mem.allEqual(u8, rest[0..@min(rest.len, tar.block_bytes)], 0)) return job.keep(found.facts);
+    // It may be a member that belongs to no row. Only a scan can tell.
+    try job.readHead();
+}
+
+fn keep(job: *Job, facts: utix.Manifest.Facts) void {
+    job.report.facts = facts;
+    job.finish(.current);
 }
 
 fn readHead(job: *Job) !void {
@@ -169,6 +194,10 @@ fn onIndexRead(job: *Job) !void {
             return job.finish(.current);
         },
         .rowless => return job.openShard(),
+        .open_ended => |found| {
+            job.open_ended = found;
+            return job.openShard();
+        },
         .newer => return job.failIndex(.damaged_index, "is of a newer format; upgrade Ultar, or " ++ rebuild, .{}),
         else => if (job.context.options.mode != .inspect) return job.scanUnlessTaken(),
     }
@@ -249,6 +278,11 @@ fn store(job: *Job, index: io.Request.Publish) !void {
     errdefer publish.release();
     if (job.context.options.mode == .inspect) {
         publish.release();
+        if (job.open_ended) |found| {
+            if (job.report.facts.row_count <= found.facts.row_count) return job.keep(found.facts);
+            const counts = .{ job.report.facts.row_count, found.facts.row_count };
+            return job.fail(.stale_index, "it has {d} rows, but its index ends after {d}; run `ultar-index` on it again", counts);
+        }
         if (job.report.facts.row_count == 0) return job.finish(.current);
         return job.fail(.stale_index, "it has rows, but had none when it was indexed; run `ultar-index` on it again", .{});
     }
@@ -257,11 +291,12 @@ fn store(job: *Job, index: io.Request.Publish) !void {
         const whole = try std.mem.concat(job.context.gpa, u8, publish.pieces);
         defer job.context.gpa.free(whole);
         var place: u64 = 0;
-        job.report.facts = existing.legacyFacts(job.context.gpa, whole, publish.stamp_ns.?, job.seen.stat.bytes, &place) catch |err| {
+        const read_back = existing.readLegacy(job.context.gpa, whole, publish.stamp_ns.?, job.seen.stat.bytes, &place) catch |err| {
             if (err == error.OutOfMemory) return error.OutOfMemory;
             publish.release();
             return job.fail(.damaged_shard, "its rows cannot be read back from this format; use --fmt msgpack", .{});
         };
+        job.report.facts = read_back.facts;
     }
     if (job.context.options.out_dir != null) job.origin = try io.paths.anchored(job.context.gpa, job.shard.path);
     publish.origin = job.origin;
@@ -301,13 +336,17 @@ fn onPublished(job: *Job) !void {
 }
 
 fn read(job: *Job, file: io.File, bytes: u64, step: Step) !void {
+    try job.readAt(file, 0, bytes, step);
+}
+
+fn readAt(job: *Job, file: io.File, offset: u64, bytes: u64, step: Step) !void {
     job.freeBuffer();
     const spare = &job.context.spare;
     if (job.state == .verifying and spare.len >= bytes) {
         std.mem.swap([]u8, &job.buffer, spare);
     } else job.buffer = try io.memory.map(if (job.state == .verifying) bytes + bytes / 8 else bytes);
-    const wanted_bytes = @min(bytes, file.stat.bytes);
-    job.submit(.{ .read = .{ .file = file, .offset = 0, .buffer = job.buffer[0..bytes], .wanted_bytes = wanted_bytes } }, step);
+    const wanted_bytes = @min(bytes, file.stat.bytes - offset);
+    job.submit(.{ .read = .{ .file = file, .offset = offset, .buffer = job.buffer[0..bytes], .wanted_bytes = wanted_bytes } }, step);
 }
 
 fn bytesRead(job: *const Job) []const u8 {

@@ -15,12 +15,20 @@ pub const Shard = struct {
     shape: Shape,
 };
 
+pub const OpenEnded = struct {
+    facts: utix.Manifest.Facts,
+    /// The tar block after the last of its members.
+    end_offset: u64,
+};
+
 pub const Verdict = union(enum) {
     current: struct { facts: utix.Manifest.Facts, summary: []const u8 = "" },
     /// Ask again with the whole file.
     incomplete,
     /// It has no rows, so no read will ever check it, and the shard may have changed. Only a scan can tell.
     rowless,
+    /// An older format cannot show that it has all the rows. It does if only zeros follow its last.
+    open_ended: OpenEnded,
     /// The size that the index expects of its shard.
     stale: u64,
     /// The offset of the fault.
@@ -101,16 +109,25 @@ fn judgeLegacy(context: *const Context, shard: Shard, index: io.Stat, bytes: []c
     if (!utix.legacy.mayStartWith(bytes)) return .{ .damaged = 0 };
     if (bytes.len < index.bytes) return .incomplete;
     var place: u64 = 0;
-    const facts = legacyFacts(context.gpa, bytes, index.mtime_ns, shard.stat.bytes, &place) catch |err| {
+    const found = readLegacy(context.gpa, bytes, index.mtime_ns, shard.stat.bytes, &place) catch |err| {
         return if (err == error.Damaged) .{ .damaged = place } else error.OutOfMemory;
     };
-    return if (facts.row_count == 0 and context.options.mode == .inspect) .rowless else .{ .current = .{ .facts = facts } };
+    if (context.options.mode != .inspect) return .{ .current = .{ .facts = found.facts } };
+    return if (found.facts.row_count == 0) .rowless else .{ .open_ended = found };
 }
 
 /// The digest of an older index is that of its conversion, which is what a reader sees.
-pub fn legacyFacts(gpa: std.mem.Allocator, bytes: []const u8, mtime_ns: u64, shard_bytes: u64, place: *u64) !utix.Manifest.Facts {
+pub fn readLegacy(gpa: std.mem.Allocator, bytes: []const u8, mtime_ns: u64, shard_bytes: u64, place: *u64) !OpenEnded {
     const converted = try utix.legacy.convert(gpa, bytes, mtime_ns, place);
     defer gpa.free(converted);
     const header = utix.Header.decode(converted, converted.len) catch unreachable;
-    return .{ .bytes = shard_bytes, .row_count = header.row_count, .digest = header.digest };
+    var end_offset: u64 = 0;
+    for (0..header.blockCount()) |block_index| {
+        const block = try utix.image.block(converted, &header, block_index);
+        for (0..block.memberSpan(block.rowCount() - 1)[1]) |i| end_offset = @max(end_offset, block.member(i).payloadOffset() +| block.member(i).size);
+    }
+    return .{
+        .facts = .{ .bytes = shard_bytes, .row_count = header.row_count, .digest = header.digest },
+        .end_offset = std.mem.alignBackward(u64, end_offset +| (tar.block_bytes - 1), tar.block_bytes),
+    };
 }
