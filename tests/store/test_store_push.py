@@ -25,6 +25,7 @@ import ultar_dataloader as ultar
 from support import write_tar
 from ultar_dataloader.store import chunker
 from ultar_dataloader.store.chunker import Chunker
+from ultar_dataloader.versions import snapshot
 
 
 @pytest.fixture
@@ -93,6 +94,25 @@ def test_a_second_push_changes_nothing(data, store, capsys):
     assert before == {x: x.stat().st_mtime_ns for x in store.rglob("*") if x.is_file()}
 
 
+def test_a_shard_that_was_recorded_before_it_needed_salvage_is_still_whole(tmp_path, monkeypatch):
+    data, store, out = (tmp_path / name for name in ("data", "store", "out"))
+    with tarfile.open(write_tar(data / "0.tar", [("a.x", b"a"), ("b.x", b"b")]), "a") as tar:
+        link = tarfile.TarInfo("c.x")
+        link.type, link.linkname = tarfile.SYMTYPE, "a.x"
+        tar.addfile(link)
+    with pytest.warns(ultar.UltarWarning):
+        ultar.index(data, salvage=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(snapshot, "_ROW_OPTIONS", set())
+        run("delete", data, "b")
+    (data / "0.tar.utix").unlink()
+    assert len(ultar.Dataset(data, version=1)) == 1
+    run("push", data, store)
+    run("pull", store, out)
+    run("purge", out)
+    assert [x["x"] for x in ultar.Dataset(out)] == [x["x"] for x in ultar.Dataset(store)] == [b"a"]
+
+
 @pytest.mark.parametrize("block_bytes", [777, 4096, 1 << 22])
 def test_odd_tars_come_back_and_are_read(tmp_path, store, monkeypatch, block_bytes):
     monkeypatch.setattr(chunker, "_BLOCK_BYTES", block_bytes)
@@ -108,7 +128,7 @@ def test_odd_tars_come_back_and_are_read(tmp_path, store, monkeypatch, block_byt
     write_tar(data / "empty.tar", [])
     (data / os.fsdecode(b"caf\xe9 {a,b}*.txt")).write_bytes(b"")
     with pytest.warns(ultar.UltarWarning):
-        ultar.index(data)
+        ultar.index(data, salvage=True)
     publish(data, store)
     run("pull", store, tmp_path / "out")
     assert files_in(tmp_path / "out") == files_in(data)

@@ -17,6 +17,7 @@ from ultar_dataloader.store.chunk_map import ChunkMap
 from ultar_dataloader.store.chunker import PAYLOAD
 from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.versions.record import File
+from ultar_dataloader.versions.shards import rescan
 
 
 class ShardIndex(NamedTuple):
@@ -42,7 +43,7 @@ def shard_index(path: bytes, file: File, storage: Storage, scratch: bytes) -> Sh
             except UltarError:
                 break
     forcing = RunOptions("force", out_dir=scratch, keeps_manifests=True)
-    (found,) = inputs.reindex({path: file.shape}, forcing)
+    found = rescan(inputs, path, file.shape, forcing)
     if found.outcomes[0] in (Outcome.UNAVAILABLE, Outcome.UNWRITABLE):
         refuse(found.failures())
     return _read(found.shards, inputs) if found.outcomes[0] in USABLE else None

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ultar_dataloader._core import IndexShape, Outcome, RunOptions
+from ultar_dataloader._core import USABLE, IndexShape, Outcome, RunOptions
 from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import STORE_MARKER
@@ -27,6 +27,7 @@ from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions import claim, leftovers, signs, snapshot
 from ultar_dataloader.versions.folder import PULLING, Advance, Folder, content_of, sha256_of
 from ultar_dataloader.versions.record import File, is_own
+from ultar_dataloader.versions.shards import rescan
 
 _STAGED_BYTES = 1 << 30
 """For a bucket, about so much is put together on the local disk at a time."""
@@ -150,7 +151,10 @@ class _Pull(abc.ABC):
         except ValueError as error:
             # Only the indexer can judge the rules that a chunk map holds.
             raise damaged(self._store.label("recipes"), str(error)) from None
-        refuse([failure for run in runs for failure in run.failures()])
+        for run in runs:
+            for path, outcome in zip(run.shards.paths, run.outcomes, strict=True):
+                if outcome not in USABLE:
+                    refuse(rescan(inputs, path, shapes[path], RunOptions()).failures())
         for name, path in zip(names, paths, strict=True):
             if facts := self._files[name].facts:
                 folder.keep_index(path + b".utix", facts)

@@ -44,7 +44,7 @@ def write_without(
     target.flush()
 
     with scratch_folder() as scratch:
-        shape = shape._replace(fmt="msgpack", meta_rules=(), checksums=False)
+        shape = shape._replace(fmt="msgpack", meta_rules=(), checksums=False, salvage=True)
         options = RunOptions("force", shape=shape, out_dir=bytes(scratch), keeps_manifests=True)
         run = folder.inputs.run(options, [os.fsencode(target.name)])
         is_sound = run.outcomes[0] in USABLE

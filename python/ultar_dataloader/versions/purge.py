@@ -144,7 +144,7 @@ class PurgeJob:
         folder, file = self._folder, self.version.files[name]
         note = self._notes[name] if name in self._replaced else self._replace_shard(name, advance)
         options = RunOptions("force", base=folder.top, keeps_manifests=True)
-        (run,) = folder.inputs.reindex({folder.path(name): note.shape}, options)
+        run = shards.rescan(folder.inputs, folder.path(name), note.shape, options)
         refuse(run.failures())
         self._indexed[name] = shard = run.shards.at(0)
         folder.keep_index(shard.index_path, facts := (shard.row_count, shard.digest))

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from ultar_dataloader._core import RunOptions, Shard, Shards
+from ultar_dataloader._core import IndexerRun, IndexShape, Outcome, RunOptions, Shard, Shards
 from ultar_dataloader.errors import VersionError
+from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.survey import open_available
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.wording import listed
@@ -102,12 +103,23 @@ def problems_of(folder: Folder, number: int | str | None) -> Iterator[str]:
             )
 
 
+def rescan(inputs: Inputs, path: bytes, shape: IndexShape, options: RunOptions) -> IndexerRun:
+    """Index a shard whose content is as recorded.
+
+    The release that recorded it may have taken what now needs `--salvage`, such as a link.
+    """
+    (run,) = inputs.reindex({path: shape}, options)
+    if run.outcomes[0] == Outcome.DAMAGED_SHARD and not shape.salvage:
+        (run,) = inputs.reindex({path: shape._replace(salvage=True)}, options)
+    return run
+
+
 def _index_as_recorded(folder: Folder, name: str, file: File, indexed: Indexed, io: str) -> None:
     """The index in place is of other content or has other options, and is not ours to replace."""
     out_dir = folder.inputs.storage.index_cache + b"-versions"
     with locked(out_dir):
         options = RunOptions(io=io, out_dir=out_dir, base=b"/")
-        (run,) = folder.inputs.reindex({folder.path(name): file.shape}, options)
+        run = rescan(folder.inputs, folder.path(name), file.shape, options)
     indexed.update(by_name(folder, run.usable()))
 
 
