@@ -4,12 +4,10 @@ import dataclasses
 import functools
 import operator
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
 from ultar_dataloader._core import KEY_RULES, KeyRule
-from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.keys.key_index import KeyIndex
 from ultar_dataloader.keys.lookup import Key, Lookup, ShardName
 from ultar_dataloader.order.schedule import Weights
@@ -25,7 +23,14 @@ from ultar_dataloader.stream.options import MixArguments, StreamArguments
 from ultar_dataloader.stream.stream import Stream
 from ultar_dataloader.util.arguments import Backend, PathLike, Paths, choice, whole
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.views.fields import alternatives, names_of, new_names, warn_of_unknown
+from ultar_dataloader.views.fields import (
+    NOT_FIELDS,
+    alternatives,
+    names_of,
+    new_names,
+    require_fields,
+    texts_of,
+)
 from ultar_dataloader.views.member_files import MemberFiles
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import SlicedView, View
@@ -51,7 +56,8 @@ class Dataset:
         version: A number or a tag, in a folder or a store. Without it, the shards are read as they
             stand, with the latest deletions and overlays; a store is read at its latest version.
             With 0, no history is looked for, so deleted rows are read, and no corrections.
-        fields: The only fields to read. One that a row lacks is absent from its sample. A dict
+        fields: The only fields to read. One that a row lacks is absent from its sample, and one
+            that all lack is an error at the first read; `"jpg;png"` needs only either. A dict
             such as `{"image": "jpg;png"}` gives the first of those that a row has, by that name.
         key_rule: Where a member's key ends: `"first-dot"`, `"last-dot"` or `"folder"`. By default
             it is the rule of the indexes, and `"first-dot"` for new ones.
@@ -68,6 +74,9 @@ class Dataset:
     unmatched: dict[str, int] | None = None
     """For what `join` returns: how many rows on the `left` and on the `right` found no partner."""
 
+    _wanted: tuple[str, ...] = ()
+    """What `fields=` has named. It is checked late, as a join or a mix may yet bring some of it."""
+
     def __init__(
         self,
         paths: Paths,
@@ -83,11 +92,9 @@ class Dataset:
     ) -> None:
         renames: dict[str, str] = {}
         if isinstance(fields, Mapping):
-            fields = renames = new_names((text, name) for name, text in fields.items())
-        names = names_of(fields)
-        if odd := [name for name in names or () if "," in name or ";" in name]:
-            message = f"{odd[0]!r} is taken as one field; give several as a list"
-            warnings.warn(message, UltarWarning, stacklevel=2)
+            renames = new_names((text, name) for name, text in fields.items())
+        self._wanted = texts_of(() if fields is None else fields)
+        names = None if fields is None else names_of(renames or self._wanted)
         inputs = Inputs.of(paths, index_dir, Storage(**remote))
         if key_rule is not None:
             inputs = dataclasses.replace(inputs, key_rule=choice("key_rule", key_rule, KEY_RULES))
@@ -96,8 +103,6 @@ class Dataset:
         view = open_view(
             inputs, number, fields=names, io=io, build=build_index, skip_damaged=skip_damaged
         )
-        if names and not odd:
-            warn_of_unknown(view, renames or {name: name.lower().lstrip(".") for name in names})
         opening = DatasetOpening(
             inputs=inputs,
             version=None if number is None else view.base.version or 0,
@@ -163,7 +168,7 @@ class Dataset:
         An absent key raises `KeyError`, and one that several rows have `AmbiguousKeyError`. Then
         `shard` chooses: by its path, the end of its path, or its place in `shards`.
         """
-        return (self._keys() if self._reader.has_slices else self._lookup).index_of(key, shard)
+        return (self._keys() if self._unchecked.has_slices else self._lookup).index_of(key, shard)
 
     def get(self, key: Key, *, shard: "ShardName | None" = None) -> Sample:
         """Return the sample with this key, as `index_of` finds it."""
@@ -202,7 +207,8 @@ class Dataset:
         """
         from ultar_dataloader.views import sizes
 
-        return sizes.sizes(self._samples(), field)
+        require_fields("sizes()", [self._samples()], texts_of([field]))
+        return sizes.sizes(self._view, field)
 
     def table(self) -> Any:
         """Return a `pyarrow.Table` with a row for each sample, without reading any shard.
@@ -231,8 +237,7 @@ class Dataset:
         if sum(given is not None for given in (rows, keys, having)) != 1:
             raise TypeError("select takes either row numbers or a mask, or else keys= or having=")
         if having is not None:
-            self._samples()
-            fields = [having] if isinstance(having, str) else having
+            require_fields("having=", [self._samples()], fields := texts_of(having))
             return self._of(select.Having(self._recipe, fields))
         if keys is not None:
             return self._of(select.Keyed(self._recipe, keys, self._keys()))
@@ -271,7 +276,7 @@ class Dataset:
             on: A table's key column, by default `"key"`. With it, a folder means its tables.
             prefer: The side that wins where both have a field. Without it, that is an error.
             fields: The only fields or columns of `other` to read.
-            encoding, separator: Of a text table, if they are not to be detected.
+            encoding, separator: Of a text table, if it is not Unicode, or the header does not tell.
             key: Turns each key of `other` into one of this dataset. Without it, a table may have
                 keys or the names of members, such as `7.wav`.
             rename: New names for fields of `other`, such as `{"jpg": "target.jpg"}`.
@@ -280,13 +285,18 @@ class Dataset:
         from ultar_dataloader.recipes.join import Join, Terms
         from ultar_dataloader.tables import cells
 
-        names, io, inputs = names_of(fields), self._view.base.io, self._view.base.inputs
+        texts = texts_of(() if fields is None else fields)
+        names = None if fields is None else names_of(texts)
+        io, inputs = self._view.base.io, self._view.base.inputs
         assert inputs
-        options = cells.TableOptions(on=on, fields=names, encoding=encoding, separator=separator)
+        options = cells.TableOptions(
+            on=on, fields=None if fields is None else texts, encoding=encoding, separator=separator
+        )
         if isinstance(other, Dataset):
             if on not in (None, "key", "__key__"):
                 raise ValueError("datasets are joined by their keys; on= is for tables")
             other._samples()
+            other._check_fields()
             right = other._recipe
         elif tables.is_in_memory(other):
             right = Whole(View.of(cells.shard_set_of_frame(other, options, io=io)))
@@ -297,6 +307,8 @@ class Dataset:
                 View.of(shard_set) if shard_set else open_view(named, None, fields=names, io=io)
             )
         self._samples()
+        if right.view.base.table_digest is None:
+            require_fields("fields=", [right.view], texts)
         narrowed = names if isinstance(other, Dataset) else None
         terms = Terms(how, prefer, key, narrowed, new_names(rename.items()) if rename else None)
         joined = self._of(recipe := Join(self._recipe, right, terms))
@@ -356,6 +368,7 @@ class Dataset:
         from ultar_dataloader.recipes.derived import Derived
         from ultar_dataloader.writing.derive.derivation import derive
 
+        self._check_fields()
         storage = Storage(**remote) if remote else None
         view = derive(
             self._samples(),
@@ -386,8 +399,11 @@ class Dataset:
         from ultar_dataloader.recipes.windows import Windows
         from ultar_dataloader.views.windows import WindowView
 
-        view = WindowView(self._samples(), field, dtype=dtype, length=length, stride=stride)
-        return self._of(Windows(view, self._recipe))
+        require_fields("windows()", [self._samples()], texts_of([field]))
+        view = WindowView(self._view, field, dtype=dtype, length=length, stride=stride)
+        windows = self._of(Windows(view, self._recipe))
+        windows._wanted = ()
+        return windows
 
     def stats(self) -> dict[str, int]:
         """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
@@ -396,7 +412,7 @@ class Dataset:
         headers and what has been read ahead. `index_requests` counts what it took to find the
         rows: the reads of indexes, and the requests for the sizes of remote shards.
         """
-        return self._reader.stats()
+        return self._unchecked.stats()
 
     def __getitems__(self, row_numbers: Iterable[SupportsIndex]) -> list[Sample]:
         """torch's `DataLoader` reads a whole batch through this."""
@@ -454,6 +470,14 @@ class Dataset:
             raise TypeError("windows have no keys or fields to go by; do this before windows()")
         return self._view
 
+    def _check_fields(self) -> None:
+        require_fields("fields=", [self._view], self._wanted)
+
+    @functools.cached_property
+    def _reader(self) -> RowReader:
+        self._check_fields()
+        return self._unchecked
+
     @functools.cached_property
     def _files(self) -> MemberFiles:
         return MemberFiles(self._reader, self._samples())
@@ -465,12 +489,13 @@ class Dataset:
     def _adopt(self, recipe: Recipe, key_index: KeyIndex) -> None:
         self._recipe = recipe
         self._view = view = recipe.view
-        self._reader = RowReader([view])
+        self._unchecked = RowReader([view])
         self._lookup = Lookup(view, key_index)
 
     def _of(self, recipe: Recipe) -> "Dataset":
         other = Dataset.__new__(Dataset)
         other._adopt(recipe, self._lookup.key_index)
+        other._wanted = self._wanted
         return other
 
     def _row_number(self, given: SupportsIndex) -> int:
@@ -502,6 +527,12 @@ def mix(
     named: dict[Any, Any] = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
     if not named or not all(isinstance(dataset, Dataset | Mix) for dataset in named.values()):
         raise TypeError("mix takes a list of one or more datasets, not of paths or streams")
+    own = [x for x in named.values() if isinstance(x, Dataset)]
+    # One list of fields may serve all sources, as long as each has something of it.
+    require_fields("fields=", [x._view for x in own], {y: None for x in own for y in x._wanted})
+    for each in own:
+        if either := ";".join(x for x in each._wanted if x not in NOT_FIELDS):
+            require_fields("fields=", [each._view], [either])
     sources = {name: x if isinstance(x, Mix) else x._recipe for name, x in named.items()}
     return mix_of(sources, weights, schedule, arguments, _of_view)
 

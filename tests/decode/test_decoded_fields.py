@@ -48,7 +48,7 @@ def test_a_dict_decodes_only_its_fields(tmp_path):
     dataset = dataset_of(tmp_path, {"cls": b"7", "txt": b"a", "json": b"[]"})
     (sample,) = dataset.stream(decode={"label;.CLS": int, "json": True})
     assert (sample["cls"], sample["txt"], sample["json"]) == (7, b"a", [])
-    with pytest.warns(ultar.UltarWarning, match="decode= names 'jpeg', which no row has"):
+    with pytest.raises(ValueError, match="decode= names 'jpeg', which no row has"):
         dataset.stream(decode={"jpeg": True})
     for wrong in "pil", {"cls": 1}, {"jpg": decode.Image}:
         with pytest.raises(TypeError, match="decode"):
@@ -61,16 +61,55 @@ def test_a_renamed_field_is_decoded_as_what_it_was(tmp_path):
     assert next(dataset.stream(decode={"image": decode.Image(4)}))["image"].shape == (4, 4, 3)
 
 
+def test_true_is_refused_for_a_field_whose_name_tells_nothing(tmp_path):
+    with pytest.raises(ValueError, match="no extension tells"):
+        dataset_of(tmp_path, {"caption": b"a"}).stream(decode={"caption": True})
+
+
+CAPTIONS = {"a.txt": b"[1]", "b.JSON": b"[2]", "c.json": b"[0]", "c.txt": b"[3]", "d.bin": b"[4]"}
+
+
+@pytest.mark.parametrize("name", ["caption", "json"])
+@pytest.mark.parametrize("threads", [0, 2])
+def test_each_alternative_is_decoded_by_its_own_extension(tmp_path, name, threads):
+    shard = write_tar(tmp_path / "a.tar", CAPTIONS | {"d.cls": b"7"})
+    dataset = ultar.Dataset(shard, fields={name: "txt;json;bin", "label": "cls"})
+    expected = ["[1]", [2], "[3]", [4] if name == "json" else b"[4]"]
+    samples = list(dataset.stream(decode=True, threads=threads))
+    assert [x[name] for x in samples] == expected
+    assert [list(x) for x in samples] == [list(x) for x in dataset] and samples[3]["label"] == 7
+    (batch,) = dataset.stream(decode={name: True, "label": decode.file}, batch_size=4, columns=True)
+    assert batch[name] == expected and batch["label"][3].read() == b"7"
+    assert [x[name] for x in dataset.stream(decode={name: len})] == [3] * 4
+
+
+def test_alternatives_keep_their_rank_and_kind_in_joins_and_mixes(tmp_path):
+    shard = write_tar(tmp_path / "a.tar", CAPTIONS)
+    text, data = (ultar.Dataset(shard, fields={"caption": x}) for x in ("txt", "json"))
+    for prefer, third in [("left", "[3]"), ("right", [0])]:
+        joined = text.join(data, prefer=prefer).stream(decode=True)
+        assert [x.get("caption") for x in joined] == ["[1]", [2], third, None]
+    mixed = ultar.mix([text.select([2]), data.select([2])], decode=True, limit=2)
+    assert {x["__source__"]: x["caption"] for x in mixed} == {0: "[3]", 1: [0]}
+
+
+def test_a_bad_alternative_is_named_as_the_user_knows_it(tmp_path):
+    dataset = dataset_of(tmp_path, {"json": b"{"}, fields={"caption": "txt;json"})
+    with pytest.raises(ultar.DecodeError, match="field 'caption'"):
+        next(dataset.stream(decode=True))
+
+
 @pytest.mark.parametrize(
     ("field", "payload", "cause"),
     [
         ("npy", npy_of(np.array([{}])), "allow_pickle"),
+        ("npz", b"PK", "BadZipFile"),
         ("jpg", b"<html>", "no picture of a known format"),
         ("txt", b"\xff", "UnicodeDecodeError"),
         ("cls", b"cat", "invalid literal"),
         ("txt.gz", gzip.compress(b"text")[:-9], "EOFError"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_error_names_the_shard_the_key_and_the_field(tmp_path, field, payload, cause):
     with pytest.raises(ultar.DecodeError, match=cause) as caught:

@@ -141,12 +141,44 @@ def test_a_repeated_key_is_an_error_only_if_it_has_a_partner(media, tmp_path):
     assert numbers_of(media.select([1, 2, 1]).join(tmp_path / "a.csv")) == [1, 1]
 
 
-def test_keys_stay_text_and_no_match_at_all_is_pointed_out(media, tmp_path):
+def test_keys_stay_text_and_no_match_at_all_is_refused(media, tmp_path):
     (tmp_path / "a.csv").write_text("id,cls\n7,1\n")
-    with pytest.warns(ultar.UltarWarning, match=r"'000000'.*a\.csv.*'7'"):
-        assert list(media.join(tmp_path / "a.csv", on="id")) == []
-    with pytest.warns(ultar.UltarWarning, match="has no rows"):
-        assert media.join(write_csv(tmp_path / "b.csv", []), "left")[5] == media[5]
+    with pytest.raises(ultar.TableError, match=r"a\.csv.*'7' does not match '000007'"):
+        media.join(tmp_path / "a.csv", on="id")
+    assert numbers_of(media.join(tmp_path / "a.csv", on="id", key=lambda x: x.zfill(6))) == [7]
+    for how in ("inner", "left"):
+        with pytest.raises(ValueError, match=r"matches no row.*'000000'.*b\.csv.*'009999'"):
+            media.join(write_csv(tmp_path / "b.csv", [9999]), how)
+        with pytest.raises(ValueError, match=r"matches no row.*has no rows"):
+            media.join(write_csv(tmp_path / "c.csv", []), how)
+    with pytest.raises(ValueError, match="matches no row"):
+        media.select([3]).join(write_labels(tmp_path / "a.tar", [9999]))
+
+
+@pytest.mark.parametrize("spoilt", ["99", " 099", "099 "])
+def test_a_table_with_only_some_spoilt_keys_is_refused(tmp_path, spoilt):
+    dataset = ultar.Dataset(write_tar(tmp_path / "a.tar", {"099.x": b"", "100.x": b""}))
+    (table := tmp_path / "a.csv").write_text(f"key,cls\n{spoilt},1\n100,2\n")
+    with pytest.raises(ultar.TableError, match="does not match '099'"):
+        dataset.join(table)
+    assert len(dataset.join(table, key=lambda key: key.strip().zfill(3))) == 2
+    assert len(dataset.join(table, key=str)) == 1
+
+
+def test_a_part_may_have_no_partner_if_the_whole_has(media, tmp_path):
+    table, labels = write_csv(tmp_path / "a.csv", [5]), write_labels(tmp_path / "a.tar", [5, 6])
+    assert len(media.select([]).join(table)) == len(media.select([1]).join(table)) == 0
+    alone = media.select([1]).join(table, "left")
+    assert list(alone) == [media[1]] and alone.metadata("cls").tolist() == [None]
+    assert len(media.join(ultar.Dataset(labels).select([]), "left")) == len(media)
+    assert len(media.select([5]).join(ultar.Dataset(labels).select([1]))) == 0
+
+
+def test_a_column_need_not_be_in_every_table(media, tmp_path):
+    (tmp_path / "0.jsonl").write_text('{"key": "000001", "cls": 1}')
+    (tmp_path / "1.jsonl").write_text('{"key": "000002", "note": "x", "none": null}')
+    joined = media.join(tmp_path / "*.jsonl", fields=["Key", "cls", "note", "none"])
+    assert [list(x)[4:] for x in joined] == [["cls"], ["note"]]
 
 
 def test_the_tables_beside_img2datasets_shards_are_found_by_their_folder(tmp_path):
@@ -165,6 +197,10 @@ def test_what_cannot_be_joined_is_refused(media, tmp_path):
             media.join(tmp_path / name)
     with pytest.raises(ultar.TableError, match="no column 'clz'"):
         media.join(table, fields=["cls", "clz"])
+    shard = write_labels(tmp_path / "a.tar", [1])
+    for other, fields in [(shard, "clz"), (ultar.Dataset(shard, fields=["cls", "clz"]), None)]:
+        with pytest.raises(ValueError, match="names 'clz'"):
+            media.join(other, fields=fields)
     with pytest.raises(ValueError, match="how"):
         media.join(table, "outer")
     with pytest.raises(ValueError, match="on="):
@@ -290,3 +326,9 @@ def test_quotes_in_a_tsv_are_text_unless_a_spreadsheet_has_put_them(tmp_path, ce
     (tmp_path / "a.tsv").write_text("key\tsentence\tvotes\n" + "".join(lines))
     joined = ultar.Dataset(write_numbered(tmp_path / "data", [3])).join(tmp_path / "a.tsv")
     assert [row["sentence"].decode() for row in joined] == (texts or cells)
+
+
+def test_a_key_with_a_zero_byte_is_named(media, tmp_path):
+    (tmp_path / "a.csv").write_text("key,cls\n000001,1\na\0b,2\n")
+    with pytest.raises(ultar.TableError, match=r"a\.csv.*'a\\x00b' has a zero byte"):
+        media.join(tmp_path / "a.csv")

@@ -12,7 +12,7 @@ import zipfile
 import pytest
 from table_support import pieces_of, refusal, rows_of
 
-from ultar_dataloader.errors import UltarWarning
+from ultar_dataloader.errors import TableError, UltarWarning
 from ultar_dataloader.tables import delimited, is_table_name, json_rows, text
 
 PLAIN = "key,caption\n007,café\nNA,\n"
@@ -113,14 +113,14 @@ def test_spaces_belong_to_the_cell_unless_the_header_has_them_after_every_separa
 
 
 @pytest.mark.usefixtures("small_chunks")
-def test_windows_1252_is_a_guess_for_the_whole_file():
+def test_an_encoding_is_never_guessed():
     # The first cell happens to be valid UTF-8 too.
     cells = ["ß“", *["x"] * 50, "5 € für Käse"]
     data = "key;a\n".encode("cp1252") + "".join(f"k;{x}\n" for x in cells).encode("cp1252")
-    with pytest.warns(UltarWarning, match="encoding="):
-        rows = rows_of(data, "t.csv")
+    with pytest.raises(TableError, match=r"line 53.*encoding=.*cp1252"):
+        rows_of(data, "t.csv")
+    rows = rows_of(data, "t.csv", encoding="cp1252")
     assert [row["a"].decode() for _, row in rows] == cells
-    assert rows_of(data, "t.csv", encoding="cp1252") == rows
 
 
 def test_long_cells_leave_the_process_limit_alone():
@@ -195,8 +195,8 @@ def test_json_numbers_stay_as_written():
 @pytest.mark.parametrize(
     ("row", "expected"),
     [
-        ('{"id": 1}', "the columns are 'id'"),
-        ("{}", "no key column"),
+        ('{"id": 1}', "its columns are 'id'"),
+        ("{}", "this row has no 'key'"),
         ('{"key": 1.0}', "the key 1.0 is neither"),
         ('{"key": true}', "the key true is neither"),
         ('{"key": null}', "the key is null"),

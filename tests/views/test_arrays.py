@@ -42,8 +42,8 @@ def test_a_dict_of_fields_gives_the_first_that_a_row_has(data):
     assert dataset.sizes("image").tolist() == [2, 4, 5, -1]
     (batch,) = dataset.stream(batch_size=4, columns=True)
     assert batch["image"][1] == b"1234"
-    with pytest.warns(ultar.UltarWarning, match="'gif', 'webp', which no row has"):
-        ultar.Dataset(data, fields={"image": "webp;gif"})
+    with pytest.raises(ValueError, match=r"'image', which no row has.*'jpg'"):
+        ultar.Dataset(data, fields={"image": "webp;gif"})[0]
     for fields in ({"Image": "jpg"}, {"__key__": "txt"}, {"a": "jpg", "b": "png;jpg"}):
         with pytest.raises(ValueError, match="name"):
             ultar.Dataset(data, fields=fields)
@@ -56,8 +56,8 @@ def test_sizes_and_having_come_from_the_indexes(data):
     assert dataset.select([2, 1, 2]).sizes("png;jpg").tolist() == [5, 3, 5]
     assert keys_of(dataset.select(having=["jpg;png", "txt"])) == "ac"
     assert keys_of(dataset.select(having="png")) == "bc"
-    with pytest.warns(ultar.UltarWarning, match="no row has the field 'jpeg'.*'jpg'"):
-        assert len(dataset.select(having="jpeg")) == 0
+    with pytest.raises(ValueError, match=r"'jpeg', which no row has.*'jpg'"):
+        dataset.select(having="jpeg")
 
 
 def test_arrays_see_deletions_and_overlays(data, tmp_path):

@@ -103,8 +103,10 @@ def find_rows(lookup: Lookup, keys: Sequence[bytes]) -> tuple["array[int]", list
     lookup.key_index.open()
     found = lookup.rows_by_key(keys)
     tidied = {key: tidy(key) for key in keys if key not in found}
-    found |= lookup.rows_by_key(tidied.values())
-    if absent := [key for key, other in tidied.items() if other not in found]:
+    stored = lookup.as_stored(tidied.values())
+    meant = {key: os.fsencode(stored.get(other, other)) for key, other in tidied.items()}
+    found |= lookup.rows_by_key(meant.values())
+    if absent := [key for key, other in meant.items() if other not in found]:
         lookup.key_index.confirm_absence()
     return array("Q", sorted({row for rows in found.values() for row in rows})), absent
 

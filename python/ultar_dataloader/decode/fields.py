@@ -1,11 +1,13 @@
 """`FieldDecoders`: which decoder each field of a sample gets."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from ultar_dataloader.decode.alternatives import Alternatives
 from ultar_dataloader.decode.decoder import Decoder
-from ultar_dataloader.decode.extensions import Function, decoder_for
-from ultar_dataloader.views.fields import alternatives
+from ultar_dataloader.decode.extensions import Function, decoder_for, kind_of
+from ultar_dataloader.views.fields import alternatives, require_fields
 from ultar_dataloader.views.view import View
 
 Given = bool | Mapping[str, Function | Literal[True]] | None
@@ -31,23 +33,54 @@ def parse(given: Given) -> Decoding:
     return {field: x for text, x in given.items() for field in alternatives(text)}
 
 
+def check(given: Given, views: Sequence[View]) -> None:
+    """Refuse an item of a dict that would decode nothing."""
+    if not isinstance(given, Mapping):
+        return
+    require_fields("decode=", views, given)
+    renames = [pair for view in views for x, _ in view.parts for pair in x.renames]
+    for text in (text for text, function in given.items() if function is True):
+        names = alternatives(text)
+        if not any(map(kind_of, [*names, *(field for field, name in renames if name in names)])):
+            raise ValueError(
+                f"decode[{text!r}] is True, but no extension tells how to decode that field; give "
+                "a function, such as bytes.decode or json.loads"
+            )
+
+
 class FieldDecoders(dict[str, Function | None]):
     """It has None for a field that stays as it is."""
 
     def __init__(self, decoding: Decoding, views: Sequence[View]) -> None:
         named = decoding if isinstance(decoding, dict) else {}
         self._named, self._decodes_all = named, decoding is True
-        renames = (pair for view in views for part in view.parts for pair in part.shard_set.renames)
-        self._former_names = {name: field for field, name in reversed(list(renames))}
+        self._for_kind = functools.cache(decoder_for)
+        self.alternatives = Alternatives(views, lambda name: self._given(name) is True)
         own: dict[str, Any] = {name: x for name, x in named.items() if isinstance(x, Decoder)}
         self.file_fields = [name for name, decoder in own.items() if decoder.takes_file]
         self.shapes = {name: decoder.shape for name, decoder in own.items() if decoder.shape}
 
     def __missing__(self, field: str) -> Function | None:
-        found: Any = self._named.get(field, self._decodes_all or None)
+        found = self._given(field)
         if found is True:
-            found = decoder_for(field) or decoder_for(self._former_names.get(field, ""))
+            found = decoder_for(self.alternatives.kinds.get(field) or kind_of(field))
         if len(self) < _NAME_COUNT_MAX:
             self[field] = found
-        function: Function | None = found
-        return function
+        return found
+
+    def of_sample(self, sample: dict[str, Any]) -> dict[str, Function]:
+        """The decoder of each field that has one. The sample loses the tags of its alternatives."""
+        kinds: dict[str, str] = {}
+        if self.alternatives.views:
+            plain, kinds = self.alternatives.untagged(sample)
+            sample.clear()
+            sample.update(plain)
+        return {
+            name: decoder
+            for name, value in sample.items()
+            if type(value) is bytes
+            and (decoder := self._for_kind(kinds[name]) if name in kinds else self[name])
+        }
+
+    def _given(self, field: str) -> Function | Literal[True] | None:
+        return self._named.get(field, self._decodes_all or None)

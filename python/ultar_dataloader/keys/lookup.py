@@ -5,7 +5,7 @@ import itertools
 import operator
 import os
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import SupportsIndex, TypeAlias, TypeVar
 
 from ultar_dataloader.errors import (
@@ -15,9 +15,10 @@ from ultar_dataloader.errors import (
     StaleIndexError,
 )
 from ultar_dataloader.keys.key_index import KeyIndex, Matches
+from ultar_dataloader.keys.spellings import composed, other_spellings
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.arguments import PathLike
-from ultar_dataloader.util.wording import listed
+from ultar_dataloader.util.wording import listed, text_of
 from ultar_dataloader.views.view import Numbers, View
 
 Key: TypeAlias = str | bytes
@@ -56,8 +57,12 @@ class Lookup:
         wanted = list(keys)
         shard_index = None if shard is None else shard_index_of(self._view.base, shard)
         self.key_index.open()
-        places, numbers = self.find(list(map(_encode, wanted)), shard_index)
-        if places != array("Q", range(len(wanted))):
+        encoded, each_once = list(map(_encode, wanted)), array("Q", range(len(wanted)))
+        places, numbers = self.find(encoded, shard_index)
+        if places != each_once:
+            others = self._respelled(encoded, None if shard_index is None else [shard_index])
+            places, numbers = self.find([others.get(x, x) for x in encoded], shard_index)
+        if places != each_once:
             raise self._explain(wanted, places, numbers, shard_index)
         return numbers
 
@@ -68,31 +73,72 @@ class Lookup:
 
         Without a key index that can be used, it goes through the shards' own indexes.
         """
-        wanted, base = {_encode(key): key for key in keys}, self._view.base
-        among = range(len(base.shards.paths)) if shard_indexes is None else shard_indexes
-        if not wanted or not among:
-            return {}
-        encoded, among = list(wanted), set(among)
-        try:
-            places, rows = self.key_index.find(encoded, None)
-        except (MissingKeyIndexError, DamagedIndexError, StaleIndexError):
-            places, rows = _listed(base, encoded, among)
-        if shard_indexes is not None:
-            is_kept = [base.shard_of(row) in among for row in rows]
-            places, rows = (array("Q", itertools.compress(x, is_kept)) for x in (places, rows))
+        wanted = {_encode(key): key for key in keys}
+        encoded = list(wanted)
+        matches = self._in_view(self._in_base(encoded, shard_indexes))
         found: dict[_AnyKey, list[int]] = {}
-        for place, number in sorted(zip(*self._in_view((places, rows)), strict=True)):
+        for place, number in sorted(zip(*matches, strict=True)):
             found.setdefault(wanted[encoded[place]], []).append(number)
         return found
 
+    def as_stored(
+        self, keys: Iterable[_AnyKey], shard_indexes: Collection[int] | None = None
+    ) -> dict[_AnyKey, str]:
+        """Those keys that the shards spell otherwise, with that spelling.
+
+        It is for a command's list, as one absent key with an accent has it go through all keys.
+        """
+        wanted, base = {_encode(key): key for key in keys}, self._view.base
+        others = self._respelled(list(wanted), shard_indexes)
+        # A name may mix the normal forms in any way.
+        odd = self._absent([x for x in wanted if not (x.isascii() or x in others)], shard_indexes)
+        if forms := {y: x for x in odd for y in map(composed, [x, *other_spellings(x)])}:
+            _, rows = _listed(base, list(forms), self._among(shard_indexes), composed)
+            for key in (x for y in base.lister().listings(rows, keys=True) for x in y.keys):
+                others.setdefault(forms[composed(key)], key)
+        return {wanted[key]: text_of(other) for key, other in others.items()}
+
     def has(self, key: Key) -> bool:
-        if not (found := self.rows_by_key([key])):
+        keys = [_encode(key)]
+        found = self.rows_by_key(keys) or self.rows_by_key(self._respelled(keys, None).values())
+        if not found:
             self.key_index.confirm_absence()
         return bool(found)
 
     def find(self, keys: list[bytes], shard_index: int | None) -> Matches:
         """As `KeyIndex.find`, with the view's row numbers."""
         return self._in_view(self.key_index.find(keys, shard_index))
+
+    def _respelled(
+        self, keys: list[bytes], shard_indexes: Collection[int] | None
+    ) -> dict[bytes, bytes]:
+        """A key that the shards have means that row, even if the view has left it out."""
+        forms = {key: others for key in keys if key != _NO_KEY and (others := other_spellings(key))}
+        absent = self._absent(list(forms), shard_indexes)
+        tried = list({form for key in absent for form in forms[key]})
+        there = {tried[place] for place in self._in_base(tried, shard_indexes)[0]}
+        return {key: x for key in absent for x in reversed(forms[key]) if x in there}
+
+    def _absent(self, keys: list[bytes], shard_indexes: Collection[int] | None) -> list[bytes]:
+        places = set(self._in_base(keys, shard_indexes)[0])
+        return [key for place, key in enumerate(keys) if place not in places]
+
+    def _among(self, shard_indexes: Collection[int] | None) -> Collection[int]:
+        count = len(self._view.base.shards.paths)
+        return range(count) if shard_indexes is None else set(shard_indexes)
+
+    def _in_base(self, keys: list[bytes], shard_indexes: Collection[int] | None) -> Matches:
+        base, among = self._view.base, self._among(shard_indexes)
+        if not keys or not among:
+            return array("Q"), array("Q")
+        try:
+            places, rows = self.key_index.find(keys, None)
+        except (MissingKeyIndexError, DamagedIndexError, StaleIndexError):
+            return _listed(base, keys, among)
+        if shard_indexes is not None:
+            is_kept = [base.shard_of(row) in among for row in rows]
+            places, rows = (array("Q", itertools.compress(x, is_kept)) for x in (places, rows))
+        return places, rows
 
     def _in_view(self, matches: Matches) -> Matches:
         if self._has_all_rows or not matches[0]:
@@ -166,14 +212,20 @@ def _encode(key: Key) -> bytes:
     return _NO_KEY if 0 in encoded else encoded
 
 
-def _listed(shard_set: ShardSet, keys: list[bytes], shard_indexes: Iterable[int]) -> Matches:
+def _listed(
+    shard_set: ShardSet,
+    keys: list[bytes],
+    shard_indexes: Iterable[int],
+    fold: Callable[[bytes], bytes] | None = None,
+) -> Matches:
     wanted, lister = {key: place for place, key in enumerate(keys)}, shard_set.lister()
     places, rows = array("Q"), array("Q")
     for own in map(shard_set.shard_rows, shard_indexes):
         start = own.start
         for listing in lister.listings(own, keys=True):
-            if not wanted.keys().isdisjoint(listing.keys):
-                for row, key in enumerate(listing.keys, start):
+            stored = list(map(fold, listing.keys)) if fold else listing.keys
+            if not wanted.keys().isdisjoint(stored):
+                for row, key in enumerate(stored, start):
                     if key in wanted:
                         places.append(wanted[key])
                         rows.append(row)

@@ -1,20 +1,21 @@
 """`Join`: some rows, with the fields of those of another side that have the same keys."""
 
 import contextlib
-import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ultar_dataloader.errors import FieldClashError, UltarWarning
+from ultar_dataloader.errors import AmbiguousKeyError, FieldClashError, TableError
 from ultar_dataloader.recipes.earlier import Earlier
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.recipes.matching.by_key import match
 from ultar_dataloader.recipes.matching.by_name import (
     KeyFunction,
     match_names,
+    match_spellings,
     may_name_files,
+    near_miss,
     unused_rows,
 )
 from ultar_dataloader.recipes.matching.cache import Match, cached_match
@@ -23,6 +24,7 @@ from ultar_dataloader.recipes.subset import Subset, compact
 from ultar_dataloader.util.arguments import choice
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.views.distinct import Distinct
+from ultar_dataloader.views.fields import require_fields
 from ultar_dataloader.views.sizes import fields_of
 from ultar_dataloader.views.view import Numbers, Part, View
 
@@ -37,8 +39,7 @@ class Join(Subset):
         view, numbers, self.unmatched = terms.joined(left.view, right.view)
         """How many rows of each side have no partner."""
         if left.view.row_count and self.unmatched["left"] == left.view.row_count:
-            sides = f"{_describe(left.view)}, and {_describe(right.view)}"
-            warnings.warn(f"the join matches no row: {sides}", UltarWarning, stacklevel=3)
+            _require_a_match(left.view, right.view, terms)
         super().__init__(view, numbers, left, right)
 
     def _choose(self, parent: View, edition: Edition) -> Numbers:
@@ -70,7 +71,7 @@ class Terms(NamedTuple):
         if self.key is None:
             return cached_match(left, right, _compute)
         partners = match_names(left, right, np.full(left.row_count, -1), self.key)
-        return Match(partners, _clashes(left, right), True)
+        return Match(match_spellings(left, right, partners, self.key), _clashes(left, right), True)
 
     def joined(self, left: View, right: View) -> tuple[View, "Numbers | None", dict[str, int]]:
         """The view, the rows of the left that it has if not all, and the counts of the others."""
@@ -101,17 +102,45 @@ class Terms(NamedTuple):
 
 
 def _check_names(view: View, names: Mapping[str, str]) -> None:
+    groups = [
+        ";".join(x for x in names if names[x] == new) for new in dict.fromkeys(names.values())
+    ]
+    require_fields("rename=", [view], groups)
     fields = fields_of(view)
-    if unknown := [field for field in names if field not in fields]:
-        raise ValueError(f"rename= names {listed(unknown)}, but the fields are {listed(fields)}")
     if taken := [name for name in names.values() if name in fields and name not in names]:
         raise FieldClashError(f"{_name(view)} has {listed(taken)} already; choose another name")
 
 
+def _require_a_match(left: View, right: View, terms: Terms) -> None:
+    """Subsets may have nothing in common by chance, so all rows of their shards count."""
+    if not (right.row_count or right.base.table_digest is not None):
+        return
+    if not (left.base_rows is None and right.base_rows is None):
+        try:
+            if (terms.match(View.of(left.base), View.of(right.base)).partners >= 0).any():
+                return
+        except AmbiguousKeyError:
+            return
+    raise ValueError(
+        f"the join matches no row: {_describe(left)}, and {_describe(right)}; name the column with "
+        "the keys with on=, or give key= a function that turns the one kind into the other"
+    )
+
+
 def _compute(left: View, right: View) -> Match:
     exact = partners = match(left, right)
-    if right.base.table_digest is not None and may_name_files(left, right, exact):
+    is_table = right.base.table_digest is not None
+    if is_table and may_name_files(left, right, exact):
         partners = match_names(left, right, exact, None)
+    partners = match_spellings(left, right, partners, None)
+    if is_table and (pair := near_miss(left, right, partners)):
+        raise TableError._about(
+            right.base.label(0),
+            f"its key {pair[1]!r} does not match {pair[0]!r} of {_name(left)}, as if a spreadsheet "
+            "had dropped zeros or added spaces",
+            f"mend the keys, or give key=lambda key: key.strip().zfill({len(pair[0])}); if they "
+            "are different samples, give key=str",
+        )
     return Match(partners, _clashes(left, right), not np.array_equal(partners, exact))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ultar_dataloader.keys.lookup import Key, Lookup
+from ultar_dataloader.keys.spellings import canonical
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.recipes.recipe import Recipe, UnfollowableError, UserFunction
 from ultar_dataloader.recipes.subset import Subset, compact
@@ -79,8 +80,9 @@ class Keyed(_Chosen):
             rows = lookup.indexes_of(self._keys, None)
         except KeyError:
             deleted = view.base.past.deleted_keys() if view.base.past else set()
-            gone = {x for x in self._keys if os.fsdecode(x) in deleted}
-            gone -= lookup.rows_by_key(gone).keys()
+            forms = {canonical(os.fsencode(x)) for x in deleted}
+            gone = {x for x in self._keys if canonical(os.fsencode(x)) in forms}
+            gone = {x for x in gone if not lookup.has(x)}
             rows = lookup.indexes_of([x for x in self._keys if x not in gone], None)
         return np.sort(rows).astype("i8") if self._is_sorted else np.array(rows, "i8")
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from ultar_dataloader.decode import fields
 from ultar_dataloader.order.arrangement import Arrangement
 from ultar_dataloader.order.blend import Blend
 from ultar_dataloader.order.schedule import Schedule
 from ultar_dataloader.recipes.recipe import Recipe
 from ultar_dataloader.stream.options import Options, StreamArguments, Transform, parse
-from ultar_dataloader.views.fields import warn_of_undecoded
 from ultar_dataloader.views.reader import RowReader
 
 
@@ -40,8 +40,7 @@ class Description:
         schedule: Schedule | None = None,
     ) -> Self:
         order, options = parse(arguments)
-        if isinstance(decode := arguments.get("decode"), Mapping):
-            warn_of_undecoded(reader.views, decode)
+        fields.check(arguments.get("decode"), reader.views)
         return cls(
             Arrangement.of(order, recipes, schedule, arguments.get("weights")), options, reader
         )

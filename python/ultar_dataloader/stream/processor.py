@@ -28,13 +28,16 @@ class Processor:
         self.shapes = self._decoders.shapes if options.columns and not self._transform else {}
         """The fields that are decoded straight into a batch's arrays."""
         self.views = reader.views
-        self.reader = reader
+        tagged = self._decoders.alternatives.views
+        self.reader = reader.of_views(tagged, reader.labels) if tagged else reader
         """It leaves out the payloads that decoders read as files."""
         self.file_reader = None
         if unread := dict.fromkeys(self._decoders.file_fields, ""):
             self.file_reader = reader.of_views([])
             self._files = [MemberFiles(self.file_reader, view) for view in self.views]
-            views = [x if isinstance(x, SlicedView) else x.renamed(unread) for x in self.views]
+            views = [
+                x if isinstance(x, SlicedView) else x.renamed(unread) for x in tagged or self.views
+            ]
             self.reader = reader.of_views(views, reader.labels)
         self.decode_seconds = self.transform_seconds = 0.0
 
@@ -91,10 +94,9 @@ class Processor:
         files: list[Any],
     ) -> Fault | None:
         """It adds the files that it opens to `files`."""
-        decoders = self._decoders
-        fields = [name for name, x in sample.items() if type(x) is bytes and decoders[name]]
-        for field in fields + decoders.file_fields:
-            decoder: Any = decoders[field]
+        decoders = self._decoders.of_sample(sample)
+        for field in [*decoders, *self._decoders.file_fields]:
+            decoder: Any = decoders.get(field) or self._decoders[field]
             try:
                 payload = sample[field] if field in sample else self._open(row_number, field)
                 if payload is None:

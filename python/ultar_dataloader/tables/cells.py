@@ -1,10 +1,11 @@
 """Copies tables into the user's cache as cells: bare members with an index, read like any shard."""
 
+import bisect
 import contextlib
 import json
 import os
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ultar_dataloader._core import RunOptions, Shards, encode_cells
@@ -19,8 +20,10 @@ from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.atomic import write_atomically
 from ultar_dataloader.util.cache import cache_folder, computed_once
 from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.wording import quoted
+from ultar_dataloader.views.fields import meanings_of
 
-_VERSION = 2
+_VERSION = 3
 """Of the copies, and of the way that values become bytes."""
 
 _FOLDER_SUFFIXES = (b"parquet", b"arrow", b"feather", b"csv", b"tsv", b"jsonl")
@@ -43,6 +46,8 @@ class _Copy(NamedTuple):
     name: str
     facts: list[int]
     index_bytes: int
+    columns: Sequence[str] = ()
+    """Those that were read, even if all their cells are null."""
 
     @property
     def path(self) -> str:
@@ -58,7 +63,7 @@ class _Copy(NamedTuple):
 
 def shard_set_of_frame(frame: Any, options: TableOptions, *, io: Backend) -> ShardSet:
     label = f"<{type(frame).__name__}>"
-    return _shard_set_of({label: _convert(frame, label, options)}, io)
+    return _shard_set_of({label: _convert(frame, label, options)}, options, io)
 
 
 def shard_set_of_files(inputs: Inputs, options: TableOptions, *, io: Backend) -> ShardSet | None:
@@ -69,12 +74,17 @@ def shard_set_of_files(inputs: Inputs, options: TableOptions, *, io: Backend) ->
         return None
     paths = [path for each in inputs.paths for path in _table_paths(each, inputs.storage)]
     return _shard_set_of(
-        {os.fsdecode(x): _copies_of(locate(x, inputs.storage), options) for x in paths}, io
+        {os.fsdecode(x): _copies_of(locate(x, inputs.storage), options) for x in paths}, options, io
     )
 
 
-def _shard_set_of(copies: dict[str, list[_Copy]], io: Backend) -> ShardSet:
+def _shard_set_of(copies: dict[str, list[_Copy]], options: TableOptions, io: Backend) -> ShardSet:
     labelled = [(label, copy) for label, pieces in copies.items() for copy in pieces]
+    columns = {(options.on or "key").lower(), *(x for _, copy in labelled for x in copy.columns)}
+    for text in options.fields or ():
+        if labelled and columns.isdisjoint(meanings_of(text)):
+            cause = f"it has no column {text!r}"
+            raise TableError._about(labelled[0][0], cause, "leave it out of fields=")
     cells = [os.fsencode(copy.path) for _, copy in labelled]
     facts = array("Q", [fact for _, copy in labelled for fact in copy.facts[:3]])
     shards = Shards(cells, [path + b".utix" for path in cells], facts)
@@ -129,25 +139,26 @@ def _noted_copies(note: bytes) -> list[_Copy]:
 
 def _convert(source: Any, label: str, options: TableOptions) -> list[_Copy]:
     copies = []
-    seen = {(options.on or "key").lower()}
     for piece in read_table(
         source,
         on=options.on or "key",
-        fields=None if options.fields is None else {name.lower() for name in options.fields},
+        fields=None
+        if options.fields is None
+        else {y for x in options.fields for y in meanings_of(x)},
         label=label,
         encoding=options.encoding,
         separator=options.separator,
         skips_blanks=options.skips_blanks,
     ):
-        seen.update(piece.fields)
+        if (offset := piece.keys.data.find(0)) >= 0:
+            key = piece.keys[bisect.bisect_right(piece.keys.offsets, offset) - 1] or b""
+            cause = f"the key {quoted(key)} has a zero byte, which no name can hold"
+            raise TableError._about(label, cause, "mend or remove that row")
         columns = dict(zip(piece.fields, piece.columns, strict=True))
         cells, index, facts = encode_cells(piece.keys, columns)
-        copies.append(_Copy(short_hash(index, cells), facts, len(index)))
+        copies.append(_Copy(short_hash(index, cells), facts, len(index), piece.fields))
         if not copies[-1].exists():
             _store([(copies[-1].path, cells), (copies[-1].path + ".utix", index)])
-    for name in options.fields or ():
-        if copies and not {name.lower(), name.lower().removeprefix(".")} & seen:
-            raise TableError._about(label, f"it has no column {name!r}", "leave it out of fields=")
     return copies
 
 

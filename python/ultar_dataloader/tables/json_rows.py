@@ -15,7 +15,7 @@ from ultar_dataloader.tables.pieces import (
 )
 from ultar_dataloader.tables.request import ColumnChoice, RowError, TableRequest, field_name
 from ultar_dataloader.tables.text import Text
-from ultar_dataloader.util.wording import quoted
+from ultar_dataloader.util.wording import listed, quoted
 from ultar_dataloader.views.columns import Column
 
 Pairs = tuple[tuple[str, Any], ...]
@@ -81,6 +81,12 @@ def read_json(text: Text, request: TableRequest) -> Iterator[TablePiece]:
 
 
 def _layout(names: tuple[str, ...], request: TableRequest) -> ColumnChoice:
+    if request.on is not None and not request.has_key(names):
+        raise RowError(
+            f"this row has no {request.on!r} to be its key; its columns are "
+            f"{listed(names, quote=quoted)}",
+            f"add it or remove the row, or name another column with {request.on_option}",
+        )
     layout = request.layout(names)
     if (
         request.fields is None

@@ -4,13 +4,10 @@ import codecs
 import gzip
 import io
 import itertools
-import re
-import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from ultar_dataloader.errors import UltarWarning
 from ultar_dataloader.tables.formats import read_head
 from ultar_dataloader.tables.request import TableRequest
 from ultar_dataloader.util import zstd
@@ -19,7 +16,6 @@ from ultar_dataloader.util.text import encoding_of
 CHUNK_CHARS = 1 << 20
 
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_INVALID = re.compile("[\udc80-\udcff]")
 
 
 class Text:
@@ -51,8 +47,8 @@ class Text:
             every = itertools.chain.from_iterable(self._chunks(self._encoding, "replace"))
             raise self._request.error(
                 f"the text is not valid {self._encoding}",
-                "if the file is whole and in one encoding, name that with encoding=, and "
-                "otherwise save it again as UTF-8",
+                "save it again as UTF-8, or name its encoding with encoding= or --encoding; that "
+                "of Excel in Western Europe and America is cp1252",
                 line=next((i for i, line in enumerate(every, 1) if "\ufffd" in line), None),
             ) from None
 
@@ -78,24 +74,7 @@ class Text:
         # "utf-16" and "utf-32" leave the order of the bytes open.
         if found in _MARKED or (found != "utf-8" and given in (None, "utf-16", "utf-32")):
             return found
-        if given:
-            return given
-        valid_count = invalid_count = 0
-        for text in map("".join, self._chunks("utf-8", "surrogateescape")):
-            letter_count = len(text) - len(text.encode("ascii", "ignore"))
-            invalid_count += (count := len(_INVALID.findall(text)) if letter_count else 0)
-            valid_count += letter_count - count
-        # Other encodings form valid UTF-8 only by rare accident. A file that mostly does is damaged
-        # UTF-8, which must fail at the damage rather than have all its other letters garbled.
-        if invalid_count <= valid_count:
-            return "utf-8"
-        warnings.warn(
-            f"{self._request.title}: the text is not UTF-8, so it is read as Windows-1252; "
-            "pass encoding='cp1252' to confirm that, or name the right encoding",
-            UltarWarning,
-            stacklevel=2,
-        )
-        return "cp1252"
+        return given or "utf-8"
 
 
 class _Borrowing(io.TextIOWrapper):

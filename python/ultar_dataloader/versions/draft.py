@@ -64,7 +64,7 @@ class Draft:
         return len(rows)
 
     def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
-        rows = self._find(overlay.keys, shard, str)
+        rows = self._find(overlay.keys, shard, str, is_exact=True)
         present = Distinct(Part(self._shard_set, np.array(list(rows.values())))).fields()
         new = sorted(overlay.fields - present)
         for field in () if self._force else new:
@@ -113,13 +113,29 @@ class Draft:
         self._placed.append(Placed(edit, list(range(len(rows))), [rows[x] for x in edit.keys]))
 
     def _find(
-        self, keys: list[str], shard: str | None, tidy: Tidy, *, missing_ok: bool = False
+        self,
+        keys: list[str],
+        shard: str | None,
+        tidy: Tidy,
+        *,
+        missing_ok: bool = False,
+        is_exact: bool = False,
     ) -> dict[str, int]:
         """Return the one row of each key, or refuse them all."""
         among = range(len(self._names)) if shard is None else [self._shard_index(shard)]
-        spellings = {*keys, *map(tidy, keys)}
-        found = Lookup.of(self._shard_set).rows_by_key(spellings, among)
+        spellings, lookup = {*keys, *map(tidy, keys)}, Lookup.of(self._shard_set)
+        found = lookup.rows_by_key(spellings, among)
         keys = [key if key in found or tidy(key) not in found else tidy(key) for key in keys]
+        stored = lookup.as_stored([tidy(key) for key in keys if key not in found], among)
+        if stored and is_exact:
+            given, own = next(iter(stored.items()))
+            raise VersionError(
+                f"{self._folder.label!r}: nothing is changed: the shards spell {given!a} as "
+                f"{own!a}, in another Unicode normal form or with _ for dots; spell "
+                f"{listed(stored)} in the overlay as `ultar-dataloader ls --json` does"
+            )
+        found |= lookup.rows_by_key(stored.values(), among)
+        keys = [key if key in found else stored.get(tidy(key), key) for key in keys]
         gone = {row for each in self._placed if each.edit.kind == "delete" for row in each.rows}
         live = {key: [row for row in found.get(key, ()) if row not in gone] for key in keys}
         if missing_ok:
@@ -153,7 +169,8 @@ class Draft:
         names = [x for x in self._present if snapshot.is_shard(x) and x not in self._files]
         indexed = shards.available(self._folder, names, io="auto", build=True)
         others = self._folder.shard_set(indexed[x] for x in names if x in indexed)
-        return sorted(Lookup.of(others).rows_by_key(keys))
+        lookup = Lookup.of(others)
+        return sorted({*lookup.rows_by_key(keys), *lookup.as_stored(keys)})
 
     def _shard_index(self, shard: str) -> int:
         try:

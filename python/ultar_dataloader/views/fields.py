@@ -1,29 +1,38 @@
-"""Fields as users name them, and the warning for one that no row seems to have."""
+"""Fields as users name them, and the error for one that no row has."""
 
 import contextlib
-import warnings
+import json
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
-from ultar_dataloader.errors import UltarError, UltarWarning
+from ultar_dataloader.errors import UltarError
 from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.util.cache import computed_once
+from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import listed, text_of
-from ultar_dataloader.views.view import SlicedView, View
+from ultar_dataloader.views.view import View
+
+_Rows: TypeAlias = "range | array[int]"
 
 _RUN_ROWS = 256
 _RUN_COUNT_MAX = 64
-"""A run costs a read or two of an index. Looking at every row would make opening slow."""
+"""A run costs a read or two of an index."""
 
 NOT_FIELDS = {"__key__", "__url__", "__source__"}
 """The items of a sample that say where it is from."""
 
 
-def names_of(fields: str | Iterable[str] | None) -> tuple[str, ...] | None:
-    if fields is None:
-        return None
-    names = (fields,) if isinstance(fields, str) else tuple(fields)
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"fields must be strings, not {names!r}")
+def texts_of(fields: str | Iterable[str]) -> tuple[str, ...]:
+    texts = (fields,) if isinstance(fields, str) else tuple(fields)
+    if not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"fields must be strings, not {texts!r}")
+    return texts
+
+
+def names_of(texts: Iterable[str]) -> tuple[str, ...]:
+    """The fields to read. A name with a semicolon may be one field, or alternatives."""
+    names = (x for text in texts for x in (text, *(alternatives(text) if ";" in text else ())))
     # Lua and meta rules spell a field with its dot.
     return tuple({form: None for name in names for form in (name, name.removeprefix("."))})
 
@@ -54,50 +63,81 @@ def new_names(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return names
 
 
-def warn_of_unknown(view: View, names: Mapping[str, str]) -> None:
-    """`names` has each field's name in a sample, for which any one of its fields will do."""
-    _warn_of_absent("fields", [part.shard_set.with_all_fields() for part in view.parts], names)
+def require_fields(option: str, views: Sequence[View], texts: Iterable[str]) -> None:
+    """Raise unless each text names a field, or alternatives, that some sample has.
 
-
-def warn_of_undecoded(views: Sequence[View], texts: Iterable[str]) -> None:
-    """Each text names a field of the samples, or alternatives."""
-    if not any(isinstance(view, SlicedView) for view in views):
-        names = {field: text for text in texts for field in alternatives(text)}
-        _warn_of_absent("decode", [part.shard_set for x in views for part in x.parts], names)
-
-
-def _warn_of_absent(option: str, shard_sets: list[ShardSet], names: Mapping[str, str]) -> None:
-    own = {field.lower().removeprefix("."): x for field, x in names.items() if x not in NOT_FIELDS}
-
-    def missing() -> set[str]:
-        found = {own[field] for field in present & own.keys()}
-        return {field for field, name in own.items() if name not in found}
-
-    present: set[str] = set()
-    runs = ((shard_set, rows) for shard_set in shard_sets for rows in _runs(shard_set))
+    All rows of the views' shards count, so what holds for a dataset holds for each part of it.
+    """
+    shard_sets = [x for view in views for x, _ in view.parts if x.row_count]
+    missing = [text for text in texts if text not in NOT_FIELDS and shard_sets]
     # Whatever is wrong with an index is for the read that needs it to report.
     with contextlib.suppress(UltarError):
-        while missing() and (run := next(runs, None)):
-            present |= _fields(*run)
-        if present and (unknown := sorted(missing())):
-            is_sampled = any(x.row_count > _RUN_ROWS * _RUN_COUNT_MAX for x in shard_sets)
-            rows_seen = "in a sample of the rows, none" if is_sampled else "no row"
-            message = (
-                f"{option}= names {listed(unknown)}, which {rows_seen} has; the fields are "
-                f"{listed(sorted(present), most=40)}"
-            )
-            warnings.warn(message, UltarWarning, stacklevel=4 + (option == "decode"))
+        for rows_of in (_first_row, _runs):
+            missing = _lacking(missing, shard_sets, rows_of)
+        if missing and any(x.row_count > _RUN_ROWS * _RUN_COUNT_MAX for x in shard_sets):
+            missing = _lacking_anywhere(missing, shard_sets)
+        if missing:
+            raise ValueError(_message(option, missing, shard_sets))
 
 
-def _runs(shard_set: ShardSet) -> Iterator["range | array[int]"]:
-    """The first row, which mostly settles it; then runs from all over."""
+def _lacking_anywhere(texts: list[str], shard_sets: list[ShardSet]) -> list[str]:
+    """This may go through all indexes, so one rank does it, and once."""
+
+    def searched() -> bytes:
+        missing = _lacking(texts, shard_sets, _first_of_each_shard)
+        return json.dumps(_lacking(missing, shard_sets, lambda x: range(x.row_count))).encode()
+
+    sides = [(x.identity, x.table_digest, x.fields, x.renames) for x in shard_sets]
+    return list(computed_once(b"fields", (texts, sides), searched, json.loads))
+
+
+def _lacking(
+    texts: list[str], shard_sets: list[ShardSet], rows_of: Callable[[ShardSet], _Rows]
+) -> list[str]:
+    """Those that none of these rows has. It stops as soon as all are found."""
+    for shard_set in shard_sets:
+        if not texts:
+            break
+        rows = rows_of(shard_set)
+        with progress("looking for fields", len(rows), is_quiet=len(rows) == 1) as advance:
+            for listing in shard_set.lister().listings(rows, layout=True):
+                present = {text_of(field).lower() for field in listing.fields}
+                texts = [x for x in texts if present.isdisjoint(meanings_of(x))]
+                if not texts:
+                    break
+                advance(listing.row_count)
+    return texts
+
+
+def meanings_of(text: str) -> list[str]:
+    return [text.lower(), *alternatives(text)]
+
+
+def _first_row(shard_set: ShardSet) -> _Rows:
+    return range(1)
+
+
+def _runs(shard_set: ShardSet) -> _Rows:
+    """From all over. For a small shard set, these are all its rows."""
     count = shard_set.row_count
-    yield range(min(count, 1))
-    step = max(_RUN_ROWS, -(-count // _RUN_COUNT_MAX))
-    starts = range(0, count, step)
-    yield array("Q", [row for x in starts for row in range(x, min(x + _RUN_ROWS, count))])
+    starts = range(0, count, max(_RUN_ROWS, -(-count // _RUN_COUNT_MAX)))
+    return array("Q", [row for x in starts for row in range(x, min(x + _RUN_ROWS, count))])
 
 
-def _fields(shard_set: ShardSet, rows: "range | array[int]") -> set[str]:
-    listings = shard_set.lister().listings(rows, layout=True)
-    return {text_of(field).lower().removeprefix(".") for x in listings for field in x.fields}
+def _first_of_each_shard(shard_set: ShardSet) -> _Rows:
+    return array("Q", sorted(set(shard_set.row_starts) - {shard_set.row_count}))
+
+
+def _message(option: str, missing: list[str], shard_sets: list[ShardSet]) -> str:
+    def fields_in(some: Iterable[ShardSet]) -> str:
+        listings = (x for each in some for x in each.lister().listings(_runs(each), layout=True))
+        return listed(sorted({text_of(y).lower() for x in listings for y in x.fields}), most=40)
+
+    given, stored = fields_in(shard_sets), fields_in(x.with_all_fields() for x in shard_sets)
+    known = f"the fields are {stored}" + (f", and the samples get {given}" * (given != stored))
+    remedy = "mend the name, leave it out, or write 'jpg;png' where either will do"
+    if any("," in text for text in missing):
+        remedy = "give several as a list"
+    place = repr(shard_sets[-1].label(0))
+    place += " or beside it" * (sum(len(x.shards.paths) for x in shard_sets) > 1)
+    return f"{option} names {listed(missing)}, which no row has in {place}; {known}; {remedy}"

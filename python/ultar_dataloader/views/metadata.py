@@ -45,8 +45,9 @@ def column(view: View, name: str) -> NDArray[Any]:
                 return _indexed(view, part, query)
             except InvalidError as refusal:
                 problems.append(refusal.problem)
-    derived = (Distinct(part).fields() for part in view.parts if part.shard_set.is_derived)
-    columns = sorted(set(table_columns(view)).union(*derived))
+    # A subset has the columns of the whole, even if none of its own rows has a value.
+    sides = (x for x, _ in view.parts if x.is_derived or x.table_digest is not None)
+    columns = sorted({field for x in sides for field in Distinct(Part(x)).fields()})
     if (field := name.lower().removeprefix(".")) in columns:
         return cells(view, field)
     rule = repr(f".json:{query}")

@@ -1,14 +1,11 @@
 """The sizes of a view's payloads, and so which rows have a field, from the indexes alone."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ultar_dataloader.errors import UltarWarning
-from ultar_dataloader.util.wording import listed
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.fields import alternatives
 from ultar_dataloader.views.view import Part, View
@@ -16,13 +13,7 @@ from ultar_dataloader.views.view import Part, View
 
 def sizes(view: View, text: str) -> NDArray[np.int64]:
     """Those of the first of the alternatives that each row has, or -1."""
-    found = _first_of(sizes_of(view, field) for field in alternatives(text))
-    if len(found) and found.max() < 0:
-        message = (
-            f"no row has the field {text!r}; the fields are {listed(fields_of(view), most=40)}"
-        )
-        warnings.warn(message, UltarWarning, stacklevel=3)
-    return found
+    return _first_of(sizes_of(view, field) for field in alternatives(text))
 
 
 def sizes_of(view: View, field: str) -> NDArray[np.int64]:

@@ -10,7 +10,7 @@ import numpy as np
 from ultar_dataloader.util.cache import computed_once
 from ultar_dataloader.views.view import Numbers, View
 
-_VERSION = 2
+_VERSION = 3
 
 
 class Match(NamedTuple):
