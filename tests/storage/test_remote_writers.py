@@ -69,12 +69,37 @@ def test_a_writer_gives_the_same_shards_and_reads_none_back(s3, tmp_path, patter
 
 
 def test_two_writers_never_take_one_name(s3):
-    first, second = (ultar.ShardWriter(s3.url, storage_options=s3.options) for _ in range(2))
+    first, second = (
+        ultar.ShardWriter(s3.url, append=True, storage_options=s3.options) for _ in range(2)
+    )
     with first, second:
         first.write(sample(1))
         second.write(sample(2))
     assert first.shards == [f"{s3.url}shard-000001.tar"]
     assert [row["__key__"] for row in opened(s3, "")] == ["0002", "0001"]
+
+
+def test_a_second_run_does_not_double_a_bucket(s3):
+    def write(numbers, **options):
+        with ultar.ShardWriter(s3.url + "out", 1, storage_options=s3.options, **options) as writer:
+            for number in numbers:
+                writer.write(sample(number))
+        return [int(row["__key__"]) for row in opened(s3, "out")]
+
+    write([0, 1])
+    with pytest.raises(ultar.PackError, match="overwrite=True"):
+        write([0, 1])
+    assert write([0, 1, 2], append=True) == [0, 1, 2]
+    ultar.index(s3.url + "out", storage_options=s3.options)
+    assert write([0, 9], overwrite=True) == [0, 9]
+
+
+def test_pack_writes_no_purged_record_back_into_a_bucket(s3, command, tmp_path):
+    (table := tmp_path / "a.csv").write_text("id,x\na,kept\nb,secret\n")
+    words = ["pack", table, s3.url + "out", "--records", "--key-column=id"]
+    for each in (words, ["delete", words[2], "b"], ["purge", words[2]], words):
+        command(*each)
+    assert [b"secret" in x for x in shards_of(s3, "out/").values()] == [False]
 
 
 def test_a_manifest_that_lists_a_removed_shard_is_not_believed(s3):
@@ -116,9 +141,10 @@ def test_pack_adds_only_what_the_bucket_lacks(
     (photos / "ant").mkdir()
     (photos / "ant" / "0.jpg").write_bytes(b"ant")
     (photos / "cat" / "00.jpg").write_bytes(bytes(1000))
+    assert "1 changed since" in command("pack", photos, s3.url + "out", *options, status=1)
+    (photos / "cat" / "00.jpg").write_bytes(b"00" * 500)
     s3.proxy.log.clear()
-    said = command("pack", photos, s3.url + "out", *options)
-    assert "packed 1 sample" in said and "1 changed since packing" in said
+    assert "packed 1 sample" in command("pack", photos, s3.url + "out", *options)
     assert len(shard_reads(s3)) == (1 if is_settled else len(local_shards_of(tmp_path / "out")))
     assert json.loads(s3.get("out/classes.json"))["classes"] == ["cat", "dog", "ant"]
     assert opened(s3, "out")[13]["cls"] == b"2"

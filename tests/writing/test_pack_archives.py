@@ -73,7 +73,9 @@ def test_a_sample_may_span_archives_and_later_archives_are_added(tmp_path):
     archive(src, "tar.gz", {"1.txt": b"t", "same.txt": b"s"})
     assert "packed 2 samples" in pack(src, out).out
     archive(src, "tar.gz", {"1.txt": b"T", "2.txt": b"n"})
-    assert "a.tar.gz: 1.txt" in pack(src, out).err
+    assert "a.tar.gz: 1.txt" in pack(src, out, status=1).err
+    archive(src, "tar.gz", {"1.txt": b"t", "2.txt": b"n"})
+    pack(src, out)
     assert packed(out) == {
         "1.cls": b"c",
         "1.jpg": b"j",
@@ -132,7 +134,8 @@ def test_links_in_a_tar_have_their_targets_bytes_or_are_named(tmp_path):
     (src / "soft.txt").symlink_to("a.txt")
     (src / "far.txt").symlink_to("../elsewhere.txt")
     subprocess.run(["tar", "czf", tmp_path / "a.tgz", "--sort=name", "-C", src, "."], check=True)
-    assert "far.txt" in pack(tmp_path / "a.tgz", tmp_path / "out").err
+    assert "far.txt" in pack(tmp_path / "a.tgz", tmp_path / "out", status=1).err
+    pack(tmp_path / "a.tgz", tmp_path / "out", "--exclude", "far.*")
     assert packed(tmp_path / "out") == dict.fromkeys(["a.txt", "hard.txt", "soft.txt"], b"a")
 
 

@@ -15,6 +15,7 @@ import pytest
 from packing_support import as_files, command, pack, packed, pairs, shard_bytes, write_files
 
 import ultar_dataloader as ultar
+from support import write_tar
 from ultar_dataloader import cli
 from ultar_dataloader.writing import tar
 from ultar_dataloader.writing.pack import input_files, ledger
@@ -64,21 +65,81 @@ def test_dates_modes_and_directory_order_leave_no_trace(src, out, tmp_path):
     assert shard_bytes(out) == shard_bytes(tmp_path / "again") != {}
 
 
-def test_another_run_adds_new_samples_and_reports_the_rest(src, out):
+def test_another_run_adds_new_samples_only_once_the_old_ones_agree(src, out):
     pack(src, out)
     before = shard_bytes(out)
     same_size = bytes(len(pairs([3])["0003.txt"]))
     write_files(src, pairs([77]) | {"0003.txt": same_size, "0004.json": b"{}"})
     (src / "0005.jpg").unlink()
-    report = json.loads(pack(src, out, "--json").out)
-    assert (report["samples"], report["shards"], report["earlier_samples"]) == (1, 1, 40)
+    report = json.loads(pack(src, out, "--json", status=1).out)
+    assert (report["samples"], report["shards"], report["earlier_samples"]) == (0, 0, 40)
     assert {f["cause"].split()[0]: f["names"] for f in report["findings"]} == {
         "changed": [f"{src}/0003.txt"],
-        "not": [f"{src}/0004.json"],
+        "new": [f"{src}/0004.json"],
         "no": ["0005.jpg"],
     }
+    assert before == shard_bytes(out)
+
+    fix = write_tar(src.parent / "fix.tar", {"0003.txt": same_size, "0004.json": b"{}"})
+    assert command("delete", out, "0001", "0005").status == 0
+    assert command("commit", out, "--overlay", fix).status == 0
+    (src / "0005.txt").unlink()
+    pack(src, out)
     assert before.items() < shard_bytes(out).items()
-    assert packed(out) == pairs([*range(40), 77])
+    assert packed(out) == {x.name: x.read_bytes() for x in src.iterdir() if x.stem != "0001"}
+
+
+def test_another_source_is_added_only_with_append(src, out, tmp_path):
+    pack(src, out)
+    other = write_files(tmp_path / "other", pairs([77]))
+    assert "--append" in pack(other, out, status=1).err and packed(out) == pairs(range(40))
+    assert pack(other, out, "--append").err == "" and packed(out) == pairs([*range(40), 77])
+    pack(write_files(other, {"0077.txt": b"new"}), out, "--append", status=1)
+
+
+@pytest.mark.parametrize("top", [".", ".."])
+def test_a_purged_sample_is_not_packed_again(src, tmp_path, top):
+    out = tmp_path / "data/out"
+    pack(write_files(src, {"e\u0301.txt": b"secret"}), out)
+    for words in (["commit"], ["delete", "0003", "e\u0301"], ["purge"], ["revert", 1]):
+        assert command(words[0], (out / top).resolve(), *words[1:]).status == 0
+    (src / "e\u0301.txt").rename(src / "\xe9.txt")
+    assert "2 not packed: a sample with that key was deleted" in pack(src, out).err
+    assert packed(out) == pairs(set(range(40)) - {3})
+    for path in out.glob("shard-*"):
+        path.unlink()
+    pack(src, out)
+    assert b"secret" not in shard_bytes(out)["shard-000000.tar"]
+
+
+def test_a_deletion_in_a_neighbour_keeps_no_sample_out(src, tmp_path):
+    pack(src, tmp_path / "data/train")
+    assert command("delete", tmp_path / "data", "0003").status == 0
+    pack(src, tmp_path / "data/test")
+    assert b"0003.txt" in shard_bytes(tmp_path / "data/test")["shard-000000.tar"]
+
+
+def test_names_in_two_normal_forms_are_one_sample(tmp_path, out):
+    src = write_files(tmp_path / "src", {"e\u0301.jpg": b"j", "\xe9.txt": b"t"})
+    pack(src, out)
+    (src / "e\u0301.jpg").rename(src / "\xe9.jpg")
+    assert pack(src, out).err == "" and packed(out) == {"e\u0301.jpg": b"j", "e\u0301.txt": b"t"}
+
+
+@pytest.mark.parametrize("name", ["cat/3fa9", "cat/more.rar", "stray.jpg"])
+def test_a_file_that_is_left_out_fails_the_run_unless_it_is_excluded(tmp_path, out, name):
+    src = write_files(tmp_path / "src", dict.fromkeys(["cat/1.jpg", "dog/1.jpg", name], b""))
+    write_files(src, {"LICENSE.txt": b"", "README": b""})
+    assert name in pack(src, out, "--label-from-folder", status=1).err
+    pack(src, out, "--label-from-folder", "--exclude", name[:-1] + "?")
+    assert len(ultar.Dataset(out)) == 2
+
+
+def test_splits_are_not_taken_for_classes(tmp_path, out):
+    names = [f"{split}/{kind}/1.jpg" for split in ("train", "val") for kind in ("cat", "dog")]
+    src = write_files(tmp_path / "src", dict.fromkeys(names, b""))
+    assert "would be 'train', 'val'" in pack(src, out, "--label-from-folder", status=1).err
+    assert "0 cat, 1 dog" in pack(src, out, "--label-from-folder", "--exclude", "val/").out
 
 
 def test_copies_with_new_dates_count_as_unchanged(src, out, tmp_path):
@@ -102,7 +163,7 @@ def test_untouched_files_are_not_read_again_but_a_restored_mtime_hides_nothing(
     monkeypatch.setattr(
         input_files.InputFile, "pieces", lambda file: read.append(file.name) or pieces(file)
     )
-    assert "0003.txt" in pack(src, out).err
+    assert "0003.txt" in pack(src, out, status=1).err
     assert read == [b"0003.txt"]
 
 
@@ -177,11 +238,11 @@ def test_whatever_is_not_packed_as_it_is_gets_named(tmp_path):
     (src / "link.jpg").symlink_to("a.jpg")
     (src / "loop").symlink_to(".")
     os.mkfifo(src / "pipe.txt")
-    err = pack(src, src / "shards").err
+    err = pack(src, src / "shards", status=1).err
     for name in [*named[:-1], "\\x1b[2J", "link.jpg", "loop", "pipe.txt", "shards"]:
         assert f"{src}/{name}\n" in err
     assert packed(src / "shards").keys() == {"a.jpg", "a.seg.png", "link.jpg"}
-    assert "packed 0 samples" in pack(src, src / "shards").out
+    assert "packed 0 samples" in pack(src, src / "shards", "--exclude", "*J").out
 
 
 def test_a_faulty_sample_is_left_out_whole_until_it_is_mended(tmp_path, out):
@@ -250,7 +311,8 @@ def test_a_dataset_is_packed_again_without_ultars_own_files(src, tmp_path):
     assert command("commit", first, "-m", "first").status == 0
     assert pack(first, tmp_path / "third").err == ""
     assert command("delete", first, ultar.Dataset(first)[0]["__key__"]).status == 0
-    assert "its deleted samples" in pack(first, tmp_path / "fourth", "--keep-archives").err
+    assert "deleted samples" in pack(first, tmp_path / "fourth", "--keep-archives", status=1).err
+    assert shard_bytes(tmp_path / "fourth") == {}
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "json.gz"])

@@ -54,7 +54,19 @@ def test_an_unfinished_version_is_finished_and_never_mixed_with_another(data, tm
 
 def test_packing_again_undoes_no_deletion_or_correction(data, tmp_path):
     result = pack(write_files(tmp_path / "src", pairs([50])), data)
-    assert result.err == "" and packed(data) == CORRECTED | pairs([50])
+    assert "deleted from OUT\n  0003" in result.err and packed(data) == CORRECTED | pairs([50])
+
+
+def test_a_version_is_copied_byte_for_byte_and_brings_no_purged_sample_back(tmp_path):
+    data, out = (
+        write_tar(tmp_path / "data/0.tar", {"a.gz": b"odd", "b.x": b""}).parent,
+        tmp_path / "out",
+    )
+    assert command("commit", data).status == 0
+    pack(data, out, "--version", 1)
+    assert command("delete", out, "b").status == command("purge", out).status == 0
+    assert "new folder" in pack(data, out, "--version", 1, status=1).err
+    assert packed(out) == {"a.gz": b"odd"}
 
 
 def test_rows_of_one_key_stay_apart(tmp_path):

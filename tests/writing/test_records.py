@@ -76,8 +76,52 @@ def test_later_runs_add_new_files_and_lines_and_report_changes(
     assert records_of(pack(*options)) == RECORDS
     write(tmp_path / "docs/a.jsonl", [RECORDS[0], RECORDS[1] | {"year": 1}])
     for _ in range(2):
-        assert records_of(pack(*options)) == RECORDS
-        assert "1 changed since packing" in pack.said and "a.jsonl': line 2" in pack.said
+        assert "1 changed since packing" in pack(*options, status=1)
+        assert "a.jsonl': line 2" in pack.said
+    key = "doc1" if options else "a.jsonl/000000001"
+    (fix := tmp_path / "fix.csv").write_text(f"key,year,note\n{key},1,mended\n")
+    assert main(["commit", str(tmp_path / "out"), "--overlay", str(fix)]) == 0
+    assert pack(*options)[1]["year"] == b"1"
+    assert main(["commit", str(tmp_path / "out"), "--overlay", str(fix)]) == 0
+    fix.write_text(f"key,year\n{key},2\n")
+    assert main(["commit", str(tmp_path / "out"), "--overlay", str(fix)]) == 0
+    assert "1 changed since packing" in pack(*options, status=1)
+
+
+@pytest.mark.parametrize("is_settled", [False, True])
+def test_records_that_have_gone_or_moved_stop_the_run(tmp_path, pack, monkeypatch, is_settled):
+    monkeypatch.setattr(ledger, "_SETTLED_NS", -(10**10) if is_settled else 10**10)
+    write(path := tmp_path / "docs/a.jsonl", RECORDS[1:3])
+    pack()
+    write(path, RECORDS[:3])
+    assert "2 changed" in pack(status=1)
+    path.unlink()
+    write(tmp_path / "docs/b.jsonl", RECORDS[3:])
+    assert "2 no longer in SRC" in pack(status=1) and len(ultar.Dataset(tmp_path / "out")) == 2
+    assert records_of(pack("--append")) == RECORDS[1:]
+    assert "2 no longer in SRC" in pack(status=1)
+
+
+@pytest.mark.parametrize("is_settled", [False, True])
+@pytest.mark.parametrize("options", [(), ("--key-column", "id")])
+def test_a_deleted_record_stays_out(tmp_path, pack, monkeypatch, options, is_settled):
+    monkeypatch.setattr(ledger, "_SETTLED_NS", -(10**10) if is_settled else 10**10)
+    write(tmp_path / "docs/a.jsonl", RECORDS[:3])
+    key, out = pack(*options)[1]["__key__"], str(tmp_path / "out")
+    for count, words in enumerate([["delete", out, key], ["purge", out]], 4):
+        assert main(words) == 0
+        write(tmp_path / f"docs/b{count}.jsonl", RECORDS[count - 1 : count])
+        assert records_of(pack(*options)) == [RECORDS[0], *RECORDS[2:count]]
+    assert not any(b"doc1" in x.read_bytes() for x in (tmp_path / "out").glob("*.tar"))
+
+
+@pytest.mark.parametrize("name", ["b.json", "b.jsonl.xz"])
+def test_a_file_that_may_have_records_is_not_passed_over(tmp_path, pack, name):
+    write(tmp_path / "docs/authors.jsonl", RECORDS[:3])
+    write(tmp_path / "docs" / name, RECORDS[3:])
+    (tmp_path / "docs/README.md").touch()
+    assert name in pack(status=1)
+    assert records_of(pack("--exclude", name)) == RECORDS[:3]
 
 
 @pytest.mark.parametrize("is_settled", [False, True])

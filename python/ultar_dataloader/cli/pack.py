@@ -20,7 +20,7 @@ from ultar_dataloader.storage.location import Location, locate_given
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import byte_count
 from ultar_dataloader.util.wording import counted, listed, text_of
-from ultar_dataloader.writing.pack.findings import Findings
+from ultar_dataloader.writing.pack.findings import DELETED, Findings
 from ultar_dataloader.writing.series import Series
 
 if TYPE_CHECKING:
@@ -39,8 +39,9 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "pack",
         help="turn files, archives, records or a version into indexed shards",
-        description="Write the samples of SRC that OUT lacks into new shards, and report files "
-        "that have changed. Files whose names agree up to the first dot are one sample.",
+        description="Write the samples of SRC that OUT lacks into new shards. The status is 0 only "
+        "if OUT then holds what SRC does. Files whose names agree up to the first dot are one "
+        "sample.",
     )
     add = parser.add_argument
     add("source", metavar="SRC", help="a folder of files, archives or tables, or one of those")
@@ -48,6 +49,8 @@ def register(commands: Commands) -> None:
     add("--shard-size", metavar="SIZE", type=_size, default="1GB", help="at most (default: 1GB)")
     for name, meaning in _FILE_OPTIONS.items():
         add(_option(name), action="store_true", help=meaning)
+    add("--append", action="store_true", help="OUT may have samples that SRC lacks")
+    add("--exclude", metavar="NAME", action="append", help="leave out such files, as in '*.log'")
     add("--records", action="store_true", help="a sample of each record of JSONL, Parquet or CSV")
     add("--key-column", metavar="NAME", help="with --records: the column that has the keys")
     add("--encoding", metavar="NAME", type=_encoding, help="with --records: of text, if not UTF-8")
@@ -87,7 +90,7 @@ def _encoding(name: str) -> str:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    found = Findings()
+    found = Findings(arguments.exclude or ())
     try:
         with exiting_on_sigterm():
             summary = _pack(arguments, found)
@@ -97,7 +100,8 @@ def _run(arguments: argparse.Namespace) -> int:
         say(json.dumps(_document(summary, found)))
     else:
         say(*_sentences(summary))
-    if arguments.version is None and not summary.sample_count + summary.earlier_sample_count:
+    is_empty = not summary.sample_count + summary.earlier_sample_count
+    if arguments.version is None and is_empty and DELETED not in found.names:
         wanted = "record to pack" if arguments.records else "file to pack, such as 0001.jpg"
         raise CommandError(f"{arguments.source!r} has no {wanted}")
     return 1 if found.has_failures else 0
@@ -114,15 +118,13 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
     _check_options(arguments)
     source, storage = arguments.source, Storage(**remote_arguments(arguments))
     _check_folders(locate_given(source, storage), locate_given(arguments.out, storage), arguments)
-    series_of = functools.partial(
-        Series, arguments.out, arguments.shard_size, storage, is_alone=True
-    )
+    series_of = functools.partial(Series, arguments.out, arguments.shard_size, storage)
     if arguments.version is not None:
         dataset = Dataset(source, version=arguments.version, **remote_arguments(arguments))
         assert dataset.version
         with open_output(series_of(key_rule=dataset._view.base.key_rule(0))) as output:
             return pack_version(dataset._view, dataset.version, output)
-    with open_output(series_of()) as output:
+    with open_output(series_of(), appends=arguments.append) as output:
         if arguments.records:
             given = {name: getattr(arguments, name) for name in [*_RECORD_OPTIONS, "dots_in_keys"]}
             return pack_records(source, output, options=RecordOptions(**given), found=found)
@@ -140,7 +142,11 @@ def _check_options(arguments: argparse.Namespace) -> None:
     else:
         _refuse_any(arguments, _RECORD_OPTIONS, "needs --records")
     if arguments.version is not None:
-        _refuse_any(arguments, for_files, "is for files, and does not go with --version")
+        _refuse_any(
+            arguments,
+            [*for_files, "append", "exclude"],
+            "is for files, and does not go with --version",
+        )
 
 
 def _check_folders(source: Location, out: Location, arguments: argparse.Namespace) -> None:

@@ -1,8 +1,6 @@
 """Turns a sample into the members from which a reader would make it again."""
 
 import functools
-import io
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,15 +8,10 @@ from ultar_dataloader.errors import SampleError
 from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.writing import names
 from ultar_dataloader.writing.tar import NewMember
+from ultar_dataloader.writing.values import Encoder, encoder_for
 
 _FIELDS_MAX = 262_144
 """The indexer's limit for a row."""
-
-_MEDIA = {
-    *("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm"),
-    *("wav", "flac", "mp3", "ogg", "opus", "mp4", "webm", "pth", "pt"),
-}
-"""webdataset would encode an array for these, and a reader would not expect numpy's format."""
 
 
 class _RefusedError(Exception):
@@ -26,9 +19,9 @@ class _RefusedError(Exception):
 
 
 def members_of(
-    sample: Mapping[str, Any], key_rule: str = "first-dot"
+    sample: Mapping[str, Any], key_rule: str = "first-dot", *, is_copy: bool = False
 ) -> tuple[bytes, list[NewMember]]:
-    """Return the key and the members."""
+    """Return the key and the members. A copy's bytes stay as they are, whatever their names."""
     if not isinstance(sample, Mapping):
         raise SampleError(f"a sample is a dict with a '__key__', not {type(sample).__name__}")
     try:
@@ -37,11 +30,12 @@ def members_of(
         for field, value in sample.items():
             if value is None or field in names.SET_BY_READERS:
                 continue
-            name = key + _ending(field, key_rule)
+            ending, encode = _layout(field, key_rule)
+            name = key + ending
             # The fields are sound by themselves, so one name tells whether the key is.
             if not members or len(name) > names.NAME_BYTES_MAX:
                 _check(name, key, field, key_rule)
-            payload = value if type(value) is bytes else _payload(field, value)
+            payload = value if is_copy else _payload(field, value, encode)
             members.append((name, len(payload), (payload,)))
         if not 0 < len(members) <= _FIELDS_MAX:
             raise _RefusedError(f"it has {len(members)} fields; give it 1 to {_FIELDS_MAX}")
@@ -55,12 +49,12 @@ def refusal(sample: Mapping[str, Any], cause: str) -> SampleError:
 
 
 @functools.lru_cache(1024)
-def _ending(field: str, key_rule: str) -> bytes:
+def _layout(field: str, key_rule: str) -> tuple[bytes, Encoder]:
     ending = names.joined(b"", _name_bytes(field, f"the field {field!r}"), key_rule)
     _check(b"key" + ending, b"key", field, key_rule)
     if field != field.lower():
         raise _RefusedError(f"readers give fields in lower case; use {field.lower()!r}")
-    return ending
+    return ending, encoder_for(field)
 
 
 def _check(name: bytes, key: bytes, field: str, key_rule: str) -> None:
@@ -85,36 +79,13 @@ def _name_bytes(text: object, what: str) -> bytes:
     raise _RefusedError(f"{what} has surrogates that UTF-8 cannot carry; replace them")
 
 
-def _payload(field: str, value: Any) -> bytes:
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
+def _payload(field: str, value: Any, encode: Encoder) -> bytes:
     try:
-        if isinstance(value, str):
-            return value.encode()
-        ending = field.rpartition(".")[2]
-        is_array = hasattr(value, "ndim") and value.ndim > 0
-        if ending == "npy" or (is_array and ending != "json" and ending not in _MEDIA):
-            return _npy(value)
-        if ending in _MEDIA:
-            raise TypeError("Ultar has no encoder for such a file")
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
+        return encode(value)
     except UnicodeEncodeError:
         raise _RefusedError(f"{field!r} has surrogates; encode it as bytes") from None
-    except (TypeError, ValueError, RecursionError) as error:
-        kind = type(value).__name__
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise _RefusedError(
-            f"{field!r} is of type {kind} ({error}); encode it as bytes or str"
+            f"{field!r} cannot hold this {type(value).__name__} ({error}); give the bytes of such "
+            "a file, or use another extension"
         ) from None
-
-
-def _npy(value: Any) -> bytes:
-    import numpy as np
-
-    np.save(content := io.BytesIO(), np.asarray(value, order="C"), allow_pickle=False)
-    return content.getvalue()
-
-
-def _plain(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"JSON has no {type(value).__name__}")
-    return value.tolist()

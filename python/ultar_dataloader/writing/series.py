@@ -1,6 +1,7 @@
 """`Series`: numbered shards in a folder, each of which appears whole and is indexed at once."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from ultar_dataloader.errors import PackError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.survey import open_shards
-from ultar_dataloader.storage.location import Location, locate_given
+from ultar_dataloader.storage.location import Location, Stat, locate_given
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import PathLike, byte_count
 from ultar_dataloader.util.atomic import NO_ROOM
@@ -26,7 +27,8 @@ PATTERN = "shard-%06d.tar"
 class Series:
     """It numbers on from the folder's last shard.
 
-    A name that another writer has taken meanwhile is passed over, or with `is_alone` is an error.
+    A name that another writer has taken meanwhile is an error. With `is_shared` it is passed over,
+    and so is a shard whose bytes an earlier one has.
     """
 
     def __init__(
@@ -37,7 +39,7 @@ class Series:
         *,
         pattern: str = PATTERN,
         key_rule: str = "first-dot",
-        is_alone: bool = False,
+        is_shared: bool = False,
     ) -> None:
         self._shard_bytes_max = byte_count("shard_size", shard_size)
         if not self._shard_bytes_max:
@@ -49,15 +51,25 @@ class Series:
         self.paths: list[str] = []
         self.keys: set[bytes] = set()
         """Those of the unfinished shard."""
-        self._pattern, self._key_rule, self._is_alone = pattern, key_rule, is_alone
-        self._name = re.compile("([0-9]+)".join(map(re.escape, re.split(r"%[0-9]*d", pattern))))
+        self.doomed: dict[str, Stat] = {}
+        """By path, the shards that are to go before the first new one appears."""
+        self._pattern, self._key_rule, self._is_shared = pattern, key_rule, is_shared
+        self._name = _names_of(pattern)
         self._draft = contextlib.ExitStack()
         self._tar: TarWriter | None = None
         # A folder that takes no draft is refused before any work is done.
         with self._explaining(), self.folder.draft() as draft:
             sweep(Path(draft.name).parent)
-            found = filter(None, map(self._name.fullmatch, self.folder.names()))
-            self._number = max((int(match[1]) + 1 for match in found), default=0)
+            found = list(filter(None, map(self._name.fullmatch, self.folder.names())))
+        self.earlier = sorted(match[0] for match in found)
+        """The names of the shards of this series that the folder had."""
+        self._number = max((int(match[1]) + 1 for match in found), default=0)
+
+    def start_over(self) -> None:
+        """Take the place of the earlier shards. They stay until a new one is ready."""
+        with self._explaining():
+            self.doomed = {str(x): x.stat() for x in map(self.folder.__truediv__, self.earlier)}
+        self._number = 0
 
     def add(self, key: bytes, members: Sequence[NewMember]) -> None:
         """Write a sample. If its pieces raise, the shard is left as it was."""
@@ -79,6 +91,10 @@ class Series:
                 with self._explaining():
                     self._tar.finish()
                     index = NewIndex(self._tar.file, group="key", key_rule=self._key_rule)
+                    if self._is_shared and (twin := self._twin_of(self._tar.file, index)):
+                        self.paths.append(str(twin))
+                        return
+                    self._remove_doomed()
                     self.paths.append(str(shard := self._publish(self._tar.file)))
                     index.publish(shard, self.storage)
         finally:
@@ -87,6 +103,8 @@ class Series:
     def finish(self) -> Shards:
         """Return all the folder's shards; or none for a pattern, whose folder may hold any tars."""
         self.finish_shard()
+        with self._explaining():
+            self._remove_doomed()
         return self.open_folder() if self._pattern == PATTERN else Shards.of([])
 
     def discard(self) -> None:
@@ -99,17 +117,48 @@ class Series:
     def open_folder(self) -> Shards:
         """Open its shards. That builds missing indexes, and the manifest."""
         inputs = Inputs([(self.folder / "").path], None, self.storage)
+        self._index_bare_shards(inputs)
+        if not any(path.endswith(b".tar") for path in inputs.run(RunOptions()).shards.paths):
+            return Shards.of([])
+        return open_shards(inputs, io="auto")
+
+    def _index_bare_shards(self, inputs: Inputs) -> None:
+        """A writer may have been killed between a shard and its index."""
         with self._explaining():
             names = set(self.folder.names())
-        # A writer may have been killed between a shard and its index.
         if bare := [x for x in names if self._name.fullmatch(x) and f"{x}.utix" not in names]:
             options = RunOptions(
                 "update", shape=IndexShape(checksums=True, key_rule=self._key_rule)
             )
             refuse(inputs.run(options, [(self.folder / name).path for name in bare]).failures())
-        if not any(path.endswith(b".tar") for path in inputs.run(RunOptions()).shards.paths):
-            return Shards.of([])
-        return open_shards(inputs, io="auto")
+
+    @functools.cached_property
+    def _earlier_by_facts(self) -> dict[tuple[int, ...], list[bytes]]:
+        by_facts: dict[tuple[int, ...], list[bytes]] = {}
+        if paths := [(self.folder / name).path for name in self.earlier]:
+            self._index_bare_shards(inputs := Inputs(paths, None, self.storage))
+            shards = inputs.run(RunOptions(), paths).shards
+            for shard in map(shards.at, range(len(shards.paths))):
+                by_facts.setdefault(shard[2:], []).append(shard.path)
+        return by_facts
+
+    def _twin_of(self, draft: BinaryIO, index: NewIndex) -> Location | None:
+        for shard in map(self.folder.at, self._earlier_by_facts.get(tuple(index.facts), ())):
+            with shard.fetched() as file, open(draft.name, "rb") as new:
+                blocks = iter(functools.partial(new.read, 1 << 20), b"")
+                if all(block == file.read(len(block)) for block in blocks):
+                    return shard
+        return None
+
+    def _remove_doomed(self) -> None:
+        """The first goes last, so that a run which is killed here leaves the start of the old."""
+        while self.doomed:
+            path, stat = self.doomed.popitem()
+            shard = self.folder.at(os.fsencode(path))
+            # Another shard under that name is a rival's.
+            if shard.exists() and shard.stat() == stat:
+                shard.at(shard.path + b".utix").remove()
+                shard.remove()
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -126,8 +175,11 @@ class Series:
             with contextlib.suppress(FileExistsError):
                 shard.create(draft)
                 return shard
-            if self._is_alone:
-                raise PackError(f"another writer has just made {str(shard)!r}; run again after it")
+            if not self._is_shared:
+                raise PackError(
+                    f"another writer has just made {str(shard)!r}; run again after it, or give "
+                    "each ShardWriter append=True or a pattern of its own"
+                )
 
     def _failure(self, error: OSError) -> PackError:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
@@ -136,3 +188,10 @@ class Series:
             f"cannot write shards into {str(self.folder)!r}: {cause}; {remedy} or choose another "
             "folder. The shards that were finished are whole"
         )
+
+
+def _names_of(pattern: str) -> re.Pattern[str]:
+    start, width, end = re.split(r"%([0-9]*)d", pattern)
+    # Only by their length do the names of `part1%03d.tar` differ from those of `part11%03d.tar`.
+    count = f"{{{int(width)}}}" if width and (start[-1:].isdigit() or end[0].isdigit()) else "+"
+    return re.compile(f"{re.escape(start)}([0-9]{count}){re.escape(end)}")

@@ -209,6 +209,8 @@ class Unpacker:
 
     def _admit(self, raw: bytes) -> bytes | None:
         plain = names.normal(raw)
+        if self._found.excludes(self._prefix + plain):
+            return None
         if names.leads_outside(plain):
             self._note(findings.OUTSIDE, raw)
         elif not plain or any(map(is_litter, plain.split(b"/"))):

@@ -39,5 +39,5 @@ class EditedShards:
         key_rule = self._view.base.key_rule(shard_index)
         with stream_of_rows(self._view, rows) as samples:
             for sample in samples:
-                for name, _, pieces in members_of(sample, key_rule)[1]:
+                for name, _, pieces in members_of(sample, key_rule, is_copy=True)[1]:
                     yield name, b"".join(pieces)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 from ultar_dataloader.errors import PackError
+from ultar_dataloader.keys.spellings import composed
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.writing import names
@@ -13,8 +14,7 @@ from ultar_dataloader.writing.pack.archives import Unpacker
 from ultar_dataloader.writing.pack.findings import Findings
 from ultar_dataloader.writing.pack.input_files import InputFile, ReadAhead, UnreadableError
 from ultar_dataloader.writing.pack.labels import Labels
-from ultar_dataloader.writing.pack.ledger import Ledger
-from ultar_dataloader.writing.pack.output import Output, PackedPayload, Summary
+from ultar_dataloader.writing.pack.output import Output, PackedRow, Summary
 from ultar_dataloader.writing.pack.samples import FileOptions, Samples, are_equal, gather
 from ultar_dataloader.writing.series import Series
 from ultar_dataloader.writing.tar import NewMember
@@ -39,6 +39,8 @@ def pack_files(
     except UnreadableError as error:
         raise PackError(f"cannot read {quoted(error.args[0])}; mend that") from error
     _take_out_packed(samples, spoiled, output, options, found)
+    if found.has_differences:
+        return output.summary(0)
     keys = sorted(samples.keys() - spoiled)
 
     labels = None
@@ -61,29 +63,40 @@ def _take_out_packed(
     samples: Samples, spoiled: set[bytes], output: Output, options: FileOptions, found: Findings
 ) -> None:
     """Leave only new samples, and report how the others differ from their rows."""
+    # A copy may have its names in another normal form.
+    spelled = {composed(key): key for key in samples if not key.isascii()}
     with progress("comparing", output.row_count) as advance:
         for shard_index in range(len(output.shards.paths)):
-            for key, payloads in output.rows(shard_index):
+            for row in output.rows(shard_index):
                 advance(1)
+                key = row.key if row.key in samples else spelled.get(composed(row.key), row.key)
                 for field, file in samples.pop(key, {}).items():
-                    _compare(file, payloads.pop(names.folded(field), None), output.ledger, found)
-                for field in payloads:
-                    if key not in spoiled and not (options.label_from_folder and field == b"cls"):
+                    _compare(file, names.folded(field), row, output, found)
+                for field in () if output.appends or key in spoiled else row.payloads:
+                    if not (options.label_from_folder and field == b"cls"):
                         found.add(findings.VANISHED, key + b"." + field)
+    for key in list(filter(output.is_deleted, samples)):
+        del samples[key]
+        found.add(findings.DELETED, key)
 
 
 def _compare(
-    file: InputFile, payload: PackedPayload | None, ledger: Ledger, found: Findings
+    file: InputFile, field: bytes, row: PackedRow, output: Output, found: Findings
 ) -> None:
+    """It takes the field out of the row."""
+    payload, ledger = row.payloads.pop(field, None), output.ledger
     try:
-        if payload is None:
-            found.add(findings.LATE, file.label)
-        elif payload.size == file.size and (
-            ledger.vouches_for(file) or are_equal(file.pieces(), payload.pieces())
+        if (
+            payload
+            and payload.size == file.size
+            and (ledger.vouches_for(file) or are_equal(file.pieces(), payload.pieces()))
         ):
             ledger.vouch_for(file)
-        else:
-            found.add(findings.CHANGED, file.label)
+            return
+        corrected = output.as_corrected(row.number).get(field)
+        if corrected is None or not are_equal([corrected], file.pieces()):
+            is_new = payload is None and corrected is None
+            found.add(findings.LATE if is_new else findings.CHANGED, file.label)
     except UnreadableError as error:
         found.add(findings.UNREADABLE, error.args[0])
 
@@ -110,7 +123,8 @@ def _add(
         label = labels.label_of(key)
         if label is None or b"cls" in map(bytes.lower, files):
             for file in files.values():
-                found.add(findings.OWN_LABEL if label else findings.NO_CLASS, file.label)
+                cause = findings.OWN_LABEL if label else findings.NO_CLASS
+                found.add_stray(cause, file.name, file.label)
             return False
         if labels.is_nested(key):
             found.add(findings.NESTED, key)

@@ -3,6 +3,7 @@
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.views.view import View
 from ultar_dataloader.writing.members import members_of
 from ultar_dataloader.writing.pack.ledger import Settings
@@ -15,7 +16,9 @@ def pack_version(view: View, version: int, output: Output) -> Summary:
     settings: Settings = {"version": version, "identity": view.identity}
     paths = output.shards.paths
     is_unbroken = all(path.endswith(b"/" + PATTERN.encode() % i) for i, path in enumerate(paths))
-    if paths and (output.ledger.settings != settings or not is_unbroken):
+    # After a purge, the count of its rows no longer tells where to go on.
+    is_cut = bool(output.deleted) and output.row_count < view.row_count
+    if paths and (output.ledger.settings != settings or not is_unbroken or is_cut):
         raise PackError(
             f"{str(output.folder)!r} has shards that are not the start of version {version}; "
             "choose a new folder"
@@ -25,7 +28,13 @@ def pack_version(view: View, version: int, output: Output) -> Summary:
         key_rule = view.base.key_rule(0)
         with stream_of_rows(view, rows) as samples, progress("packing", len(rows)) as advance:
             for sample in samples:
-                output.series.add(*members_of(sample, key_rule))
+                key, members = members_of(sample, key_rule, is_copy=True)
+                if output.is_deleted(key):
+                    raise PackError(
+                        f"{str(output.folder)!r}: a sample with the key {quoted(key)} was deleted "
+                        "from it; delete that from SRC too, or choose a new folder"
+                    )
+                output.series.add(key, members)
                 advance(1)
     output.series.finish()
     return output.summary(len(rows))

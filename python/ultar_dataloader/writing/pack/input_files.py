@@ -114,6 +114,8 @@ def files_below(
     """Give the files under `root`, through links. `unreadable` gets the names that cannot be."""
 
     def skips(entry: os.DirEntry[bytes]) -> bool:
+        if found.excludes(entry.path.removeprefix(root)):
+            return True
         if is_litter(entry.name) and not is_ours(entry.name):
             found.add(findings.HIDDEN, entry.path)
         return is_litter(entry.name) or is_ours(entry.name)

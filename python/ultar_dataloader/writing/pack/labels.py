@@ -8,7 +8,9 @@ import msgspec
 
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.storage.location import Location
-from ultar_dataloader.util.wording import text_of
+from ultar_dataloader.util.wording import listed, text_of
+
+_SPLITS = {b"train", b"training", b"val", b"valid", b"validation", b"dev", b"test", b"testing"}
 
 
 class _StoredClasses(msgspec.Struct):
@@ -32,6 +34,8 @@ class Labels:
         )
         self._depth, self.classes = stored.depth, stored.classes
         folders, known = set(filter(None, map(self._folder_of, keys))), set(self.classes)
+        if not known and len(folders) > 1 and _SPLITS.issuperset(map(bytes.lower, folders)):
+            self._refuse_splits(keys, folders)
         if added := [name for name in map(text_of, sorted(folders)) if name not in known]:
             stored.classes.extend(added)
             file.write(json.dumps(msgspec.to_builtins(stored), indent=1).encode() + b"\n")
@@ -43,6 +47,13 @@ class Labels:
 
     def is_nested(self, key: bytes) -> bool:
         return key.count(b"/") > self._depth + 1
+
+    def _refuse_splits(self, keys: Collection[bytes], folders: set[bytes]) -> None:
+        if any(map(self.is_nested, keys)):
+            raise PackError(
+                f"the classes would be {listed(map(text_of, sorted(folders)))}, and not those "
+                "within them; pack each by itself, or leave out the others with --exclude"
+            )
 
     def _folder_of(self, key: bytes) -> bytes | None:
         parts = key.split(b"/", self._depth + 1)

@@ -28,22 +28,26 @@ class _StoredLedger(msgspec.Struct):
     settings: Settings
     shards: list[str]
     files: list[str]
+    edits: str = ""
+    """A hash of the deletions and overlays with which the shards were all that the files are."""
 
 
 class Ledger:
     """A stamp vouches that a file has its packed bytes, while neither it nor a shard is touched."""
 
-    def __init__(self, folder: Location, shards: Shards) -> None:
+    def __init__(self, folder: Location, shards: Shards, edits: str) -> None:
         self._folder, self._file = folder, folder / ".ultar-pack.json"
         self._settled_before_ns = time.time_ns() - _SETTLED_NS
         self._vouched: list[str] = []
+        self._edits = edits
         stored = (shards.paths and self._load()) or _StoredLedger(1, {}, [], [])
         self.settings = stored.settings
         # A shard's stamp may start with its inode, which does not count.
         stamps = [" ".join(stamp.split()[-2:]) for stamp in stored.shards]
-        is_valid = set(self._shard_stamps(shards)).issuperset(stamps)
-        self._stamps = set(stored.files if is_valid else ())
-        self._shard_count = len(stamps) if is_valid else 0
+        today = self._shard_stamps(shards)
+        self._stamps = set(stored.files if set(today).issuperset(stamps) else ())
+        is_start = today[: len(stamps)] == stamps and stored.edits == edits
+        self._shard_count = len(stamps) if is_start else 0
 
     def settled_shard_count(self, files: Iterable[InputFile]) -> int:
         """How many shards hold exactly what it vouches for, if that is all among these files."""
@@ -82,7 +86,7 @@ class Ledger:
 
     def save(self, shards: Shards | None) -> None:
         files = self._vouched if shards else []
-        stored = _StoredLedger(1, self.settings, self._shard_stamps(shards), files)
+        stored = _StoredLedger(1, self.settings, self._shard_stamps(shards), files, self._edits)
         self._file.write(json.dumps(msgspec.to_builtins(stored)).encode() + b"\n")
 
     def _shard_stamps(self, shards: Shards | None) -> list[str]:

@@ -13,8 +13,9 @@ from ultar_dataloader.errors import PackError
 class KnownKey(NamedTuple):
     place: str | None
     """Where a record with the key stands. None for a packed row that no record has claimed yet."""
-    digest: bytes | None
-    """Of such a row."""
+    digest: bytes | None = None
+    """Of a packed row, with its number."""
+    number: int | None = None
 
 
 def digest_of(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
@@ -29,15 +30,23 @@ class RecordKeys:
         self._run = database.cursor().execute
         for setting in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -32768"):
             self._run(f"PRAGMA {setting}")
-        self._run("CREATE TABLE keys (key BLOB PRIMARY KEY, place, digest) WITHOUT ROWID")
+        self._run("CREATE TABLE keys (key BLOB PRIMARY KEY, place, digest, number) WITHOUT ROWID")
 
-    def add(self, key: bytes, place: str | None, digest: bytes | None = None) -> KnownKey | None:
+    def add(self, key: bytes, known: KnownKey) -> KnownKey | None:
         """Note a key, and return what was known of it."""
-        if self._run("INSERT OR IGNORE INTO keys VALUES (?, ?, ?)", (key, place, digest)).rowcount:
+        if self._run("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?)", (key, *known)).rowcount:
             return None
-        earlier = self._run("SELECT place, digest FROM keys WHERE key = ?", (key,)).fetchone()
-        self._run("UPDATE keys SET place = ? WHERE key = ?", (place, key))
-        return KnownKey(*earlier)
+        earlier = self.find(key)
+        self._run("UPDATE keys SET place = ? WHERE key = ?", (known.place, key))
+        return earlier
+
+    def find(self, key: bytes) -> KnownKey | None:
+        found = self._run("SELECT place, digest, number FROM keys WHERE key = ?", (key,)).fetchone()
+        return KnownKey(*found) if found else None
+
+    def unclaimed(self) -> Iterator[bytes]:
+        """The keys of the packed rows that no record has."""
+        return (key for (key,) in self._run("SELECT key FROM keys WHERE place IS NULL"))
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ultar_dataloader.errors import PackError
+from ultar_dataloader.keys.spellings import composed
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.writing import names
 from ultar_dataloader.writing.pack import archives, findings
@@ -51,20 +52,23 @@ def gather(
             continue
         key, field = names.split(name)
         if not field:
-            found.add(findings.NO_FIELD, file.label)
+            found.add_stray(findings.NO_FIELD, name, file.label)
             continue
         if b"." in field:
             found.add(findings.DOTS, file.label)
-        if field in _FOREIGN_ARCHIVES and not options.keep_archives:
-            found.add(findings.NOT_UNPACKED, file.label)
         if (first := samples.setdefault(key, {}).setdefault(field, file)) is not file:
             _require_twins(first, file)
             found.add(findings.TWIN, file.label)
 
+    _unite_spellings(samples)
     # Packing the rest of a sample now would shut its missing member out for good.
     spoiled = {names.split(_respelled(name, options))[0] for name in unreadable}
     for key, fields in samples.items():
         # Beside a recording or a video, such a file is one sample's annotation.
+        if _FOREIGN_ARCHIVES.issuperset(fields) and not options.keep_archives:
+            spoiled.add(key)
+            for file in fields.values():
+                found.add(findings.NOT_UNPACKED, file.label)
         if all(_RECORDS.search(field) for field in fields):
             for file in fields.values():
                 found.add(findings.RECORDS, file.label)
@@ -106,7 +110,8 @@ def _files(
         if is_folder and (options.keep_archives or not suffix):
             if suffix and file.path in edited:
                 found.add(findings.VERSIONED, file.path)
-            yield file
+            else:
+                yield file
             continue
         own_folder = file.name[: suffix.start() if suffix else None] + b"/"
         prefix = own_folder if options.by_archive else file.name[: file.name.rfind(b"/") + 1]
@@ -134,6 +139,15 @@ def _respelled(name: bytes, options: FileOptions) -> bytes:
         return name
     folder, slash, base = name.rpartition(b"/")
     return folder + slash + base.replace(b".", b"_", max(0, base.count(b".") - 1))
+
+
+def _unite_spellings(samples: Samples) -> None:
+    """A picture from macOS and its caption from elsewhere have their key in two normal forms."""
+    firsts: dict[bytes, bytes] = {}
+    for key in sorted(key for key in samples if not key.isascii()):
+        first = firsts.setdefault(composed(key), key)
+        if samples[first].keys().isdisjoint(samples[key]):
+            samples[first] |= samples.pop(key)
 
 
 def _require_twins(first: InputFile, second: InputFile) -> None:
