@@ -62,8 +62,8 @@ def test_skipping_every_shard_is_an_error(tmp_path):
 
 @pytest.mark.parametrize("fields", [["text"], ["json", "text"]])
 def test_a_mistyped_field_is_answered_with_those_that_exist(tmp_path, fields):
-    with pytest.warns(ultar.UltarWarning, match="names 'text'.*'json', 'txt'"):
-        ultar.Dataset(write_numbered(tmp_path, [3]), fields=fields)
+    with pytest.raises(ValueError, match=r"names 'text'.*'json', 'txt'"):
+        ultar.Dataset(write_numbered(tmp_path, [3]), fields=fields)[0]
 
 
 def test_files_that_collapse_into_one_row_are_referred_to_the_key_rule(tmp_path):

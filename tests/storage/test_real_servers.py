@@ -309,7 +309,7 @@ def test_an_object_is_created_once_and_can_be_replaced(writable, monkeypatch, si
 def test_a_shard_writer_numbers_on_from_the_one_before(writable):
     url, options = writable[0].url + "out", writable[0].options
     for number in range(2):
-        with ultar.ShardWriter(url, storage_options=options) as writer:
+        with ultar.ShardWriter(url, append=True, storage_options=options) as writer:
             writer.write({"__key__": f"{number:06d}", "cls": number})
     written = ultar.Dataset(url, storage_options=options, build_index=False)
     assert [sample["cls"] for sample in written] == [b"0", b"1"]
