@@ -146,3 +146,16 @@ def test_no_deletion_is_lost_without_conditional_writes(s3, data, tmp_path, monk
     assert delete("000001") == delete("000004") == 0
     assert "another run is changing" in capsys.readouterr().err
     assert numbers_of(ultar.Dataset(s3.url, storage_options=s3.options)) == [0, 2, 3, 5]
+
+
+def test_an_upload_that_leaves_out_the_history_is_an_error_until_that_follows(s3, data):
+    assert main(["delete", str(data), "000001"]) == 0
+    s3.upload(data, "data/")
+    for name in (x for x in s3.names() if "/." in x):
+        s3.delete(name)
+    paths = ["data/", "data/train/", "data/train/0000.tar"]
+    for path in paths:
+        with pytest.raises(ultar.VersionError, match=r"\.ultar/versions/00000001"):
+            dataset(s3, path)
+    s3.upload(data, "data/")
+    assert [numbers_of(dataset(s3, path))[:2] for path in paths] == [[0, 2]] * 3
