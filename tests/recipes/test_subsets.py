@@ -157,3 +157,11 @@ def test_a_shard_without_the_query_is_named(tmp_path):
     ultar.index(write_numbered(tmp_path, [2, 2]) / "0000.tar", meta_rule=".json:.n")
     with pytest.raises(ultar.MissingMetadataError, match=r"0001\.tar.*--meta-rule '\.json:\.n'"):
         ultar.Dataset(tmp_path).metadata(".n")
+
+
+def test_a_part_is_split_again_in_the_given_fractions(dataset):
+    for part in dataset.split([1, 1]):
+        for rows in (part, part.select(having="txt").split([1, 0], seed=1)[0].split([1])[0]):
+            most, few = (set(numbers_of(x)) for x in rows.split([8, 2]))
+            assert most | few == set(numbers_of(part)) and not most & few
+            assert 0.13 < len(few) / len(part) < 0.27

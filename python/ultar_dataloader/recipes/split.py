@@ -26,36 +26,53 @@ class Split(Subset):
 
 
 def split(parent: Recipe, fractions: Sequence[float], *, seed: int) -> list[Split]:
-    rule = _Rule(list(fractions), seed_of(seed))
+    seed = seed_of(seed)
+    rule = _Rule(list(fractions), seed, _hashes_of(parent, seed))
     parts = rule.parts(parent.view)
     return [Split(parent, parts, number, rule) for number in range(len(fractions))]
+
+
+def _hashes_of(recipe: Recipe, seed: int) -> range:
+    """Those that its rows can have. An earlier split with the same seed has left only some."""
+    if isinstance(recipe, Split) and recipe._rule.seed == seed:
+        return recipe._rule.shares[recipe._number]
+    # Windows have hashes of their own.
+    if recipe.parents and _is_sliced(recipe.parents[0]) == _is_sliced(recipe):
+        return _hashes_of(recipe.parents[0], seed)
+    return range(2**64)
+
+
+def _is_sliced(recipe: Recipe) -> bool:
+    return isinstance(recipe.view, SlicedView)
 
 
 class _Rule:
     """Each part takes its share of the range of hashes, in order. Stored splits rely on that."""
 
-    def __init__(self, fractions: list[float], seed: int) -> None:
-        self._bounds = np.array([min(x, 2**64 - 1) for x in _bounds(fractions)], np.uint64)
-        self._seed = seed
+    def __init__(self, fractions: list[float], seed: int, hashes: range) -> None:
+        bounds = [hashes.start + x for x in _bounds(fractions, hashes.stop - hashes.start)]
+        self._bounds = np.array([min(x, 2**64 - 1) for x in bounds], np.uint64)
+        self.shares = [range(*x) for x in itertools.pairwise([hashes.start, *bounds, hashes.stop])]
+        self.seed = seed
 
     def parts(self, view: View) -> Numbers:
         """The number of each row's part."""
         if isinstance(view, SlicedView):
-            return self._bounds.searchsorted(view.hashes(self._seed), "right")
+            return self._bounds.searchsorted(view.hashes(self.seed), "right")
         rows, kind = Distinct(view.parts[view.base_index]), np.min_scalar_type(len(self._bounds))
         chunks = [
             self._bounds.searchsorted(np.frombuffer(x.hashes, np.uint64), "right").astype(kind)
-            for x in rows.listings(seeds=[self._seed])
+            for x in rows.listings(seeds=[self.seed])
         ]
         return rows.spread(np.concatenate([np.empty(0, kind), *chunks]))
 
 
-def _bounds(fractions: list[float]) -> list[int]:
-    """The first hash of each part but the first."""
+def _bounds(fractions: list[float], count: int) -> list[int]:
+    """Among so many hashes, the first of each part but the first."""
     if not all(math.isfinite(x) and x >= 0 for x in fractions) or not any(fractions):
         raise ValueError(f"fractions must be finite, not negative and not all 0, not {fractions}")
     if abs(sum(fractions) - 1) > 1e-6 and any(x != int(x) for x in fractions):
         raise ValueError(f"fractions must add up to 1, or be whole numbers, not {fractions}")
     # 0.1 means a tenth, so that [0.8, 0.1, 0.1] and [8, 1, 1] agree.
     exact = [Fraction(repr(float(x))) for x in fractions]
-    return [2**64 * before // sum(exact) for before in itertools.accumulate(exact[:-1])]
+    return [count * before // sum(exact) for before in itertools.accumulate(exact[:-1])]
