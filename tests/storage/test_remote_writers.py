@@ -1,6 +1,8 @@
 """`ShardWriter`, `pack` and `derive` write to a bucket what they write to a folder."""
 
 import json
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -92,6 +94,14 @@ def test_a_second_run_does_not_double_a_bucket(s3):
     assert write([0, 1, 2], append=True) == [0, 1, 2]
     ultar.index(s3.url + "out", storage_options=s3.options)
     assert write([0, 9], overwrite=True) == [0, 9]
+
+
+def test_a_writer_that_is_never_closed_uploads_its_shard_at_exit(s3):
+    code = f"""import ultar_dataloader as ultar
+writer = ultar.ShardWriter({s3.url + "out"!r}, storage_options={s3.options!r})
+writer.write({sample(1)!r})"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stderr == "" and len(opened(s3, "out")) == 1
 
 
 def test_pack_writes_no_purged_record_back_into_a_bucket(s3, command, tmp_path):

@@ -4,6 +4,8 @@ import errno
 import gzip
 import io
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -239,3 +241,11 @@ def test_a_value_is_written_as_its_name_says_and_decoded_as_it_was(tmp_path, suf
     with ultar.ShardWriter(tmp_path / "b") as writer:
         writer.write(dataset[0])
     assert shard_bytes(tmp_path / "a") == shard_bytes(tmp_path / "b")
+
+
+def test_a_writer_that_is_never_closed_loses_nothing(tmp_path):
+    ultar.ShardWriter(tmp_path).write(sample(1))
+    code = "import sys, ultar_dataloader as u; w = u.ShardWriter(sys.argv[1], append=True); "
+    code += "w.write({'__key__': '2', 'txt': ''})"
+    done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True)
+    assert done.stderr == b"" and numbers_in(tmp_path) == [1, 2]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import weakref
 from collections.abc import Mapping
 from typing import Any, Self, Unpack
 
@@ -58,6 +59,7 @@ class ShardWriter:
                 f"{str(series.folder)!r} has {listed(series.earlier, most=3)} already; give "
                 "overwrite=True to write them anew, or append=True to add other samples"
             )
+        self._finalizer = weakref.finalize(self, _finish_forgotten, series, os.getpid())
 
     @property
     def shards(self) -> list[str]:
@@ -105,6 +107,7 @@ class ShardWriter:
         """Finish the last shard, and write the folder's manifest."""
         if not self._is_closed:
             self._is_closed = True
+            self._finalizer.detach()
             self._series.finish()
 
     def __enter__(self) -> Self:
@@ -126,7 +129,14 @@ class ShardWriter:
 
     def _abandon(self) -> None:
         self._is_closed = True
+        self._finalizer.detach()
         self._series.discard()
+
+
+def _finish_forgotten(series: Series, process: int) -> None:
+    """As with a file, what was written is not lost for want of `close`."""
+    if series.keys and process == os.getpid():
+        series.finish()
 
 
 def _refuse_committed(series: Series) -> None:
