@@ -129,10 +129,10 @@ def write_sign(location: Location, needs: Sequence[Need]) -> None:
 
 def in_parallel(ask: Callable[[bytes], _Answer], paths: Iterable[bytes]) -> dict[bytes, _Answer]:
     """For a question that takes a request."""
-    from concurrent.futures import ThreadPoolExecutor
+    from ultar_dataloader.util.threads import Threads
 
     asked = list(paths)
-    with ThreadPoolExecutor(_PROBE_COUNT_MAX) as pool:
+    with Threads(_PROBE_COUNT_MAX) as pool:
         return dict(zip(asked, pool.map(ask, asked), strict=True))
 
 

@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.store.objects import Store, parse, seal, unseal
+from ultar_dataloader.util.threads import tidy_up
 from ultar_dataloader.versions.envelope import json_of
 
 RENEWAL_SECONDS = 60.0
@@ -66,6 +67,9 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         self._ending.set()
+        tidy_up(self._release)
+
+    def _release(self) -> None:
         self._thread.join()
         # One that is left behind expires.
         with contextlib.suppress(StoreError):

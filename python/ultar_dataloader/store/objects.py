@@ -151,9 +151,9 @@ class Store:
         """Do something that takes a request for each item, several at a time."""
         if not self.root.is_remote:
             return list(map(work, items))
-        from concurrent.futures import ThreadPoolExecutor
+        from ultar_dataloader.util.threads import Threads
 
-        with ThreadPoolExecutor(_REQUESTS_MAX) as pool:
+        with Threads(_REQUESTS_MAX) as pool:
             return list(pool.map(work, items))
 
     def missing(self, name: str) -> DamagedStoreError:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, BinaryIO, NamedTuple, Self
 
 import zstandard
@@ -11,6 +11,7 @@ from ultar_dataloader._core import chunk_check
 from ultar_dataloader.store.chunk_map import ChunkRanges
 from ultar_dataloader.store.chunker import TRACKS, Chunker
 from ultar_dataloader.store.packs import ENTRY, KnownChunks, Pack, Packs, new_pack, pack_name
+from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.versions.folder import Advance
 
 PACK_BYTES = 32 << 20
@@ -53,7 +54,7 @@ class Packer:
         self._packs = packs
         self._open: dict[int, _Open] = {}
         self._filled: dict[int, int] = {}
-        self._pool = ThreadPoolExecutor(_FINISHING_MAX)
+        self._pool = Threads(_FINISHING_MAX)
         self._finishing: deque[Future[None]] = deque()
 
     def __enter__(self) -> Self:

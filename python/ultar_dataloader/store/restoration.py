@@ -6,13 +6,13 @@ import hashlib
 import os
 from array import array
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 
 from ultar_dataloader.errors import DamagedStoreError
 from ultar_dataloader.store.chunk_map import ChunkMap, ChunkRange
 from ultar_dataloader.store.chunker import TRACKS, Chunker
 from ultar_dataloader.store.packs import KnownChunks, Packs
 from ultar_dataloader.store.tracks import Track, TrackFile, tracks_of
+from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.versions.folder import Advance, sha256_of
 
 _WORKER_COUNT = 3
@@ -77,22 +77,19 @@ class Restoration:
     def run(self, advance: Advance = int) -> int:
         """Fill, verify and sync the files. Return the bytes of the chunks that were fetched."""
         fetched_bytes = 0
-        with ThreadPoolExecutor(_WORKER_COUNT) as pool:
-            try:
-                # Payloads come first, since they write over the headers between them.
-                for wants in self._wants:
-                    counts = pool.map(self._fill, wants, wants.values())
-                    for own, count in zip(wants.values(), counts, strict=True):
-                        fetched_bytes += count
-                        advance(sum(want[0].raw_bytes for want in own))
-                shares = [self._files[i::_WORKER_COUNT] for i in range(_WORKER_COUNT)]
-                # The disk writes the files while they are hashed.
-                with ThreadPoolExecutor(_WORKER_COUNT) as syncer:
-                    synced = syncer.map(_sync, shares)
-                    list(pool.map(self._verify, shares))
-                    list(synced)
-            finally:
-                pool.shutdown(cancel_futures=True)
+        with Threads(_WORKER_COUNT) as pool:
+            # Payloads come first, since they write over the headers between them.
+            for wants in self._wants:
+                counts = pool.map(self._fill, wants, wants.values())
+                for own, count in zip(wants.values(), counts, strict=True):
+                    fetched_bytes += count
+                    advance(sum(want[0].raw_bytes for want in own))
+            shares = [self._files[i::_WORKER_COUNT] for i in range(_WORKER_COUNT)]
+            # The disk writes the files while they are hashed.
+            with Threads(_WORKER_COUNT) as syncer:
+                synced = syncer.map(_sync, shares)
+                list(pool.map(self._verify, shares))
+                list(synced)
         return fetched_bytes
 
     @functools.cached_property

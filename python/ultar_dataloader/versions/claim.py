@@ -12,6 +12,7 @@ from ultar_dataloader.errors import VersionError
 from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.threads import tidy_up
 from ultar_dataloader.versions.folder import Folder
 
 _OF_ANY_HOST = "held.lock"
@@ -40,7 +41,7 @@ def exclusively(folder: Folder, *, trusts_lock: bool = False) -> Iterator[None]:
                 (claims / other).remove()
             yield
         finally:
-            (claims / name).remove()
+            tidy_up((claims / name).remove)
 
 
 def for_commit(folder: Folder) -> AbstractContextManager[None]:
@@ -58,7 +59,7 @@ def _creates_once(probe: Location) -> bool:
     finally:
         # Some logins may add objects, and remove none.
         with contextlib.suppress(OSError):
-            probe.remove()
+            tidy_up(probe.remove)
     return False
 
 

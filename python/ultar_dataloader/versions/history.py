@@ -233,9 +233,9 @@ class History:
         if not self.folder.is_remote or len(numbers) < 2:
             self._records.extend(map(self._read, numbers))
             return
-        from concurrent.futures import ThreadPoolExecutor
+        from ultar_dataloader.util.threads import Threads
 
-        with ThreadPoolExecutor(_FETCHES_MAX) as pool:
+        with Threads(_FETCHES_MAX) as pool:
             self._records.extend(pool.map(self._read, numbers))
 
     def _read(self, number: int) -> tuple[Record, bytes]:

@@ -1,13 +1,13 @@
 """Opens the shards of a version in its folder, and checks that they are still the same."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from ultar_dataloader._core import IndexerRun, IndexShape, Outcome, RunOptions, Shard, Shards
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.survey import open_available
 from ultar_dataloader.util.locks import locked
+from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.folder import Folder, content_of, remembered_content
 from ultar_dataloader.versions.history import Version
@@ -22,7 +22,7 @@ def open_checked(folder: Folder, version: Version, *, io: str, build: bool) -> S
     names = version.shard_names
     # This lists a bucket, so that the ETags cost no further request.
     indexed = available(folder, names, io=io, build=build)
-    with ThreadPoolExecutor() as pool:
+    with Threads(8) as pool:
         faults = list(pool.map(lambda name: fault_of(folder, name, version.files[name]), names))
     if changed := {name: fault for name, fault in zip(names, faults, strict=True) if fault}:
         raise _changed(folder, version, changed)

@@ -4,13 +4,13 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import structs
 
 from ultar_dataloader._core import IndexShape, RunOptions, is_ours
 from ultar_dataloader.errors import DamagedShardError, VersionError
 from ultar_dataloader.shards.markers import ABOVE
+from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.walk import walk
 from ultar_dataloader.versions.folder import Advance, Folder, content_of, remembered_content
 from ultar_dataloader.versions.record import File, is_inside, shard_names_of
@@ -58,7 +58,7 @@ def take(
         return file
 
     unhashed = [name for name in changed if not listed[name].content]
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with Threads(min(8, os.cpu_count() or 1)) as pool:
         files.update(zip(unhashed, pool.map(hash_file, unhashed), strict=True))
 
     lister = folder.shard_set(indexed[name] for name in names).lister()

@@ -8,7 +8,6 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, NamedTuple
 
 import msgspec
@@ -21,6 +20,7 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import Location, locate_given
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import Backend, PathLike
+from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.writing.derive.fingerprint import Fingerprint
 from ultar_dataloader.writing.derive.note import Note, count_in, note_in, upgraded
 from ultar_dataloader.writing.new_index import NewIndex
@@ -110,7 +110,7 @@ class SideFolder:
             return None
 
         families = defaultdict(list)
-        with ThreadPoolExecutor(16) as pool:
+        with Threads(16) as pool:
             notes = (pool.map if len(found) > 1024 or self.location.is_remote else map)(
                 note_of, found
             )
