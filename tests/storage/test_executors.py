@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
 import pytest
+from remote_support import Status
 
 import ultar_dataloader as ultar
 from support import BINARY, REPOSITORY, write_numbered
@@ -135,3 +136,18 @@ def test_derive_writes_to_a_bucket_and_finds_its_results_there(s3, tmp_path):
     derived = dataset.derive(_lengths, s3.url + "out/", storage_options=s3.options)
     assert {x.method for x in s3.proxy.log} == {"GET"}
     assert [int(x["length"]) for x in derived] == [len(x["txt"]) for x in dataset]
+
+
+def test_dasks_workers_get_the_login(cluster, http, tmp_path):
+    http.upload(write_numbered(tmp_path / "data", [2, 2]))
+    http.proxy.rule = lambda x: None if x.headers.get("x-api-key") == "mine" else Status(403)
+    url, remote = http.url + "000{0..1}.tar", {"storage_options": {"X-Api-Key": "mine"}}
+    executor = cluster.get_executor()
+    ultar.index(url, out_dir=tmp_path / "indexes", executor=executor, **remote)
+    dataset = ultar.Dataset(url, index_dir=tmp_path / "indexes", **remote)
+    derived = dataset.derive(
+        lambda samples: [{"twice": 2 * x["txt"]} for x in samples],
+        tmp_path / "out",
+        executor=executor,
+    )
+    assert derived[3]["twice"] == b"row 3row 3"

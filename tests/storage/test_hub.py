@@ -1,4 +1,4 @@
-"""Datasets on a stand-in for the Hub, with the real huggingface_hub as its client."""
+"""Datasets on a stand-in for the Hub, whose login the real huggingface_hub finds."""
 
 import itertools
 import json
@@ -8,7 +8,8 @@ import sys
 
 import pytest
 from hub_support import STRANGER, TOKEN, Hub
-from remote_support import Reset, Status, first_times
+from remote_support import Hang, Proxy, Reset, Status, first_times
+from tls_support import secure
 
 import ultar_dataloader as ultar
 from support import numbered_members, numbers_of, write_numbered, write_tar
@@ -33,8 +34,6 @@ def hub(tmp_path_factory, monkeypatch, local):
         monkeypatch.setenv("HF_ENDPOINT", hub.api.url)
         monkeypatch.setenv("HF_HOME", str(home))
         monkeypatch.setattr(constants, "ENDPOINT", hub.api.url)
-        template = hub.api.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
         hub.token_file = home / "token"
         hub.first = hub.commit("owner/name", local, "train/")
@@ -219,3 +218,54 @@ def test_the_commands_take_the_hub(hub, tmp_path, capfd):
     assert (tmp_path / "out/000003.txt").read_text().startswith("row 3.")
     assert cli.main(["delete", TRAIN, "000003"]) == 1
     assert "only reads from the Hub" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("part", ["/name", "/tree/", "cursor=", "/resolve/"])
+def test_each_question_to_the_hub_has_a_time_limit(hub, part):
+    hub.api.rule = lambda x: Hang(600) if part in x.path + x.query else None
+    with pytest.raises(ultar.UltarError, match="no answer came in time"):
+        ultar.Dataset(TRAIN, storage_options={"read_timeout": 0.2, "max_retries": 0})
+
+
+def test_a_later_page_that_is_missing_does_not_shorten_a_listing(hub):
+    hub.api.rule = lambda x: Status(404) if "cursor=" in x.query else None
+    with pytest.raises(ultar.UnavailableError, match="not that of the Hub"):
+        ultar.Dataset(TRAIN)
+
+
+def test_a_dataset_that_was_renamed_is_followed_with_the_token(hub, local):
+    hub.commit("owner/new", local, access="private")
+
+    def rename(x):
+        moved = Status(307, {"Location": f"{x.path.replace('/old', '/new')}?{x.query}"})
+        return moved if "owner/old" in x.path else None
+
+    hub.api.rule = rename
+    dataset = ultar.Dataset("hf://datasets/owner/old/0000.tar", storage_options={"token": TOKEN})
+    assert numbers_of(dataset) == [*range(10)]
+
+
+def test_the_hubs_own_options_are_taken_and_its_headers_stay_on_it(hub, monkeypatch):
+    monkeypatch.setattr(constants, "ENDPOINT", "http://127.0.0.1:9")
+    options = {"endpoint": hub.api.url, "token": False, "expand_info": True, "block_size": 0}
+    assert len(ultar.Dataset(TRAIN, storage_options=options | {"X-Gateway-Key": "mine"})) == 35
+    assert all("x-gateway-key" in x.headers for x in hub.api.log)
+    assert not any("x-gateway-key" in x.headers for x in hub.cdn.log)
+
+
+def test_the_endpoint_of_a_bucket_for_indexes_is_not_taken_for_the_hub(hub, s3, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "mine")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    options = {"endpoint": s3.proxy.url}
+    assert len(ultar.Dataset(TRAIN + "0000.tar", index_dir=s3.url, storage_options=options)) == 10
+    assert s3.names() and all(x.path.startswith(f"/{s3.name}") for x in s3.proxy.log)
+
+
+def test_a_hub_on_https_may_not_lead_to_bytes_on_http(hub, tmp_path):
+    options = {"verify": secure(front := Proxy(hub.api.url), tmp_path)}
+    hub.commit("owner/small", write_numbered(tmp_path / "small", [1]))
+    with front, pytest.raises(ultar.UnavailableError, match="from https to http"):
+        ultar.Dataset(
+            "hf://datasets/owner/small", storage_options=options | {"endpoint": front.url}
+        )
+    assert not hub.cdn.log

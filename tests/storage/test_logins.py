@@ -7,7 +7,9 @@ import re
 import time
 
 import pytest
+from azure.core.credentials import AccessToken
 from cryptography.hazmat.primitives.asymmetric import rsa
+from google.auth.credentials import Credentials as GoogleCredentials
 from remote_support import Service, Status, first_times, is_payload, json_status, s3_error
 from tls_support import pem_of, secure
 
@@ -277,3 +279,72 @@ def test_a_directory_bucket_is_read_with_the_keys_of_a_session(cloud):
     assert all("/s3express/" in x for x in sent(cloud))
     reads = [x.headers for x in cloud.log if not x.query]
     assert all("=SESSION/" in x["authorization"] and x["x-amz-s3session-token"] for x in reads)
+
+
+class Tokens:
+    """Each is new, and claims to last an hour. The cloud takes those after `expired_count`."""
+
+    def __init__(self, cloud, refusal):
+        self.count = self.expired_count = 0
+        cloud.rule = lambda x: None if self._is_good(x.headers["authorization"]) else refusal
+
+    def _is_good(self, header):
+        return int(header.rpartition(" ")[2]) > self.expired_count
+
+    def new(self):
+        time.sleep(0.05)  # Other threads meanwhile send the old one.
+        self.count += 1
+        return str(self.count)
+
+    def get_token(self, *_):
+        return AccessToken(self.new(), int(time.time()) + 3600)
+
+
+class AsyncTokens:
+    def __init__(self, tokens):
+        self._tokens = tokens
+
+    async def get_token(self, *_):
+        return self._tokens.get_token()
+
+
+class GoogleTokens(GoogleCredentials):
+    def __init__(self, tokens):
+        super().__init__()
+        self._tokens = tokens
+
+    def refresh(self, request):
+        self.token, self.expiry = self._tokens.new(), datetime.datetime(2200, 1, 1)
+
+
+@pytest.mark.parametrize("is_due", [False, True], ids=["unforeseen", "due"])
+@pytest.mark.parametrize(
+    ("scheme", "refusal", "options_of"),
+    [
+        ("gs", Status(401), lambda x: {"token": GoogleTokens(x)}),
+        ("gs", Status(401), lambda x: {"credential_provider": lambda: {"token": x.new()}}),
+        ("az", Status(401), lambda x: {"account_name": "a", "credential": x}),
+        (
+            "az",
+            s3_error(403, "AuthenticationFailed"),
+            lambda x: {"account_name": "a", "credential": AsyncTokens(x)},
+        ),
+    ],
+    ids=["google", "provider", "azure", "async azure"],
+)
+def test_a_token_that_has_expired_during_a_pause_is_renewed(
+    cloud, monkeypatch, scheme, refusal, options_of, is_due
+):
+    tokens = Tokens(cloud, refusal)
+    if is_due:
+        monkeypatch.setattr(login, "_KEPT_SECONDS", 0)
+    dataset = read(scheme, endpoint=cloud.url, max_retries=0, **options_of(tokens))
+    tokens.expired_count = tokens.count
+    assert sorted(numbers_of(dataset.stream(shuffle=True))) == [*range(20)]
+    assert tokens.count == 2
+
+
+def test_a_new_token_that_is_refused_too_is_an_error_at_once(cloud):
+    (tokens := Tokens(cloud, Status(401))).expired_count = 1000
+    with pytest.raises(ultar.UnavailableError, match=r"^gs://\S+ access is denied"):
+        read("gs", endpoint=cloud.url, token=GoogleTokens(tokens))

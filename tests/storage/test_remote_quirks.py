@@ -141,8 +141,8 @@ def test_folder_markers_and_odd_keys_harm_neither_a_listing_nor_a_push(s3, local
 def test_a_shard_whose_key_has_two_slashes_is_not_left_out_in_silence(s3, local):
     s3.upload(local, "data/")
     s3.put("data/more//0002.tar", s3.get("data/0000.tar"))
-    with pytest.warns(ultar.UltarWarning, match="//"):
-        assert len(ultar.Dataset(s3.url + "data", storage_options=s3.options)) == 6
+    with pytest.raises(ultar.DamagedShardError, match=r"has //.*rename it"):
+        ultar.Dataset(s3.url + "data", storage_options=s3.options)
 
 
 def test_an_object_is_removed_without_the_bulk_call(s3):

@@ -23,6 +23,7 @@ def secure(server, folder):
     day = datetime.timedelta(days=1)
     hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))])
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    builder = builder.add_extension(x509.BasicConstraints(True, None), True)
     certificate = builder.add_extension(hosts, False).sign(key, hashes.SHA256())
     (folder / "cert.pem").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
     (folder / "key.pem").write_bytes(pem_of(key))

@@ -1,6 +1,8 @@
 """What all wrappers share: texts, the ownership of handles, and statuses as exceptions."""
 
+import functools
 import os
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -18,6 +20,11 @@ WAIT_MS = 50
 
 _needed: dict[object, object] = {}
 """What handles point to. Were they its only holders, a collection could free it before them."""
+
+_interruptions: list[BaseException] = []
+"""What a signal's handler has raised within a call of the engine, until that call has returned."""
+
+os.register_at_fork(after_in_child=_interruptions.clear)
 
 ERRORS: dict[int, type[Exception]] = {
     lib.ULTAR_OUT_OF_MEMORY: MemoryError,
@@ -113,7 +120,31 @@ def error_of(status: int, problem: Any = None) -> Exception:
     return Problem.of(text).as_error(ERRORS.get(status, InvalidError))
 
 
+@functools.cache
+def handle_signals_in_waits() -> None:
+    """Have the engine call into Python while it waits for a server. Any call runs the handlers."""
+
+    def keep(kind: object, error: BaseException, traceback: object) -> None:
+        _interruptions.append(error)
+
+    @ffi.def_extern(error=True, onerror=keep)  # type: ignore[untyped-decorator]
+    def is_interrupted() -> bool:
+        return bool(_interruptions)
+
+    lib.ultar_set_interrupt_check(lib.is_interrupted)
+
+
+def raise_interruption() -> None:
+    """It must follow each call that may wait for a server, as it does in `check`."""
+    if _interruptions and threading.current_thread() is threading.main_thread():
+        error = _interruptions[0]
+        _interruptions.clear()
+        raise error
+
+
 def check(status: int, problem: Any = None) -> None:
+    if _interruptions:
+        raise_interruption()
     if status != lib.ULTAR_OK:
         raise error_of(status, problem)
 

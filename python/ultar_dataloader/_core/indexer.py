@@ -16,6 +16,7 @@ from ultar_dataloader._core.calls import (
     error_of,
     items_of,
     own,
+    raise_interruption,
 )
 from ultar_dataloader._core.remote import Remote, handle_of
 from ultar_dataloader._core.shards import Shard, Shards, fact_column, shards_of
@@ -114,14 +115,13 @@ class IndexerRun:
                 self._delegate(delegate)
             total = ffi.new("size_t *")
             while (status := lib.ultar_indexer_wait(self._handle, WAIT_MS, found)) == _TIMEOUT:
+                raise_interruption()
                 if on_wait:
                     on_wait(lib.ultar_indexer_progress(self._handle, total), total[0])
             check(status)
         except BaseException:
             # A traceback would keep the handle alive, and its threads at work.
-            if remote and options.keys:
-                remote.close()  # Nothing else ends a key index's wait for its requests.
-            ffi.release(self._handle)
+            self._release(may_wait=remote is not None)
             raise
 
         self.shards = shards_of(found)
@@ -159,6 +159,16 @@ class IndexerRun:
     def as_delegated(self, i: int) -> Delegated:
         facts = [*self.shards.at(i)[2:], self.may_be_cut[i], self.key_rules[i]]
         return Delegated(self.outcomes[i], facts, self.report(i), self.failure(i).problem)
+
+    def _release(self, *, may_wait: bool) -> None:
+        """It brings the manifests up to date with what has been done."""
+        from ultar_dataloader.util.threads import tidy_up
+
+        if may_wait:
+            tidy_up(lambda: ffi.release(self._handle))
+            raise_interruption()
+        else:
+            ffi.release(self._handle)
 
     def _delegate(self, delegate: Delegate) -> None:
         found = ffi.new("ultar_shards *")

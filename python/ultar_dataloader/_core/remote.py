@@ -8,7 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core.calls import Texts, own, take_text
+from ultar_dataloader._core.calls import (
+    Texts,
+    handle_signals_in_waits,
+    own,
+    raise_interruption,
+    take_text,
+)
 from ultar_dataloader._native import ffi, lib
 
 _new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
@@ -83,6 +89,7 @@ class Remote:
         transfer_count: int,
     ) -> None:
         """Give it libcurl, and the options for all requests."""
+        handle_signals_in_waits()
         given = [
             (option, x, ffi.NULL)
             if isinstance(x, int)
@@ -103,6 +110,7 @@ class Remote:
         status = lib.ultar_remote_get(
             self.handle, texts.of_list(request), span or ffi.NULL, body, len(body), reply
         )
+        raise_interruption()
         if status == lib.ULTAR_STOPPED:
             raise OSError(errno.ECANCELED, "the request was cancelled")
         if status != lib.ULTAR_OK:

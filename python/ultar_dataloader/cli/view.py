@@ -10,14 +10,11 @@ from typing import Any
 
 from ultar_dataloader.cli._arguments import add_data_command, open_dataset, whole_number
 from ultar_dataloader.cli._command import CommandError, Commands, say
-from ultar_dataloader.storage.urls import without_secrets
+from ultar_dataloader.storage.urls import has_secret, without_secrets
 from ultar_dataloader.util.extras import imported
 from ultar_dataloader.util.wording import counted, printable
 
 _PORT = 8731
-
-_SIGNALLED = (7, 8)
-"""The statuses of libfuse 3's releases after a signal has ended the mount."""
 
 
 def register(commands: Commands) -> None:
@@ -74,7 +71,9 @@ def _view(arguments: argparse.Namespace) -> int:
     named = []
     for path in [arguments.data, *arguments.others]:
         own = argparse.Namespace(**vars(arguments) | {"data": path})
-        name = printable(without_secrets(os.fsencode(path)))
+        # Any part of a query may be a secret.
+        given = os.fsencode(path)
+        name = printable(without_secrets(given).partition(b"?")[0] if has_secret(given) else given)
         named.append(Named(name, open_dataset(own), functools.partial(open_dataset, own)))
     pages = Pages(named, Arrays(_array(arguments.lengths), _array(arguments.weights)))
     token = secrets.token_urlsafe(24)
@@ -134,9 +133,8 @@ def _mount(arguments: argparse.Namespace) -> int:
     say(f"mounting {counted(len(dataset), 'row')} at {folder}; Ctrl-C unmounts")
     try:
         mount(dataset._view, folder)
-    except RuntimeError as error:
-        if error.args[0] not in _SIGNALLED:
-            raise CommandError(
-                f"{folder!r} cannot be mounted; it takes /dev/fuse and fusermount3"
-            ) from None
+    except RuntimeError:
+        raise CommandError(
+            f"{folder!r} cannot be mounted; it takes /dev/fuse and fusermount3"
+        ) from None
     return 0

@@ -14,9 +14,10 @@ from ultar_dataloader.lua.host import Host, Script
 from ultar_dataloader.lua.row import LoadedRow
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
-from ultar_dataloader.storage.urls import without_secrets
+from ultar_dataloader.storage.urls import has_secret, without_secrets
 from ultar_dataloader.util.arguments import Backend, PathLike, choice, whole
 from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.sealed import Sealed
 from ultar_dataloader.views.reader import default_budget_bytes
 
 
@@ -49,11 +50,14 @@ class DataLoader:
         if not isinstance(src, str | bytes):
             raise TypeError("src is the script's text; for a path, use DataLoader.from_file")
         world_size = whole("world_size", world_size, least=1, most=2**31)
+        values = {_as_bytes(key): _as_bytes(value) for key, value in (config or {}).items()}
+        signed = {key: x for key, x in values.items() if has_secret(x)}
+        self._signed_urls = Sealed(signed) if signed else None
         self._script = Script(
             source=_as_bytes(src),
             file=None,
             folder=None,
-            config={_as_bytes(key): _as_bytes(value) for key, value in (config or {}).items()},
+            config={key: x for key, x in values.items() if key not in signed},
             rank=whole("rank", rank, most=world_size - 1),
             world_size=world_size,
             debug=bool(debug),
@@ -124,8 +128,16 @@ class DataLoader:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_progress": _RowCounter(self._progress.row_count)}
 
+    def _whole_script(self) -> Script:
+        if (signed := self._signed_urls.value if self._signed_urls else {}) is None:
+            raise UltarError(
+                "this comes from a pickle, which leaves out the secret parts of the URLs in "
+                "config; make the loader anew in this process"
+            )
+        return dataclasses.replace(self._script, config=self._script.config | signed)
+
     def _terms(self) -> dict[str, Any]:
-        script = self._script
+        script = self._whole_script()
         # A checkout on another system may have other line ends.
         source = script.source.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
         # A URL may be signed anew for each run.
@@ -148,7 +160,7 @@ class DataLoader:
             thread_count=1,
             remote=storage.remote,
         )
-        host = Host(self._script, loader, storage, first=progress.first, step=self._step)
+        host = Host(self._whole_script(), loader, storage, first=progress.first, step=self._step)
         progress.rows = loader.rows
         try:
             while loader.advance():

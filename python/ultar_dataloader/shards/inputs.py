@@ -32,8 +32,10 @@ class Inputs:
         name: str = "index_dir",
     ) -> Self:
         folder = optional_folder(name, index_dir)
+        # A bucket for the indexes comes first, so that the Hub does not take its endpoint.
+        folder = folder and storage.admit(local_path(folder))
         admitted = [storage.admit(path) for given in path_list(paths) for path in expand(given)]
-        return cls(admitted, folder and storage.admit(local_path(folder)), storage)
+        return cls(admitted, folder, storage)
 
     def at_commits(self, commits: Mapping[str, str]) -> Self:
         """With these in the place of the commits that the Hub's branches were pinned to."""

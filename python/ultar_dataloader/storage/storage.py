@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ultar_dataloader._core import Answer, Remote
@@ -27,7 +28,7 @@ class Storage:
     """It costs nothing until it has admitted a URL.
 
     Threads may share it. After a fork or a pickle it starts its own threads, and goes on reading
-    the same versions of the shards.
+    the same versions of the shards. Its secrets are `Sealed`.
     """
 
     def __init__(self, **arguments: Unpack[CacheArguments]) -> None:
@@ -73,6 +74,8 @@ class Storage:
         self._secrets.keep(url, secret, may_replace=may_replace)
         self._secrets.keep_spelling(url, os.fsdecode(given))
         if not self.has_urls:
+            if not url.startswith(("hf:", "http")):
+                self._settings = replace(self._settings, is_for_hub=False)
             # Wrong options should be refused here, and not as the fault of each shard.
             self.service().objects.server_of(url)
             self.has_urls = True
@@ -104,7 +107,7 @@ class Storage:
         """Have this process answer the engine. Return the remote, unless no URL needs one."""
         if not self.has_urls:
             return None
-        self.service()
+        self.service().objects.client.forget_silence()
         return self.remote
 
     def service(self) -> "Service":
@@ -137,12 +140,14 @@ class Storage:
         from ultar_dataloader.storage.remote.curl import Curl
         from ultar_dataloader.storage.remote.indexes import Indexes
         from ultar_dataloader.storage.remote.objects import Objects
+        from ultar_dataloader.storage.remote.redirects import Redirects
         from ultar_dataloader.storage.remote.servers.server import Context
         from ultar_dataloader.storage.remote.service import Service
 
-        settings = self._settings
+        settings = self._settings.opened(has_lost_urls=self._secrets.are_lost)
         client, curl = Client(settings, self.remote.set_cost), Curl(settings, self.remote)
-        context = Context(settings, self._secrets, client, curl, has_read=bool(self._pins))
+        has_read = bool(self._pins) and not settings.loss
+        context = Context(settings, self._secrets, client, curl, Redirects(curl), has_read)
         objects = Objects(context, self._pins, self._id)
         indexes = Indexes(objects, self._index_versions)
         thread_count = min(settings.max_concurrency, _THREAD_COUNT_MAX)
@@ -151,6 +156,12 @@ class Storage:
         # Daemon threads and other handlers may still read while Python exits.
         closer.atexit = False
         return service
+
+
+def cancel_all_requests() -> None:
+    """For a command that is ending, whose threads may be waiting for a server."""
+    for storage in list(_all):
+        storage.close()
 
 
 def _is_installed(name: str) -> bool:

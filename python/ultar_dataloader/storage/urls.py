@@ -6,6 +6,8 @@ import re
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote, unquote_to_bytes
 
+from ultar_dataloader.util.sealed import Sealed
+
 WEB = ("http", "https")
 FAMILIES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
 FAMILIES |= {"abfs": "az", "abfss": "az", "http": "http", "https": "http", "hf": "hf"}
@@ -101,40 +103,63 @@ def _fixed_start(path: str) -> str:
     return re.split(r"[{*?\[]", path)[0]
 
 
-def without_secrets(text: bytes) -> bytes:
-    """The same text, unless it is a URL that has any."""
+def has_secret(text: bytes) -> bool:
+    """Whether it is a URL with a login or a query."""
     try:
-        url, secret = split_secret(text.decode()) if is_url(text) else ("", Secret())
+        return is_url(text) and any(split_secret(text.decode())[1])
     except ValueError:
+        return False
+
+
+def without_secrets(text: bytes) -> bytes:
+    """The same text, unless it is a URL that has any. What may choose the object stays."""
+    if not has_secret(text):
         return text
-    return f"{url}?{secret.identity}".encode() if any(secret) else text
+    url, secret = split_secret(text.decode())
+    return f"{url}?{secret.identity}".encode()
+
+
+class _Tables(NamedTuple):
+    by_url: dict[str, Secret]
+    by_prefix: dict[str, Secret]
 
 
 class Secrets:
     """Remembers what was taken out of each input, and gives it back for the URLs under that."""
 
     def __init__(self) -> None:
-        self._by_url: dict[str, Secret] = {}
-        self._by_prefix: dict[str, Secret] = {}
+        self._sealed: list[Sealed[_Tables]] = []
+        """After a pickle has lost its tables, new ones follow them."""
         self._spellings: dict[str, str] = {}
+
+    @property
+    def are_lost(self) -> bool:
+        return any(x.value is None for x in self._sealed)
+
+    @property
+    def _tables(self) -> _Tables | None:
+        return self._sealed[-1].value if self._sealed else None
 
     def keep(self, url: str, secret: Secret, *, may_replace: bool) -> None:
         if not any(secret):
             return
-        known = self._by_url.get(url, secret)
+        if not (tables := self._tables):
+            self._sealed.append(Sealed(tables := _Tables({}, {})))
+        by_url, by_prefix = tables
+        known = by_url.get(url, secret)
         if known != secret and not (may_replace and known.identity == secret.identity):
             raise ValueError(f"{url!r} is given with two queries; each shard needs its own path")
-        self._by_url[url] = secret
+        by_url[url] = secret
         top = len(url) - len(UrlParts.of(url).path)
-        self._by_prefix[url[:top] + _fixed_start(url[top:])] = secret
+        by_prefix[url[:top] + _fixed_start(url[top:])] = secret
         # A history above a shard needs the same login. A query may name another object.
         shared = Secret(secret.login) if secret.identity else secret
         for folder in (url[: i + 1] for i in range(top - 1, len(url)) if url[i] == "/"):
             for name in (".ultar/", "ultar.history."):
-                self._by_prefix.setdefault(folder + name, shared)
+                by_prefix.setdefault(folder + name, shared)
         if url.startswith(("az", "abfs")) and "sr=c" in secret.query.split("&"):
             # It signs the container, where versions are looked for.
-            self._by_prefix.setdefault(url[:top], secret)
+            by_prefix.setdefault(url[:top], secret)
 
     def keep_spelling(self, url: str, given: str) -> None:
         """Some servers tell `+` from `%2B`, and a signature holds for one spelling."""
@@ -146,7 +171,8 @@ class Secrets:
             self._spellings[root + _decoded(typed)] = root + spelling
 
     def of(self, url: str) -> Secret:
-        return _longest_start(self._by_prefix, url)[1] or _NO_SECRET
+        tables = self._tables
+        return (tables and _longest_start(tables.by_prefix, url)[1]) or _NO_SECRET
 
     def spelled(self, url: str) -> str:
         """A web URL as it is sent, less its query."""

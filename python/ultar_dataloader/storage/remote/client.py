@@ -36,6 +36,8 @@ class Errand(NamedTuple):
 
     answer: Answer
     is_wanted: Callable[[], bool] = lambda: True
+    is_queued: bool = False
+    """Whether it is one of the engine's tickets, of which thousands may wait for their turn."""
 
 
 class _Peer:
@@ -44,6 +46,8 @@ class _Peer:
         self.is_side = is_side
         self.answered_at = 0.0
         self.given_up_at = -_SILENCE_SECONDS_MAX
+        self.silence: faults.RequestFault | None = None
+        """Why it was given up, if each further attempt would take long to fail."""
 
 
 class Client:
@@ -68,6 +72,8 @@ class Client:
         host = self._host_of(side_host or UrlParts.of(url).host, is_side=bool(side_host))
         started_at = failed_at = time.monotonic()
         failure_count = 0
+        if errand.is_queued and host.silence and self._is_down(host):
+            raise faults.error_of(host.silence, url)
         for attempt_count in itertools.count(1):
             host.pace.wait(errand.is_wanted)
             # Asking the engine lets go of the GIL, which a request that starts at once need not.
@@ -88,12 +94,14 @@ class Client:
             now = time.monotonic()
             if fault.error_number != errno.ETIMEDOUT:
                 host.answered_at = now
-                raise faults.error_of(fault, url)
+                raise faults.error_of(self._explained(fault), url)
             is_queueing = fault.is_throttle and host.answered_at > failed_at
             failure_count += not (is_queueing and now - started_at < _THROTTLED_SECONDS_MAX)
             failed_at = now
             if self._gives_up(host, fault, failure_count, started_at):
-                raise _exhausted(fault, url, attempt_count)
+                last = _exhausted(fault, attempt_count)
+                host.silence = last if fault == faults.SILENCE else None
+                raise faults.error_of(last, url)
             if fault.is_throttle:
                 host.pace.note_refusal(sent_at, is_repeated=attempt_count >= 3, retry_at=retry_at)
             else:
@@ -107,6 +115,19 @@ class Client:
         """Whether requests to its host may go out without waiting for their turn."""
         return self._host_of(UrlParts.of(url).host, is_side=False).pace.is_free
 
+    def forget_silence(self) -> None:
+        """The user tries again."""
+        for host in self._hosts.copy().values():
+            host.silence = None
+
+    def _explained(self, fault: faults.RequestFault) -> faults.RequestFault:
+        if not (self._settings.loss and fault.error_number in (errno.EACCES, errno.EPERM)):
+            return fault
+        return fault._replace(problem=f"{fault.problem}. Or else: {self._settings.loss}")
+
+    def _is_down(self, host: _Peer) -> bool:
+        return host.answered_at < host.given_up_at > time.monotonic() - _BACKOFF_SECONDS_MAX
+
     def _gives_up(
         self, host: _Peer, fault: faults.RequestFault, failure_count: int, since: float
     ) -> bool:
@@ -119,7 +140,7 @@ class Client:
                 host.given_up_at = now
             return True
         # Otherwise each of many shards would find out at length that the host is down.
-        return host.answered_at < host.given_up_at > now - _BACKOFF_SECONDS_MAX
+        return self._is_down(host)
 
     def _host_of(self, name: str, *, is_side: bool) -> _Peer:
         if name not in self._hosts:
@@ -136,9 +157,9 @@ class Client:
         self._set_cost(min(_REQUEST_BYTES_MAX, int(_LINK_BYTES_PER_SECOND / rate)) if rate else 0)
 
 
-def _exhausted(fault: faults.RequestFault, url: str, attempt_count: int) -> OSError:
+def _exhausted(fault: faults.RequestFault, attempt_count: int) -> faults.RequestFault:
     remedy = "check the server and the network"
     if fault.is_throttle:
         remedy = "try again later, or with a lower max_requests_per_second="
     problem = f"giving up after {attempt_count} attempts, in the last of which {fault.problem}"
-    return faults.error_of(fault._replace(problem=f"{problem}; {remedy}"), url)
+    return fault._replace(problem=f"{problem}; {remedy}")

@@ -44,7 +44,21 @@ NO_RANGES = RequestFault(
     "the server ignores Range, so each sample would cost its whole shard; use a server that "
     "answers ranges, such as nginx, or download the shards",
 )
-UNTRUSTED = RequestFault(errno.EIO, "the server's certificate is not trusted; see SSL_CERT_FILE")
+UNTRUSTED = RequestFault(
+    errno.EIO,
+    "the server's certificate is not trusted; name its authority in SSL_CERT_FILE, or as "
+    "ca_bundle in storage_options=",
+)
+DOWNGRADE = RequestFault(
+    errno.EPERM,
+    "the server redirects from https to http, where others could read and change the data; have "
+    "it redirect to https, or give the http URL yourself",
+)
+CIRCLE = RequestFault(errno.EIO, "the server redirects in a circle; check the URL")
+MALFORMED = RequestFault(errno.EIO, "the URL, or a redirect, is malformed; check it")
+PROXY_LOGIN = RequestFault(
+    errno.EACCES, "the proxy wants a login (407); give it in the proxy's URL", 407
+)
 SHORT = passing("the answer was cut short")
 OTHER_RANGE = passing("the answer had another range")
 SILENCE = passing("no answer came in time")
@@ -62,6 +76,8 @@ def of_status(status: int, body: str = "") -> RequestFault:
     said = f"{status} {code}".strip()
     if status == 404:
         return ABSENT
+    if status == 407:
+        return PROXY_LOGIN
     if status == 412:
         return REPLACED
     if status == 416:

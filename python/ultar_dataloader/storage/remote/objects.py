@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from cachetools import LRUCache
 
@@ -13,6 +13,9 @@ from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
 from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server
 from ultar_dataloader.storage.remote.servers.web import Web
 from ultar_dataloader.storage.urls import FAMILIES, UrlParts
+
+if TYPE_CHECKING:
+    from ultar_dataloader.storage.remote.servers.bucket import Bucket
 
 _DOWNLOAD_BYTES = 16 << 20
 
@@ -125,12 +128,23 @@ class Objects:
 
 def _new_server(family: str, context: Context, url: str) -> Server:
     """A cloud's libraries are imported when it is first named."""
+    if family not in ("http", "hf"):
+        return _buckets()[family](context, url)
+    # Beside these, the same options may serve a bucket.
+    for name in context.settings.config:
+        if not any(bucket.has_option(name) for bucket in _buckets().values()):
+            raise ValueError(
+                f"storage_options= has no option {name!r}; check its spelling, or if it is a "
+                'header, put it into {"headers": {...}}'
+            )
     if family == "http":
         return Web(context)
-    if family == "hf":
-        from ultar_dataloader.storage.remote.servers.hub import Hub
+    from ultar_dataloader.storage.remote.servers.hub import Hub
 
-        return Hub(context)
+    return Hub(context)
+
+
+def _buckets() -> dict[str, type["Bucket"]]:
     from ultar_dataloader.storage.remote.servers import azure, gcs, s3
 
-    return (s3.S3 if family == "s3" else gcs.Gcs if family == "gs" else azure.Azure)(context, url)
+    return {"s3": s3.S3, "gs": gcs.Gcs, "az": azure.Azure}

@@ -80,7 +80,8 @@ class Service:
     def _answer(self, ticket: Ticket) -> Answer:
         answer = Answer()
         try:
-            self._perform(ticket, Errand(answer, functools.partial(self._remote.is_wanted, ticket)))
+            is_wanted = functools.partial(self._remote.is_wanted, ticket)
+            self._perform(ticket, Errand(answer, is_wanted, is_queued=True))
         except OSError as error:
             answer.error_number, answer.data = (
                 error.errno or errno.EIO,

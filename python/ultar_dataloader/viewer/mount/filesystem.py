@@ -4,15 +4,20 @@ import contextlib
 import errno
 import itertools
 import os
+import signal
 import stat
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import wait
+from queue import SimpleQueue
 from typing import IO, Any
 
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.storage.storage import cancel_all_requests
 from ultar_dataloader.util.extras import imported
 from ultar_dataloader.util.log import tell
+from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.wording import printable
 from ultar_dataloader.viewer.mount.tree import Leaf, Tree
 from ultar_dataloader.views.member_files import MemberFiles
@@ -25,8 +30,30 @@ payloads from one opening to the next: a checksum is taken from the reads that a
 
 
 def mount(view: View, folder: str) -> None:
-    """Until Ctrl-C, or until it is unmounted."""
-    system = _FileSystem(view)
+    """Until a signal asks it to end, or until it is unmounted.
+
+    libfuse would take the signal itself, and then wait for the reads that a server is holding.
+    """
+    system, folder = _FileSystem(view), os.path.abspath(folder)  # libfuse changes the working one.
+    news: SimpleQueue[None] = SimpleQueue()
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+                previous = signal.signal(number, lambda *_: news.put(None))
+                stack.callback(signal.signal, number, previous)
+        served = stack.enter_context(Threads(1)).submit(_serve, system, folder)
+        served.add_done_callback(lambda _: news.put(None))
+        news.get()
+        system.is_ending = True
+        cancel_all_requests()
+        while not served.done():
+            # Only an operation can end libfuse's loop.
+            os.path.exists(os.path.join(folder, os.urandom(8).hex()))
+            wait([served], 0.05)
+    served.result()
+
+
+def _serve(system: "_FileSystem", folder: str) -> None:
     timeouts = dict.fromkeys(("attr_timeout", "entry_timeout", "negative_timeout"), _KEPT_SECONDS)
     imported("mfusepy", extra="mount").FUSE(
         system,
@@ -46,6 +73,7 @@ class _FileSystem:
     """The binding calls the operations that it finds here. An `OSError` gives its errno."""
 
     use_ns = True
+    is_ending = False
 
     def __init__(self, view: View) -> None:
         reader = RowReader([view])
@@ -83,6 +111,9 @@ class _FileSystem:
         return 0
 
     def _find(self, path: str) -> Any:
+        if self.is_ending:
+            imported("mfusepy", extra="mount").fuse_exit()
+            raise OSError(errno.ENOTCONN, "it is being unmounted")
         with _as_eio(path):
             found = self._tree.find(path.encode(errors="surrogateescape"))
         if found is None:

@@ -16,6 +16,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.storage.storage import cancel_all_requests
 from ultar_dataloader.util.wording import counted, printable, quoted, size_text
 from ultar_dataloader.viewer.web import payloads
 from ultar_dataloader.viewer.web.guard import Guard
@@ -39,7 +40,13 @@ def serve(pages: Pages, listener: socket.socket, token: str) -> None:
         h11_max_incomplete_event_size=_URL_BYTES_MAX,
         timeout_graceful_shutdown=1,
     )
-    uvicorn.Server(config).run([listener])
+    _Server(config).run([listener])
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        cancel_all_requests()
+        await super().shutdown(sockets)
 
 
 class _Site:

@@ -4,6 +4,7 @@ import base64
 import datetime
 import hashlib
 import hmac
+import inspect
 import io
 import os
 import re
@@ -13,6 +14,7 @@ from urllib.parse import quote, urlencode
 
 from msgspec import Struct, field
 
+from ultar_dataloader.storage.option_names import of_connection_string
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Request
 from ultar_dataloader.storage.remote.object_version import ObjectVersion
@@ -77,11 +79,20 @@ class Azure(Bucket):
         *(name for names in _SECRETS.values() for name in names),
         *(*_IDENTITIES, "tenant_id", "authority_id", "authority_host", "skip_signature"),
         *("account_name", "endpoint", "use_emulator", "use_fabric_endpoint"),
-        *("encryption_key", "disable_tagging"),
+        *("encryption_key", "disable_tagging", "credential"),
     )
+
+    _loop: Any = None
 
     def configure(self, url: str) -> None:
         self._container, _, host = self.name.partition("@")
+        self.given |= _of_credential(self.given.pop("credential", None))
+        self.options |= self.given
+        if text := self.options.get("connection_string"):
+            # That of the environment may be for another account than the one that is named.
+            usual, named = of_connection_string(text), host.partition(".")[0]
+            if (named or self.options.get("account_name")) in (None, usual.get("account_name")):
+                self.options = usual | self.options
         is_emulated = self.is_set("use_emulator")
         options = self.options = (_EMULATOR if is_emulated else {}) | self.options
         self._account = host.partition(".")[0] or options.get("account_name")
@@ -100,16 +111,16 @@ class Azure(Bucket):
         secret = _secret_in(self.given)
         if (query := self.secrets.of(url).query) and secret.keys() <= {"sas_token"}:
             secret = {"sas_token": query}
-        has_identity = any(map(self.given.get, _IDENTITIES))
+        has_identity = any(map(self.given.get, (*_IDENTITIES, "identity")))
         if self.is_anonymous(has_explicit_login=bool(secret) or has_identity):
             return
         if provider := self.given.get("credential_provider"):
-            self.login = Login.of_user(provider)
+            self.login = Login.of_user(self.settings, provider)
         elif secret := secret or ({} if has_identity else _secret_in(options)):
             base64.b64decode(secret.get("access_key", ""))  # A wrong one is refused at once.
-            self.login = Login.fixed(**secret)
+            self.login = Login.fixed(self.settings, **secret)
         else:
-            self.login = Login(self._find_login, remedy="run `az login`", has_worked=self.has_read)
+            self.login = self.new_login(self._find_login, "run `az login`")
 
     def signed(self, call: Call) -> Request:
         secret = self.login.current() if self.login else {}
@@ -181,10 +192,15 @@ class Azure(Bucket):
         return urlencode(fields | {"sig": base64_of(digest)})
 
     def _find_login(self) -> Provider:
-        identity = self._identity()
+        import asyncio
+
+        identity = self.given.get("identity") or self._identity()
 
         def fetch() -> Credentials:
-            token = identity.get_token(_SCOPE)
+            if inspect.iscoroutine(token := identity.get_token(_SCOPE)):
+                # Those for adlfs are async, and their connections belong to one loop.
+                self._loop = self._loop or asyncio.new_event_loop()
+                token = self._loop.run_until_complete(token)
             end = datetime.datetime.fromtimestamp(token.expires_on, datetime.UTC)
             return {"token": token.token, "expires_at": end}
 
@@ -193,14 +209,16 @@ class Azure(Bucket):
 
     def _identity(self) -> Any:
         library, options = imported("azure.identity", extra="remote"), self.options
+        network = {"connection_verify": self.curl.authorities(), "proxies": self.login_proxies()}
         if not any(map(self.given.get, _IDENTITIES)):
-            return library.DefaultAzureCredential()
+            return library.DefaultAzureCredential(**network)
         if self.is_set("use_azure_cli"):
             return library.AzureCliCredential()
         application = {
             "tenant_id": options.get("tenant_id") or options.get("authority_id"),
             "client_id": options.get("client_id"),
             "authority": options.get("authority_host"),
+            **network,
         }
         if path := options.get("federated_token_file"):
             return library.WorkloadIdentityCredential(token_file_path=path, **application)
@@ -208,6 +226,18 @@ class Azure(Bucket):
             return library.ClientSecretCredential(client_secret=secret, **application)
         ids = {theirs: self.given[x] for x, theirs in _MANAGED_IDS.items() if x in self.given}
         return library.ManagedIdentityCredential(identity_config=ids)
+
+
+def _of_credential(credential: Any) -> dict[str, Any]:
+    """The options that adlfs's `credential` stands for."""
+    if credential is None or isinstance(credential, Mapping):
+        return dict(credential or {})
+    if hasattr(credential, "get_token"):
+        return {"identity": credential}
+    if named := getattr(credential, "named_key", None):
+        return {"account_name": named.name, "account_key": named.key}
+    text = getattr(credential, "signature", credential)
+    return {"sas_token" if "sig=" in text else "account_key": text}
 
 
 def _secret_in(options: dict[str, Any]) -> Credentials:

@@ -8,7 +8,6 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, ClassVar, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 from xml.parsers.expat import ExpatError
@@ -16,15 +15,16 @@ from xml.parsers.expat import ExpatError
 import msgspec
 import xmltodict
 
+from ultar_dataloader.storage.option_names import is_true
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Reply, Request
 from ultar_dataloader.storage.remote.faults import AttemptError, RequestFault
 from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
-from ultar_dataloader.storage.remote.servers.login import Login
+from ultar_dataloader.storage.remote.servers.login import Login, Provider
 from ultar_dataloader.storage.remote.servers.server import Context, Fetched, Server
-from ultar_dataloader.storage.settings import is_true
 from ultar_dataloader.storage.urls import UrlParts
+from ultar_dataloader.util.threads import Threads, tidy_up
 
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
@@ -85,13 +85,17 @@ class Bucket(Server):
         self.login: Login | None = None
         """None for anonymous access."""
         try:
-            if unknown := self.given.keys() - {*self.option_names, "credential_provider"}:
+            if unknown := [name for name in self.given if not self.has_option(name)]:
                 raise ValueError(f"{scheme}:// has no option {min(unknown)!r}")
             self.configure(url)
         except (TypeError, ValueError) as error:
             root, cause = f"{scheme}://{self.name}/", self.settings.scrubbed(str(error))
             message = f"{root!r}: its client cannot be set up: {cause}; check storage_options="
             raise ValueError(message) from None
+
+    @classmethod
+    def has_option(cls, name: str) -> bool:
+        return cls._plain(name) in (*cls.option_names, "credential_provider")
 
     @abc.abstractmethod
     def configure(self, url: str) -> None:
@@ -109,6 +113,13 @@ class Bucket(Server):
     @abc.abstractmethod
     def start_upload(self, url: str, errand: Errand, condition: Mapping[str, str]) -> Upload: ...
 
+    def new_login(self, find: Callable[[], Provider], remedy: str) -> Login:
+        return Login(find, self.settings, remedy=remedy, has_worked=self.has_read)
+
+    def login_proxies(self) -> dict[str, str]:
+        """For a cloud's library. Its metadata service speaks http, and is never behind a proxy."""
+        return {"https": proxy} if (proxy := self.curl.proxy_for("https:")) else {}
+
     def is_set(self, name: str) -> bool:
         return is_true(self.options.get(name))
 
@@ -119,8 +130,6 @@ class Bucket(Server):
 
     def mend(self, fault: RequestFault) -> RequestFault:
         """Remove the cause of a fault where that can be done, and give what it then means."""
-        if self.login and (fault.code in faults.EXPIRED_CODES or fault.status == 401):
-            self.login.forget()
         return fault
 
     def request_for(self, url: str) -> Request:
@@ -156,7 +165,7 @@ class Bucket(Server):
             return memoryview(b""), version
 
     def list(self, folder: str, errand: Errand) -> dict[str, ObjectVersion]:
-        prefix, listed, token = UrlParts.of(folder).path, {}, None
+        prefix, listed, token, seen = UrlParts.of(folder).path, {}, None, {""}
         while True:
             page, following = self.list_page(folder, errand, token)
             for key, version in page:
@@ -165,9 +174,9 @@ class Bucket(Server):
                     listed[key[len(prefix) :]] = version
             if following is None:
                 return listed
-            if following in ("", token):
+            if following in seen:
                 raise faults.error_of(_NO_BUCKET, folder)
-            token = following
+            seen.add(token := following)
 
     def put(self, url: str, content: bytes | str, errand: Errand, *, is_new: bool) -> ObjectVersion:
         condition = self.if_absent if is_new else {}
@@ -209,16 +218,29 @@ class Bucket(Server):
         return reply
 
     def _request(self, url: str, errand: Errand, attempt: Callable[[], _Result]) -> _Result:
-        def mending() -> _Result:
+        def renewing() -> _Result:
+            if not self.login:
+                return attempt()
+            used = self.login.current()
             try:
                 return attempt()
+            except AttemptError as error:
+                if not self.login.replaces(used, error.fault):
+                    raise
+            errand.answer.request_count += 1
+            return attempt()
+
+        def mending() -> _Result:
+            try:
+                return renewing()
             except AttemptError as error:
                 raise AttemptError(self.mend(error.fault), error.retry_at) from None
 
         return self.client.request(url, errand, mending)
 
-    def _plain(self, name: str) -> str:
-        return functools.reduce(str.removeprefix, self.prefixes, name.lower())
+    @classmethod
+    def _plain(cls, name: str) -> str:
+        return functools.reduce(str.removeprefix, cls.prefixes, name.lower())
 
 
 def key_of(url: str) -> str:
@@ -285,9 +307,9 @@ def _put_parts(upload: Upload, content: bytes | str, size: int) -> str | None:
             return upload.put_part(1 + offset // part_bytes, file.read(part_bytes))
 
     try:
-        with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+        with Threads(_PARTS_AT_ONCE) as pool:
             names = list(pool.map(put_part, range(0, size, part_bytes)))
         return upload.finish(names)
     except BaseException:
-        upload.abandon()
+        tidy_up(upload.abandon)
         raise

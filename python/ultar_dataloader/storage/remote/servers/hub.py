@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urljoin, urlsplit
 
 from cachetools import LRUCache
 
@@ -50,7 +49,7 @@ class Hub(Server):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._api = HubApi(self.settings, self.client)
+        self._api = HubApi(self.settings, self.client, self.curl)
         self._listings: dict[tuple[HubUrl, bool], dict[str, ObjectVersion]] = {}
         self._links: dict[str, _Link] = {}
         self._small: LRUCache[str, bytes] = LRUCache(4 * _SMALL_BYTES_MAX, len)
@@ -101,17 +100,17 @@ class Hub(Server):
 
     def request_for(self, url: str) -> Request | None:
         link = self._links.get(url)
-        return Request(link.address) if link and not self._is_on_hub(link) else None
+        return self._request(link) if link and not self._is_on_hub(link) else None
 
     def etag_of(self, version: ObjectVersion) -> str:
         """A commit's files never change, and the other host has ETags of its own."""
         return ""
 
     def _is_on_hub(self, link: _Link) -> bool:
-        return urlsplit(link.address)[:2] == urlsplit(self._api.endpoint)[:2]
+        return not self._request(link).is_foreign
 
     def _request(self, link: _Link) -> Request:
-        return Request(link.address, self._api.headers() if self._is_on_hub(link) else {})
+        return self._api.request(link.address)
 
     def _listing(
         self, hub_url: HubUrl, errand: Errand, *, is_deep: bool
@@ -132,8 +131,7 @@ class Hub(Server):
 
     def _link(self, url: str, errand: Errand, *, refused: _Link | None = None) -> _Link:
         def compute() -> bytes:
-            address = urljoin(self._api.endpoint, self._api.resolve(url, errand))
-            return _json([address, time.time()])
+            return _json([self._api.resolve(url, errand), time.time()])
 
         def load(data: bytes) -> _Link:
             link = _Link(*json.loads(data))
@@ -149,9 +147,7 @@ class Hub(Server):
 
     def _whole(self, url: str, link: _Link, version: ObjectVersion, errand: Errand) -> bytes:
         def attempt() -> bytes:
-            reply = self.curl.get(self._request(link))
-            if reply.status != 200:
-                raise reply.refusal()
+            reply = self._api.check(self.curl.get(self._request(link)))
             errand.answer.fetched_bytes += len(reply.body)
             if len(reply.body) != version.size:
                 raise AttemptError(faults.SHORT)

@@ -1,32 +1,51 @@
-"""The questions that go to the Hub itself, through huggingface_hub, and what its refusals mean."""
+"""The questions that go to the Hub itself, and what its refusals mean.
+
+huggingface_hub finds the user's token and endpoint.
+"""
 
 import errno
 import re
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
 
 from ultar_dataloader.storage.hub_urls import COMMIT, HubUrl
+from ultar_dataloader.storage.option_names import is_true
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Client, Errand
-from ultar_dataloader.storage.remote.curl import refusal
+from ultar_dataloader.storage.remote.curl import REDIRECT_COUNT_MAX, Curl, Reply, Request
 from ultar_dataloader.storage.remote.faults import AttemptError, RequestFault
-from ultar_dataloader.storage.settings import Settings, is_true
+from ultar_dataloader.storage.settings import Settings
 from ultar_dataloader.util.extras import imported
 
 _REQUESTS_AT_ONCE = 8
 
 _LOG_IN = "run `hf auth login`, or set HF_TOKEN"
 
+_NO_HUB = RequestFault(errno.EIO, "the answer is not that of the Hub; check HF_ENDPOINT")
+_OFFLINE = RequestFault(errno.EPERM, "the Hub is not asked while HF_HUB_OFFLINE is set; unset it")
+
 _Result = TypeVar("_Result")
 
 
+class _Info(msgspec.Struct):
+    sha: str
+
+
+class _Entry(msgspec.Struct):
+    type: str
+    path: str
+    oid: str = ""
+    size: int = 0
+
+
 class HubApi:
-    def __init__(self, settings: Settings, client: Client) -> None:
-        self._hub = hub = imported("huggingface_hub", extra="hub")
-        self._errors = imported("huggingface_hub.errors", extra="hub")
-        self._client = client
-        self._settings = settings
+    def __init__(self, settings: Settings, client: Client, curl: Curl) -> None:
+        self._constants = imported("huggingface_hub.constants", extra="hub")
+        self._client, self._curl = client, curl
         self._turns = threading.Semaphore(_REQUESTS_AT_ONCE)
         config = settings.config
         # Beside a key, `token` belongs to a bucket.
@@ -34,110 +53,106 @@ class HubApi:
         if is_true(config.get("skip_signature")):
             given = False
         headers = imported("huggingface_hub.utils", extra="hub").build_hf_headers(token=given)
-        bearer = headers.get("authorization", "")
-        self.token: str = bearer.removeprefix("Bearer ")
-        self._api = hub.HfApi(token=self.token or False)
-        self.endpoint: str = self._api.endpoint
+        self.token: str = headers.get("authorization", "").removeprefix("Bearer ")
+        endpoint = config["endpoint"] if settings.is_for_hub else self._constants.ENDPOINT
+        self.endpoint: str = endpoint.rstrip("/")
 
-    def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
+    def request(self, address: str) -> Request:
+        """With the token, if the address is the Hub's own."""
+        bearer = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        return Request(self.endpoint, bearer).redirected(address)
 
     def commit_of(self, hub_url: HubUrl, errand: Errand) -> str:
-        def attempt() -> str:
-            seconds = self._settings.seconds("read_timeout")
-            commit = self._api.dataset_info(
-                hub_url.repository,
-                revision=hub_url.revision or None,
-                expand=["sha"],
-                timeout=seconds,
-            ).sha
-            if not re.fullmatch(COMMIT, str(commit)):
-                raise AttemptError(
-                    RequestFault(errno.EIO, "the Hub names no commit; check HF_ENDPOINT")
-                )
-            return str(commit)
-
-        return self.ask(hub_url.url, errand, attempt)
+        revision = hub_url.revision and f"/revision/{quote(hub_url.revision, safe='')}"
+        address = f"{self.endpoint}/api/datasets/{hub_url.repository}{revision}?expand=sha"
+        commit = self._document(hub_url.url, errand, address, _Info)[0].sha
+        if not re.fullmatch(COMMIT, commit):
+            raise faults.error_of(_NO_HUB, hub_url.url)
+        return commit
 
     def files(self, hub_url: HubUrl, errand: Errand, *, is_deep: bool) -> list[Any]:
         """Each one's relative name, size and id."""
-
-        def attempt() -> list[Any]:
-            entries = self._api.list_repo_tree(
-                hub_url.repository,
-                hub_url.path or None,
-                recursive=is_deep,
-                revision=hub_url.revision,
-                repo_type="dataset",
-            )
-            start = len(hub_url.path) + bool(hub_url.path)
-            return [(x.path[start:], x.size, x.blob_id) for x in entries if hasattr(x, "size")]
-
-        try:
-            return self.ask(hub_url.url, errand, attempt)
-        except FileNotFoundError:
-            return []
+        folder = hub_url.path and f"/{quote(hub_url.path, safe='')}"
+        tree = f"{self.endpoint}/api/datasets/{hub_url.repository}/tree/{hub_url.revision}{folder}"
+        pages = [f"{tree}?recursive={str(is_deep).lower()}&expand=false"]
+        start, found = len(hub_url.path) + bool(hub_url.path), []
+        for page in pages:
+            try:
+                entries, reply = self._document(hub_url.url, errand, page, list[_Entry])
+            except FileNotFoundError:
+                if len(pages) > 1:
+                    raise faults.error_of(_NO_HUB, hub_url.url) from None
+                return []
+            found += [(x.path[start:], x.size, x.oid) for x in entries if x.type == "file"]
+            if later := re.search(r'<([^>]*)> *; *rel="?next', reply.headers.get("link", "")):
+                if later[1] in pages:
+                    raise faults.error_of(_NO_HUB, hub_url.url)
+                pages.append(later[1])
+        return found
 
     def resolve(self, url: str, errand: Errand) -> str:
         """Where a file's bytes are."""
         hub_url = HubUrl.of(url)
         assert hub_url, "it has been looked up"
-        address = self._hub.hf_hub_url(
-            hub_url.repository, hub_url.path, repo_type="dataset", revision=hub_url.revision
-        )
+        file = f"{hub_url.repository}/resolve/{hub_url.revision}/{quote(hub_url.path)}"
 
         def attempt() -> str:
-            # With its own Accept, it would get a description for its own downloader.
-            found = self._hub.get_hf_file_metadata(
-                address,
-                token=self.token or False,
-                headers={"Accept": "*/*"},
-                timeout=self._settings.seconds("read_timeout"),
-            )
-            return str(found.location)
+            request = self.request(f"{self.endpoint}/datasets/{file}")
+            for _ in range(REDIRECT_COUNT_MAX):
+                reply = self._curl.send("HEAD", request, None)
+                if not reply.location:
+                    self.check(reply)
+                    return request.address
+                # A dataset that was renamed, and a small file, lead to other places on the Hub.
+                if (request := request.redirected(reply.location)).is_foreign:
+                    return request.address
+            raise AttemptError(faults.CIRCLE)
 
         return self.ask(url, errand, attempt)
 
     def ask(self, url: str, errand: Errand, attempt: Callable[[], _Result]) -> _Result:
-        def translating() -> _Result:
-            try:
-                return attempt()
-            except self._errors.HfHubHTTPError as error:
-                raise refusal(self._fault_of(error), error.response.headers) from None
-            except self._errors.OfflineModeIsEnabled:
-                problem = "the Hub is not asked while HF_HUB_OFFLINE is set; unset it"
-                raise AttemptError(RequestFault(errno.EPERM, problem)) from None
-            except Exception as error:
-                # Its releases differ in their HTTP library, but not in these names.
-                kinds = {kind.__name__ for kind in type(error).__mro__}
-                if "TransportError" not in kinds:
-                    raise
-                fault = faults.SILENCE if "TimeoutException" in kinds else faults.LOST
-                raise AttemptError(fault) from None
-
+        if self._constants.HF_HUB_OFFLINE:
+            raise faults.error_of(_OFFLINE, url)
         with self._turns:
-            return self._client.request(url, errand, translating, side_host=self.endpoint)
+            return self._client.request(url, errand, attempt, side_host=self.endpoint)
 
-    def _fault_of(self, error: Any) -> RequestFault:
-        errors, status = self._errors, error.response.status_code
-        if isinstance(error, errors.GatedRepoError):
-            problem = f"the dataset is gated, and no token was found; {_LOG_IN}"
-            if self.token:
-                problem = (
-                    "the dataset is gated, and your token has no access to it; ask for access on "
-                    "its page, and allow the token to read gated repositories"
-                )
-        elif isinstance(error, errors.RevisionNotFoundError):
-            problem = "the dataset has no such branch, tag or commit; check what follows the @"
-        elif isinstance(error, errors.RepositoryNotFoundError):
-            problem = (
+    def check(self, reply: Reply) -> Reply:
+        if reply.status == 200:
+            return reply
+        if problem := self._problem_of(reply):
+            raise AttemptError(RequestFault(errno.EPERM, problem, reply.status))
+        raise reply.refusal()
+
+    def _document(
+        self, url: str, errand: Errand, address: str, kind: type[_Result]
+    ) -> tuple[_Result, Reply]:
+        def attempt() -> tuple[_Result, Reply]:
+            reply = self.check(self._curl.get(self.request(address)))
+            try:
+                return msgspec.json.decode(reply.body, type=kind), reply
+            except msgspec.DecodeError:
+                raise AttemptError(_NO_HUB) from None
+
+        return self.ask(url, errand, attempt)
+
+    def _problem_of(self, reply: Reply) -> str:
+        code = reply.headers.get("x-error-code")
+        if code == "GatedRepo" and self.token:
+            return (
+                "the dataset is gated, and your token has no access to it; ask for access on "
+                "its page, and allow the token to read gated repositories"
+            )
+        if code == "GatedRepo":
+            return f"the dataset is gated, and no token was found; {_LOG_IN}"
+        if code == "RevisionNotFound":
+            return "the dataset has no such branch, tag or commit; check what follows the @"
+        if code == "RepoNotFound" and self.token:
+            return "there is no such dataset that your token may see; check its name"
+        if reply.status == 401 and self.token:
+            return f"the Hub refuses your token; {_LOG_IN}"
+        if code == "RepoNotFound" or reply.status == 401:
+            return (
                 "no token was found, and there is no such public dataset; check its name, and "
                 f"for a private one {_LOG_IN}"
             )
-            if self.token:
-                problem = "there is no such dataset that your token may see; check its name"
-        elif status == 401:
-            problem = f"the Hub refuses your token; {_LOG_IN}"
-        else:
-            return faults.of_status(status)
-        return RequestFault(errno.EPERM, problem, status)
+        return ""

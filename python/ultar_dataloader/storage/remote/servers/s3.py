@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ultar_dataloader.storage.option_names import is_true
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.curl import Request
 from ultar_dataloader.storage.remote.faults import RequestFault
@@ -19,7 +20,6 @@ from ultar_dataloader.storage.remote.servers.login import (
     Provider,
 )
 from ultar_dataloader.storage.remote.servers.xml_bucket import XmlBucket
-from ultar_dataloader.storage.settings import is_true
 from ultar_dataloader.util.extras import imported
 
 _KEYS = ("access_key_id", "secret_access_key")
@@ -27,10 +27,12 @@ _CONTAINER = ("container_credentials_full_uri", "container_credentials_relative_
 _LOGINS = (*_KEYS, *_CONTAINER, "profile", "web_identity_token_file")
 
 _SSE = "x-amz-server-side-encryption"
-_ENCRYPTION = {
+_OF_NEW_OBJECTS = {
     "server_side_encryption": _SSE,
     "sse_kms_key_id": f"{_SSE}-aws-kms-key-id",
     "sse_bucket_key_enabled": f"{_SSE}-bucket-key-enabled",
+    "acl": "x-amz-acl",
+    "storage_class": "x-amz-storage-class",
 }
 """The options that become headers of a new object."""
 
@@ -52,51 +54,61 @@ class _CreateSessionResult(Struct, rename="pascal"):
 class S3(XmlBucket):
     prefixes = ("aws_",)
     option_names = (
-        *(*_LOGINS, *_ENCRYPTION, *_NEEDLESS, "sse_customer_key_base64", "skip_signature"),
+        *(*_LOGINS, *_OF_NEW_OBJECTS, *_NEEDLESS, "sse_customer_key_base64", "skip_signature"),
         *("session_token", "role_arn", "role_session_name", "container_authorization_token_file"),
         *("endpoint", "endpoint_url_s3", "metadata_endpoint", "sts_endpoint", "use_ssl"),
         *("region", "default_region", "request_payer", "requester_pays", "s3_express"),
-        "virtual_hosted_style_request",
+        *("virtual_hosted_style_request", "addressing_style", "expected_bucket_owner"),
+        *("use_dualstack_endpoint", "use_fips_endpoint"),
     )
 
     def configure(self, url: str) -> None:
         given, options = self.given, self.options
-        session = functools.cache(self._session)
+        # With these, a profile that the environment names need not exist.
+        is_complete = "region" in given and "endpoint" in given and "profile" not in given
+        is_complete &= "access_key_id" in given or "skip_signature" in given
+        session = self._session(may_lack_profile=is_complete)
         self._scheme = scheme = "https" if is_true(given.get("use_ssl", True)) else "http"
         self._region: str = (
             given.get("region")
             or given.get("default_region")
             or options.get("region")
-            or session().get_config_variable("region")
+            or session.get_config_variable("region")
             or "us-east-1"
         )
         names = ("endpoint_url_s3", "endpoint_url", "endpoint")
         endpoint = next(filter(None, (x.get(y) for x in (given, options) for y in names)), None)
-        endpoint = endpoint or _configured_endpoint(session())
+        endpoint = endpoint or _configured_endpoint(session)
         self._endpoint = endpoint and (endpoint if "://" in endpoint else f"{scheme}://{endpoint}")
+        self._ca_bundle: str | None = session.get_config_variable("ca_bundle")
+        self.curl.authorities(self._ca_bundle)  # A wrong path is refused at once.
+        configured = session.get_config_variable("s3") or {}
+        self._style = given.get("addressing_style") or configured.get("addressing_style", "auto")
+        if self._style not in ("auto", "path", "virtual"):
+            raise ValueError("addressing_style must be auto, path or virtual")
         self._customer_key = _customer_key_headers(options.get("sse_customer_key_base64"))
         self._express: Login | None = None
 
         if self.is_anonymous(has_explicit_login=any(map(given.get, _LOGINS))):
             return
         if provider := given.get("credential_provider"):
-            self.login = Login.of_user(provider)
+            self.login = Login.of_user(self.settings, provider)
         elif any(map(given.get, _KEYS)):
             if not all(map(options.get, _KEYS)):
                 raise ValueError("access_key_id and secret_access_key go together")
             keys = {name: options[name] for name in _KEYS}
-            self.login = Login.fixed(**keys, token=given.get("session_token"))
+            self.login = Login.fixed(self.settings, **keys, token=given.get("session_token"))
         else:
-            session()  # A profile that is not there is refused at once.
-            remedy = "log in as for the AWS CLI"
-            self.login = Login(self._find_login, remedy=remedy, has_worked=self.has_read)
+            self.login = self.new_login(self._find_login, "log in as for the AWS CLI")
         if self.is_set("s3_express"):
-            self._express = Login(lambda: self._new_session, remedy="", has_worked=True)
+            self._express = Login(
+                lambda: self._new_session, self.settings, remedy="", has_worked=True
+            )
 
     def signed(self, call: Call) -> Request:
         headers = {**call.headers, **self._headers_for(call)}
         if not self.login:
-            return Request(self._address() + call.tail, headers)
+            return Request(self._address() + call.tail, headers, self._ca_bundle)
         keys = self.login.current()
         if self._express:
             keys = dict(self._express.current())
@@ -106,8 +118,10 @@ class S3(XmlBucket):
     def mend(self, fault: RequestFault) -> RequestFault:
         """S3 names a bucket's region in every answer about it, refusals too."""
         if fault.status not in (301, 307, 400) or fault.code in faults.EXPIRED_CODES:
-            return super().mend(fault)
-        reply = self.curl.get(Request(f"{self._address()}?list-type=2&max-keys=0"))
+            return fault
+        reply = self.curl.get(
+            Request(f"{self._address()}?list-type=2&max-keys=0", {}, self._ca_bundle)
+        )
         region = reply.headers.get("x-amz-bucket-region", "")
         if not re.fullmatch(r"[a-z0-9-]{1,40}", region):
             return fault
@@ -122,11 +136,14 @@ class S3(XmlBucket):
         payer = self.options.get("request_payer")
         if self.is_set("requester_pays") or is_true(payer) or str(payer).lower() == "requester":
             headers["x-amz-request-payer"] = "requester"
-        if self._customer_key and call.key and call.method != "DELETE":
-            headers |= self._customer_key
-        elif "uploads" in call.query or (call.method == "PUT" and not call.query):
-            found = ((header, self.options.get(name)) for name, header in _ENCRYPTION.items())
+        if owner := self.given.get("expected_bucket_owner"):
+            headers["x-amz-expected-bucket-owner"] = str(owner)
+        if "uploads" in call.query or (call.method == "PUT" and not call.query):
+            found = ((header, self.options.get(name)) for name, header in _OF_NEW_OBJECTS.items())
             headers |= {k: str(v).lower() if isinstance(v, bool) else v for k, v in found if v}
+        if self._customer_key and call.key and call.method != "DELETE":
+            headers = {k: v for k, v in headers.items() if not k.startswith(_SSE)}
+            headers |= self._customer_key
         return headers
 
     def _signed_with(self, keys: Credentials, call: Call) -> Request:
@@ -140,7 +157,7 @@ class S3(XmlBucket):
         auth.S3SigV4Auth(own, "s3express" if self._express else "s3", self._region).add_auth(
             request
         )
-        return Request(address, dict(request.headers))
+        return Request(address, dict(request.headers), self._ca_bundle)
 
     def _new_session(self) -> Credentials:
         """A directory bucket takes only keys of its own, which last five minutes."""
@@ -154,17 +171,26 @@ class S3(XmlBucket):
         return {name: getattr(session, name) for name in session.__struct_fields__}
 
     def _address(self) -> str:
-        is_virtual = self.is_set("virtual_hosted_style_request")
+        is_virtual = self._style == "virtual"
         if self._endpoint:
-            return f"{self._endpoint.rstrip('/')}{'' if is_virtual else f'/{self.name}'}"
+            scheme, _, place = self._endpoint.rstrip("/").partition("://")
+            if self.is_set("virtual_hosted_style_request"):
+                # For obstore, such an endpoint has the bucket's name in it.
+                return f"{scheme}://{place}"
+            is_virtual &= not re.match(r"\[|[0-9.]+(?:[:/]|$)", place)
+            return f"{scheme}://{f'{self.name}.{place}' if is_virtual else f'{place}/{self.name}'}"
+        is_virtual |= self.is_set("virtual_hosted_style_request")
         domain = f"{self._region}.amazonaws.com{'.cn' if self._region.startswith('cn-') else ''}"
         if self.is_set("s3_express"):
             zone = self.name.removesuffix("--x-s3").removesuffix("--xa-s3").rpartition("--")[2]
             return f"{self._scheme}://{self.name}.s3express-{zone}.{domain}"
-        host = f"{self.name}.s3.{domain}" if is_virtual else f"s3.{domain}/{self.name}"
+        service = "s3-fips" if self.is_set("use_fips_endpoint") else "s3"
+        domain = f"{service}{'.dualstack' * self.is_set('use_dualstack_endpoint')}.{domain}"
+        is_virtual |= service != "s3"
+        host = f"{self.name}.{domain}" if is_virtual else f"{domain}/{self.name}"
         return f"{self._scheme}://{host}"
 
-    def _session(self) -> Any:
+    def _session(self, *, may_lack_profile: bool = False) -> Any:
         errors = imported("botocore.exceptions", extra="remote")
         session = imported("botocore.session", extra="remote").Session(
             profile=self.given.get("profile")
@@ -174,6 +200,8 @@ class S3(XmlBucket):
         try:
             session.get_scoped_config()
         except errors.ProfileNotFound as error:
+            if may_lack_profile:
+                return type(session)({"profile": (None, None, None, None)})
             raise ValueError(f"~/.aws has no profile {error.kwargs['profile']!r}") from None
         except errors.ConfigParseError as error:
             raise ValueError(f"{error.kwargs['path']!r} is not an INI file") from None
@@ -181,8 +209,12 @@ class S3(XmlBucket):
 
     def _find_login(self) -> Provider:
         session = self._session()
-        from botocore import credentials
+        from botocore import config, credentials
 
+        # These are for the calls that assume a role.
+        session.set_config_variable("ca_bundle", self.curl.authorities(self._ca_bundle))
+        if proxies := self.login_proxies():
+            session.set_default_client_config(config.Config(proxies=proxies))
         if any(map(self.given.get, _CONTAINER)):
             named = {f"AWS_{name.upper()}": value for name, value in self.given.items()}
             tokens = {k: v for k, v in os.environ.items() if k.startswith("AWS_CONTAINER_AUTH")}

@@ -11,6 +11,7 @@ from ultar_dataloader.storage.remote.client import Client, Errand
 from ultar_dataloader.storage.remote.curl import Curl, Request
 from ultar_dataloader.storage.remote.faults import AttemptError
 from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
+from ultar_dataloader.storage.remote.redirects import Redirects
 from ultar_dataloader.storage.settings import Settings
 from ultar_dataloader.storage.urls import Secrets
 
@@ -25,6 +26,7 @@ class Context(NamedTuple):
     secrets: Secrets
     client: Client
     curl: Curl
+    redirects: Redirects
     has_read: bool
     """Whether another process has read with these settings, so that they are known to be right."""
 
@@ -36,7 +38,7 @@ class Server(abc.ABC):
     """Why it takes no writes, if it takes none."""
 
     def __init__(self, context: Context) -> None:
-        self.settings, self.secrets, self.client, self.curl, self.has_read = context
+        self.settings, self.secrets, self.client, self.curl, self.redirects, self.has_read = context
 
     @abc.abstractmethod
     def look_up(self, url: str, errand: Errand) -> ObjectVersion: ...
@@ -75,7 +77,7 @@ class Server(abc.ABC):
         tag = self.etag_of(version)
         with contextlib.suppress(AttemptError):
             if tag is not None and (request := self.request_for(url)):
-                request = _pinned(request, version) if tag else request
+                request = self.redirects.shortcut(_pinned(request, version) if tag else request)
                 self.curl.grant(url, request, size=version.size, tag=tag, seconds=_ROUTE_SECONDS)
 
     def get_range(
@@ -83,7 +85,9 @@ class Server(abc.ABC):
     ) -> Fetched:
         """One attempt at `fetch`."""
         offset = span[0]
-        reply = self.curl.get(_pinned(request, pinned), span)
+        # Whoever wants an object as it is now reads its start first.
+        wants_latest = not (pinned or offset)
+        reply = self.redirects.get(_pinned(request, pinned), span, wants_latest=wants_latest)
         said = reply.headers.get("content-range", "")
         found = re.fullmatch(r"bytes (?:([0-9]{1,18})-[0-9]+|\*)/([0-9]{1,18})", said)
         if reply.status == 206 and said.endswith("/0"):

@@ -1,10 +1,10 @@
 """A web server. It is only ever sent GETs, since a signature holds for one method."""
 
-import base64
 import errno
 from typing import NoReturn
 from urllib.parse import quote, unquote
 
+from ultar_dataloader.storage.option_names import basic_login
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.curl import Request
 from ultar_dataloader.storage.remote.object_version import ObjectVersion, Span
@@ -35,10 +35,11 @@ class Web(Server):
         )
 
     def request_for(self, url: str) -> Request:
-        login, query = self.secrets.of(url)
+        login, query = secret = self.secrets.of(url)
+        if self.secrets.are_lost and not any(secret):
+            # Without its query, it might even name another object.
+            raise OSError(errno.EACCES, self.settings.loss, url)
         address = self.secrets.spelled(url) + (f"?{quote(query, SAFE)}" if query else "")
         if not login:
             return Request(address)
-        login = unquote(login) + ("" if ":" in login else ":")
-        basic = base64.b64encode(login.encode()).decode()
-        return Request(address, {"Authorization": f"Basic {basic}"})
+        return Request(address, basic_login(unquote(login) + ("" if ":" in login else ":")))
