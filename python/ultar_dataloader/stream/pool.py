@@ -1,12 +1,13 @@
 """`Pool`: threads that process a feed's rows ahead of the consumer, who gets them in order."""
 
+import contextlib
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from ultar_dataloader.stream.batch import Batch, next_batches
@@ -18,6 +19,8 @@ from ultar_dataloader.util.footprint import bytes_in
 _AHEAD_STEPS = 2
 _AHEAD_ROWS_PER_THREAD = 16
 """So that one slow row does not stop the other threads, however small the steps are."""
+
+_WAKE_SECONDS = 0.2
 
 _JOIN_SECONDS = 0.2
 """A thread cannot be stopped within a row. If that takes longer, it is left to end by itself."""
@@ -96,7 +99,9 @@ class Pool:
                     if isinstance(self._end, StopIteration):
                         return []
                     raise self._end
-            self._has_step.wait()
+            # A signal that comes just as a wait begins does not end it.
+            with contextlib.suppress(Empty):
+                self._has_step.wait(timeout=_WAKE_SECONDS)
         raise ValueError("the stream was closed while it was being read")
 
     def close(self) -> None:

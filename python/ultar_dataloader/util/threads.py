@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import sys
 import threading
 import time
@@ -12,7 +13,18 @@ from typing import Any, TypeVar
 _PARTING_SECONDS = 0.6
 """Enough for a request to a sound server. Ctrl-C may meet two or three such waits in a row."""
 
+_WAKE_SECONDS = 0.2
+
 _Result = TypeVar("_Result")
+
+
+class _Future(Future[_Result]):
+    def result(self, timeout: float | None = None) -> _Result:
+        # A signal that comes just as a wait begins does not end it.
+        while timeout is None and not self.done():
+            with contextlib.suppress(TimeoutError):
+                self.exception(_WAKE_SECONDS)
+        return super().result(timeout)
 
 
 class Threads(Executor):
@@ -27,7 +39,7 @@ class Threads(Executor):
     def submit(
         self, function: Callable[..., _Result], /, *arguments: Any, **options: Any
     ) -> Future[_Result]:
-        future: Future[_Result] = Future()
+        future: Future[_Result] = _Future()
         with self._lock:
             self._calls.append((future, lambda: function(*arguments, **options)))
             if len(self._running) < self._count_max:
@@ -38,16 +50,17 @@ class Threads(Executor):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if kind is None:
-                self._join(None)
+                self._join(math.inf)
         finally:
             with self._lock:
                 while self._calls:
                     self._calls.pop()[0].cancel()
-        self._join(time.monotonic() + _PARTING_SECONDS if _is_interrupt(kind) else None)
+        self._join(time.monotonic() + _PARTING_SECONDS if _is_interrupt(kind) else math.inf)
 
-    def _join(self, deadline: float | None) -> None:
+    def _join(self, deadline: float) -> None:
         for thread in self._running.copy():
-            thread.join(deadline and max(0, deadline - time.monotonic()))
+            while thread.is_alive() and (left := deadline - time.monotonic()) > 0:
+                thread.join(min(left, _WAKE_SECONDS))
 
     def _work(self) -> None:
         while True:
