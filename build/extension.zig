@@ -29,6 +29,14 @@ pub fn add(b: *std.Build, config: Config) *std.Build.Step {
     module.addIncludePath(b.path("zig/capi"));
     module.addSystemIncludePath(glue.path(b, "include"));
 
+    if (config.arch == .x86_64) {
+        var wide = options;
+        var query = options.target.?.query;
+        query.cpu_features_add = std.Target.x86.featureSet(&.{.avx2});
+        wide.target = b.resolveTargetQuery(query);
+        module.addObject(b.addObject(.{ .name = "wide", .root_module = modules.create(b, wide, "zig/pixels/wide.zig", &.{}), .use_llvm = true }));
+    }
+
     const library = b.addLibrary(.{ .name = "native", .root_module = module, .linkage = .dynamic, .use_llvm = true });
     library.linker_allow_shlib_undefined = true;
     return &b.addInstallLibFile(library.getEmittedBin(), "_native.abi3.so").step;

@@ -7,11 +7,19 @@ photograph's detail, and costs as much to decode.
 import io
 import random
 import tarfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 SHARD_COUNT = 4
 VIDEO_FPS = 25
+
+ENCODINGS: dict[str, dict[str, Any]] = {
+    "JPEG": {"format": "JPEG", "quality": 95},
+    "progressive": {"format": "JPEG", "quality": 95, "progressive": True},
+    "PNG": {"format": "PNG"},
+    "WebP": {"format": "WEBP", "quality": 90},
+}
 
 _TILE = 250
 
@@ -41,7 +49,10 @@ def _add(tar: tarfile.TarFile, name: str, payload: bytes) -> None:
     tar.addfile(info, io.BytesIO(payload))
 
 
-def write_photos(folder: Path, *, name: str, rows_per_shard: int, mean_width: int) -> None:
+def write_photos(
+    folder: Path, *, name: str, rows_per_shard: int, mean_width: int, encoding: str = "JPEG"
+) -> None:
+    """Pictures of any encoding are called `jpg`, as every tool goes by their bytes."""
     # Published figures refer to these exact bytes, so the order of the draws must not change.
     photographs, rng = _photographs(), random.Random(name)
     for shard in range(SHARD_COUNT):
@@ -50,7 +61,7 @@ def write_photos(folder: Path, *, name: str, rows_per_shard: int, mean_width: in
                 side = int(mean_width * rng.uniform(0.7, 1.3))
                 width, height = rng.choice([(side, side * 3 // 4)] * 3 + [(side * 3 // 4, side)])
                 jpeg = io.BytesIO()
-                _collage(photographs, width, height, rng).save(jpeg, "JPEG", quality=95)
+                _collage(photographs, width, height, rng).save(jpeg, **ENCODINGS[encoding])
                 _add(tar, f"{shard:05d}{row:07d}.jpg", jpeg.getvalue())
                 _add(tar, f"{shard:05d}{row:07d}.cls", b"%d" % rng.randrange(1000))
 
@@ -72,3 +83,27 @@ def write_video(folder: Path, *, seconds: int) -> None:
         out.mux(stream.encode())
     with tarfile.open(folder / "video.tar", "w") as tar:
         _add(tar, "0.mp4", file.getvalue())
+
+
+def write_fragments(folder: Path, *, source: Path) -> None:
+    """The same video with a fragment for each key frame, as a recorder writes it."""
+    import av
+
+    file, options = io.BytesIO(), {"movflags": "frag_keyframe+empty_moov"}
+    with (
+        tarfile.open(source / "video.tar") as tar,
+        av.open(tar.extractfile("0.mp4"), "r") as given,
+        av.open(file, "w", "mp4", options=options) as out,
+    ):
+        stream = out.add_stream_from_template(given.streams[0])
+        for packet in given.demux():
+            if packet.size:
+                packet.stream = stream
+                out.mux(packet)
+    write_shard(folder / "video.tar", "mp4", [file.getvalue()])
+
+
+def write_shard(path: Path, field: str, payloads: Iterable[bytes]) -> None:
+    with tarfile.open(path, "w") as tar:
+        for number, payload in enumerate(payloads):
+            _add(tar, f"{path.stem}-{number:04d}.{field}", payload)

@@ -210,6 +210,21 @@ class Dataset:
         require_fields("sizes()", [self._samples()], texts_of([field]))
         return sizes.sizes(self._view, field)
 
+    def probe(self, field: str, *, exif: bool = True) -> "dict[str, NDArray[Any]]":
+        """Return the size, duration and rate of each row's picture, sound or video, from headers.
+
+        The arrays are `width`, `height`, `seconds`, `rate`, `channels` and `frames`. What a payload
+        lacks is NaN, as is all of a damaged one. The result is kept in the user's cache.
+
+        Args:
+            field: Of alternatives such as `"jpg;png"`, the first that a row has counts.
+            exif: As for `decode.Image`: whether pictures count as they are shown.
+        """
+        from ultar_dataloader.decode.probe import probe
+
+        require_fields("probe()", [self._samples()], texts_of([field]))
+        return probe(self._view, field, exif=bool(exif))
+
     def table(self) -> Any:
         """Return a `pyarrow.Table` with a row for each sample, without reading any shard.
 
@@ -445,6 +460,8 @@ class Dataset:
             drop_last: Leave out batches that are not full.
             columns: Give a batch as a dict: a `Column` for each field of bytes, one array for
                 numbers and for arrays of one shape, and a list for anything else.
+            pad: With `columns`: fill arrays of one or two axes up with zeros along the last, so
+                that they become one. Their lengths come as the field's name with `_lengths`.
             decode: `True` decodes fields by their extensions. A dict has a decoder, any function
                 or `True` for some fields, and leaves the others as bytes.
             transform: Applied to each sample, after decoding. It can draw from `rng()`, and raise

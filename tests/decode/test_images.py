@@ -1,12 +1,16 @@
 """`decode.Image`, against Pillow."""
 
 import io
+import itertools
 import math
 import random
 import struct
+import warnings
 import zlib
 
+import av
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
@@ -101,8 +105,8 @@ def crops(folder, payload, count, decoder):
     return [x["jpg"] for x in dataset.stream(epochs=count, decode={"jpg": decoder})]
 
 
-@pytest.mark.parametrize("kind", ["baseline", "progressive", "restarts", "grey"])
-def test_decoding_part_of_a_jpeg_gives_the_crop_of_the_whole(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["baseline", "progressive", "restarts", "grey", "WebP"])
+def test_decoding_part_of_a_picture_gives_the_crop_of_the_whole(tmp_path, kind):
     jpeg, decoder = KINDS[kind](), decode.Image(48, "random", flip=True)
     whole = crops(tmp_path / "png", saved(opened(jpeg), "PNG"), 40, decoder)
     assert min(map(decibels, crops(tmp_path / "jpg", jpeg, 40, decoder), whole)) > 35
@@ -180,3 +184,152 @@ def test_damage_gives_a_picture_of_the_right_size_or_a_bad_row(tmp_path):
 def test_wrong_arguments_are_refused_at_once(arguments):
     with pytest.raises(ValueError, match=list(arguments)[-1]):
         decode.Image(**arguments)
+
+
+def rows_of(folder, members, count=12, **options):
+    dataset = ultar.Dataset(write_tar(folder / "a.tar", members))
+    return list(dataset.stream(epochs=count, **options))
+
+
+LABELS = np.random.default_rng(0).integers(0, 20, (10, 15), np.uint8).repeat(24, 0).repeat(24, 1)
+
+
+def test_a_mask_has_the_crop_and_flip_of_its_picture_at_any_size(tmp_path):
+    palette = Image.fromarray(LABELS).convert("P")
+    palette.putpalette(bytes(range(256))[::-1] * 3)
+    members = {
+        "a.depth.png": saved(Image.fromarray(LABELS[::2, ::2].astype(np.uint16) * 3000), "PNG"),
+        "a.jpg": saved(Image.fromarray(LABELS * 12)),
+        "a.seg.png": saved(palette, "PNG"),
+    }
+    mask = decode.Mask(64, "random", flip=True)
+    decoders = {"jpg": decode.Image(64, "random", flip=True), "seg.png;depth.png": mask}
+    rows = rows_of(tmp_path, members, decode=decoders)
+    for row in rows:
+        assert (row["seg.png"].dtype, row["depth.png"].dtype) == (np.uint8, np.uint16)
+        assert np.mean(row["seg.png"] * np.uint16(3000) == row["depth.png"]) > 0.99
+        assert np.mean(np.abs(row["jpg"][..., 0] / 12 - row["seg.png"]) < 0.5) > 0.55
+    assert len({row["seg.png"].tobytes() for row in rows}) == len(rows)
+
+
+def test_two_calls_for_one_picture_differ_and_their_masks_follow(tmp_path):
+    image, mask = (kind(32, "random", flip=True) for kind in (decode.Image, decode.Mask))
+
+    def views(sample):
+        return [x(sample["png"]) for x in (image, image, mask, mask)]
+
+    members = {"a.png": saved(Image.fromarray(LABELS * 12), "PNG")}
+    for first, second, *masks in rows_of(tmp_path, members, transform=views):
+        assert not np.array_equal(first, second)
+        assert np.median(np.abs(np.stack([first, second])[..., 0] - np.array(masks, int))) < 9
+    for row in rows_of(tmp_path, members, decode={"png": lambda x: (image(x), image(x))}):
+        assert not np.array_equal(*row["png"])
+
+
+def test_a_seed_keeps_its_crops(tmp_path):
+    """These are the edges that the seed has always given."""
+    edges = rows_of(
+        tmp_path,
+        {"a.jpg": saved(SCENE), "a.png": saved(SCENE, "PNG")},
+        3,
+        decode={"jpg;png": decode.Image(8, "random", flip=True)},
+        transform=lambda _: decode.crop_of("jpg")[:5],
+    )
+    assert edges == [(26, 3, 249, 225, True), (190, 26, 296, 110, True), (37, 16, 251, 248, True)]
+
+
+def test_a_transform_moves_boxes_as_the_picture_was_moved(tmp_path):
+    pixels, exif = np.zeros((200, 300), np.uint8), Image.Exif()
+    pixels[60:140, 110:170], exif[0x0112] = 255, 6
+    stored = Image.fromarray(pixels).transpose(Image.Transpose.ROTATE_90)
+
+    def boxed(sample):
+        return sample["jpg"][..., 0], decode.crop_of().boxes([[110, 60, 170, 140]])[0]
+
+    options = {"decode": {"jpg": decode.Image((50, 70), "random", flip=True)}, "transform": boxed}
+    for picture, box in rows_of(tmp_path, {"a.jpg": saved(stored, exif=exif)}, 30, **options):
+        ys, xs = np.nonzero(picture > 127)
+        if len(xs):
+            np.testing.assert_allclose(box, [min(xs), min(ys), max(xs) + 1, max(ys) + 1], atol=1)
+    with pytest.raises(ultar.UltarError, match="no such picture"):
+        decode.crop_of("jpg")
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_exif_can_be_ignored_and_a_crosswise_mask_is_refused(tmp_path, format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    members = {"a.jpg": saved(SCENE, format, exif=exif), "a.png": saved(SCENE, "PNG")}
+    assert decibels(decode.Image(exif=False)(members["a.jpg"]), SCENE) > 30
+    with pytest.raises(ultar.DecodeError, match=r"crosswise.*exif=False"):
+        rows_of(tmp_path, members, decode={"jpg": decode.Image(), "png": decode.Mask()})
+
+
+def by_ffmpeg(pixels, codec):
+    context = av.CodecContext.create(codec, "w")
+    context.height, context.width = pixels.shape[:2]
+    context.pix_fmt = "rgb48be" if codec == "png" else "rgb48le"
+    packets = context.encode(av.VideoFrame.from_ndarray(pixels, "rgb48le")) + context.encode(None)
+    return bytes(packets[0])
+
+
+def test_decoding_by_extension_keeps_deep_values(tmp_path):
+    deep = np.random.default_rng(0).integers(0, 2**16, (6, 8, 3), np.uint16)
+    values = {"rgb.png": deep, "rgb.tif": deep, "grey.png": deep[..., 0], "pgm": deep[..., 0]}
+    values |= {"float.tif": deep[..., 0] / np.float32(7), "int.tif": deep[..., 0] - np.int32(999)}
+    members = {
+        f"a.{field}": by_ffmpeg(x, "png" if "png" in field else "tiff")
+        if x.ndim == 3
+        else saved(Image.fromarray(x), {"png": "PNG", "tif": "TIFF", "pgm": "PPM"}[field[-3:]])
+        for field, x in values.items()
+    }
+    (row,) = rows_of(tmp_path, members, 1, decode=True)
+    for field, expected in values.items():
+        assert row[field].dtype == expected.dtype and np.array_equal(row[field], expected)
+        assert np.array_equal(decode.Mask()(members[f"a.{field}"]), expected)
+    with pytest.raises(ultar.DecodeError, match=r"floats.*Mask"):
+        decode.Image()(members["a.float.tif"])
+    shares = saved(Image.fromarray(np.linspace(0, 1, 256, dtype="f4")[None]), "TIFF")
+    assert decode.Image()(shares)[0, :, 0].tolist() == list(range(256))
+
+
+def test_heic_is_decoded_as_it_is_shown():
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(SCENE).save(file, quality=90, exif=exif.tobytes())
+    assert decibels(decode.Image()(file.getvalue()), np.rot90(SCENE, -1)) > 30
+    with pytest.raises(ultar.DecodeError):
+        decode.Image()(file.getvalue()[:-500])
+
+
+def chunk(kind, data):
+    return struct.pack(">I4s", len(data), kind) + data + zlib.crc32(kind + data).to_bytes(4)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_png_s_profiles_and_texts_cannot_spoil_it(mode):
+    plain, huge = saved(SCENE.convert(mode), "PNG"), b"name\0\0" + zlib.compress(bytes(2**22))
+    extras = chunk(b"iCCP", huge), chunk(b"zTXt", huge), chunk(b"tEXt", b"a\0b")[:-1] + b"?"
+    for extra, at in itertools.product(extras, (33, -12)):
+        assert np.array_equal(decode.Image()(plain[:at] + extra + plain[at:]), opened(plain))
+
+
+@pytest.mark.parametrize("colours", [0, 2])
+@pytest.mark.parametrize("interlace", [0, 1])
+@pytest.mark.parametrize("size", [(8, 1000), (11_000, 11_000), (2**27, 1)])
+def test_a_png_whose_pixels_end_early_is_refused(colours, interlace, size):
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *size, 8, colours, 0, 0, interlace))
+    pixels = chunk(b"IDAT", zlib.compress(bytes(9 * 25 * 4)))
+    with pytest.raises(ultar.DecodeError), warnings.catch_warnings(action="ignore"):
+        decode.Image(4)(b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b""))
+    assert not decode.Image()(saved(Image.new("L", (9, 7)), "PNG")).any()
+
+
+def test_pictures_come_as_tensors_or_for_pillow(tmp_path):
+    payload = saved(SCENE)
+    array = decode.Image((20, 30))(payload)
+    assert np.array_equal(decode.Image((20, 30), output="pil")(payload), array)
+    pytest.importorskip("torch")
+    decoders = {"jpg": decode.Image((20, 30), output="tensor")}
+    (batch,) = rows_of(tmp_path, {"a.jpg": payload}, 1, decode=decoders, batch_size=1, columns=True)
+    assert np.array_equal(batch["jpg"], array.transpose(2, 0, 1)[None])

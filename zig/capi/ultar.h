@@ -335,7 +335,7 @@ ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint6
 ultar_status ultar_loader_push(ultar_loader *loader, const uint64_t *rows, size_t row_count, bool together);
 /* For each row of shards that were added with `is_sliced`, and before that row is pushed, three numbers:
  * the start and size of what to read of its first member, and its sample's key. Such a sample's
- * fields are called 0, 1 and so on, after its parts. */
+ * fields are called 0, 1 and so on, after its parts. Bit 63 of the key leaves its headers unchecked. */
 ultar_status ultar_loader_push_slices(ultar_loader *loader, const uint64_t *slices, size_t count);
 /* Lets payloads of `size_min` bytes or more be read straight into the caller's memory. For some
  * that are yet to be read it calls `allocate`, which may give null, and must not call the loader.

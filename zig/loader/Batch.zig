@@ -122,11 +122,11 @@ pub fn addIndexed(batch: *Batch, gpa: Allocator, field: []const u8, source: *con
     try batch.addRange(gpa, field, bounded(range));
 }
 
-/// Adds a stretch of a member, which must lie within it. Its headers are checked, but no checksum.
-pub fn addSlice(batch: *Batch, gpa: Allocator, field: []const u8, source: *const Source, member: *const utix.Member, stretch: [2]u64) !void {
+/// Adds a stretch of a member, which must lie within it. Its checksum is not checked.
+pub fn addSlice(batch: *Batch, gpa: Allocator, field: []const u8, source: *const Source, member: *const utix.Member, stretch: [2]u64, checks_headers: bool) !void {
     const start, const size = stretch;
     if (size == member.size) return batch.addIndexed(gpa, field, source, member, false);
-    for ([_]?utix.Headers{ member.link, member.headers }) |headers| if (headers != null and headers.?.bytes > 0) {
+    for ([_]?utix.Headers{ member.link, member.headers }) |headers| if (checks_headers and headers != null and headers.?.bytes > 0) {
         try batch.addGuard(gpa, bounded(.ofMember(source, headers.?, 0, false)));
     };
     try batch.addRange(gpa, field, bounded(.{ .source = source, .offset = member.payloadOffset() + start, .size = size, .check = .none }));

@@ -68,7 +68,7 @@ pub const Request = packed struct(u64) {
     continues: bool = false,
 };
 
-pub const Slice = extern struct { start: u64 = 0, bytes: u64 = 0, key: u64 = 0 };
+pub const Slice = extern struct { start: u64 = 0, bytes: u64 = 0, key: packed struct(u64) { number: u63 = 0, is_checked: bool = false } = .{} };
 
 /// `ultar_stats` in ultar.h.
 pub const Stats = extern struct { cost: io.Request.Cost = .{}, used_bytes: u64 = 0, index_request_count: u64 = 0, wanted_ahead_count: u64 = 0 };

@@ -191,7 +191,7 @@ fn addSlice(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: L
     const gpa = resolver.cache.gpa;
     const joint = &resolver.joint;
     const slice: Pipeline.Slice = resolver.slices.popFront() orelse .{};
-    if (joint.part_count == 0) try joint.key.print(gpa, "{d}", .{slice.key});
+    if (joint.part_count == 0) try joint.key.print(gpa, "{d}", .{slice.key.number});
     if (lookup.page) |page| if (page.state == .failed) {
         joint.failure = joint.failure orelse page.failure.clone(gpa);
         return;
@@ -209,7 +209,7 @@ fn addSlice(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: L
     }
     var buffer: [20]u8 = undefined;
     const name = std.mem.print(&buffer, "{d}", .{joint.part_count}) catch unreachable;
-    if (source.packs_folder == null) return batch.addSlice(gpa, name, source, &member.?, .{ slice.start, slice.bytes });
+    if (source.packs_folder == null) return batch.addSlice(gpa, name, source, &member.?, .{ slice.start, slice.bytes }, !slice.key.is_checked);
     resolver.addPlaced(batch, source, lookup, .{ .slice = .{ .name = name, .start = slice.start, .bytes = slice.bytes } }) catch |err| try resolver.failPlaced(source, err);
 }
 

@@ -2,7 +2,9 @@
 
 from ultar_dataloader.decode.audio import Audio
 from ultar_dataloader.decode.clip import Clip
+from ultar_dataloader.decode.crop import Crop, crop_of
 from ultar_dataloader.decode.decoder import file
-from ultar_dataloader.decode.image import Image
+from ultar_dataloader.decode.frames import Frames
+from ultar_dataloader.decode.image import Image, Mask
 
-__all__ = ["Audio", "Clip", "Image", "file"]
+__all__ = ["Audio", "Clip", "Crop", "Frames", "Image", "Mask", "crop_of", "file"]

@@ -1,14 +1,14 @@
 """`Audio`: sound of any common kind, as float32."""
 
-import itertools
 from typing import Any
 
-from ultar_dataloader.decode import media
-from ultar_dataloader.decode.decoder import Decoder, Payload, refusal
+from ultar_dataloader.decode import packet_sound, plain_sound, sound
+from ultar_dataloader.decode.decoder import Decoder, Payload
+from ultar_dataloader.decode.sound_header import header_of
+from ultar_dataloader.decode.source import Source
+from ultar_dataloader.decode.span import Span, Start
 from ultar_dataloader.util.arguments import whole
-
-SAMPLES_MAX = 2**30
-"""Over all channels: three hours of stereo at 48 kHz. Silence of any length takes few bytes."""
+from ultar_dataloader.util.extras import imported
 
 
 class Audio(Decoder):
@@ -18,30 +18,31 @@ class Audio(Decoder):
         rate: Resample to this many samples a second. Without it, the result is a pair of the
             samples and their own rate.
         mono: Give the mean of the channels. Otherwise the array is channel by sample.
+        start, seconds: Decode only this span, or as much of it as there is. `start` is seconds,
+            `"random"` or `"center"`. A call can give these two as well.
     """
 
-    def __init__(self, rate: int | None = None, *, mono: bool = True) -> None:
+    def __init__(
+        self,
+        rate: int | None = None,
+        *,
+        mono: bool = True,
+        start: Start = 0,
+        seconds: float | None = None,
+    ) -> None:
         self._rate = None if rate is None else whole("rate", rate, least=1, most=2**20)
-        self._is_mono = mono
-        media.library()
+        self._is_mono, self._span = mono, Span.of(start, seconds)
+        self.takes_file = not self._span.is_whole
+        for module in ("av", "soxr"):
+            imported(module, extra="decode")
 
-    def __call__(self, payload: Payload, /) -> Any:
-        import numpy as np
-
-        with media.first_stream(payload, "audio") as stream:
-            resampler = media.library().AudioResampler("flt", rate=self._rate)
-            rate, channel_count = stream.rate, stream.channels
-            pieces, count = [np.empty(0, np.float32)], 0
-            for decoded in itertools.chain(stream.container.decode(stream), [None]):
-                for frame in resampler.resample(decoded):
-                    rate, channel_count = frame.rate, frame.layout.nb_channels
-                    own_count = frame.samples * channel_count
-                    pieces.append(np.frombuffer(frame.planes[0], np.float32, own_count))
-                    count += own_count
-                if count > SAMPLES_MAX:
-                    raise refusal(f"it has more than the limit of {SAMPLES_MAX:,} samples")
-        if not channel_count:
-            raise refusal("it has no audio that FFmpeg can decode")
-        channels = np.concatenate(pieces).reshape(-1, channel_count).T
-        samples = sum(channels) / channel_count if self._is_mono else channels.copy()
-        return samples if self._rate else (samples, rate)
+    def __call__(
+        self, payload: Payload, /, *, start: Start | None = None, seconds: float | None = None
+    ) -> Any:
+        source, span, found = Source(payload), self._span.overruled(start, seconds), None
+        if header := header_of(source):
+            span = Span(first := span.start_within(header.sample_count / header.rate), span.seconds)
+            found = plain_sound.read(source, header, first, span.seconds)
+        found = found or packet_sound.read(source, span, self._rate)
+        samples = sound.finished(found, self._rate or found.rate, is_mono=self._is_mono)
+        return samples if self._rate else (samples, found.rate)

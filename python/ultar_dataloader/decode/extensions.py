@@ -7,13 +7,15 @@ from typing import Any
 
 from ultar_dataloader.decode.audio import Audio
 from ultar_dataloader.decode.decoder import refusal
-from ultar_dataloader.decode.image import Image
+from ultar_dataloader.decode.image import DeepImage
 
 Function = Callable[[Any], Any]
 
 UNPACKED_BYTES_MAX = 2**30
 
-IMAGES = frozenset("avif bmp gif jfif jp2 jpeg jpg pbm pgm png pnm ppm tif tiff webp".split())  # noqa: SIM905
+IMAGES = frozenset(
+    "avif bmp gif heic heif jfif jp2 jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
+)
 _KINDS = {
     **dict.fromkeys(IMAGES, "image"),
     **dict.fromkeys("aac aif aiff flac m4a mp3 oga ogg opus sph wav wma".split(), "sound"),  # noqa: SIM905
@@ -34,7 +36,7 @@ def kind_of(field: str) -> str:
 def decoder_for(kind: str) -> Function | None:
     if kind.endswith(".gz"):
         return functools.partial(_unpacked, decoder_for(kind.removesuffix(".gz")))
-    return Image() if kind == "image" else Audio() if kind == "sound" else _PLAIN.get(kind)
+    return DeepImage() if kind == "image" else Audio() if kind == "sound" else _PLAIN.get(kind)
 
 
 def _text(payload: bytes) -> str:

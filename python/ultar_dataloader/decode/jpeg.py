@@ -1,38 +1,47 @@
 """Has libjpeg-turbo decode as little of a JPEG as a box of it needs."""
 
-import math
 import re
 import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ultar_dataloader.decode.box import Box
+from ultar_dataloader.decode.box import Box, Stored, require_few_pixels
 from ultar_dataloader.decode.decoder import refusal
 
 _FRAMES = (0xC0, 0xC1, 0xC2)
-_SCAN, _RESTARTS, _EXIF = 0xDA, 0xDD, 0xE1
+_PROGRESSIVE, _SCAN, _RESTARTS, _EXIF = 0xC2, 0xDA, 0xDD, 0xE1
 _MARKER = re.compile(rb"\xff([\xc0-\xfe])(..)", re.DOTALL)
 _END = b"\xff\xd9"
 
 _DIVISORS = (8, 4, 2)
 """libjpeg-turbo has SIMD code for these scales, and is slower at the others than at full size."""
 
-_MARGIN_ROWS = 8
-"""Colour is interpolated from the rows below, of which the filter needs a few too."""
-
 
 class Header(NamedTuple):
-    height: int
-    width: int
-    orientation: int
+    stored: Stored
+    channel_count: int
     height_offset: int
-    has_restarts: bool
+    scan_offset: int
+    may_stop_early: bool
+    """Whether its rows come one after the other, each in one piece, with no marks between."""
     is_usual: bool
     """Whether it is grey or YCbCr, of 8 bits."""
 
 
-def header_of(data: bytes) -> Header | None:
+def header_of(data: bytes, *, exif: bool = True) -> Header | None:
     """None unless it is a JPEG with Huffman coding. One that is cut short is refused."""
+    if not (header := header_in(data, exif=exif)):
+        return None
+    height, width, *_ = header.stored
+    require_few_pixels(height=height, width=width)
+    # Each block of 64 pixels takes at least one bit.
+    if data.rfind(_END, header.scan_offset) < 0 or 512 * len(data) < height * width:
+        raise _cut(data)
+    return header
+
+
+def header_in(data: bytes, *, exif: bool) -> Header | None:
+    """The same from the start of a file. It is refused if that is too short."""
     if data[:3] != b"\xff\xd8\xff":
         return None
     offset, frame_offset, orientation, has_restarts = 2, 0, 1, False
@@ -40,16 +49,25 @@ def header_of(data: bytes) -> Header | None:
         start, offset = found.end(), found.start(2) + max(2, int.from_bytes(found[2]))
         if marker in _FRAMES:
             frame_offset = frame_offset or start
-        elif marker == _EXIF and data[start : start + 6] == b"Exif\0\0":
+        elif marker == _EXIF and exif and data[start : start + 6] == b"Exif\0\0":
             orientation = _exif_orientation(data[start:offset])
         has_restarts |= marker == _RESTARTS
-    if not found or data.rfind(_END, offset) < 0:
-        raise refusal(f"the JPEG is cut short, after {len(data):,} bytes")
+    if not found:
+        raise _cut(data)
     if not 0 < frame_offset < offset - 6:
         return None
     bits, height, width, channel_count = struct.unpack_from(">BHHB", data, frame_offset)
-    is_usual = bits == 8 and channel_count in (1, 3)
-    header = Header(height, width, orientation, frame_offset + 1, has_restarts, is_usual)
+    has_one_scan = data[frame_offset - 3] != _PROGRESSIVE and (
+        data[found.end() : found.end() + 1] == bytes([channel_count])
+    )
+    header = Header(
+        stored=Stored(height, width, orientation),
+        channel_count=channel_count,
+        height_offset=frame_offset + 1,
+        scan_offset=offset,
+        may_stop_early=has_one_scan and not has_restarts,
+        is_usual=bits == 8 and channel_count in (1, 3),
+    )
     return header if height and width else None
 
 
@@ -63,18 +81,19 @@ def decode(data: bytes, header: Header, box: Box) -> tuple[Any, Box] | None:
     (left, right), (top, bottom) = box.across, box.down
     shrinks = min(abs(right - left) / box.width, abs(bottom - top) / box.height)
     # The library picks its scale by the size, and in a tiny picture several give the same.
-    divisor = next((x for x in _DIVISORS if x <= shrinks and header.width >= 16), 1)
-    needed_rows = math.ceil(max(top, bottom) + abs(bottom - top) / box.height) + _MARGIN_ROWS
-    given, rows = data, header.height
-    if needed_rows < rows and not header.has_restarts:
+    divisor = next((x for x in _DIVISORS if x <= shrinks and header.stored.width >= 16), 1)
+    given, rows = data, header.stored.height
+    if box.needed_rows < rows and header.may_stop_early:
         # Told of a lower picture, the library stops there.
-        rows, at, view = needed_rows, header.height_offset, memoryview(data)
+        rows, at, view = box.needed_rows, header.height_offset, memoryview(data)
         given = b"".join((view[:at], rows.to_bytes(2), view[at + 2 :]))
-    height, width = -(-rows // divisor), -(-header.width // divisor)
+    height, width = -(-rows // divisor), -(-header.stored.width // divisor)
     pixels = np.empty((height, width, 3), np.uint8)
     least = {"min_height": height, "min_width": width} if divisor > 1 else {}
+    # Shrinking hides what these two short cuts lose.
+    is_fast = shrinks > 1
     try:
-        simplejpeg.decode_jpeg(given, buffer=pixels, **least)
+        simplejpeg.decode_jpeg(given, buffer=pixels, fastdct=is_fast, fastupsample=is_fast, **least)
     except ValueError as error:
         # The library has no codes. It finds bytes before the end only once all rows are decoded.
         if "premature end" in str(error).lower():
@@ -83,6 +102,10 @@ def decode(data: bytes, header: Header, box: Box) -> tuple[Any, Box] | None:
             return None
     across, down = (left / divisor, right / divisor), (top / divisor, bottom / divisor)
     return pixels, Box(across, down, *box[2:])
+
+
+def _cut(data: bytes) -> Exception:
+    return refusal(f"the JPEG is cut short, after {len(data):,} bytes")
 
 
 def orientation_in(read_exif: Callable[[], Any]) -> int:

@@ -1,12 +1,13 @@
-"""Opens audio and video with PyAV."""
+"""Opens sound and video with PyAV."""
 
 import contextlib
-from collections.abc import Generator, Iterator
-from types import SimpleNamespace
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import Any
 
+from ultar_dataloader.decode import containers
 from ultar_dataloader.decode.box import PIXELS_MAX
-from ultar_dataloader.decode.decoder import Payload, as_file, refusal
+from ultar_dataloader.decode.decoder import refusal
+from ultar_dataloader.decode.source import Source
 from ultar_dataloader.util.extras import imported
 
 _OPTIONS = {
@@ -24,64 +25,56 @@ def library() -> Any:
     return imported("av", extra="decode")
 
 
+def format_of(stream: Any) -> str:
+    name: str = stream.container.format.name
+    return name.partition(",")[0]
+
+
 @contextlib.contextmanager
-def first_stream(payload: Payload, kind: str) -> Iterator[Any]:
-    """`kind` is `audio` or `video`. The stream's `container` is open meanwhile."""
+def opened(source: Source, what: str) -> Iterator[Any]:
     av = library()
+    options = _OPTIONS | containers.options_for(source)
+    if what != "audio" and source.read(4, 4) == b"ftyp":
+        # The header says all, so no frame need be decoded to find out more.
+        options |= {"codec_whitelist": "none", "probesize": "32"}
     try:
         with (
-            _guarded(payload) as file,
+            source.guarded_file() as file,
             av.open(
-                file,
-                "r",
-                options=dict(_OPTIONS),
-                buffer_size=_BUFFER_BYTES,
-                metadata_errors="replace",
+                file, "r", options=options, buffer_size=_BUFFER_BYTES, metadata_errors="replace"
             ) as container,
         ):
-            stream = container.streams.best(kind)
-            if stream is None or stream.codec_context is None:
-                raise refusal(f"it has no {kind} that FFmpeg can decode")
-            for other in container.streams:
-                if other.index != stream.index:
-                    other.discard = av.stream.Discard.all
-            # The stream's own threads work on other rows.
-            stream.codec_context.thread_count = 1
-            yield stream
+            for stream in container.streams if container.format.name.startswith("mov") else ():
+                if entries := stream.index_entries:
+                    containers.require_bytes(source, entries[-1].pos + entries[-1].size)
+            yield container
     except av.FFmpegError as error:
-        raise refusal(f"FFmpeg cannot read it as {kind}: {error.strerror}") from error
+        raise refusal(f"FFmpeg cannot read it as {what}: {error.strerror}") from error
+
+
+def best_stream(container: Any, kind: str) -> Any:
+    """`kind` is `audio` or `video`. The packets of all other streams are passed over."""
+    av = library()
+    cover = av.stream.Disposition.attached_pic
+    stream = container.streams.best(kind)
+    if stream is None or stream.disposition & cover:
+        own = (x for x in getattr(container.streams, kind) if not x.disposition & cover)
+        if (stream := next(own, None)) is None:
+            return None
+    if stream.codec_context is None:
+        raise refusal(f"FFmpeg has no decoder for its {kind}")
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = av.stream.Discard.all
+    # The stream's own threads work on other rows.
+    stream.codec_context.thread_count = 1
+    return stream
 
 
 @contextlib.contextmanager
-def _guarded(payload: Payload) -> Iterator[Any]:
-    """A file that ends where a read fails. The failure is raised when FFmpeg is done.
-
-    FFmpeg would read again after one, and PyAV drops a `KeyboardInterrupt`.
-    """
-    if (file := as_file(payload)) is not payload:
-        yield file
-        return
-    failures: list[BaseException] = []
-    next(reads := _reads(file, failures))
-    others = {x: getattr(file, x) for x in ("seek", "seekable", "tell") if hasattr(file, x)}
-    try:
-        yield SimpleNamespace(read=reads.send, **others)
-    except Exception:
-        if not failures:
-            raise
-    if failures:
-        raise failures[0]
-
-
-def _reads(file: IO[bytes], failures: list[BaseException]) -> Generator[bytes, int, None]:
-    """A signal that came while FFmpeg worked would be raised before a function's `try`."""
-    data = b""
-    try:
-        while True:
-            data = file.read((yield data))
-    except GeneratorExit:
-        return
-    except BaseException as error:
-        failures.append(error)
-    while True:
-        yield b""
+def first_stream(source: Source, kind: str) -> Iterator[Any]:
+    """The stream's `container` is open meanwhile."""
+    with opened(source, kind) as container:
+        if (stream := best_stream(container, kind)) is None:
+            raise refusal(f"it has no {kind} that FFmpeg can decode")
+        yield stream

@@ -6,10 +6,11 @@ The groups depend on how many rows are planned together, which is called a span.
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from ultar_dataloader._core import cut_groups
+from ultar_dataloader.decode.shapes import Shapes
 from ultar_dataloader.util.arguments import whole
 from ultar_dataloader.util.hashing import hash_of_all
 from ultar_dataloader.util.wording import listed
@@ -142,6 +143,36 @@ class Buckets(Plan):
         codes = (self._names.searchsorted(x).astype("i8").data for x in self.values.chunks())
         self.digest = hash_of_all([self._limits.data, hash_of_all(codes).encode()])
         self.span_rows = _span_rows(_SPAN_BATCHES * self._limits.sum())
+
+    @classmethod
+    def by_aspect(
+        cls,
+        widths: Any,
+        heights: Any,
+        shapes: Sequence[tuple[int, int]],
+        rows: int | Mapping[tuple[int, int], int],
+    ) -> Self:
+        """Put each picture with the shape that `decode.Image(shapes=shapes)` crops it to.
+
+        Args:
+            widths, heights: One for each row, as from `Dataset.probe`.
+            shapes: Each is `(height, width)`.
+            rows: The rows of a group, or a dict with those of each shape.
+        """
+        import numpy as np
+
+        own, widths, heights = Shapes(shapes), np.asarray(widths, float), np.asarray(heights, float)
+        if unknown_count := np.count_nonzero(~((widths > 0) & (heights > 0))):
+            raise ValueError(
+                f"{unknown_count:,} of the rows have no width or height; leave them out with "
+                'dataset.select(lambda ds: ds.probe("jpg")["width"] > 0), and probe the result'
+            )
+        ids = own.places(heights=heights, widths=widths)
+        if not isinstance(rows, Mapping):
+            return cls(ids, rows)
+        if missing := [str(size) for size in own.sizes if size not in rows]:
+            raise ValueError(f"rows= lacks the shapes {listed(missing)}")
+        return cls(ids, dict(enumerate(rows[size] for size in own.sizes)))
 
     def is_full(self, first_rows: "Numbers", row_counts: "Numbers") -> "Numbers":
         is_full: Numbers = row_counts == self._limits[self._codes(first_rows)]

@@ -29,11 +29,22 @@ class Batch:
 
             self.arrays = {x: np.empty((row_count, *shapes[x]), np.uint8) for x in shapes}
 
-    def columns(self, samples: list[Any]) -> dict[str, Any]:
+    def columns(self, samples: list[Any], *, pad: bool) -> dict[str, Any]:
         if not all(isinstance(sample, dict) for sample in samples):
             raise TypeError("with columns=True, the transform must return a dict of fields")
         names = {name: None for sample in samples for name in sample}
-        return {name: self._column(name, [x.get(name) for x in samples]) for name in names}
+        columns = {}
+        for name in names:
+            values = [sample.get(name) for sample in samples]
+            if pad and (found := _padded(name, values)):
+                if f"{name}_lengths" in names:
+                    raise ValueError(
+                        f"pad=True would replace the field '{name}_lengths'; rename it"
+                    )
+                columns[name], columns[f"{name}_lengths"] = found
+            else:
+                columns[name] = self._column(name, values)
+        return columns
 
     def _column(self, name: str, values: list[Any]) -> Any:
         import numpy as np
@@ -55,6 +66,31 @@ class Batch:
         if torch and kinds == {torch.Tensor} and len({(x.shape, x.dtype) for x in values}) == 1:
             return torch.stack(values)
         return values
+
+
+def _padded(name: str, values: list[Any]) -> tuple[Any, Any] | None:
+    """Arrays of one or two axes as one, with zeros after each along the last; and their lengths."""
+    import numpy as np
+
+    present = [value for value in values if value is not None]
+    if any(type(x) is tuple and len(x) == 2 and isinstance(x[0], np.ndarray) for x in present):
+        raise ValueError(f"pad=True needs one rate for {name!r}; give it, as in Audio(16_000)")
+    if not present or not all(getattr(value, "ndim", 0) in (1, 2) for value in present):
+        return None
+    if len(kinds := {(tuple(x.shape[:-1]), str(x.dtype)) for x in present}) > 1:
+        raise ValueError(
+            f"pad=True pads the last axis, but the arrays of {name!r} differ in their type or in "
+            f"the other axis: {sorted(kinds)[:2]}"
+        )
+    lengths = np.array([0 if value is None else value.shape[-1] for value in values])
+    first, shape = present[0], (len(values), *present[0].shape[:-1], int(lengths.max()))
+    array = (
+        np.zeros(shape, first.dtype) if isinstance(first, np.ndarray) else first.new_zeros(shape)
+    )
+    for row, value, length in zip(array, values, lengths.tolist(), strict=True):
+        if length:
+            row[..., :length] = value
+    return array, lengths
 
 
 def next_batches(feed: Feed, shapes: Mapping[str, tuple[int, ...]]) -> list[Batch]:

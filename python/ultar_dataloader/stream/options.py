@@ -33,6 +33,7 @@ class MixArguments(TypedDict, total=False):
     batch_size: int | None
     drop_last: bool
     columns: bool
+    pad: bool
     transform: Transform | None
     decode: fields.Given
     threads: int
@@ -59,6 +60,7 @@ class Options:
     batch_size: int | None
     drop_last: bool
     columns: bool
+    pad: bool
     transform: Transform | None
     decode: fields.Decoding
     threads: int
@@ -75,6 +77,8 @@ class Options:
             raise TypeError(f"transform must be a function, not {self.transform!r}")
         if self.max_error_rate is not None and not self.forgives:
             raise ValueError('max_error_rate needs on_error="skip" or "replace"')
+        if self.pad and not self.columns:
+            raise ValueError("pad needs columns=True")
         if self.seed_globals and self.threads:
             raise ValueError(
                 "threads share the global generators, so seed_globals cannot give each row its own "
@@ -125,6 +129,7 @@ def parse(given: StreamArguments) -> tuple[OrderOptions, Options]:
         batch_size=optional("batch_size", least=1, most=2**31),
         drop_last=bool(given.get("drop_last")),
         columns=bool(given.get("columns")),
+        pad=bool(given.get("pad")),
         transform=given.get("transform"),
         decode=fields.parse(given.get("decode")),
         threads=optional("threads", most=1024) or 0,

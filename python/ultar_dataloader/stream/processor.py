@@ -55,8 +55,8 @@ class Processor:
             return sample
         # The transform may change the sample before it fails.
         key, shard = sample["__key__"], sample["__url__"]
-        draws = randomness.key_of(seed=self._seed, position=slot[0])
-        token = randomness.current.set([draws])
+        draws = randomness.Draws(randomness.key_of(seed=self._seed, position=slot[0]))
+        token = randomness.current.set(draws)
         files: list[Any] = []
         try:
             if self.reader.has_slices:
@@ -64,11 +64,12 @@ class Processor:
             if self._masks:
                 sample[PADDING] = is_repeat = index >= batch.own_count if batch else is_repeat
             if self._seeds_globals:
-                randomness.seed_globals(draws)
+                randomness.seed_globals(draws.key)
             began = perf_counter()
             if self._decodes:
-                if fault := self._decode(sample, slot[1], batch, index, files):
+                if fault := self._decode(sample, slot[1], batch, index, files, draws):
                     return fault
+                draws.field = None
                 began, seconds = (now := perf_counter()), now - began
                 self.decode_seconds += seconds
             if self._transform:
@@ -92,11 +93,13 @@ class Processor:
         batch: Batch | None,
         index: int,
         files: list[Any],
+        draws: randomness.Draws,
     ) -> Fault | None:
         """It adds the files that it opens to `files`."""
         decoders = self._decoders.of_sample(sample)
         for field in [*decoders, *self._decoders.file_fields]:
             decoder: Any = decoders.get(field) or self._decoders[field]
+            draws.field = field
             try:
                 payload = sample[field] if field in sample else self._open(row_number, field)
                 if payload is None:

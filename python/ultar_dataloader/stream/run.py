@@ -179,7 +179,11 @@ class Run:
                 step = self._lists(batches)
             if options.columns or not all(step):
                 pairs = zip(batches, step, strict=True)
-                step = [batch.columns(x) if options.columns else x for batch, x in pairs if x]
+                step = [
+                    batch.columns(x, pad=options.pad) if options.columns else x
+                    for batch, x in pairs
+                    if x
+                ]
         if not step:
             self._empty_steps.append(self.step_count)
             next(self._tickets)

@@ -2,17 +2,33 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ultar_dataloader.errors import UltarError
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-current: "ContextVar[list[int | Generator] | None]" = ContextVar("draws", default=None)
-"""The row's key of 128 bits, which its generator replaces when it is first asked for."""
+_Value = TypeVar("_Value")
+
+
+class Draws:
+    """Those of one row."""
+
+    __slots__ = "field", "generator", "key", "notes"
+
+    def __init__(self, key: int) -> None:
+        self.key = key
+        self.generator: Generator | None = None
+        self.field: str | None = None
+        """The one that is being decoded; None in the transform."""
+        self.notes: dict[Any, Any] = {}
+        """What the row's decoders leave for each other, and for the transform."""
+
+
+current: ContextVar[Draws | None] = ContextVar("draws", default=None)
 
 
 def key_of(*, seed: int, position: int) -> int:
@@ -29,9 +45,9 @@ def rng() -> "Generator":
 
     if (held := current.get()) is None:
         raise UltarError("rng() has no position here; call it in a stream's transform or decoder")
-    if isinstance(generator := held[0], int):
-        generator = held[0] = random.Generator(random.Philox(key=generator))
-    return generator
+    if held.generator is None:
+        held.generator = random.Generator(random.Philox(key=held.key))
+    return held.generator
 
 
 def seed_globals(key: int) -> None:
@@ -61,8 +77,18 @@ def globals_kept() -> Iterator[None]:
         yield
 
 
-def any_rng() -> "Generator":
-    """Outside a stream, one that is not seeded."""
+def shared(kind: str, draw: "Callable[[Generator], _Value]", *, role: object = None) -> _Value:
+    """The nth such draw for a field is that of all the row's fields. Outside a stream it is new.
+
+    In a transform each is new, except that the nth in one `role` is the nth in any other.
+    """
     from numpy import random
 
-    return random.default_rng() if current.get() is None else rng()
+    if (held := current.get()) is None:
+        return draw(random.default_rng())
+    notes, asker = held.notes, (kind, held.field, role)
+    count = notes[asker] = notes.get(asker, 0) + 1
+    if (slot := (kind, held.field is None, count, "drawn")) not in notes:
+        notes[slot] = draw(rng())
+    found: _Value = notes[slot]
+    return found

@@ -10,7 +10,13 @@ from typing import Any
 class RangedFile(io.RawIOBase):
     """`read` takes an offset and a size. It may give fewer bytes, but none only at the end."""
 
-    def __init__(self, size: int, read: Callable[[int, int], Any]) -> None:
+    def __init__(
+        self,
+        size: int,
+        read: Callable[[int, int], Any],
+        expect: Callable[[int, int], object] = lambda offset, size: None,
+    ) -> None:
+        self._expect = expect
         self._size = size
         self._read_range = read
         self._offset = 0
@@ -28,6 +34,11 @@ class RangedFile(io.RawIOBase):
             raise OSError(errno.EINVAL, "a file has no place before its start")
         self._offset = offset
         return offset
+
+    def expect(self, offset: int, size: int) -> None:
+        """Say that a range is about to be read in pieces."""
+        if (size := min(size, self._size - offset)) > 0:
+            self._expect(offset, size)
 
     def _read(self, offset: int, size: int) -> Any:
         self.failures.pop(offset, None)

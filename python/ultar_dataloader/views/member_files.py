@@ -2,6 +2,7 @@
 
 import functools
 import io
+import time
 import zlib
 from typing import IO, Any
 
@@ -15,9 +16,13 @@ from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import View
 
 _FETCH_BYTES_MIN, _AHEAD_BYTES_MAX = 2**15, 2**23
+_EXPECTED_BYTES_MAX, _KEPT_BYTES_MAX = 2**25, 2**20
 
 _WHOLE_BYTES_MAX = 2**17
 """It costs little more than a part, and is checked before any of it is given."""
+
+_CHECKED_SECONDS = 5
+"""On a server, the headers cost a request of their own, and each read is pinned to an ETag too."""
 
 _FIELDS_KEPT = 64
 _NO_CHECKSUM = 2**64 - 1
@@ -47,7 +52,8 @@ class MemberFiles:
             source, row = self._sources[i, field], part.row_at(row_number)
             if row >= 0 and (listing := source.listing_of(row)):
                 fetcher = _Fetcher(source, row, listing)
-                return io.BufferedReader(RangedFile(listing.member_sizes[0], fetcher.read))
+                size = listing.member_sizes[0]
+                return io.BufferedReader(RangedFile(size, fetcher.read, fetcher.expect))
         return None
 
     def open_listed(self, row_number: int, field: str, size: int) -> IO[bytes]:
@@ -83,24 +89,41 @@ class _Fetcher:
         self._source, self._row, self._listing = source, row, listing
         self._size = listing.member_sizes[0]
         self._summed_bytes = self._sum = 0
-        self._run_start = self._start = 0
-        self._held = memoryview(b"")
+        self._run_start = 0
+        self._checked_until = 0.0
+        self._held: list[tuple[int, memoryview]] = []
+        """The first two pieces that were fetched, and the latest two; each with its offset."""
+        self._expected = range(0)
+
+    def expect(self, offset: int, count: int) -> None:
+        self._expected = range(offset, offset + count)
 
     def read(self, offset: int, count: int) -> memoryview:
-        if count and not self._held and self._size <= _WHOLE_BYTES_MAX:
-            self._held = self._fetch(0, self._size)
-        if count and not 0 <= offset - self._start < len(self._held):
-            if offset != self._start + len(self._held):
-                self._run_start = offset
-            ahead = min((offset - self._run_start) // _AHEAD_SHARE, _AHEAD_BYTES_MAX)
-            size = min(max(count, ahead, _FETCH_BYTES_MIN), self._size - offset)
-            self._held = self._fetch(offset, size)
-            self._start = offset
-        return self._held[offset - self._start :][:count]
+        for start, piece in reversed(self._held):
+            if 0 <= offset - start < len(piece):
+                return piece[offset - start :][:count]
+        if not count:
+            return memoryview(b"")
+        if not self._held or offset != self._held[-1][0] + len(self._held[-1][1]):
+            self._run_start = offset
+        ahead = min((offset - self._run_start) // _AHEAD_SHARE, _AHEAD_BYTES_MAX)
+        if offset in self._expected:
+            ahead = min(self._expected.stop - offset, _EXPECTED_BYTES_MAX)
+        least = self._size if self._size <= _WHOLE_BYTES_MAX else _FETCH_BYTES_MIN
+        # Indexes at the end of a file are often found from their own end.
+        start = min(offset, self._size - least)
+        piece = self._fetch(start, min(max(count, ahead, least), self._size - start))
+        # Headers and indexes come first, and are gone back to.
+        firsts = [x for x in self._held[:2] if len(x[1]) <= _KEPT_BYTES_MAX]
+        self._held = [*firsts, *self._held[len(firsts) :][-1:], (start, piece)]
+        return piece[offset - start :][:count]
 
     def _fetch(self, offset: int, size: int) -> memoryview:
         """The engine checks a whole member. Of pieces that add up to one, the last is checked."""
-        data = memoryview(self._source.reader.take_slice(self._row, offset, size))
+        reader, now = self._source.reader, time.monotonic()
+        is_checked = reader.is_remote and now < self._checked_until
+        data = memoryview(reader.take_slice(self._row, offset, size, is_checked=is_checked))
+        self._checked_until = self._checked_until if is_checked else now + _CHECKED_SECONDS
         checksum, stop = self._listing.member_checksums[0], offset + size
         if checksum != _NO_CHECKSUM and size < self._size and offset <= self._summed_bytes < stop:
             found = zlib.crc32(data[self._summed_bytes - offset :], self._sum)

@@ -131,11 +131,21 @@ class RowReader:
         samples = self._read(numbers)
         return list(map(self.finish, samples)) if self.has_slices else samples
 
-    def take_slice(self, row_number: int, start: int, size: int) -> bytes:
-        """Part of a row's payload, if the reader's one view is a whole shard set that is sliced."""
-        (sample,) = self._read(array("Q", [row_number]), array("Q", [start, size, 0]))
+    def take_slice(self, row_number: int, start: int, size: int, *, is_checked: bool) -> bytes:
+        """Part of a row's payload, if the reader's one view is a whole shard set that is sliced.
+
+        With `is_checked`, the member's headers are not read again.
+        """
+        (sample,) = self._read(
+            array("Q", [row_number]), array("Q", [start, size, is_checked << 63])
+        )
         payload: bytes = sample["0"]
         return payload
+
+    def take_starts(self, row_numbers: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """The same for the first bytes of many."""
+        slices = array("Q", [number for size in sizes for number in (0, size, 0)])
+        return [sample["0"] for sample in self._read(array("Q", row_numbers), slices)]
 
     def _read(self, numbers: "array[int]", slices: Any = None) -> list[dict[str, Any]]:
         loader = self.borrow()

@@ -75,10 +75,10 @@ def picture(file: IO[bytes], size: int, *, side: int) -> Response:
         return _notice("it is too large to show; download it")
     try:
         data, shape = file.read(), None
-        if (header := jpeg.header_of(data)) and (scale := side / max(header[:2])) < 1:
+        if (header := jpeg.header_of(data)) and (scale := side / max(header.stored[:2])) < 1:
             # Decoding at a smaller size is several times quicker.
-            height, width = (max(1, round(x * scale)) for x in header[:2])
-            shape = (width, height) if header.orientation > 4 else (height, width)
+            height, width = (max(1, round(x * scale)) for x in header.stored.shown_size)
+            shape = height, width
         small = Pillow.fromarray(Image(shape)(data))
     except Exception as error:
         # Codecs have errors of their own.
