@@ -175,8 +175,9 @@ def _recordings(
 ) -> Case:
     def measure(tool: str, module: str) -> Figures:
         require_module(module)
-        options = {"work": work, "shard": _shard(workspace, shard), "epoch_count": epoch_count}
-        return measure_probe("decoding.probes.recordings", tool=tool, **options)
+        options: dict[str, Any] = {"work": work, "epoch_count": epoch_count}
+        path = _shard(workspace, shard)
+        return measure_probe("decoding.probes.recordings", tool=tool, shard=path, **options)
 
     peers = _READERS["mp4" if work in ("clip", "frames") else "sound"]
     rivals, whom = (["soundfile"], "soundfile") if work == "span" else (peers, "the best peer")

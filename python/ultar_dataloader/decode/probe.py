@@ -1,7 +1,6 @@
 """The `Facts` of a field for all rows of a view. Each shard's are kept in the user's cache."""
 
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ultar_dataloader.util import machine
 from ultar_dataloader.util.cache import computed_before, computed_once
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.fields import alternatives
 from ultar_dataloader.views.member_files import MemberFiles
@@ -79,21 +79,18 @@ class _Prober:
         """Facts by row, for ascending rows."""
         bounds = rows.searchsorted(self._shard_set.row_starts)
         is_remote = self._heads.is_remote
-        pool = ThreadPoolExecutor(_REMOTE_THREAD_COUNT if is_remote else machine.rank_core_count())
         tables = []
-        try:
-            with progress("probing", len(rows), "rows") as advance:
-                for shard_index in np.flatnonzero(np.diff(bounds)).tolist():
-                    own = slice(bounds[shard_index], bounds[shard_index + 1])
-                    tables.append(self._of_shard(shard_index, rows[own], sizes[own], pool))
-                    advance(own.stop - own.start)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        with (
+            Threads(_REMOTE_THREAD_COUNT if is_remote else machine.rank_core_count()) as pool,
+            progress("probing", len(rows), "rows") as advance,
+        ):
+            for shard_index in np.flatnonzero(np.diff(bounds)).tolist():
+                own = slice(bounds[shard_index], bounds[shard_index + 1])
+                tables.append(self._of_shard(shard_index, rows[own], sizes[own], pool))
+                advance(own.stop - own.start)
         return np.hstack(tables)
 
-    def _of_shard(
-        self, shard_index: int, rows: Numbers, sizes: Numbers, pool: ThreadPoolExecutor
-    ) -> Numbers:
+    def _of_shard(self, shard_index: int, rows: Numbers, sizes: Numbers, pool: Threads) -> Numbers:
         def compute() -> bytes:
             facts: list[Facts] = []
             for start in range(0, len(rows), _CHUNK_ROWS):
@@ -110,7 +107,7 @@ class _Prober:
         subset = short_hash(places.astype("<i8").tobytes()) if len(rows) < len(every) else None
         return computed_once(b"probes", (key, subset), compute, _unpacked)
 
-    def _read(self, rows: list[int], sizes: list[int], pool: ThreadPoolExecutor) -> list[Facts]:
+    def _read(self, rows: list[int], sizes: list[int], pool: Threads) -> list[Facts]:
         heads = self._heads.take_starts(rows, [min(size, HEAD_BYTES) for size in sizes])
         found: list[Any] = []
         for row, head, size in zip(rows, heads, sizes, strict=True):
@@ -121,9 +118,12 @@ class _Prober:
         return [each if isinstance(each, Facts) else each.result() for each in found]
 
     def _read_file(self, row: int) -> Facts:
-        file = self._files.open(row, self._field)
-        assert file, "it has a size"
-        return facts_of(Source(file), exif=self._exif)
+        file: Any = self._files.open(row, self._field)
+        facts = facts_of(Source(file), exif=self._exif)
+        # A library may have taken a read that failed for damage, which must not be kept.
+        for failure in file.raw.failures.values():
+            raise failure
+        return facts
 
 
 def _unpacked(content: bytes) -> Numbers:
