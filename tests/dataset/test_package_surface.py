@@ -28,6 +28,7 @@ ERRORS = [
     "StaleIndexError",
     "StoreError",
     "TableError",
+    "UnavailableError",
     "VersionError",
 ]
 OTHERS = [

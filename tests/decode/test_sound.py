@@ -125,9 +125,23 @@ def test_the_quick_way_gives_what_ffmpeg_does(kind, rate):
     slow = packet_sound.read(source, Span(), None).channels
     quick = plain_sound.read(source, header_of(source), 0, None).channels
     np.testing.assert_allclose(quick, slow, atol=1e-5)
-    if kind == "mp3":
+    if kind != "opus":
         part = plain_sound.read(source, header_of(source), 3.5, 0.2).channels
         np.testing.assert_allclose(part, slow[:, 7 * rate // 2 :][:, : rate // 5], atol=1e-5)
+
+
+def test_any_span_of_a_flac_file_is_exact_however_its_bytes_are_spread():
+    rng, file = np.random.default_rng(0), io.BytesIO()
+    loudness = np.repeat([0, 9000, 3, 0, 9000, 200], 20 * RATE)
+    samples = (rng.uniform(-1, 1, len(loudness)) * loudness).astype("i2")
+    with av.open(file, "w", "flac") as out:
+        stream = out.add_stream("flac", RATE, {"frame_size": "256"}, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
+        frame.rate, frame.pts = RATE, 0
+        out.mux([*stream.encode(frame), *stream.encode()])
+    for first in [0, len(samples) - 9, *rng.integers(len(samples), size=40)]:
+        found = decode.Audio(RATE)(file, start=first / RATE, seconds=2)
+        assert np.array_equal(found * 2**15, samples[first : first + 2 * RATE])
 
 
 @pytest.mark.parametrize(("format", "codec"), [("adts", "aac"), ("mp3", "libmp3lame")])

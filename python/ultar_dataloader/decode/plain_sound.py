@@ -4,26 +4,16 @@ They spare FFmpeg its search for packets, and Python a turn for each. Whatever d
 as the header says is left to `packet_sound`, which forgives or refuses it.
 """
 
-import functools
 import os
 from typing import Any
 
-from ultar_dataloader.decode import media
+from ultar_dataloader.decode import flac, media, mp3
 from ultar_dataloader.decode.sound import Sound, of_frame, require_few_samples, require_start
 from ultar_dataloader.decode.sound_header import SoundHeader
 from ultar_dataloader.decode.source import Source
 
 _PACKET_BYTES_MAX = 2**27
 """FFmpeg counts a packet's bits in an int."""
-
-_MP3_LEAD_FRAMES = 40
-"""A frame may keep its bits in the 511 bytes before it, which at a low rate are many frames."""
-
-_MP3_KILOBITS = {
-    1152: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
-    576: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
-}
-"""By the samples in a frame."""
 
 
 def read(source: Source, header: SoundHeader, start: float, seconds: float | None) -> Sound | None:
@@ -35,13 +25,11 @@ def read(source: Source, header: SoundHeader, start: float, seconds: float | Non
     if header.kind == "wav":
         return Sound(_wav(source, header, first, count), header.rate)
     try:
-        if header.kind == "mp3":
-            found = _mp3(source, header, first, count)
-        elif count == header.sample_count:
-            found = _flac(source, header) if header.kind == "flac" else _opus(source, header)
+        if header.kind == "opus":
+            found = _opus(source, header) if count == header.sample_count else None
         else:
-            return None
-    except (media.library().FFmpegError, ValueError, IndexError):
+            found = _at_once(source, header, first, count)
+    except (media.library().FFmpegError, ValueError, IndexError, ZeroDivisionError):
         return None
     is_right = found and found.channels.shape == (header.channel_count, count)
     return found if found and is_right and found.rate == header.rate else None
@@ -60,62 +48,27 @@ def _wav(source: Source, header: SoundHeader, first: int, count: int) -> Any:
     return values.reshape(-1, header.channel_count).T
 
 
-def _flac(source: Source, header: SoundHeader) -> Sound | None:
-    import numpy as np
-
-    data, start = source.read(header.offset, source.size), 4
-    while True:
-        is_last, start = data[start] >> 7, start + 4 + int.from_bytes(data[start + 1 : start + 4])
-        if is_last:
-            break
-    # The header may claim too few. Each frame starts with one of two marks, and has a limit.
-    octets = np.frombuffer(data, np.uint8)
-    followers = octets[1:][octets[:-1] == 0xFF]
-    most = np.count_nonzero(followers >> 1 == 0x7C) * int.from_bytes(data[10:12])
-    if most > 4 * header.sample_count + 2**20:
-        return None
-    return _at_once("flac", memoryview(data)[start:], extradata=data[8:42])
-
-
-def _mp3(source: Source, header: SoundHeader, first: int, count: int) -> Sound | None:
-    """Only a walk through its frames finds a place in it."""
-    data = source.read(header.offset, source.size)
-    step, sizes = _mp3_frames(header.rate)
-
-    def after(offset: int, count: int) -> int:
-        for _ in range(count):
-            offset += sizes[data[offset + 2]]
-        return offset
-
-    first += header.delay
-    skipped = max(0, first // step - _MP3_LEAD_FRAMES)
-    start = after(0, 1 + skipped)
-    stop = after(start, -(-(first + count) // step) - skipped)
-    if data[start] != 0xFF or not (found := _at_once("mp3float", data[start:stop])):
-        return None
-    lead_count = first - skipped * step
-    return Sound(found.channels[:, lead_count : lead_count + count], found.rate)
-
-
-@functools.cache
-def _mp3_frames(rate: int) -> tuple[int, list[int]]:
-    """The samples in a frame; and its size by its third byte, which has the bit rate."""
-    step = 1152 if rate >= 32_000 else 576
-    bits = _MP3_KILOBITS[step]
-    return step, [125 * step * bits[x >> 4] // rate + (x >> 1 & 1) for x in range(256)]
-
-
-def _at_once(codec: str, frames: Any, extradata: bytes | None = None) -> Sound | None:
+def _at_once(source: Source, header: SoundHeader, first: int, count: int) -> Sound | None:
     """These decoders go through all the frames of a packet."""
-    av = media.library()
+    av, is_flac = media.library(), header.kind == "flac"
+    frames, lead_count = (flac if is_flac else mp3).frames_of(source, header, first, count) or (
+        b"",
+        0,
+    )
     if not 0 < len(frames) <= _PACKET_BYTES_MAX:
         return None
-    context, fifo = av.CodecContext.create(codec, "r"), av.AudioFifo()
-    context.thread_count, context.extradata = 1, extradata
-    context.options = {"err_detect": "crccheck+explode" if extradata else "0"}
+    context = av.CodecContext.create("flac" if is_flac else "mp3float", "r")
+    context.thread_count, fifo = 1, av.AudioFifo()
+    if is_flac:
+        context.extradata = flac.info_of(source, header)
+        context.options = {"err_detect": "crccheck+explode"}
     for frame in context.decode(av.Packet(frames)):
         fifo.write(frame)
-    return of_frame(fifo.read())
+    if (found := of_frame(fifo.read())) is None:
+        return None
+    # A FLAC file that has more samples than it says is decoded in full, the other way.
+    stop = None if is_flac and count == header.sample_count else lead_count + count
+    return Sound(found.channels[:, lead_count:stop], found.rate)
 
 
 def _opus(source: Source, header: SoundHeader) -> Sound | None:
