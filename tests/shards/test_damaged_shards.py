@@ -94,8 +94,8 @@ def test_a_shard_that_shows_its_loss_fails_until_it_is_accepted(tmp_path, data, 
     assert layout_of(shard)[:3] == ROWS
 
 
-def test_a_last_row_as_short_as_another_is_no_sign_of_a_cut(tmp_path):
-    assert index_one(put(tmp_path / "a.tar", members("a.x b.x b.y c.x")))["rows"] == 3
+def test_a_short_last_row_among_uneven_ones_is_no_sign_of_a_cut(tmp_path):
+    assert index_one(put(tmp_path / "a.tar", members("a.x a.y b.x b.y b.z c.x")))["rows"] == 3
 
 
 @pytest.mark.parametrize("fmt", FORMATS)

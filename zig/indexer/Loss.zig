@@ -19,16 +19,18 @@ pub const Pattern = struct {
     row_count: u64 = 0,
     /// The fields of the first rows, by `Tally.fieldHash`.
     fields: std.AutoHashMapUnmanaged(u64, void) = .empty,
-    /// Of the rows before the last.
-    member_count_min: usize = std.math.maxInt(usize),
-    last_member_count: usize = std.math.maxInt(usize),
+    first_member_count: usize = 0,
+    last_member_count: usize = 0,
+    /// Whether all rows before the last have as many members as the first.
+    is_even: bool = true,
 
     /// So many show which fields are usual, and hashing more would slow the scan.
     const sampled_count = 256;
 
     pub fn add(pattern: *Pattern, arena: Allocator, fields: []const []const u8) Allocator.Error!void {
+        if (pattern.last_member_count != pattern.first_member_count) pattern.is_even = false;
+        if (pattern.row_count == 0) pattern.first_member_count = fields.len;
         pattern.row_count += 1;
-        pattern.member_count_min = @min(pattern.member_count_min, pattern.last_member_count);
         pattern.last_member_count = fields.len;
         if (pattern.row_count > sampled_count) return;
         for (fields) |field| try pattern.fields.put(arena, tar.Tally.fieldHash(field), {});
@@ -39,7 +41,7 @@ pub fn find(findings: *const Summary.Findings, pattern: *const Pattern) ?Loss {
     const tally = &findings.tally;
     if (tally.zeros.bytes > Summary.zeros_bytes_max) return .{ .offset = tally.zeros.offset, .sign = .{ .zeros = tally.zeros.bytes } };
     // One row before the last makes no pattern.
-    if (findings.lacksEndMarker() and pattern.row_count > 2 and pattern.last_member_count < pattern.member_count_min) {
+    if (findings.lacksEndMarker() and pattern.row_count > 2 and pattern.is_even and pattern.last_member_count < pattern.first_member_count) {
         return .{ .offset = tally.end_offset, .sign = .short_last_row };
     }
     // A lone link of its kind, such as `README.md`, is no sample.
@@ -54,7 +56,7 @@ pub fn format(loss: Loss, writer: *std.Io.Writer) std.Io.Writer.Error!void {
     switch (loss.sign) {
         .zeros => |bytes| try writer.print("{d} bytes from byte {d} are all zero, as after an unfinished copy; fetch the shard again", .{ bytes, loss.offset }),
         .short_last_row => try writer.print(
-            "the file is cut short at byte {d}: it has no end marker, and its last row has fewer members than any other; fetch or write the shard again",
+            "the file is cut short at byte {d}: it has no end marker, and its last row has fewer members than all others; fetch or write the shard again",
             .{loss.offset},
         ),
         .unread => |*unread| {

@@ -56,7 +56,8 @@ pub fn init(arena: std.mem.Allocator, name: u8, seed: u64, edition: u8) !Shard {
         row.* = .{ .key = key, .members = members.items };
         if (random.uintLessThan(u8, 30) == 0) try archive.end();
     }
-    if (row_count == 0 or random.uintLessThan(u8, 4) > 0) try archive.end();
+    // Without an end marker, a short last row is taken for a cut.
+    if (row_count == 0 or random.uintLessThan(u8, 4) > 0 or rows[row_count - 1].members.len < rows[0].members.len) try archive.end();
     const path = try arena.printSentinel("{c}.tar", .{name}, 0);
     return .{ .path = path, .index_path = try arena.printSentinel("{s}.utix", .{path}, 0), .bytes = archive.bytes.items, .rows = rows, .seed = seed };
 }
