@@ -27,7 +27,9 @@ def failing(fault):
     return lambda x: fault if is_payload(x) else None
 
 
-@pytest.mark.parametrize("fault", [Status(403), Status(404), Status(500), Reset()], ids=str)
+@pytest.mark.parametrize(
+    "fault", [Status(403), Status(404), Status(500), Reset()], ids=["403", "404", "500", "reset"]
+)
 @pytest.mark.parametrize(
     "options",
     [{"on_error": "skip"}, {"on_error": "replace", "threads": 2, "transform": dict}],

@@ -1,6 +1,7 @@
 //! zlib's CRC-32. The standard library's takes a byte at a time, and so costs more than a read.
 
 const std = @import("std");
+const x86 = @import("x86.zig");
 const builtin = @import("builtin");
 
 const Lane = @Vector(2, u64);
@@ -29,7 +30,7 @@ const tables: [8][256]u32 = made: {
 };
 
 /// Releases are built for the plainest CPU, so what this one can do is asked at run time.
-const Ability = enum(u8) { unknown, tables, instruction, multiply, multiply_wide };
+const Ability = enum { tables, instruction, multiply, multiply_wide };
 
 const arch = builtin.target.cpu.arch;
 const has_assembler = builtin.zig_backend == .stage2_llvm;
@@ -137,43 +138,12 @@ fn byInstruction(bytes: []const u8, start: u32) u32 {
     return byTables(rest, state);
 }
 
-/// A virtual machine traps the question, so it is asked only once.
 fn ability() Ability {
-    const known = struct {
-        var value: std.atomic.Value(Ability) = .init(.unknown);
-    };
-    if (known.value.load(.monotonic) == .unknown) known.value.store(ask(), .monotonic);
-    return known.value.load(.monotonic);
-}
-
-fn ask() Ability {
     if (!has_assembler) return .tables;
     if (arch == .aarch64) return if (std.os.linux.getauxval(std.elf.AT.HWCAP) & 1 << 7 != 0) .instruction else .tables;
-    const pclmulqdq, const osxsave, const avx2, const vpclmulqdq, const avx_states = .{ 1 << 1, 1 << 27, 1 << 5, 1 << 10, 0b110 };
-    const basic = cpuid(1).ecx;
-    if (basic & pclmulqdq == 0) return .tables;
-    if (basic & osxsave == 0) return .multiply;
-    const saved_states = asm volatile ("xgetbv"
-        : [_] "={eax}" (-> u32),
-        : [_] "{ecx}" (@as(u32, 0)),
-        : .{ .edx = true });
-    if (saved_states & avx_states != avx_states) return .multiply;
-    const extended = cpuid(7);
-    return if (extended.ebx & avx2 != 0 and extended.ecx & vpclmulqdq != 0) .multiply_wide else .multiply;
-}
-
-fn cpuid(leaf: u32) struct { ebx: u32, ecx: u32 } {
-    var eax: u32 = undefined;
-    var ebx: u32 = undefined;
-    var ecx: u32 = undefined;
-    asm volatile ("cpuid"
-        : [_] "={eax}" (eax),
-          [_] "={ebx}" (ebx),
-          [_] "={ecx}" (ecx),
-        : [_] "{eax}" (leaf),
-          [_] "{ecx}" (@as(u32, 0)),
-        : .{ .edx = true });
-    return .{ .ebx = ebx, .ecx = ecx };
+    const offered = x86.features();
+    if (!offered.pclmulqdq) return .tables;
+    return if (offered.avx2 and offered.vpclmulqdq) .multiply_wide else .multiply;
 }
 
 test "every way that this CPU has agrees with the standard library at any length, alignment and split" {

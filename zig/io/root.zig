@@ -19,6 +19,7 @@ pub const interrupt = @import("interrupt.zig");
 pub const memory = @import("memory.zig");
 pub const paths = @import("paths.zig");
 pub const sync = @import("sync.zig");
+pub const x86 = @import("x86.zig");
 
 pub const Errno = Request.Errno;
 pub const File = Request.File;
