@@ -237,8 +237,12 @@ def test_an_export_follows_energons_prepare_and_the_other_way_round(tmp_path):
     assert "{" in split
     write_shards(tmp_path, {"new.tar": entry("new.txt")})
 
-    warnings = export(tmp_path, "energon").err
-    assert "leaves out 1 of the 13 shards, such as 'new.tar'" in warnings
+    refusal = export(tmp_path, "energon", status=1).err
+    assert "leaves out 1 of the 13 shards, such as 'new.tar'" in refusal
+    (tmp_path / ".nv-meta/split.yaml").write_text(
+        split.replace("exclude: []", "exclude: [new.tar]")
+    )
+    export(tmp_path, "energon")
     assert ".nv-meta/index.sqlite" not in exported(tmp_path)
     assert numbers_of(read(tmp_path, "val")) == [9, 10, 11]
 

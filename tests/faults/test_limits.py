@@ -19,7 +19,7 @@ def long_name(size):
 
 
 def long_link(size):
-    return member("a.x") + link("b.x", "k" * (size - 2) + ".x")
+    return member("a.x") + link("b", "k" * (size - 2) + ".x")
 
 
 def large_pax_record(size):

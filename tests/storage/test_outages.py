@@ -127,8 +127,8 @@ def test_a_clip_gives_up_at_its_first_failed_read_and_does_not_blame_the_sample(
     ultar.index(write_tar(tmp_path / "local/0.tar", {"0.mp4": video}))
     http.upload(tmp_path / "local")
     dataset = ultar.Dataset(http.url + "0.tar", storage_options=ONCE)
-    middle = range(len(video) // 3, 2 * len(video) // 3)
-    http.proxy.rule = lambda x: Status(403) if is_payload(x) and x.range[0] in middle else None
+    middle = len(video) // 2
+    http.proxy.rule = lambda x: Status(403) if is_payload(x) and middle in range(*x.range) else None
     stream = dataset.stream(decode={"mp4": decode.Clip(60, start=0)}, on_error="skip")
     with pytest.raises(ultar.UnavailableError, match="denied"):
         next(stream)
