@@ -247,5 +247,5 @@ def test_an_export_follows_energons_prepare_and_the_other_way_round(tmp_path):
     assert numbers_of(read(tmp_path, "val")) == [9, 10, 11]
 
     export(tmp_path, "energon", "--sqlite")
-    prepare(tmp_path, names)
+    prepare(tmp_path, [*names, "new.tar"])
     assert "removed" in export(tmp_path, "energon").err
