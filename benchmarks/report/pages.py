@@ -21,7 +21,10 @@ PLOTS = Path("docs/plots")
 AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "indexing": ("index/", {"Read": Metric.BYTES_READ}),
     "reading": ("read/(text|image)/", {}),
-    "decoding": ("decode/", {}),
+    "pictures": ("decode/photo", {}),
+    "video": ("decode/(clip|frames|remote)", {}),
+    "sound": ("decode/(sound|span)", {}),
+    "probing": ("decode/probe", {}),
     "opening": ("read/billion|import", {}),
     "keys": ("keys/|export/", {"Disk a row": Metric.INDEX_BYTES_PER_ROW}),
     "remote": ("remote/", {"Read": Metric.BYTES_READ}),

@@ -12,6 +12,9 @@ from ultar_dataloader.decode.sound import Sound, of_frame, require_few_samples, 
 from ultar_dataloader.decode.sound_header import SoundHeader
 from ultar_dataloader.decode.source import Source
 
+_FORMATS = {"mp3": "mp3", "opus": "ogg"}
+"""Their frames are so short that letting go of Python's lock for each would slow other threads."""
+
 _PACKET_BYTES_MAX = 2**27
 """FFmpeg counts a packet's bits in an int."""
 
@@ -25,10 +28,10 @@ def read(source: Source, header: SoundHeader, start: float, seconds: float | Non
     if header.kind == "wav":
         return Sound(_wav(source, header, first, count), header.rate)
     try:
-        if header.kind == "opus":
-            found = _opus(source, header) if count == header.sample_count else None
+        if header.kind in _FORMATS and count == header.sample_count:
+            found = _by_graph(source, header)
         else:
-            found = _at_once(source, header, first, count)
+            found = None if header.kind == "opus" else _at_once(source, header, first, count)
     except (media.library().FFmpegError, ValueError, IndexError, ZeroDivisionError):
         return None
     is_right = found and found.channels.shape == (header.channel_count, count)
@@ -71,7 +74,7 @@ def _at_once(source: Source, header: SoundHeader, first: int, count: int) -> Sou
     return Sound(found.channels[:, lead_count:stop], found.rate)
 
 
-def _opus(source: Source, header: SoundHeader) -> Sound | None:
+def _by_graph(source: Source, header: SoundHeader) -> Sound | None:
     """A graph of filters reads and decodes it in one call, but only from a file."""
     graph = media.library().filter.Graph()
     graph.threads = 1
@@ -79,7 +82,9 @@ def _opus(source: Source, header: SoundHeader) -> Sound | None:
         copy.write(source.view(0, source.size))
         copy.flush()
         path = f"/proc/self/fd/{copy.fileno()}"
-        reader = graph.add("amovie", filename=path, format_name="ogg", dec_threads="1")
+        reader = graph.add(
+            "amovie", filename=path, format_name=_FORMATS[header.kind], dec_threads="1"
+        )
         whole = graph.add("asetnsamples", nb_out_samples=str(header.sample_count + 1), pad="0")
         graph.link_nodes(reader, whole, graph.add("abuffersink")).configure()
         return of_frame(graph.pull())
