@@ -2,12 +2,16 @@
 
 import gc
 import itertools
+import os
+import subprocess
+import sys
 import time
 
 import pytest
 
 import ultar_dataloader as ultar
 from pytorch.forked_ranks import on_ranks, refusal_of
+from storage.remote_support import free_ports
 from support import numbers_of, write_numbered
 
 torch = pytest.importorskip("torch")
@@ -248,3 +252,25 @@ def test_ranks_that_share_a_model_are_asked_for_their_data_parallel_group(data):
         assert "4 ranks along 'tp'" in first and "2 ranks along 'pp'" in second
         assert "group=" in first
         assert rows == [ROWS[rank::4], ROWS[rank // 2 :: 2], ROWS[rank::4]]
+
+
+def test_a_rank_finishes_its_loops_after_the_one_with_the_store_has_ended(tmp_path):
+    code = """if True:
+        import os, sys, torch.distributed as dist, ultar_dataloader as ultar
+        from ultar_dataloader.torch import StreamLoader
+        data, port, rank = sys.argv[1:]
+        dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=int(rank), world_size=2)
+        dist.barrier()
+        if rank == "1":
+            input()
+            stream = ultar.Dataset(data).stream
+            print(len(list(stream())), len(list(StreamLoader(stream(), 2))), flush=True)
+        os._exit(0)
+    """
+    ultar.index(write_numbered(tmp_path, [12]))
+    command = [sys.executable, "-c", code, tmp_path, str(*free_ports(1))]
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    settings = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    with subprocess.Popen([*command, "1"], env=settings, text=True, **pipes) as late:
+        subprocess.run([*command, "0"], env=settings, check=True)
+        assert late.communicate("\n", timeout=60)[0].split() == ["6", "3"]

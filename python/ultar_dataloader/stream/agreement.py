@@ -10,7 +10,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from ultar_dataloader.errors import RankError
@@ -59,7 +59,8 @@ class Agreement:
         name = _hash([self._members, kind])
         self._meeting, self._step_count = _Meeting(rank, name, terms, stays=looper == "workers"), 0
         if looper == "stream":
-            self._meeting.sign()
+            with self._while_store_lasts():
+                self._meeting.sign()
         elif looper == "workers":
             self._compare()
 
@@ -76,10 +77,19 @@ class Agreement:
             waits = not self._has_waited or (meeting.has_left and not meeting.due_at)
             self._has_waited = True
             deadline = time.monotonic() + _WAIT_SECONDS * waits
-            while not (is_complete := meeting.look()) and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-            if is_complete:
-                self._meeting = None
+            with self._while_store_lasts():
+                while not (is_complete := meeting.look()) and time.monotonic() < deadline:
+                    time.sleep(_POLL_SECONDS)
+                if is_complete:
+                    self._meeting = None
+
+    @contextlib.contextmanager
+    def _while_store_lasts(self) -> Iterator[None]:
+        """Rank 0 may hold the store, and end while others are still in their last loop."""
+        try:
+            yield
+        except ranks.distributed().DistNetworkError:
+            self._meeting = None
 
 
 class _Meeting:
