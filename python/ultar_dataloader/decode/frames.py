@@ -72,13 +72,9 @@ class Frames(Decoder):
             raise ValueError("give either times, or start and seconds")
         with video.opened(source := Source(payload)) as film:
             if given:
-                first, stop = min(given), max(given)
-                if stop >= film.seconds:
-                    film.time_shown_at(stop, until=stop)
+                film.require_frame_at(max(given))
             else:
-                first = span.start_within(film.seconds)
-                if first >= film.seconds:
-                    film.time_shown_at(first, until=first)
+                film.require_frame_at(first := span.start_within(film.seconds))
                 stop, count = (
                     min(film.seconds, first + (span.seconds or math.inf)),
                     self._count or 1,

@@ -185,8 +185,7 @@ def _decoded(stream: Any, packets: list[Any]) -> tuple[Sound, float]:
             except ValueError:  # The rate, the channels or the type has changed.
                 drain()
                 fifo.write(frame)
-        if fifo.samples > sound.SAMPLES_MAX:
-            sound.require_few_samples(fifo.samples)
+        sound.require_few_samples(fifo.samples)
     drain()
     if bad_count > max(_BAD_COUNT_MAX, _BAD_SHARE_MAX * len(packets)) or (bad_count and not sounds):
         raise refusal(f"FFmpeg cannot decode {bad_count:,} of its {len(packets):,} packets")

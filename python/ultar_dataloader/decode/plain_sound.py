@@ -54,10 +54,9 @@ def _wav(source: Source, header: SoundHeader, first: int, count: int) -> Any:
 def _at_once(source: Source, header: SoundHeader, first: int, count: int) -> Sound | None:
     """These decoders go through all the frames of a packet."""
     av, is_flac = media.library(), header.kind == "flac"
-    frames, lead_count = (flac if is_flac else mp3).frames_of(source, header, first, count) or (
-        b"",
-        0,
-    )
+    if not (located := (flac if is_flac else mp3).frames_of(source, header, first, count)):
+        return None
+    frames, lead_count = located
     if not 0 < len(frames) <= _PACKET_BYTES_MAX:
         return None
     context = av.CodecContext.create("flac" if is_flac else "mp3float", "r")
@@ -70,7 +69,7 @@ def _at_once(source: Source, header: SoundHeader, first: int, count: int) -> Sou
     if (found := of_frame(fifo.read())) is None:
         return None
     # A FLAC file that has more samples than it says is decoded in full, the other way.
-    stop = None if is_flac and count == header.sample_count else lead_count + count
+    stop = None if count == header.sample_count else lead_count + count
     return Sound(found.channels[:, lead_count:stop], found.rate)
 
 

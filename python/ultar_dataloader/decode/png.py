@@ -78,7 +78,9 @@ def require_all_pixels(data: bytes) -> None:
     width, height, bits, colours = struct.unpack_from(">IIBB", data, 16)
     bits *= _CHANNEL_COUNTS[colours]
     due_bytes = 0
-    for left, top, across, down in [*_PASSES, (0, 1, 1, 2)] if data[28] else [(0, 0, 1, 1)]:
+    for left, top, across, down in (
+        [*_PASSES, (0, 1, 1, 2)] if is_interlaced(data) else [(0, 0, 1, 1)]
+    ):
         if column_count := len(range(left, width, across)):
             due_bytes += len(range(top, height, down)) * (1 + (column_count * bits + 7) // 8)
     inflater, view = zlib.decompressobj(), memoryview(data)

@@ -38,7 +38,8 @@ def probe(view: View, text: str, *, exif: bool) -> dict[str, Any]:
                     part._replace(rows=places if part.rows is None else part.rows[places])
                 )
                 rows = np.asarray(own.rows)
-                own_sizes = first_sizes(part._replace(rows=rows))
+                own_sizes = np.empty(len(rows), np.int64)
+                own_sizes[own.spread(np.arange(len(rows)))] = sizes[places]
                 found = _Prober(part.shard_set, field, exif).table(rows, own_sizes)
                 table[:, places] = own.spread(found.T).T
     return {

@@ -68,6 +68,10 @@ class Video:
         found = self._timeline.time_shown_at(self._ticks(time), until=self._ticks(until))
         return self._seconds(found)
 
+    def require_frame_at(self, time: float) -> None:
+        if time >= self.seconds:
+            self.time_shown_at(time, until=time)
+
     def times_from(self, time: float, count: int) -> list[float]:
         """Those of so many frames that follow each other; fewer at the end."""
         return list(map(self._seconds, self._timeline.times_from(int(self._ticks(time)), count)))

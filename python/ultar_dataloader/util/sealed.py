@@ -5,6 +5,8 @@ import os
 from types import FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
 
+from ultar_dataloader.util.bytecode import names_in
+
 _Value = TypeVar("_Value")
 
 _known: dict[bytes, Any] = {}
@@ -64,10 +66,5 @@ def _sealed_in(task: object) -> list[Sealed[Any]]:
         elif each.__module__ == "__main__" or "<" in each.__qualname__:
             # Such a function is sent with all that it names, and any other by its own name.
             waiting += [each.__closure__, each.__defaults__, each.__kwdefaults__]
-            waiting += map(each.__globals__.get, _names_in(each.__code__))
+            waiting += map(each.__globals__.get, names_in(each.__code__))
     return found
-
-
-def _names_in(code: Any) -> list[str]:
-    inner = (x for x in code.co_consts if isinstance(x, type(code)))
-    return [*code.co_names, *(name for x in inner for name in _names_in(x))]

@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
+from ultar_dataloader.util.bytecode import codes_in, names_in
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.wording import listed
 
@@ -74,7 +75,7 @@ class _Walk:
             return self._text((value.func, value.args, *sorted(value.keywords.items())), names)
         if isinstance(value, types.MethodType):
             code = getattr(value.__func__, "__code__", None)
-            return self._text((value.__func__, value.__self__), _names_in(code) if code else ())
+            return self._text((value.__func__, value.__self__), names_in(code) if code else ())
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, types.ModuleType):
@@ -97,9 +98,9 @@ class _Walk:
             # It may be a library's wrapper around one of the user's.
             inner = [x for x in bound.values() if isinstance(x, types.FunctionType)]
             return function.__qualname__ + self._text(tuple(inner), ())
-        names, instructions = _names_in(code), list(_instructions_in(code))
+        names, instructions = names_in(code), list(_instructions_in(code))
         self.stored.update(x.argval for x in instructions if x.opname in _STORES)
-        self.stored.difference_update(*(x.co_cellvars for x in _codes_in(code)))
+        self.stored.difference_update(*(x.co_cellvars for x in codes_in(code)))
         used = {x.argval for x in instructions if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         bound |= {name: function.__globals__[name] for name in used & function.__globals__.keys()}
         defaults = function.__defaults__, *sorted((function.__kwdefaults__ or {}).items())
@@ -120,7 +121,7 @@ class _Walk:
         wanted = list(dict.fromkeys(name for name in names if name in own))
         for name in wanted if isinstance(owners[0], type) else ():
             code = getattr(getattr(own[name], "__func__", own[name]), "__code__", None)
-            wanted += [x for x in (_names_in(code) if code else ()) if x in own and x not in wanted]
+            wanted += [x for x in (names_in(code) if code else ()) if x in own and x not in wanted]
         # Modules and classes may name each other.
         names = tuple(x for x in names if not isinstance(own.get(x), types.ModuleType | type))
         found = [(x, self._text(own[x], names)) for x in sorted(set(wanted) - self._assigned)]
@@ -154,19 +155,8 @@ def _closure_of(function: types.FunctionType) -> dict[str, Any]:
     return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
 
 
-def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes_in(constant)
-
-
-def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    return tuple(name for each in _codes_in(code) for name in each.co_names)
-
-
 def _instructions_in(code: types.CodeType) -> Iterator[dis.Instruction]:
-    return (x for each in _codes_in(code) for x in dis.get_instructions(each))
+    return (x for each in codes_in(code) for x in dis.get_instructions(each))
 
 
 def _code_text(code: types.CodeType) -> str:
