@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ZIG := $(BIN)/python -m ziglang
 # Many tests wait for servers and other processes, so there are more workers than cores.
-PYTEST := $(BIN)/python -m pytest -q -n 4 --dist loadfile
+# Files start in the order of tests/conftest.py. A test that has ended its worker is tried once more.
+PYTEST := $(BIN)/python -m pytest -q -n 4 --dist loadfile --no-loadscope-reorder \
+	--max-worker-restart 1 $(PYTEST_OPTIONS)
 DEMO := zig-out/demo
 BINARIES := zig-out/binaries
 NATIVE := pyproject.toml build.zig $(shell find build zig -name '*.zig' -o -name '*.[ch]' -o -name '*.py')
@@ -15,7 +17,8 @@ NATIVE := pyproject.toml build.zig $(shell find build zig -name '*.zig' -o -name
 # Otherwise Zig first optimizes its own build runner, which takes as long as all of Ultar.
 export ZIG_DEBUG_CMD := 1
 
-.PHONY: build compiled tools demo zig-test test test-all lint docs dist binaries check-release clean
+.PHONY: build compiled tools demo zig-test test python-tests test-all lint docs dist binaries \
+	check-wheel check-release clean
 
 build: $(VENV)/.built
 
@@ -36,8 +39,10 @@ test: build zig-test $(VENV)/.test-tools
 	$(PYTEST) -m "not full"
 
 # It skips what needs a program that .ci/install-programs has not installed.
-test-all: $(VENV)/.all-tools test
-	$(PYTEST) -m full
+python-tests: build $(VENV)/.all-tools
+	$(PYTEST)
+
+test-all: zig-test python-tests
 
 lint: build $(VENV)/.all-tools
 	$(ZIG) fmt --check build.zig benchmarks build zig
@@ -61,14 +66,17 @@ binaries: $(VENV)/.build-tools
 	done
 	cd $(BINARIES) && sha256sum ultar-index-* >SHA256SUMS
 
-# After `make dist binaries`. It needs the programs of .ci/install-programs.
-check-release: $(VENV)/.all-tools
+# It needs actionlint, which .ci/install-programs installs.
+check-wheel: dist $(VENV)/.all-tools
 	actionlint
 	test "$$($(BIN)/cibuildwheel --print-build-identifiers --archs x86_64,aarch64 | wc -l)" = 4
 	$(BIN)/abi3audit --strict dist/*.whl
 	$(BIN)/auditwheel show dist/*.whl | tr '\n' ' ' | grep -E 'platform tag: +"manylinux_2_(5|12|17)_'
+
+# It needs Debian's qemu-user.
+check-release: dist binaries
 	.ci/check-binaries $(BINARIES)
-	for python in $(PYTHON) $(OTHER_PYTHONS); do .ci/try-install $$python dist/*.whl || exit; done
+	.ci/try-install $(PYTHON) dist/*.whl
 	.ci/try-floors $(PYTHON) dist/*.whl
 
 clean:

@@ -30,12 +30,14 @@ jobs:
 
   sdist-and-binaries:
     runs-on: ubuntu-24.04
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make dist binaries
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends qemu-user
+      - run: make check-release
       - name: The tag is the version
         run: test -f "dist/ultar_dataloader-${GITHUB_REF_NAME#v}.tar.gz"
       - run: .ci/try-install python dist/*.tar.gz
