@@ -9,6 +9,7 @@ from ultar_dataloader.cli._command import CommandError, warn
 from ultar_dataloader.cli._key_list import tidy
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.util.progress import progress
+from ultar_dataloader.util.shard_names import archive_stem
 from ultar_dataloader.util.wording import counted, text_of
 from ultar_dataloader.views.members import keys_and_fields, meanings, shard_of
 from ultar_dataloader.views.view import View
@@ -115,4 +116,4 @@ def _shard_folders(paths: list[bytes]) -> list[bytes]:
     """Each shard's path without `.tar`, from the deepest folder that holds them all."""
     whole = [os.path.abspath(path) for path in paths]
     top = os.path.commonpath([os.path.dirname(path) for path in whole]) if whole else b""
-    return [os.path.relpath(path, top).removesuffix(b".tar") for path in whole]
+    return [archive_stem(os.path.relpath(path, top)) for path in whole]

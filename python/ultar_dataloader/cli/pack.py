@@ -32,7 +32,7 @@ _FILE_OPTIONS = {
     "keep_archives": "pack the archives in a folder as files, without unpacking them",
     "dots_in_keys": "only the last dot starts the field; the others become _",
 }
-_RECORD_OPTIONS = ["key_column", "encoding", "separator"]
+_RECORD_OPTIONS = ["key_column", "columns", "encoding", "separator"]
 
 
 def register(commands: Commands) -> None:
@@ -53,6 +53,7 @@ def register(commands: Commands) -> None:
     add("--exclude", metavar="NAME", action="append", help="leave out such files, as in '*.log'")
     add("--records", action="store_true", help="a sample of each record of JSONL, Parquet or CSV")
     add("--key-column", metavar="NAME", help="with --records: the column that has the keys")
+    add("--columns", metavar="A,B", type=_columns, help="with --records: the only ones to pack")
     add("--encoding", metavar="NAME", type=_encoding, help="with --records: of text, if not UTF-8")
     add("--separator", metavar="CHAR", help="with --records: between the cells of CSV files")
     add("--zip-encoding", metavar="NAME", type=_encoding, help="of names in old zips, such as gbk")
@@ -79,6 +80,14 @@ def _size(text: str) -> int:
     if not size:
         raise argparse.ArgumentTypeError("it must be above 0")
     return size
+
+
+def _columns(text: str) -> frozenset[str]:
+    from ultar_dataloader.tables.request import field_name
+
+    if "" in (names := frozenset(map(field_name, text.split(",")))):
+        raise argparse.ArgumentTypeError("give names with commas between them, as in text,url")
+    return names
 
 
 def _encoding(name: str) -> str:
@@ -111,7 +120,7 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
     # These import every decompressor.
     from ultar_dataloader.writing.pack.from_files import pack_files
     from ultar_dataloader.writing.pack.from_records import RecordOptions, pack_records
-    from ultar_dataloader.writing.pack.from_version import pack_version
+    from ultar_dataloader.writing.pack.from_version import key_rule_of, pack_version
     from ultar_dataloader.writing.pack.output import open_output
     from ultar_dataloader.writing.pack.samples import FileOptions
 
@@ -122,7 +131,7 @@ def _pack(arguments: argparse.Namespace, found: Findings) -> "Summary":
     if arguments.version is not None:
         dataset = Dataset(source, version=arguments.version, **remote_arguments(arguments))
         assert dataset.version
-        with open_output(series_of(key_rule=dataset._view.base.key_rule(0))) as output:
+        with open_output(series_of(key_rule=key_rule_of(dataset._view))) as output:
             return pack_version(dataset._view, dataset.version, output)
     with open_output(series_of(), appends=arguments.append) as output:
         if arguments.records:

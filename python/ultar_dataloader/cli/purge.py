@@ -96,15 +96,18 @@ def _actions(job: "PurgeJob", verb: str, derived: list[bytes]) -> Iterator[str]:
 
 def _copies(folder: "Folder", job: "PurgeJob") -> Iterator[str]:
     from ultar_dataloader.versions import exports, snapshot
+    from ultar_dataloader.versions.record import files_of
 
     if folder.root.is_remote:
         yield "earlier versions of the objects, if the bucket keeps any"
-    paths = [] if folder.root.is_remote else [os.fsdecode(folder.path(name)) for name in job.rows]
+    present = snapshot.list_files(folder).keys()
+    parts = [x for name in job.rows for x in files_of(name) if x in present]
+    paths = [] if folder.root.is_remote else [os.fsdecode(folder.path(name)) for name in parts]
     if targets := [os.path.realpath(x) for x in paths if os.path.islink(x)]:
         yield f"the files that shards are symbolic links to: {listed(targets)}"
     if linked := [x for x in paths if os.stat(x).st_nlink > 1]:
         yield f"other hard links to {listed(linked)}"
-    others = sorted(snapshot.list_files(folder).keys() - job.version.shard_names)
+    others = sorted(present - {x for name in job.version.shard_names for x in files_of(name)})
     if rest := [name for name in others if not exports.is_export(name)]:
         yield f"files in the folder that are no committed shards: {listed(rest)}"
     yield "a store, until you push to it and run gc; a pulled copy, until you pull again"

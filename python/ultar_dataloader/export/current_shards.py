@@ -13,6 +13,7 @@ from ultar_dataloader.export.shard import ExportedShard, ExportError
 from ultar_dataloader.shards.inputs import upwards
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.util.wording import printable
 
@@ -22,6 +23,11 @@ def current_shards(
 ) -> tuple[Destination, list[ExportedShard]]:
     """Return the dataset's folder, and its shards."""
     shard_set = open_shard_set()
+    if pair := next(filter(is_pair, shard_set.shards.paths), None):
+        raise ExportError(
+            f"{printable(pair)} is a token pair, and these tools read tars; Megatron reads the "
+            "pair as it is, and `ultar-dataloader pack --version` writes its rows as tars"
+        )
     if _index_touched_shards(shard_set):
         shard_set = open_shard_set()
     if not shard_set.row_count:

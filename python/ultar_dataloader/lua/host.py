@@ -14,6 +14,7 @@ from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.shard_names import may_name_shard
 from ultar_dataloader.util.wording import printable
 
 if TYPE_CHECKING:
@@ -116,7 +117,9 @@ class Host:
         if not is_url(url):
             return None, b"a URL must start with s3://, gs://, az://, hf://, http:// or https://"
         # A script names an index by appending to its shard's URL, which may end in a query.
-        url = re.sub(rb"(?s)^(http[^?]*\.tar)(\?.*)(\.utix)$", rb"\1\3\2", url)
+        found = re.fullmatch(rb"(?s)(http[^?]*)(\?.*)(\.utix)", url)
+        if found and may_name_shard(found[1]):
+            url = found.expand(rb"\1\3\2")
         try:
             return self._storage.admit(url, may_replace=True), None
         except (ValueError, UltarError) as error:

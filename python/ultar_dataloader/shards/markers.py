@@ -13,6 +13,7 @@ from ultar_dataloader.shards import links
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder, upwards
 from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.storage.urls import is_url
+from ultar_dataloader.util.shard_names import is_archive
 from ultar_dataloader.util.wording import listed
 
 HISTORY = b".ultar/versions"
@@ -56,7 +57,7 @@ class Need(NamedTuple):
 
 
 def is_store(inputs: Inputs) -> bool:
-    if len(inputs.paths) > 1 or inputs.paths[0].lower().endswith(b".tar"):
+    if len(inputs.paths) > 1 or is_archive(inputs.paths[0]):
         return False
     try:
         locate(os.path.join(inputs.paths[0], STORE_MARKER), inputs.storage).open().close()

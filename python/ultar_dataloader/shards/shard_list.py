@@ -5,26 +5,35 @@ import re
 
 from ultar_dataloader.errors import DamagedShardError
 from ultar_dataloader.storage.urls import is_url, local_path
+from ultar_dataloader.util.shard_names import may_name_shard
 from ultar_dataloader.util.text import lines_of
 
-_SHARD_LINE = re.compile(rb"(?i)[^\t]*\.(tar|tgz|tar\.\w+)(\?\S*)?")
+_COMPRESSED = re.compile(rb"(?i)\.(tgz|tar\.\w+)\Z")
+"""The indexer says what to do about these."""
+
+_QUERY = re.compile(rb"\?\S*\Z")
 _HEAD_BYTES = 4096
 
 
 def expand(given: bytes) -> list[bytes]:
     """The shards that a text file lists, one a line; for any other input, that alone."""
     path = local_path(given)
-    if path.lower().endswith(b".tar") or is_url(path) or not os.path.isfile(path):
+    if may_name_shard(path) or is_url(path) or not os.path.isfile(path):
         return [path]
     try:
         with open(path, "rb") as file:
             head = file.read(_HEAD_BYTES)
-            if not _SHARD_LINE.fullmatch(next(iter(_entries(head)), b"")):
+            if not _is_shard_line(next(iter(_entries(head)), b"")):
                 return [path]
             return [_located(entry, path) for entry in _entries(head + file.read())]
     except OSError:
         # The indexer says what is wrong with it.
         return [path]
+
+
+def _is_shard_line(line: bytes) -> bool:
+    names = () if b"\t" in line else (line, _QUERY.sub(b"", line))
+    return any(may_name_shard(name) or _COMPRESSED.search(name) for name in names)
 
 
 def _entries(data: bytes) -> list[bytes]:

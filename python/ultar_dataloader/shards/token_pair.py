@@ -26,7 +26,7 @@ KEY_BYTES_MAX = 16 << 10
 
 SEQUENCE_LENGTH_MAX = 2**31 - 1
 
-_IDX_MAGIC = b"MMIDIDX\0\0"
+IDX_MAGIC = b"MMIDIDX\0\0"
 _IDX_HEAD = struct.Struct("<9sQBQQ")
 _KEYS_HEAD = re.compile(rb"ultar-keys 1\nidx ([0-9a-f]{8})\nbin ([0-9a-f]{8})\n((?:.+\n)*)\n")
 _BLOCK_BYTES = 1 << 20
@@ -59,7 +59,7 @@ def read_idx(content: bytes) -> Idx:
     """It raises `ValueError` with the cause. Only the indexer checks the numbers themselves."""
     import numpy as np
 
-    if len(content) < _IDX_HEAD.size or not content.startswith(_IDX_MAGIC):
+    if len(content) < _IDX_HEAD.size or not content.startswith(IDX_MAGIC):
         raise ValueError("it is no .idx file of Megatron")
     _, version, code, count, start_count = _IDX_HEAD.unpack_from(content)
     dtype = next((name for name, x in DTYPE_CODES.items() if x == code), None)
@@ -211,7 +211,7 @@ class PairWriter:
         assert len(self._modes) in (0, len(lengths))
         offsets = (lengths.cumsum(dtype="i8") - lengths) * dtype.itemsize
         starts = np.append(0, np.frombuffer(self._counts, "<i8").cumsum())
-        head = _IDX_HEAD.pack(_IDX_MAGIC, 1, DTYPE_CODES[dtype.name], len(lengths), len(starts))
+        head = _IDX_HEAD.pack(IDX_MAGIC, 1, DTYPE_CODES[dtype.name], len(lengths), len(starts))
         numbers = [x.astype("<i8").tobytes() for x in (offsets, starts)]
         return b"".join([head, self._lengths, *numbers, self._modes])
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from ultar_dataloader._core import is_ours
 from ultar_dataloader.errors import StoreError
 from ultar_dataloader.util.atomic import sync_folder
+from ultar_dataloader.util.shard_names import shard_of
 from ultar_dataloader.util.walk import walk
 from ultar_dataloader.versions.record import is_inside
 
@@ -73,9 +74,9 @@ class Checkout:
                 os.rmdir(self.path(name))
 
     def remove_index(self, name: str) -> None:
-        if name.lower().endswith(".tar"):
+        if shard := shard_of(name):
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(self.path(name + ".utix"))
+                os.unlink(self.path(shard + ".utix"))
 
     def install(self, ready: bytes, name: str, mtime_ns: int) -> None:
         """Move a file to its name. With the version's mtime, a commit need not hash it again."""

@@ -13,6 +13,7 @@ from msgspec import structs
 from ultar_dataloader.errors import DamagedIndexError, DamagedStoreError, StoreError
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.inputs import Inputs
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.store import contents, indexes
 from ultar_dataloader.store.bundles import Bundles
 from ultar_dataloader.store.chunk_map import ChunkMap, ChunkRanges
@@ -153,6 +154,10 @@ class _Collection:
         for number, purge in self._history.purges().items() if self._unerased else ():
             if number <= version.number:
                 continue
+            # A token pair may have been recorded as plain files.
+            erased = {x.content for name, x in purge.shards.items() if is_pair(name)}
+            if any(x.content in erased and not x.facts for x in version.files.values()):
+                return True
             reached = {file.identity for file in self._history.version(number).files.values()}
             files = map(version.files.__getitem__, version.shard_names)
             if others := [i for i, file in enumerate(files) if file.identity not in reached]:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import itertools
 import os
 import shutil
@@ -13,6 +14,7 @@ from ultar_dataloader.errors import DamagedStoreError, StoreError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import STORE_MARKER
 from ultar_dataloader.shards.reports import refuse
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.store import contents, indexes
 from ultar_dataloader.store.bundles import Bundles
 from ultar_dataloader.store.checkout import Checkout, Stamp
@@ -22,11 +24,12 @@ from ultar_dataloader.store.objects import Store, damaged, key_of
 from ultar_dataloader.store.restoration import Restoration
 from ultar_dataloader.util.atomic import naming
 from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.shard_names import is_archive
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions import claim, leftovers, signs, snapshot
 from ultar_dataloader.versions.folder import PULLING, Advance, Folder, content_of, sha256_of
-from ultar_dataloader.versions.record import File, is_own
+from ultar_dataloader.versions.record import File, files_of, is_own
 from ultar_dataloader.versions.shards import rescan
 
 _STAGED_BYTES = 1 << 30
@@ -67,6 +70,11 @@ def pull(
         return job.run()
 
 
+def _keys_first(names: Iterable[str]) -> list[str]:
+    """Without its .keys, a token pair would open with other keys, and miss its deletions."""
+    return sorted(names, key=lambda name: not name.endswith(".keys"))
+
+
 class _Pull(abc.ABC):
     def __init__(
         self, store: Store, folder: Folder, number: int | str | None, advance: Advance
@@ -87,7 +95,8 @@ class _Pull(abc.ABC):
         longer = max(ours, theirs, key=lambda x: x.latest)
         tracked = {name for version in longer.versions() for name in version.files}
         others = sorted(set(self._names()) - self._files.keys())
-        result.strays = [x for x in others if x not in tracked and x.lower().endswith(".tar")]
+        shards = snapshot.shards_among({*others, *self._files})
+        result.strays = [x for x in shards if x not in tracked]
         if shard_names := self._bring(others, [name for name in others if name in tracked]):
             self._index(shard_names)
         signs.update(self._folder)
@@ -182,7 +191,7 @@ class _BucketPull(_Pull):
         self._upload([name for name in written if is_own(name)])
         self._take_history()
         snapshot.mark_subfolders(folder, self._version.shard_names, known=[])
-        self._upload([name for name in written if not is_own(name)])
+        self._upload(_keys_first(name for name in written if not is_own(name)))
         return self._version.shard_names
 
     def _is_whole(self, name: str) -> bool:
@@ -241,7 +250,8 @@ class _LocalPull(_Pull):
             self._stamps[name] = checkout.stamp(name)
             is_spare = self._force or self._is_in_store(self._hash(name))
             (result.removed if is_spare else result.kept).append(name)
-        if shards := list(filter(snapshot.is_shard, result.kept)):
+        left = snapshot.shards_among({*result.kept, *self._files})
+        if shards := [name for name in left if name not in self._files]:
             raise StoreError(
                 f"{os.fsdecode(checkout.folder)!r}: version {self._version.number} does not have "
                 f"{listed(shards)}, whose rows would be read with its own, and the store lacks "
@@ -293,9 +303,16 @@ class _LocalPull(_Pull):
 
     def _is_in_store(self, sha256: str | None) -> bool:
         """A shard from before a purge counts too, as what it has more is meant to be lost."""
-        shards = (x for purge in self._theirs.purges().values() for x in purge.shards.values())
-        is_purged = any(x.content == f"sha256:{sha256}" for x in shards)
+        is_purged = f"sha256:{sha256}" in self._purged_contents
         return sha256 is not None and (is_purged or self._can_give_back(sha256))
+
+    @functools.cached_property
+    def _purged_contents(self) -> set[str]:
+        found: set[str] = set()
+        for number, purge in self._theirs.purges().items():
+            files = self._theirs.version(number - 1, until=number - 1).files
+            found.update(files[x].content for y in purge.shards for x in files_of(y) if x in files)
+        return found
 
     def _can_give_back(self, sha256: str) -> bool:
         while sha256 not in self._stored and (found := next(self._search, None)) is not None:
@@ -339,7 +356,7 @@ class _LocalPull(_Pull):
         if not os.path.isfile(path := self._checkout.path(name)):
             return
         size, found = os.path.getsize(path), None
-        if name.lower().endswith(".tar") and not is_own(name):
+        if (is_archive(name) or is_pair(name)) and not is_own(name):
             # A shard that is cut short still has most of its members.
             found = indexes.shard_index(
                 path, File(size, "", salvage=True), self._store.storage, scratch
@@ -359,7 +376,7 @@ class _LocalPull(_Pull):
         self._take_history()
         for name in result.removed:
             checkout.remove(name)
-        self._rename(itertools.filterfalse(is_own, result.written))
+        self._rename(_keys_first(itertools.filterfalse(is_own, result.written)))
         checkout.sync()
 
     def _rename(self, names: Iterable[str]) -> None:

@@ -20,6 +20,7 @@ from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.atomic import write_atomically
 from ultar_dataloader.util.cache import cache_folder, computed_once
 from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.shard_names import may_name_shard
 from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.views.fields import meanings_of
 
@@ -68,7 +69,7 @@ def shard_set_of_frame(frame: Any, options: TableOptions, *, io: Backend) -> Sha
 
 def shard_set_of_files(inputs: Inputs, options: TableOptions, *, io: Backend) -> ShardSet | None:
     """Return the tables that `inputs` names; None if it names shards."""
-    if all(x.lower().endswith(b".tar") for x in inputs.paths) or (
+    if all(map(may_name_shard, inputs.paths)) or (
         options.on is None and not any(is_table_name(os.fsdecode(x)) for x in inputs.paths)
     ):
         return None

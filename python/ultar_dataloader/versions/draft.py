@@ -16,7 +16,7 @@ from ultar_dataloader.versions.folder import Advance, Folder
 from ultar_dataloader.versions.history import Version, next_record
 from ultar_dataloader.versions.overlays import Overlay
 from ultar_dataloader.versions.placement import Placed, Placer
-from ultar_dataloader.versions.record import File, Purge, is_own, shard_names_of
+from ultar_dataloader.versions.record import File, Purge, files_of, is_own, shard_names_of
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.view import Part
 
@@ -106,7 +106,7 @@ class Draft:
         )
         rewritten = self._present.keys() & changed
         gone = exports.remove(self._folder, self._present, edited, former, rewritten)
-        left = self._present.keys() - gone
+        left = (self._present.keys() - gone).union(*map(files_of, self._names))
         return {k: x for k, x in self._files.items() if k in left or not exports.is_export(k)}
 
     def _add(self, edit: Edit, rows: Mapping[str, int]) -> None:
@@ -166,7 +166,8 @@ class Draft:
 
     def _in_uncommitted(self, keys: set[str]) -> list[str]:
         """Readers of the folder get those rows, and an edit would miss them."""
-        names = [x for x in self._present if snapshot.is_shard(x) and x not in self._files]
+        recorded = set(self._names)
+        names = [x for x in snapshot.shards_among(self._present) if x not in recorded]
         indexed = shards.available(self._folder, names, io="auto", build=True)
         others = self._folder.shard_set(indexed[x] for x in names if x in indexed)
         lookup = Lookup.of(others)
@@ -216,7 +217,7 @@ def _commit(
     force: bool,
 ) -> Version:
     history, present = folder.history, snapshot.list_files(folder)
-    signs.check(folder, filter(snapshot.is_shard, present))
+    signs.check(folder, snapshot.shards_among(present))
     # A run that was killed after it had made its version may not have told of it.
     signs.update(folder)
     hashed: dict[str, File] = {}

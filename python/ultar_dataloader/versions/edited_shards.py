@@ -6,13 +6,16 @@ from typing import NamedTuple
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.shards.survey import open_shards
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.versions import pairs
 from ultar_dataloader.versions.edits import Edit, read_edits
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.past import names_in
 from ultar_dataloader.versions.placement import Placer
-from ultar_dataloader.versions.snapshot import is_shard
+from ultar_dataloader.versions.record import files_of
+from ultar_dataloader.versions.snapshot import shards_among
 
 
 class EditedShards(NamedTuple):
@@ -39,7 +42,9 @@ class EditedShards(NamedTuple):
         """A shard that is not as recorded is searched, for which it needs an index."""
         folder, files = self.folder, self.version.files
         name = names_in([path], folder.top).get(0, "")
-        if not is_shard(name) or not (folder.root / name).exists():
+        if not shards_among(files_of(name)) or not (folder.root / name).exists():
+            return False
+        if is_pair(name) and name not in self.names and not pairs.has_idx(folder, name):
             return False
         if name in files and folder.look_at(name).is_same(files[name]):
             return name in self.names

@@ -14,6 +14,7 @@ from ultar_dataloader.shards.markers import OVERLAYS
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import LocalLocation, Location, locate
 from ultar_dataloader.util.cache import cache_folder, computed_before, computed_once
+from ultar_dataloader.util.shard_names import is_archive, may_name_shard
 from ultar_dataloader.versions.history import History
 from ultar_dataloader.versions.record import File, damaged
 
@@ -36,7 +37,7 @@ class Folder:
         self.root = self.locate(self.top)
         self.history = History(self.root / ".ultar")
         # A bucket has no folders, so there only the name can tell.
-        is_shard = self.top.lower().endswith(b".tar/")
+        is_shard = is_archive(self.top[:-1]) or may_name_shard(self.label)
         is_folder = not is_shard if self.root.is_remote else os.path.isdir(self.top)
         if not path and (len(inputs.paths) > 1 or not is_folder):
             raise VersionError(f"{self.label!r}: it is not one folder; name the dataset's folder")

@@ -16,6 +16,7 @@ from ultar_dataloader.versions.record import (
     Record,
     content_id,
     damaged,
+    files_of,
     shard_names_of,
 )
 from ultar_dataloader.versions.tags import Tags
@@ -56,7 +57,8 @@ class Version:
                 is_own_name = name in purge.shards and purge.shards[name].content == file.content
                 new = name if is_own_name else new
                 if is_own_name or not (name in theirs and theirs[name].identity == file.identity):
-                    files[name] = theirs[new]
+                    parts = zip(files_of(name), files_of(new), strict=False)
+                    files |= {ours: theirs[x] for ours, x in parts if x in theirs}
                     rows[name] = *rows.get(name, ()), purge.shards[new].rows
         if replaced := [purge.edits[name] for name in self.edits if name in purge.edits]:
             erased = set(purge.erased)

@@ -12,6 +12,7 @@ from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import locate
 from ultar_dataloader.tables import cells
+from ultar_dataloader.util.shard_names import is_archive
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed, text_of
 from ultar_dataloader.versions.edits import Edit, Piece
@@ -63,7 +64,7 @@ class Overlay:
 @contextlib.contextmanager
 def read_overlay(inputs: Inputs, *, on: str | None) -> Iterator[Overlay]:
     label = os.fsdecode(inputs.paths[0])
-    if not label.lower().endswith(".tar") and (on is not None or tables.is_table_name(label)):
+    if not is_archive(label) and (on is not None or tables.is_table_name(label)):
         shard_set = cells.shard_set_of_files(
             inputs, cells.TableOptions(on, None, None, None, skips_blanks=True), io="auto"
         )

@@ -10,6 +10,7 @@ from msgspec import structs
 from ultar_dataloader.errors import UltarWarning, VersionError
 from ultar_dataloader.keys.lookup import Lookup
 from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.shards.token_pair import companions, is_pair
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.edits import Edit, Places
 from ultar_dataloader.versions.record import File
@@ -86,6 +87,8 @@ class Placer:
         """
         if edits:
             self._require_the_same_keys(label)
+        if not force:
+            self._refuse_renamed_pairs(edits, label)
         placed = [Placed(edit, [], []) for edit in edits]
         strays = [self._place_by_row(each) for each in placed]
         keys = {edit.keys[i] for edit, own in zip(edits, strays, strict=True) for i in own}
@@ -173,6 +176,22 @@ class Placer:
                     f"{label!r}: its deletions and overlays name keys by the rule {file.key_rule}, "
                     f"but {self._names[i]!r} is indexed by {rule}; keep to {file.key_rule}, or "
                     "make a copy with `ultar-dataloader pack --version`"
+                )
+
+    def _refuse_renamed_pairs(self, edits: Sequence[Edit], label: str) -> None:
+        """Without a .keys, a pair's keys change with its name, so no deleted one would be found."""
+        shards = self._shard_set.shards
+        new = {shards.at(i)[2:4]: self._names[i] for x in self._new.values() for i in x}
+        for name in {x for edit in edits for x in edit.places if new and is_pair(x)}:
+            file = self._files[name]
+            is_placed = name in self._same or file.facts in self._new
+            if is_placed or not file.facts or companions(name)[1] in self._files:
+                continue
+            if (other := new.get((file.size, file.facts[0]), name)) not in self._files:
+                raise VersionError(
+                    f"{label!r}: {other!r} may be {name!r} under a new name, which gives its "
+                    "documents other keys, so their deletions and overlays would be lost; name it "
+                    "as before, or go on without these edits by `ultar-dataloader commit --force`"
                 )
 
     def _place_by_row(self, placed: Placed) -> dict[int, str | None]:

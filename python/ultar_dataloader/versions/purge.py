@@ -1,7 +1,8 @@
 """`PurgeJob`: erases the deleted samples of a folder for good. It may be killed at any moment.
 
 Before a shard is replaced, a note says what it will lack. When all are done, a record takes the
-notes' place. What no version needs any more goes last.
+notes' place. What no version needs any more goes last. A token pair's new .idx and .keys wait
+beside its note, and follow the .bin.
 """
 
 import os
@@ -14,6 +15,7 @@ from ultar_dataloader._core import IndexShape, RunOptions
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
+from ultar_dataloader.shards.token_pair import companions, is_pair
 from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.wording import counted
@@ -29,7 +31,7 @@ from ultar_dataloader.versions import (
 from ultar_dataloader.versions.draft import Draft
 from ultar_dataloader.versions.edits import Edit, read_edit, read_edits
 from ultar_dataloader.versions.envelope import Count
-from ultar_dataloader.versions.folder import Advance, Folder, content_of
+from ultar_dataloader.versions.folder import Advance, Folder, content_of, sha256_of
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.record import Content, File, Purge, PurgedShard, seal, unseal
 
@@ -80,7 +82,7 @@ class PurgeJob:
         folder, made = self._folder, None
         if self.keys:
             exports.clear(folder)
-            files = {name: self._excise(name, advance) for name in self.rows}
+            files = {k: x for name in self.rows for k, x in self._excise(name, advance).items()}
             self._index_folders()
             try:
                 folder.history.append(self._record(files))
@@ -124,6 +126,11 @@ class PurgeJob:
     def _note_of(self, name: str) -> Location:
         return self._folder.purge_note(short_hash(os.fsencode(name)))
 
+    def _staged(self, name: str) -> list[Location]:
+        """Where a pair's new .idx and .keys wait."""
+        note = self._note_of(name)
+        return [note.at(path) for path in companions(note.path + b".bin")]
+
     def _earlier_notes(self) -> Iterator[tuple[str, _Intent]]:
         """What a killed run has written of the shards."""
         there = {note.path for note in self._folder.purge_notes()}
@@ -134,22 +141,24 @@ class PurgeJob:
                     yield name, note
 
     def _is_replaced(self, name: str, note: _Intent) -> bool:
-        """An object is not fetched for this: without the rows, it has another size than before."""
+        """An object is not fetched for this: it has another size than before, or the same bytes."""
         now = self._folder.look_at(name)
         if now.size != note.size:
             return False
         return bool(now.content) or content_of(self._folder.root / name) == note.content
 
-    def _excise(self, name: str, advance: Advance) -> File:
+    def _excise(self, name: str, advance: Advance) -> dict[str, File]:
+        """Return the shard's new files."""
         folder, file = self._folder, self.version.files[name]
         note = self._notes[name] if name in self._replaced else self._replace_shard(name, advance)
+        others = self._replace_companions(name) if is_pair(name) else {}
         options = RunOptions("force", base=folder.top, keeps_manifests=True)
         run = shards.rescan(folder.inputs, folder.path(name), note.shape, options)
         refuse(run.failures())
         self._indexed[name] = shard = run.shards.at(0)
         folder.keep_index(shard.index_path, facts := (shard.row_count, shard.digest))
         now = folder.look_at(name)
-        return structs.replace(
+        new = structs.replace(
             file,
             size=now.size,
             content=now.content or note.content,
@@ -157,6 +166,18 @@ class PurgeJob:
             mtime_ns=now.mtime_ns,
             payload_digest=shard.payload_digest,
         )
+        return {name: new, **others}
+
+    def _replace_companions(self, name: str) -> dict[str, File]:
+        """The .keys comes first: it refuses the old .idx, whose place would give other keys."""
+        folder, files = self._folder, {}
+        for own, staged in reversed(list(zip(companions(name), self._staged(name), strict=True))):
+            with staged.fetched() as file:
+                content = f"sha256:{sha256_of(file)}"
+                (folder.root / own).write(file)
+            now = folder.look_at(own)
+            files[own] = structs.replace(now, content=now.content or content)
+        return files
 
     def _replace_shard(self, name: str, advance: Advance) -> _Intent:
         folder, file, rows = self._folder, self.version.files[name], self.rows[name]
@@ -164,10 +185,16 @@ class PurgeJob:
         summary = folder.shard_set([shard]).lister().summary(0) or {}
         rules, checksums = tuple(summary.get("meta_rules", ())), bool(summary.get("checksums"))
         shape = file.shape._replace(meta_rules=rules, checksums=checksums)
-        with location.open() as source, location.replacing() as target:
-            sha256 = excision.write_without(
-                folder, shard, shape, rows, source=source, target=target, advance=advance
-            )
+        with location.replacing() as target:
+            if is_pair(name):
+                sha256 = excision.write_pair_without(
+                    folder, shard, rows, target=target, staged=self._staged(name), advance=advance
+                )
+            else:
+                with location.open() as source:
+                    sha256 = excision.write_without(
+                        folder, shard, shape, rows, source=source, target=target, advance=advance
+                    )
             # A killed run may have removed the index, and a reader made a plain one.
             kept_shape = self._notes[name].shape if name in self._notes else shape
             note = _Intent(file.content, rows, kept_shape, target.tell(), f"sha256:{sha256}")

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, structs, to_builtins
 from ultar_dataloader._core import IndexShape, KeyRule, Shard
 from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.markers import OVERLAYS
+from ultar_dataloader.shards.token_pair import companions, is_pair
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.versions.envelope import (
     Count,
@@ -141,6 +142,11 @@ class Record(Struct, frozen=True, omit_defaults=True):
 def shard_names_of(files: Mapping[str, File]) -> list[str]:
     """In the order of their rows."""
     return sorted((name for name, file in files.items() if file.facts), key=os.fsencode)
+
+
+def files_of(shard: str) -> tuple[str, ...]:
+    """The names of the files that a shard may consist of, with its own first."""
+    return (shard, *companions(shard)) if is_pair(shard) else (shard,)
 
 
 def content_id(files: Mapping[str, File], edits: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions.folder import Folder, content_of, remembered_content
 from ultar_dataloader.versions.history import Version
-from ultar_dataloader.versions.record import File, is_own
+from ultar_dataloader.versions.record import File, files_of, is_own
 
 Indexed = dict[str, Shard]
 """By name."""
@@ -22,9 +22,10 @@ def open_checked(folder: Folder, version: Version, *, io: str, build: bool) -> S
     names = version.shard_names
     # This lists a bucket, so that the ETags cost no further request.
     indexed = available(folder, names, io=io, build=build)
+    parts = _recorded_files(version, names)
     with Threads(8) as pool:
-        faults = list(pool.map(lambda name: fault_of(folder, name, version.files[name]), names))
-    if changed := {name: fault for name, fault in zip(names, faults, strict=True) if fault}:
+        faults = list(pool.map(lambda name: fault_of(folder, name, version.files[name]), parts))
+    if changed := {name: fault for name, fault in zip(parts, faults, strict=True) if fault}:
         raise _changed(folder, version, changed)
     for name in differing(version, indexed) if build else ():
         _index_as_recorded(folder, name, version.files[name], indexed, io)
@@ -58,7 +59,8 @@ def as_recorded(
     """Raise unless these shards' indexes are as recorded, and the content of the `checked` ones."""
     indexed = available(folder, names, io="auto", build=True)
     changed = set(differing(version, indexed)).intersection(names)
-    changed.update(name for name in checked if fault_of(folder, name, version.files[name]))
+    parts = _recorded_files(version, checked)
+    changed.update(name for name in parts if fault_of(folder, name, version.files[name]))
     if changed:
         raise VersionError(
             f"{folder.label!r}: shards have changed or gone since version {version.number}: "
@@ -112,6 +114,10 @@ def rescan(inputs: Inputs, path: bytes, shape: IndexShape, options: RunOptions) 
     if run.outcomes[0] == Outcome.DAMAGED_SHARD and not shape.salvage:
         (run,) = inputs.reindex({path: shape._replace(salvage=True)}, options)
     return run
+
+
+def _recorded_files(version: Version, shards: Iterable[str]) -> list[str]:
+    return [name for shard in shards for name in files_of(shard) if name in version.files]
 
 
 def _index_as_recorded(folder: Folder, name: str, file: File, indexed: Indexed, io: str) -> None:

@@ -3,17 +3,20 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import structs
 
 from ultar_dataloader._core import IndexShape, RunOptions, is_ours
 from ultar_dataloader.errors import DamagedShardError, VersionError
-from ultar_dataloader.shards.markers import ABOVE
+from ultar_dataloader.shards.markers import ABOVE, in_parallel
+from ultar_dataloader.shards.token_pair import companions, is_pair
+from ultar_dataloader.util.shard_names import is_archive
 from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.walk import walk
+from ultar_dataloader.versions import pairs
 from ultar_dataloader.versions.folder import Advance, Folder, content_of, remembered_content
-from ultar_dataloader.versions.record import File, is_inside, shard_names_of
+from ultar_dataloader.versions.record import File, files_of, is_inside, shard_names_of
 from ultar_dataloader.versions.shards import Indexed, by_name
 from ultar_dataloader.versions.signs import folders_of
 
@@ -37,8 +40,23 @@ def list_files(folder: Folder) -> dict[str, File]:
     }
 
 
-def is_shard(name: str) -> bool:
-    return name.lower().endswith(".tar") and not _HIDDEN.search(name)
+def shards_among(names: Collection[str]) -> list[str]:
+    """By the names of a folder's files, those that it would give as shards, in their order."""
+    shown = sorted((x for x in names if not _HIDDEN.search(x)), key=os.fsencode)
+    archives = list(filter(is_archive, shown))
+    return archives or [x for x in shown if is_pair(x) and companions(x)[0] in names]
+
+
+def _shard_names(folder: Folder, files: Collection[str], known: Mapping[str, File]) -> list[str]:
+    """A .bin that was a shard stays one, so that damage to its .idx is an error."""
+    names = shards_among(files)
+    former = [x for x in shard_names_of(known) if is_pair(x) and x in files]
+    if names and is_archive(names[0]):
+        pairs.refuse_beside_archives(folder, former, names)
+        return names
+    new = map(os.fsencode, set(names).difference(former))
+    found = in_parallel(lambda name: pairs.has_idx(folder, os.fsdecode(name)), new)
+    return sorted([*former, *(os.fsdecode(x) for x in found if found[x])], key=os.fsencode)
 
 
 def take(
@@ -49,8 +67,10 @@ def take(
     changed = [x for x, file in listed.items() if not (x in known and file.is_same(known[x]))]
     files = {name: known.get(name, file) for name, file in listed.items()}
     files.update((name, listed[name]) for name in changed)
-    names = sorted(filter(is_shard, files), key=os.fsencode)
-    indexed = _index(folder, names, set(changed), known) if names else {}
+    names = _shard_names(folder, files, known)
+    touched = {*changed, *(known.keys() - listed.keys())}
+    suspects = {name for name in names if not touched.isdisjoint(files_of(name))}
+    indexed = _index(folder, names, suspects, known) if names else {}
 
     def hash_file(name: str) -> File:
         file = _hashed(folder, name, listed[name])
@@ -144,7 +164,9 @@ def _index(
         # A shard's own checksums stay, whether or not its neighbours have any.
         rules, checksums = tuple(like["meta_rules"]), like.get("checksums") or None
         shapes[folder.path(name)] = shape._replace(meta_rules=rules, checksums=checksums)
-    for run in inputs.reindex(shapes, options):
+    # The size and mtime of a .bin do not show that its .idx or .keys has changed.
+    is_forced = is_pair(names[0])
+    for run in inputs.reindex(shapes, options._replace(mode="force") if is_forced else options):
         for _, problem in run.failures():
             raise problem.as_error(DamagedShardError, f"{problem.message}; nothing was committed")
         sound |= by_name(folder, run.usable())

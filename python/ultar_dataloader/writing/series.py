@@ -53,7 +53,7 @@ class Series:
         """Those of the unfinished shard."""
         self.doomed: dict[str, Stat] = {}
         """By path, the shards that are to go before the first new one appears."""
-        self._pattern, self._key_rule, self._is_shared = pattern, key_rule, is_shared
+        self._pattern, self.key_rule, self._is_shared = pattern, key_rule, is_shared
         self._name = _names_of(pattern)
         self._draft = contextlib.ExitStack()
         self._tar: TarWriter | None = None
@@ -90,7 +90,7 @@ class Series:
             if self._tar and self.keys:
                 with self._explaining():
                     self._tar.finish()
-                    index = NewIndex(self._tar.file, group="key", key_rule=self._key_rule)
+                    index = NewIndex(self._tar.file, group="key", key_rule=self.key_rule)
                     if self._is_shared and (twin := self._twin_of(self._tar.file, index)):
                         self.paths.append(str(twin))
                         return
@@ -128,7 +128,7 @@ class Series:
             names = set(self.folder.names())
         if bare := [x for x in names if self._name.fullmatch(x) and f"{x}.utix" not in names]:
             options = RunOptions(
-                "update", shape=IndexShape(checksums=True, key_rule=self._key_rule)
+                "update", shape=IndexShape(checksums=True, key_rule=self.key_rule)
             )
             refuse(inputs.run(options, [(self.folder / name).path for name in bare]).failures())
 

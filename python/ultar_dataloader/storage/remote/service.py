@@ -15,6 +15,7 @@ from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.indexes import Indexes, is_index
 from ultar_dataloader.storage.remote.objects import Objects
+from ultar_dataloader.util.shard_names import shard_of
 
 _IDLE_SECONDS = 5.0
 
@@ -121,7 +122,7 @@ class Service:
         for name, version in listed.items():
             if is_index(url := folder + name):
                 self.indexes.versions[url] = version
-            elif name.lower().endswith(".tar"):
+            elif shard_of(name):
                 self.objects.pins.setdefault(url, version)
         self.hidden[folder] = {name for name in listed if "ultar." in name or ".ultar" in name}
         self.listed.add(folder)

@@ -1,6 +1,5 @@
 """`derive`: finds what a folder of side shards lacks, has that computed, and joins the result."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -9,7 +8,6 @@ import numpy as np
 from msgspec import structs
 
 from ultar_dataloader.errors import PackError
-from ultar_dataloader.shards.index import parse_part
 from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import PathLike, optional_folder, whole
@@ -25,7 +23,14 @@ from ultar_dataloader.writing.derive.note import count_in, rows_in
 from ultar_dataloader.writing.derive.row_inputs import RowInputs
 from ultar_dataloader.writing.derive.side_folder import SideFolder, SideShard
 from ultar_dataloader.writing.derive.task import Function, Task
-from ultar_dataloader.writing.derive.units import Unit, alone, paths_of, units_of
+from ultar_dataloader.writing.derive.units import (
+    Unit,
+    alone,
+    paths_of,
+    portable,
+    share_of,
+    units_of,
+)
 
 _TASK_ROWS = 2**16
 """In this process, small shards share a task, and so one stream."""
@@ -46,15 +51,13 @@ def derive(
     if not callable(function):
         raise TypeError(f"derive takes a function first, and then the folder, not {function!r}")
     batch_size = whole("batch_size", batch_size, least=1)
-    number, count = (0, 1) if part is None else parse_part(part)
-    if not count or number > count:
-        raise ValueError(f"part must be (i, n) with i from 0 to n - 1, or from 1 to n, not {part}")
+    share = share_of(part)
     folder = _folder_for(view, out, storage)
     if not view.base.packs:
         view.base.lister().check_shards(range(len(view.base.shards.paths)))
     units, job = list(units_of(view)), _Job(view, folder, Fingerprint.of(function, tag))
 
-    due = job.find_due(units[number % count :: count], job.claim())
+    due = job.find_due(units[share], job.claim())
     with progress("deriving", sum(len(numbers) for numbers, _ in due)) as advance:
         if executor:
             calls = ((_narrowed(job.task([x])), function, batch_size) for x in due)
@@ -133,13 +136,16 @@ class _Job:
 
     def _addition(self, coverage: Coverage) -> Addition:
         unit, is_missing = coverage.unit, coverage.is_missing
-        key_rule = self._inputs.summary(unit.shard_index).get("key_rule", "first-dot")
+        summary = self._inputs.summary(unit.shard_index)
+        # The keys of a token pair are any text.
+        is_plain = summary.get("container") != "tokens"
+        is_plain &= summary.get("key_rule", "first-dot") == "first-dot"
         return Addition(
             SideShard(unit.family, max((x.number for x in coverage.family), default=0) + 1, None),
             self._function,
             structs.replace(coverage.source, checksums=coverage.checksums),
             # The folder rule can carry any key together with any field.
-            "first-dot" if key_rule == "first-dot" else "folder",
+            "first-dot" if is_plain else "folder",
             coverage.rows[is_missing],
             coverage.hashes[is_missing],
             [Kept(shard, rows, rows, hashes) for shard, rows, hashes in coverage.kept()],
@@ -200,9 +206,4 @@ def _folder_for(view: View, out: PathLike, storage: Storage | None) -> SideFolde
 
 
 def _narrowed(task: Task) -> Task:
-    """It is pickled, and need not take along what is known of other shards."""
-    for shard_set, _ in task.view.parts:
-        if inputs := shard_set.inputs:
-            storage = inputs.storage.narrowed(shard_set.shards.paths)
-            shard_set.inputs = dataclasses.replace(inputs, paths=[], storage=storage)
-    return task
+    return task._replace(view=portable(task.view))

@@ -1,5 +1,6 @@
 """Cuts a view into the units of `derive`: its rows in each source shard."""
 
+import dataclasses
 import itertools
 import os
 from collections import defaultdict
@@ -8,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ultar_dataloader.shards.index import parse_part
 from ultar_dataloader.shards.inputs import absolute_folder
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.util.shard_names import archive_stem
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers, Part, View
 from ultar_dataloader.writing.derive.side_folder import family_of
@@ -32,6 +35,23 @@ class Unit(NamedTuple):
 def alone(view: View, numbers: Numbers) -> View:
     """Some of its rows, as a view that has no other shards than they need."""
     return View([_trimmed(part.subset(numbers)) for part in view.parts], view.base_index)
+
+
+def portable(view: View) -> View:
+    """Let a view from `alone` forget what is known of other shards, before it is pickled."""
+    for shard_set, _ in view.parts:
+        if inputs := shard_set.inputs:
+            storage = inputs.storage.narrowed(shard_set.shards.paths)
+            shard_set.inputs = dataclasses.replace(inputs, paths=[], storage=storage)
+    return view
+
+
+def share_of(part: tuple[int, int] | str | None) -> slice:
+    """The units that a call with this `part=` computes."""
+    number, count = (0, 1) if part is None else parse_part(part)
+    if not count or number > count:
+        raise ValueError(f"part must be (i, n) with i from 0 to n - 1, or from 1 to n, not {part}")
+    return slice(number % count, None, count)
 
 
 def units_of(view: View) -> Iterator[Unit]:
@@ -81,4 +101,4 @@ def _names(shard_set: ShardSet) -> list[str]:
         for count, i in enumerate(group):
             parts = [x for x in paths[i].split(b"/")[shared_count:] if x]
             names[i] = b"/".join(parts if are_distinct else [b"%d" % count, *parts])
-    return [os.fsdecode(name).removesuffix(".tar") + ".tar" for name in names]
+    return [archive_stem(os.fsdecode(name)) + ".tar" for name in names]

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator
 
+from ultar_dataloader.errors import PackError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import versioned_folders
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.dataset_opening import open_view
 from ultar_dataloader.stream.stream import stream_of_rows
+from ultar_dataloader.util.shard_names import is_archive
 from ultar_dataloader.writing.members import members_of
 
 
@@ -15,7 +18,9 @@ class EditedShards:
     """They are read as a `Dataset` reads them, and not as archives."""
 
     def __init__(self, paths: Iterable[bytes]) -> None:
-        tars = [path for path in paths if path.lower().endswith(b".tar")]
+        paths = list(paths)
+        _refuse_edited_pairs(list(filter(is_pair, paths)))
+        tars = list(filter(is_archive, paths))
         self._rows: dict[bytes, tuple[int, range]] = {}
         inputs = Inputs(tars, None, Storage())
         if not versioned_folders(inputs, tars):
@@ -41,3 +46,17 @@ class EditedShards:
             for sample in samples:
                 for name, _, pieces in members_of(sample, key_rule, is_copy=True)[1]:
                     yield name, b"".join(pieces)
+
+
+def _refuse_edited_pairs(paths: list[bytes]) -> None:
+    """A pair would be packed as plain files, with the bytes of its deleted documents."""
+    storage = Storage()
+    for top, expected in versioned_folders(Inputs(paths, None, storage), paths).items():
+        from ultar_dataloader.versions import edited_shards  # It imports msgspec.
+
+        edited = edited_shards.EditedShards.of(top, expected, storage)
+        if edited and (path := next(filter(edited.has, paths), None)):
+            raise PackError(
+                f"{os.fsdecode(path)!r} is a token pair with deleted or corrected documents; "
+                "pack its folder with --version"
+            )

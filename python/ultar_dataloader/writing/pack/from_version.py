@@ -1,14 +1,26 @@
 """`pack --version`: a dataset's rows in their order, as plain shards."""
 
 from ultar_dataloader.errors import PackError
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import quoted
-from ultar_dataloader.views.view import View
+from ultar_dataloader.views.distinct import Distinct
+from ultar_dataloader.views.view import Part, View
+from ultar_dataloader.writing import names
 from ultar_dataloader.writing.members import members_of
 from ultar_dataloader.writing.pack.ledger import Settings
 from ultar_dataloader.writing.pack.output import Output, Summary
 from ultar_dataloader.writing.series import PATTERN
+
+
+def key_rule_of(view: View) -> str:
+    """The rule by which the new shards can carry the keys. Those of token pairs are any text."""
+    if not any(map(is_pair, view.base.shards.paths)):
+        return view.base.key_rule(0)
+    listings = Distinct(Part(view.base)).listings(keys=True)
+    keys = (key for listing in listings for key in listing.keys)
+    return "first-dot" if all(names.split(x + b".tok")[0] == x for x in keys) else "folder"
 
 
 def pack_version(view: View, version: int, output: Output) -> Summary:
@@ -25,7 +37,7 @@ def pack_version(view: View, version: int, output: Output) -> Summary:
         )
     output.ledger.begin(settings)
     if rows := range(output.row_count, view.row_count):
-        key_rule = view.base.key_rule(0)
+        key_rule = output.series.key_rule
         with stream_of_rows(view, rows) as samples, progress("packing", len(rows)) as advance:
             for sample in samples:
                 key, members = members_of(sample, key_rule, is_copy=True)
