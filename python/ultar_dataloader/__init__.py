@@ -35,6 +35,7 @@ from ultar_dataloader.shards.reports import Report
 from ultar_dataloader.stream.failures import Failure
 from ultar_dataloader.stream.mix import Mix
 from ultar_dataloader.stream.stream import Stream
+from ultar_dataloader.tokenization import tokenize
 from ultar_dataloader.util.randomness import rng
 from ultar_dataloader.views.columns import Column
 from ultar_dataloader.writing.shard_writer import ShardWriter
@@ -80,4 +81,5 @@ __all__ = [
     "merge_states",
     "mix",
     "rng",
+    "tokenize",
 ]

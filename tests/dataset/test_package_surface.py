@@ -50,6 +50,7 @@ OTHERS = [
     "merge_states",
     "mix",
     "rng",
+    "tokenize",
 ]
 
 

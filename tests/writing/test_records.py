@@ -162,3 +162,16 @@ def test_a_cut_zstd_file_is_refused(tmp_path, pack):
     write(path := tmp_path / "docs/a.jsonl.zst", RECORDS)
     path.write_bytes(path.read_bytes()[:-9])
     assert "the zstd file is cut short" in pack(status=1)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_only_the_chosen_columns_are_packed(tmp_path, pack, suffix):
+    write(tmp_path / f"docs/a.{suffix}", RECORDS)
+    assert "has no column 'txet'" in pack("--columns", "txet,year", status=1)
+    rows = pack("--key-column", "id", "--columns", "TEXT")
+    assert [set(x) for x in rows] == [{"__key__", "__url__", "text"}] * len(RECORDS)
+    assert [(x["__key__"], x["text"].decode()) for x in rows] == [
+        (x["id"], x["Text"]) for x in RECORDS
+    ]
+    assert "with --columns 'text'" in pack("--key-column", "id", "--columns", "year", status=1)
+    assert pack("--key-column", "id", "--columns", "text") == rows

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ultar_dataloader.tables import is_table_name
+
 
 class Cause(NamedTuple):
     text: str
@@ -55,6 +57,14 @@ _DESCRIPTION = re.compile(
     rb"|[^/]*(\.md|_stats\.json)|(md5|sha\d*)sums(\.txt)?|_(success|(common_)?metadata)"
     rb"|(dataset_(infos?|dict)|state)\.json)\Z"
 )
+
+
+def record_tables(names: Iterable[bytes]) -> set[bytes]:
+    """Those of a folder's files that hold records."""
+    tables = {x for x in names if is_table_name(os.fsdecode(x)) and not is_description(x)}
+    tables = {x for x in tables if not x.lower().endswith(b".txt")}
+    # Beside other tables, a plain .json file may only describe them.
+    return {x for x in tables if not x.lower().endswith(b".json")} or tables
 
 
 def is_description(name: bytes) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ultar_dataloader.errors import PackError, SampleError
-from ultar_dataloader.tables import TablePiece, is_table_name, read_table
+from ultar_dataloader.tables import TablePiece, read_table
 from ultar_dataloader.tables.request import field_name
 from ultar_dataloader.util.progress import progress
-from ultar_dataloader.util.wording import quoted, text_of
+from ultar_dataloader.util.wording import listed, quoted, text_of
 from ultar_dataloader.views.columns import Column
 from ultar_dataloader.writing import names
 from ultar_dataloader.writing.members import members_of
@@ -36,6 +36,8 @@ class RecordOptions:
     dots_in_keys: bool
     encoding: str | None
     separator: str | None
+    columns: frozenset[str] | None
+    """As fields are named. None stands for all."""
 
 
 def pack_records(
@@ -44,6 +46,8 @@ def pack_records(
     ledger = output.ledger
     settings: Settings = {"records": True, "key_column": options.key_column}
     settings["dots_in_keys"] = options.dots_in_keys
+    if options.columns:
+        settings["columns"] = ",".join(sorted(options.columns))
     ledger.check(settings)
     files = _tables(os.fsencode(source), output.work_folder, found)
     settled_count = ledger.settled_shard_count(files)
@@ -64,6 +68,8 @@ def pack_records(
                 found.add(findings.VANISHED, key)
             if found.has_differences:
                 return output.summary(0)
+        for file in new:
+            _require_columns(file, options)
         ledger.begin(settings)
         with progress("packing", None) as advance:
             for record in (record for file in new for record in _records(file, options)):
@@ -88,11 +94,8 @@ def _tables(source: bytes, out: str, found: Findings) -> list[InputFile]:
     if not os.path.isdir(source):
         return [file_of(os.path.basename(source), source, os.stat(source))]
     files = sorted(files_below(source, out=out, found=found, unreadable=[]))
-    tables = [x for x in files if is_table_name(os.fsdecode(x.name))]
-    tables = [x for x in tables if not x.name.lower().endswith(b".txt")]
-    tables = [x for x in tables if not findings.is_description(x.name)]
-    # Beside other tables, a plain .json file may only describe them.
-    tables = [x for x in tables if not x.name.lower().endswith(b".json")] or tables
+    chosen = findings.record_tables(x.name for x in files)
+    tables = [x for x in files if x.name in chosen]
     for file in sorted(set(files).difference(tables)):
         found.add_stray(findings.NO_RECORDS, file.name, file.label)
     return tables
@@ -167,11 +170,25 @@ def _records(file: InputFile, options: RecordOptions) -> Iterator[_Record]:
                 record["__key__"] = f"{start}/{count:09d}"
             else:
                 key = text_of(cell or b"")
-                record[column] = cell
+                if not options.columns or column in options.columns:
+                    record[column] = cell
                 record["__key__"] = key.replace(".", "_") if options.dots_in_keys else key
             count += 1
             place = f"line {piece.lines[i]}" if piece.lines else f"row {count}"
             yield _checked(record, f"{label}: {place}")
+
+
+def _require_columns(file: InputFile, options: RecordOptions) -> None:
+    """A misspelt name must not pass for a column that some records lack."""
+    lacking, has_rows = set(options.columns or ()) - {field_name(options.key_column or "")}, False
+    for piece in _pieces(file, options) if lacking else ():
+        has_rows |= len(piece.keys) > 0
+        if not (lacking := lacking.difference(piece.fields)):
+            return
+    if has_rows:
+        raise PackError(
+            f"{quoted(file.path)} has no column {listed(sorted(lacking))}; check --columns"
+        )
 
 
 def _pieces(file: InputFile, options: RecordOptions) -> Iterator[TablePiece]:
@@ -181,6 +198,7 @@ def _pieces(file: InputFile, options: RecordOptions) -> Iterator[TablePiece]:
                 source,
                 on=options.key_column,
                 on_option="--key-column",
+                fields=options.columns,
                 label=os.fsdecode(file.path),
                 encoding=options.encoding,
                 separator=options.separator,

@@ -1,0 +1,1 @@
+"""`tokenize`: texts from tables or a dataset, written as token pairs."""
