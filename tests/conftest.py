@@ -29,13 +29,30 @@ os.environ |= {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HUB_DISABLE_TELEMETRY": 
 # Tests start hundreds of processes, and in each the threads of numpy's BLAS would spin for a while.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+LONG_PLACES = (
+    *("tests/nfs/", "tests/pytorch/test_training.py", "tests/test_manual.py", "tests/adapters/"),
+    *("tests/pytorch/test_process_groups.py", "tests/benchmarks/"),
+)
+"""Their tests start frameworks or guests, and get more time."""
+
 FULL_PLACES = (
-    *("tests/nfs/", "tests/pytorch/", "tests/adapters/"),
-    *("tests/benchmarks/", "tests/test_manual.py"),
+    *LONG_PLACES,
+    "tests/pytorch/",
     *("tests/viewer/test_browser.py", "tests/viewer/test_mount.py"),
     *("tests/storage/test_real_servers.py", "tests/storage/test_executors.py"),
     *("tests/export/test_export_energon.py", "tests/export/test_export_dali_wids.py"),
+    *("tests/faults/test_stopped_writers.py", "tests/faults/test_long_runs.py"),
 )
+
+FIRST_PLACES = (*FULL_PLACES, "tests/stream/test_model.py", "tests/storage/", "tests/faults/")
+"""Slow files start first, in this order, so that no worker is left alone with one at the end."""
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Their imports alone take longer than most files' tests."""
+    if config.option.markexpr == "not full" and collection_path.is_relative_to(config.rootpath):
+        return str(collection_path.relative_to(config.rootpath)).startswith(FULL_PLACES) or None
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -43,8 +60,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(FULL_PLACES) or "moto_client" in item.fixturenames:
             item.add_marker("full")
-    # The slowest files start first, so that no worker is left alone with one at the end.
-    items.sort(key=lambda item: not item.nodeid.startswith(FULL_PLACES[:3]))
+        if item.nodeid.startswith(LONG_PLACES) and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(300))
+    items.sort(key=lambda item: [not item.nodeid.startswith(x) for x in FIRST_PLACES])
 
 
 @pytest.fixture(autouse=True)

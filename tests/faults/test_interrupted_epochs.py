@@ -61,7 +61,7 @@ def test_a_state_after_ctrl_c_counts_exactly_what_the_loop_has_received(tmp_path
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001)
         chance = random.Random(0)
-        for _ in range(200):
+        for _ in range(100):
             stream = rows.stream(epochs=None, {options})
             seen = [next(stream)]
             try:

@@ -16,10 +16,12 @@ from support import REPOSITORY
 
 HERE = Path(__file__).parent
 VERSIONS = ["3", "4.2"]
+GUEST_SECONDS = 540
 
 
 def run_guest(version):
-    settings = {"NFS_VERSION": version, "XDG_CACHE_HOME": str(REPOSITORY / ".tools")}
+    settings = {"NFS_VERSION": version, "NFS_TIMEOUT": str(GUEST_SECONDS)}
+    settings["XDG_CACHE_HOME"] = str(REPOSITORY / ".tools")
     command = [HERE / "on_nfs", sys.executable, HERE / "scenarios.py"]
     output = subprocess.check_output(command, cwd=REPOSITORY, env=os.environ | settings)
     return dict(map(json.loads, output.splitlines()))
@@ -35,7 +37,7 @@ def failures():
         return dict(zip(VERSIONS, pool.map(run_guest, VERSIONS), strict=True))
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(GUEST_SECONDS + 60)
 @pytest.mark.parametrize("name", [scenario.__name__ for scenario in SCENARIOS])
 @pytest.mark.parametrize("version", VERSIONS)
 def test_on_nfs(failures, version, name):

@@ -87,7 +87,8 @@ def test_a_worker_skips_whole_epochs_at_once_and_lands_on_the_same_step(
     numbered, epochs, number, of
 ):
     stream = numbered(5).stream(epochs=epochs, start=2)
-    for skipped in [*range(0, 210, 7), 2**50]:
+    # An endless loop is slow to start. These land on each of the five rows.
+    for skipped in [*(range(0, 210, 7) if epochs else [0, 7, 14, 21, 203]), 2**50]:
         steps = itertools.islice(run_of(stream, number, of, skipped).each_step(), 4)
         positions = range(2 + number, 5 * epochs if epochs else 2**62, of)[skipped:][:4]
         assert numbers_of(sample for (sample,) in steps) == [x % 5 for x in positions]

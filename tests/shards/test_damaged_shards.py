@@ -1,7 +1,10 @@
 """Cuts, bad headers, and what --salvage keeps."""
 
+import os
 import random
 import tarfile
+import tempfile
+from pathlib import Path
 
 import pytest
 from handmade import END, FORMATS, header, index_one, layout_of, link, member, members, put, refusal
@@ -138,8 +141,16 @@ def test_salvage_is_kept_only_for_the_file_that_it_was_given_for(tmp_path):
     assert "cut short" in index_one(put(shard, BODY[:4610]), status=1)["error"]
 
 
+@pytest.fixture
+def in_memory():
+    """A folder whose many small files cost the disk nothing."""
+    place = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        yield Path(folder)
+
+
 @pytest.mark.parametrize("options", [[], ["--salvage"], ["--salvage", "--fmt", "jsonl"]], ids=str)
-def test_every_mutated_shard_gets_a_report(tmp_path, options):
+def test_every_mutated_shard_gets_a_report(in_memory, options):
     whole = b"".join(
         [
             member("a.json", b'{"n": [1, "\\ud83d\\ude00"]}'),
@@ -159,7 +170,7 @@ def test_every_mutated_shard_gets_a_report(tmp_path, options):
             byte = bytes([generator.choice(b"\0\x80\xff ./01257gxDKLSV")])
             block = patched(data[start : start + 512], offset, byte)
             data = patched(data, start, with_checksum(block) if b"ustar" in block else block)
-        put(tmp_path / f"{number}.tar", data[: generator.randrange(3 * len(data))])
-    reports = index_reports(tmp_path, "--meta-rule", ".json:.n[1]", *options, status=1)
+        put(in_memory / f"{number}.tar", data[: generator.randrange(3 * len(data))])
+    reports = index_reports(in_memory, "--meta-rule", ".json:.n[1]", *options, status=1)
     assert len(reports) == 150
     assert all("at byte" in x["error"] for x in reports if x["status"] == "failed")

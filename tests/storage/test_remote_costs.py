@@ -78,6 +78,7 @@ def test_a_limit_that_is_given_is_kept_by_all_datasets_together(bucket):
     assert {x.status for x in bucket.proxy.log} <= {200, 206, 404}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("status", "retry_after"), [(429, True), (503, True), (503, False)])
 def test_a_limit_is_learnt(bucket, status, retry_after):
     dataset = ultar.Dataset(bucket.url)

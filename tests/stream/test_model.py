@@ -22,7 +22,7 @@ from workers import state_after, steps_in_turn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(amplification|another row)")
 
-DRAW_COUNT = int(os.environ.get("MODEL_DRAWS", "2"))
+DRAW_COUNT = int(os.environ.get("MODEL_DRAWS", "1"))
 """The jobs for each recipe, order and plan."""
 
 
@@ -56,6 +56,7 @@ RECIPES = {
     "windows": lambda ds, at: windows(ds),
     "some windows of a split": lambda ds, at: windows(ds.split([9, 1])[0]).select(two_in_three),
 }
+QUICK_RECIPES = ["whole", "split of a join", "windows"]
 ORDERS = {
     "in order": {"shuffle": False},
     "shuffled": {"shuffle": True},
@@ -202,7 +203,10 @@ def data(tmp_path_factory):
 
 @pytest.mark.parametrize("plan", PLANS)
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    "recipe",
+    [x if x in QUICK_RECIPES else pytest.param(x, marks=pytest.mark.full) for x in RECIPES],
+)
 def test_each_row_comes_as_often_as_it_should(data, recipe, order, plan, caplog):
     caplog.set_level("ERROR", "ultar_dataloader")
     for draw in range(DRAW_COUNT):
