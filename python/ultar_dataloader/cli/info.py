@@ -110,7 +110,12 @@ def _edited(survey: Survey, number: int | str | None) -> dict[str, Any]:
         return {}
     from ultar_dataloader.versions import version_view
 
-    if is_version:
+    if survey.is_store:
+        from ultar_dataloader.store.stored_version import open_version
+
+        opened = open_version(survey.inputs, number, fields=None, io="auto")
+        view = version_view.with_own_edits(opened)
+    elif is_version:
         view = open_view(survey.inputs, number, fields=None, io="auto", build=False)
     else:
         view = version_view.with_latest_edits(shard_set, tops)

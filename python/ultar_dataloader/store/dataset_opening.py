@@ -3,14 +3,17 @@
 Plain shards pay for no import and no request on account of the other two.
 """
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
+from ultar_dataloader.errors import StoreError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store, versioned_folders
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.shards.survey import open_shards
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.views.view import View
 
@@ -80,6 +83,11 @@ def open_view(
         from ultar_dataloader.store.stored_version import open_version
 
         opened = open_version(inputs, version, fields=fields, io=io)
+        if any(map(is_pair, opened[0].shard_names)):
+            raise StoreError(
+                f"{os.fsdecode(inputs.paths[0])!r}: version {opened[0].number} has token pairs, "
+                "which are not read in a store; get them with `ultar-dataloader pull STORE DIR`"
+            )
     else:
         opened = version_view.open_in_folder(inputs, version, fields=fields, io=io, build=build)
     return version_view.with_own_edits(opened)

@@ -9,6 +9,7 @@ from ultar_dataloader.errors import UltarError, UnavailableError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.shard_set import ShardSet
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.store.stored_version import open_version
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.wording import text_of
@@ -90,10 +91,11 @@ def compare(inputs: Inputs, old: Version, new: Version) -> Difference:
                 found.setdefault(key, Counter())[fields, side.overlays.get(row)] += 1
     before, after = samples
     alike = [key for key in before.keys() & after.keys() if before[key] == after[key]]
-    if not sides[0].shard_set and (count := len(set(alike) - set(edited.values()))):
+    if not all(x.reads_bytes for x in sides) and (count := len(set(alike) - set(edited.values()))):
         unknown.append(
             f"{count:,} of the keys in rewritten shards have fields of the same sizes as before; "
-            "whether their bytes differ cannot be known here, but a diff in a store compares them"
+            "whether their bytes differ cannot be known here"
+            + ("" if sides[0].shard_set else ", but a diff in a store compares them")
         )
     return Difference(files, Changes.between(before, after), unknown)
 
@@ -104,8 +106,9 @@ class _Compared:
         self._folder = Folder(inputs)
         self.shard_set: ShardSet | None = None
         fetch: Fetch = self._folder.fetch
-        if is_store(inputs) and version.shard_names:
+        if (is_stored := is_store(inputs)) and version.shard_names:
             _, self.shard_set, fetch = open_version(inputs, version.number, fields=None, io="auto")
+        self.reads_bytes = is_stored and not any(map(is_pair, version.shard_names))
         self.shards: dict[str, _Shard] = {}
         counts: Counter[Any] = Counter()
         for name in version.shard_names:
@@ -127,6 +130,8 @@ class _Compared:
 
     def rows(self, name: str) -> Iterator[tuple[str, Any]]:
         """Each key of a shard, with its fields' hashes, or else their sizes."""
+        if self.shard_set and not self.reads_bytes:
+            return _sizes(self.shard_set.of_shards([self._places[name]]))
         if self.shard_set:
             return _hashes(self.shard_set, self.shard_set.shard_rows(self._places[name]))
         folder, file = self._folder, self.version.files[name]

@@ -6,7 +6,16 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ultar_dataloader._core import PIECE, USABLE, Delegated, Outcome, RunOptions, Shards, place
+from ultar_dataloader._core import (
+    PIECE,
+    USABLE,
+    Delegated,
+    Lister,
+    Outcome,
+    RunOptions,
+    Shards,
+    place,
+)
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
@@ -14,7 +23,7 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.chunk_map import ChunkMap
-from ultar_dataloader.store.chunker import PAYLOAD
+from ultar_dataloader.store.chunker import PAYLOAD, whole
 from ultar_dataloader.store.packs import Packs
 from ultar_dataloader.versions.record import File
 from ultar_dataloader.versions.shards import rescan
@@ -55,8 +64,17 @@ def _read(shards: Shards, inputs: Inputs) -> ShardIndex | None:
     lister = shard_set.lister()
     if (summary := lister.summary(0)) is None:
         return None
+    # A document may be as short as the entry that a chunk of its own would need.
+    is_pair = summary.get("container") == "tokens"
+    edges = whole(shards.facts[0]) if is_pair else _payload_edges(lister, shard_set.row_count)
+    index = locate(shards.index_paths[0], inputs.storage).read()
+    facts, rules = (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"])
+    return ShardIndex(index, facts, rules, bool(summary.get("checksums")), edges)
+
+
+def _payload_edges(lister: Lister, row_count: int) -> "array[int]":
     edges, is_ascending = array("Q"), True
-    for listing in lister.listings(range(shard_set.row_count), members=True):
+    for listing in lister.listings(range(row_count), members=True):
         for offset, size in zip(listing.member_offsets, listing.member_sizes, strict=True):
             if size:
                 is_ascending = is_ascending and (not edges or edges[-1] <= offset)
@@ -65,13 +83,16 @@ def _read(shards: Shards, inputs: Inputs) -> ShardIndex | None:
         # Rows may be scattered, and a hard link repeats its target's span.
         spans = sorted(set(zip(edges[::2], edges[1::2], strict=True)))
         edges = array("Q", itertools.chain.from_iterable(spans))
-    index = locate(shards.index_paths[0], inputs.storage).read()
-    facts, rules = (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"])
-    return ShardIndex(index, facts, rules, bool(summary.get("checksums")), edges)
+    return edges
 
 
 def placed(index: bytes, chunk_map: ChunkMap, packs: Packs) -> bytes:
-    """The index with the places of the chunk map's chunks. A misfit is a `ValueError`."""
+    """The index with the places of the chunk map's chunks. A misfit is a `ValueError`.
+
+    A shard that is cut as a whole keeps its plain index, which tells its keys and sizes.
+    """
+    if chunk_map.edges == whole(chunk_map.size):
+        return index
     pieces = bytearray()
     edges = iter(chunk_map.edges)
     offset = stop = 0

@@ -171,6 +171,8 @@ class PurgeJob:
     def _replace_companions(self, name: str) -> dict[str, File]:
         """The .keys comes first: it refuses the old .idx, whose place would give other keys."""
         folder, files = self._folder, {}
+        # A .bin that loses only empty documents counts as replaced as soon as it has a note.
+        self._forget_rows(name)
         for own, staged in reversed(list(zip(companions(name), self._staged(name), strict=True))):
             with staged.fetched() as file:
                 content = f"sha256:{sha256_of(file)}"
@@ -199,11 +201,16 @@ class PurgeJob:
             kept_shape = self._notes[name].shape if name in self._notes else shape
             note = _Intent(file.content, rows, kept_shape, target.tell(), f"sha256:{sha256}")
             self._note_of(name).write(seal("note", note))
-            # No reader may find the new shard with the old one's rows.
             folder.locate(shard.index_path).remove()
-            for above in self._index_folders_of(name):
-                folder.locate(above + b"ultar.manifest").remove()
+            self._forget_rows(name)
         return note
+
+    def _forget_rows(self, name: str) -> None:
+        """No reader may find the new shard with the old one's rows."""
+        folders = self._index_folders_of(name)
+        index = folders[-1] + os.fsencode(os.path.basename(name)) + b".utix"
+        for path in (index, *(above + b"ultar.manifest" for above in folders)):
+            self._folder.locate(path).remove()
 
     def _index_folders_of(self, name: str) -> list[bytes]:
         top = os.path.join(self._folder.inputs.index_dir or self._folder.top, b"")
