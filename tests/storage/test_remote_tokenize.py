@@ -2,6 +2,8 @@
 
 import gzip
 
+import pytest
+
 import ultar_dataloader as ultar
 
 
@@ -13,6 +15,9 @@ def test_tokens_go_to_a_bucket_and_are_not_read_back(s3):
     s3.put("raw/a.jsonl.gz", gzip.compress(b'{"text": "one"}\n{"text": "two"}\n'))
     s3.put("raw/b.jsonl.gz", gzip.compress(b'{"text": "three"}\n'))
     options = {"dtype": "uint8", "storage_options": s3.options}
+    assert ultar.tokenize(s3.url + "raw/", s3.url + "tok/", encode, part=(0, 2), **options) is None
+    with pytest.raises(ultar.UltarError, match="unfinished"):
+        ultar.Dataset(s3.url + "tok/", storage_options=s3.options)
     for source in ("raw/*.jsonl.gz", "raw/"):
         docs = ultar.tokenize(s3.url + source, s3.url + "tok/", encode, **options)
     reads = [x.path for x in s3.proxy.log if x.method == "GET" and x.range != (0, 1)]

@@ -196,6 +196,34 @@ def test_a_bad_record_is_named_by_its_line(tmp_path, out, record, message):
         ultar.tokenize(write(tmp_path / "a.jsonl", [*RECORDS, record]), out, encode, key="id")
 
 
+def test_an_unusual_line_far_into_a_file_loses_and_repeats_nothing(tmp_path, out):
+    records = [{"id": n, "text": f"{n:1000}"} for n in range(1500)]
+    source = write(tmp_path / "a.jsonl", records)
+    source.write_text(source.read_text() + '\n{"ID": "last",\n "Text": "end"}')
+    docs = ultar.tokenize(source, out, lambda x: [*map(str.encode, x)], key="id", dtype="uint8")
+    found = [(x["__key__"], x["tok"].decode()) for x in docs]
+    assert found == [*((str(x["id"]), x["text"]) for x in records), ("last", "end")]
+
+
+def test_the_shards_are_indexed_with_checksums(raw, out):
+    ultar.tokenize(raw, out, encode)
+    with open(out / "b-000000.bin", "r+b") as file:
+        file.write(b"x")
+    with pytest.raises(ultar.DataError):
+        list(ultar.Dataset(out))
+
+
+def test_a_finished_folder_is_refused_while_a_further_file_is_missing(raw, out):
+    ultar.tokenize(raw, out, encode)
+    write(raw / "c.jsonl", [{"text": None}])
+    with pytest.raises(ultar.PackError, match="no text"):
+        ultar.tokenize(raw, out, encode)
+    with pytest.raises(ultar.UltarError, match="unfinished"):
+        ultar.Dataset(out)
+    (raw / "c.jsonl").unlink()
+    assert len(ultar.tokenize(raw, out, encode)) == len(RECORDS)
+
+
 class Killed(BaseException):
     pass
 
@@ -279,6 +307,6 @@ def test_other_processes_can_do_the_work(raw, out, numbered):
 @pytest.mark.full
 def test_dask_can_do_the_work(raw, out):
     distributed = pytest.importorskip("distributed")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-    with distributed.Client(n_workers=1, **options) as client:
+    options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+    with distributed.Client(n_workers=1, processes=False, **options) as client:
         assert read(ultar.tokenize(raw, out, encode, key="id", executor=client)) == expected()

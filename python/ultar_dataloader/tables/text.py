@@ -33,9 +33,10 @@ class Text:
         """Of this iteration, to the end of the chunk in hand."""
 
     def __iter__(self) -> Iterator[str]:
-        return itertools.chain.from_iterable(self._checked_chunks())
+        return itertools.chain.from_iterable(self.chunks())
 
-    def _checked_chunks(self) -> Iterator[list[str]]:
+    def chunks(self) -> Iterator[list[str]]:
+        """An iteration that gives many lines at a time."""
         self._encoding = self._encoding or self._choose_encoding()
         self.char_count = 0
         try:

@@ -89,12 +89,12 @@ def flattened(
     flat = {x: _flat(fields[x], np.dtype(dtype), x, place) for x, dtype in dtypes.items()}
     first, (_, lengths) = next(iter(flat.items()))
     for name, (_, own) in flat.items():
-        for i in np.flatnonzero(own != lengths):
+        for i in np.flatnonzero(own != lengths).tolist():
             raise PackError(
                 f"{place(i)}: encode gave {lengths[i]} numbers as {first!r}, but {own[i]} as "
                 f"{name!r}; give one for each token"
             )
-    for i in np.flatnonzero(lengths > SEQUENCE_LENGTH_MAX):
+    for i in np.flatnonzero(lengths > SEQUENCE_LENGTH_MAX).tolist():
         raise PackError(f"{place(i)}: an .idx cannot hold {lengths[i]:,} tokens; split the text")
     return {name: values for name, (values, _) in flat.items()}, lengths
 

@@ -18,18 +18,16 @@ from ultar_dataloader.storage.location import Location, Stat, locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import local_path
 from ultar_dataloader.stream.stream import stream_of_rows
-from ultar_dataloader.tables import read_table
 from ultar_dataloader.tables.formats import SUFFIXES
-from ultar_dataloader.tables.request import field_name
 from ultar_dataloader.util.arguments import Paths, path_list
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.walk import walk
-from ultar_dataloader.util.wording import listed, quoted
-from ultar_dataloader.views.columns import Column
+from ultar_dataloader.util.wording import listed
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import View
 from ultar_dataloader.writing.derive.units import alone, paths_of, portable
 from ultar_dataloader.writing.pack import findings
+from ultar_dataloader.writing.tokenize.documents import Documents, table_documents
 
 Advance = Callable[[int], object]
 
@@ -40,23 +38,6 @@ _SELECTED_ROW_COUNT = 2**16
 _SAMPLE_COUNT = 256
 _SUFFIX = re.compile(f"(?i)({'|'.join(map(re.escape, SUFFIXES))})$")
 _WILDCARD = re.compile(rb"[*?{]")
-
-
-class Documents(NamedTuple):
-    """Consecutive ones of one source."""
-
-    keys: list[bytes]
-    texts: list[bytes]
-    numbers: Sequence[int]
-    label: str
-    """With one of the numbers after it, it names a place."""
-
-    def place(self, i: int) -> str:
-        return f"{self.label} {self.numbers[i]} (key {quoted(self.keys[i])})"
-
-    def cut(self, start: int, stop: int | None) -> "Documents":
-        part = slice(start, stop)
-        return Documents(self.keys[part], self.texts[part], self.numbers[part], self.label)
 
 
 class TableSource(NamedTuple):
@@ -75,31 +56,16 @@ class TableSource(NamedTuple):
         return self
 
     def read(self, column: str, key: str | None, advance: Advance) -> Iterator[Documents]:
-        field, count, offset = field_name(column), 0, 0
-        start = self.name.encode(errors="backslashreplace")
+        start, offset = self.name.encode(errors="backslashreplace"), 0
         with _reading(self.location), self.location.open() as raw:
             is_remote = self.location.is_remote
             file = io.BufferedReader(raw, _REQUEST_BYTES) if is_remote else raw  # type: ignore[type-var]
-            label = str(self.location)
-            for piece in read_table(file, on=key, on_option="key=", fields=[field], label=label):
-                if not (row_count := len(piece.keys)):
-                    continue
+            count = 0
+            for piece in table_documents(file, str(self.location), column=column, key=key):
+                numbers = range(count, count := count + len(piece.texts))
                 if key is None:
-                    keys = [b"%b/%d" % (start, i) for i in range(count, count + row_count)]
-                else:
-                    keys = _cells(piece.keys)
-                numbers = piece.lines or range(count + 1, count + row_count + 1)
-                place = f"{self.label}: {'line' if piece.lines else 'row'}"
-                columns = dict(zip(piece.fields, piece.columns, strict=True))
-                texts = piece.keys if key and field_name(key) == field else columns.get(field)
-                if texts is None or 0 in texts.present:
-                    number = numbers[0 if texts is None else texts.present.index(0)]
-                    raise PackError(
-                        f"{place} {number}: there is no text in a column {column!r}; add it or "
-                        "remove the row, or name another column with column="
-                    )
-                yield Documents(keys, _cells(texts), numbers, place)
-                count += row_count
+                    piece = piece._replace(keys=[b"%b/%d" % (start, i) for i in numbers])
+                yield piece
                 advance(step := max(0, file.tell() - offset))
                 offset += step
             if _stamp_of(self.location.stat()) != self.stamp:
@@ -256,11 +222,6 @@ def _matches(pattern: Location) -> list[tuple[Location, Stat]]:
 
 def _stamp_of(stat: Stat) -> str:
     return f"{stat.size} {stat.tag or stat.mtime_ns}"
-
-
-def _cells(column: Column) -> list[bytes]:
-    data = bytes(column.data)
-    return [data[start:end] for start, end in itertools.pairwise(column.offsets)]
 
 
 @contextlib.contextmanager

@@ -13,7 +13,8 @@ from ultar_dataloader.shards.token_pair import KEY_BYTES_MAX, PairWriter
 from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.writing.tokenize import encodings
-from ultar_dataloader.writing.tokenize.sources import Advance, Documents, Source
+from ultar_dataloader.writing.tokenize.documents import Documents
+from ultar_dataloader.writing.tokenize.sources import Advance, Source
 from ultar_dataloader.writing.tokenize.token_folder import Receipt, TokenFolder, Written
 
 _BATCH_BYTES_MAX = 8 << 20
