@@ -214,3 +214,12 @@ def test_a_script_reads_a_pair_unless_it_has_deletions(data):
     assert len(scripted(data / "a.bin")) == 4
     with pytest.raises(ultar.VersionError, match="deleted or corrected"):
         scripted(data / "sub/old.bin")
+
+
+def test_a_table_joins_the_documents_that_are_left(data, tmp_path):
+    run("delete", data, "old/1")
+    (table := tmp_path / "scores.csv").write_text(
+        "key,score\nold/1,1\nold/2,2\nsite.org/3.html,3\n"
+    )
+    joined = {x["__key__"]: x["score"] for x in ultar.Dataset(data).join(table)}
+    assert joined == {"site.org/3.html": b"3", "old/2": b"2"}
