@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import pytest
 import ultar_dataloader as ultar
 from storage.remote_support import free_ports
 from support import REPOSITORY
+from ultar_dataloader import cli
 
 torch = pytest.importorskip("torch")
 
@@ -143,3 +145,49 @@ def test_a_planned_run_is_killed_on_two_ranks_and_finished_on_three(
     run_under_torchrun(*command)
     after = take_logged(tmp_path)
     assert min(after) == 3 and sorted(key for x in (before | after).values() for key in x) == keys
+
+
+def test_pretraining_that_changes_midway_gives_no_token_twice(run_ranks, tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    script = EXAMPLES / "training" / "pretrain.py"
+    example = runpy.run_path(str(script))
+    assert run_ranks(1, script, "prepare", tmp_path)[0] == {0}
+
+    # The text is tokenized again, so the places owe nothing to the shards. A token is a character.
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    corpus, key_at = "", []
+    for source in example["SOURCES"]:
+        for i, text in enumerate(example["make_up_text"](source)):
+            tokens = tokenizer.encode(text).ids
+            corpus += "".join(map(chr, tokens))
+            key_at += [f"{source}-{i}"] * len(tokens)
+
+    def places_of(batches):
+        windows = ["".join(map(chr, tokens)) for batch in batches for tokens in batch]
+        assert all(corpus.count(window) == 1 for window in windows)
+        return sorted(start + i for start in map(corpus.index, windows) for i in range(64))
+
+    def train(world_size, step, *flags):
+        assert run_ranks(world_size, script, "train", tmp_path, *flags)[0] == {0}
+        logs = [path.read_text() for path in tmp_path.glob(f"trained-{step}-*")]
+        return places_of(map(json.loads, "".join(logs).splitlines()))
+
+    def sources_of(places):
+        return {key_at[x].partition("-")[0] for x in places}
+
+    before = train(2, 0, "--until=20")
+    state = torch.load(tmp_path / "checkpoint.pt")["loader"]
+    takedown = tmp_path / "takedown.txt"
+    cli.main(["delete", str(tmp_path / "tokens" / "web"), "--keys-from", str(takedown)])
+    after = train(3, 20, "--until=40", "--add=forums", "--skip=200")
+
+    unskipped = example["mix_of"](tmp_path, ["forums"], allow_changes=True)
+    unskipped.load_state_dict(state)
+    batches = [[x["tok"] for x in next(unskipped)] for _ in range(3 * 220)]
+    skipped = places_of(batches[:600])
+    assert after == places_of(batches[600:])
+    assert len({*before, *skipped, *after}) == (2 * 20 + 3 * 220) * 2 * 64
+    assert sources_of(before) == sources_of(after) - {"forums"} != sources_of(after)
+    deleted = set(takedown.read_text().split())
+    assert len(deleted & set(key_at)) == 50
+    assert not deleted & {key_at[x] for x in skipped + after}

@@ -2,5 +2,6 @@
 
 from ultar_dataloader.torch.iterable import IterableStream
 from ultar_dataloader.torch.loader import StreamLoader
+from ultar_dataloader.torch.packing import PackedCollate
 
-__all__ = ["IterableStream", "StreamLoader"]
+__all__ = ["IterableStream", "PackedCollate", "StreamLoader"]
