@@ -12,6 +12,7 @@ from benchmarks.reading import cases as read_cases
 from benchmarks.remote import cases as remote_cases
 from benchmarks.scale import cases as scale
 from benchmarks.store import cases as store_cases
+from benchmarks.tokens import cases as tokens
 from benchmarks.viewer import cases as viewer
 
 
@@ -26,6 +27,7 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         store_cases,
         preparing,
         plans,
+        tokens,
         growth,
         scale,
         viewer,

@@ -21,6 +21,7 @@ PACKAGES = {
     "Energon": "megatron-energon",
     "Mosaic Streaming": "mosaicml-streaming",
     "LitData": "litdata",
+    "tokenizers": "tokenizers",
     "TurboLoader": "turboloader",
     "SPDL": "spdl",
     "Pillow": "pillow",

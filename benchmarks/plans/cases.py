@@ -34,7 +34,7 @@ def _planning_percent(results: Results) -> float:
 
 
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
-    yield from peers.cases(workspace)
+    yield peers.case(workspace)
     shards = workspace.shards(TEXT)
 
     def measure(kind: str, world_size: int) -> Figures:

@@ -4,13 +4,11 @@ import importlib
 import sys
 import types
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 CAPACITY = 8192
-WINDOW_TOKENS = 2049
 
 
 def documents(count: int) -> Iterator[bytes]:
@@ -37,25 +35,8 @@ def as_shards(*, folder: str, count: int) -> dict[str, int]:
     return {}
 
 
-def as_flat_file(*, folder: str, count: int) -> dict[str, int]:
-    with Path(folder, "tokens").open("wb") as file:
-        file.writelines(documents(count))
-    return {}
-
-
 def as_mds(*, folder: str, count: int) -> dict[str, int]:
     with mosaic().MDSWriter(out=folder, columns={"__key__": "str", "tok": "bytes"}) as writer:
         for number, tokens in enumerate(documents(count)):
             writer.write({"__key__": f"{number:09d}", "tok": tokens})
-    return {}
-
-
-def as_litdata(*, folder: str, count: int) -> dict[str, int]:
-    from litdata.streaming import Cache, TokensLoader
-
-    cache = Cache(folder, chunk_size=WINDOW_TOKENS * 8192, item_loader=TokensLoader(WINDOW_TOKENS))
-    for number, tokens in enumerate(documents(count)):
-        cache[number] = np.frombuffer(tokens, "uint16")
-    cache.done()
-    cache.merge()
     return {}

@@ -1,10 +1,9 @@
-"""The cases that set packing and token windows beside other tools."""
+"""The case that sets packing beside other tools."""
 
 import math
 import shutil
 import socket
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -17,9 +16,7 @@ from benchmarks.harness.model import (
     MeasurementError,
     Metric,
     Results,
-    at_least,
     at_most,
-    ratio,
 )
 from benchmarks.harness.processes import (
     find_program,
@@ -31,14 +28,11 @@ from benchmarks.harness.processes import (
 from benchmarks.harness.workspace import Workspace, emptied
 
 PACKERS = "plans/packers"
-MAPPED, LITDATA = "`numpy.memmap`", "LitData"
 
 _WRITERS = {
     "ultar": ("ultar_dataloader", "as_shards"),
     "energon": ("megatron.energon", "as_shards"),
     "mosaic_streaming": ("streaming", "as_mds"),
-    "litdata": ("litdata", "as_litdata"),
-    "memmap": ("numpy", "as_flat_file"),
 }
 
 _ENERGON_WORKERS = 6
@@ -98,7 +92,7 @@ def _resumed(packer: str, folder: Path, count: int) -> Figures:
     return {Metric.ROWS_LOST: count - len(seen), Metric.ROWS_REPEATED: seen.total() - len(seen)}
 
 
-def _packers(workspace: Workspace) -> Case:
+def case(workspace: Workspace) -> Case:
     count = math.ceil(40_000 * workspace.scale) + 100
 
     def measure(packer: str, worker_count: int = 0) -> Figures:
@@ -131,31 +125,3 @@ def _packers(workspace: Workspace) -> Case:
         [at_most(0, "rows lost or repeated from 2 ranks to 3", mistakes)],
         compared_by=Metric.ROWS_PER_SECOND,
     )
-
-
-def _windows(workspace: Workspace) -> Case:
-    count = math.ceil(200_000 * workspace.scale) + 100
-
-    def measure(tool: str) -> Figures:
-        folder = _written(workspace.scratch, tool, count)
-        return measure_probe("plans.probes.windows", tool=tool, folder=folder)
-
-    return Case(
-        "plans/windows",
-        "windows of 2,049 tokens, shuffled",
-        [
-            Contender(ULTAR, partial(measure, "ultar")),
-            Contender(MAPPED, partial(measure, "memmap")),
-            Contender(LITDATA, partial(measure, "litdata"), is_peer=True),
-        ],
-        [
-            at_least(bound, f"times the rate of {x}", ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=x))
-            for bound, x in ((0.5, MAPPED), (1, LITDATA))
-        ],
-        compared_by=Metric.ROWS_PER_SECOND,
-    )
-
-
-def cases(workspace: Workspace) -> Iterator[Case]:
-    yield _windows(workspace)
-    yield _packers(workspace)

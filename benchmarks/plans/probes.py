@@ -1,14 +1,14 @@
 """The measurements of `cases`, each of which runs in a fresh interpreter."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import ultar_dataloader as ultar
 from benchmarks.harness.model import Figures, Metric
-from benchmarks.plans.documents import CAPACITY, WINDOW_TOKENS
+from benchmarks.plans.documents import CAPACITY
 
 
 def epoch(*, folder: str, kind: str, world_size: int) -> Figures:
@@ -41,32 +41,3 @@ def epoch(*, folder: str, kind: str, world_size: int) -> Figures:
         room = sum(CAPACITY if kind == "Bins" else len(x) * x.max() for x in groups)
         waste = 1 - lengths.sum() / room
     return figures | {Metric.PERCENT_WASTED: 100 * waste}
-
-
-def _ultar_windows(folder: str) -> Iterable[Any]:
-    windows = ultar.Dataset(folder).windows(
-        "tok", dtype="uint16", length=WINDOW_TOKENS, stride=WINDOW_TOKENS - 1
-    )
-    return (sample["tok"] for sample in windows.stream(shuffle=True))
-
-
-def _mapped_windows(folder: str) -> Iterable[Any]:
-    flat = np.memmap(f"{folder}/tokens", "uint16", "r")
-    starts = np.arange(0, len(flat) - WINDOW_TOKENS + 1, WINDOW_TOKENS - 1)
-    np.random.default_rng(0).shuffle(starts)
-    return (np.array(flat[start : start + WINDOW_TOKENS]) for start in starts.tolist())
-
-
-def _litdata_windows(folder: str) -> Any:
-    from litdata.streaming import StreamingDataset, TokensLoader
-
-    return StreamingDataset(folder, item_loader=TokensLoader(WINDOW_TOKENS), shuffle=True)
-
-
-def windows(*, tool: str, folder: str) -> Figures:
-    """Each gives every window of an epoch as an array of its own."""
-    openers = {"ultar": _ultar_windows, "memmap": _mapped_windows, "litdata": _litdata_windows}
-    arrays = openers[tool](folder)
-    began = time.perf_counter()
-    count = sum(len(tokens) == WINDOW_TOKENS for tokens in arrays)
-    return {Metric.ROWS_PER_SECOND: count / (time.perf_counter() - began)}

@@ -30,6 +30,8 @@ AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "remote": ("remote/", {"Read": Metric.BYTES_READ}),
     "store": ("store/", {}),
     "plans": ("plans/(?!packers)", {"Waste": Metric.PERCENT_WASTED}),
+    "windows": ("tokens/(windows|requests|billion)", {"Requests a window": Metric.READS_PER_ROW}),
+    "tokenizing": ("tokens/(tokenize|convert|disk)", {}),
     "viewer": ("viewer/", {}),
     "preparing": ("prepare/", {}),
     "scale": ("scale/", {"Reads a row": Metric.READS_PER_ROW}),

@@ -147,3 +147,13 @@ def test_on_slow_storage_links_to_one_file_share_no_cache(tmp_path):
     except UnavailableError as error:
         pytest.skip(str(error))
     assert figures[Metric.BYTES_READ] == shards.total_bytes
+
+
+def test_the_token_cases_run_on_small_data(tmp_path):
+    only = "tokens/(windows|disk|convert|billion)/usual"
+    flags = ["--data", str(tmp_path / "data"), "--scale", "0.001", "--no-peers", "--only", only]
+    assert write(tmp_path, *flags) == 0
+    results = record.load(tmp_path / pages.RESULTS).results
+    assert len(results) == 4
+    assert all(each.runs and not each.left_out for each in results.values())
+    assert results["tokens/windows/usual"].values("ultar", Metric.ROWS) == [500_000 // 2048]

@@ -1,0 +1,1 @@
+"""Token shards: making them, their size, and windows over them."""
