@@ -398,27 +398,47 @@ class Dataset:
         return None if view is None else self._of(Derived(view, self._recipe))
 
     def windows(
-        self, field: str, *, dtype: Any, length: int, stride: int | None = None
+        self,
+        field: str | Sequence[str],
+        *,
+        length: int,
+        stride: int | None = None,
+        dtype: Any = None,
+        positions: bool = False,
+        tail: Literal["drop", "pad"] = "drop",
     ) -> "Dataset":
         """Return windows over the tokens of all rows, laid end to end. Only their bytes are read.
 
-        A sample has the tokens as an array under `field`, and as `document_starts` a boolean for
-        each. Tokens after the last whole window are left out.
+        A sample has an array for each field, and as `document_starts` a boolean for each token.
 
         Args:
-            field: Raw numbers, or an array in the `.npy` format.
-            dtype: Of a token, such as `"uint16"`.
+            field: One of a token pair, or raw numbers, `.npy` arrays or lists in JSON. Or several
+                such fields with an item for each token, such as `["tok", "mask"]`.
             length: The tokens in a window.
             stride: From one window's start to the next; by default `length`.
+            dtype: Of a token, such as `"uint16"`, if the files do not tell it. It may be a dict.
+            positions: Add `position_ids`, which start again in each document, and `cu_seqlens`.
+            tail: `"pad"` fills the last tokens up to a window with zeros, and gives each window an
+                `attention_mask`. By default they are left out.
         """
         from ultar_dataloader.recipes.windows import Windows
-        from ultar_dataloader.views.windows import WindowView
+        from ultar_dataloader.views.tokens.tokens import Tokens
+        from ultar_dataloader.views.tokens.windows import Grid, WindowView
 
-        require_fields("windows()", [self._samples()], texts_of([field]))
-        view = WindowView(self._view, field, dtype=dtype, length=length, stride=stride)
+        require_fields("windows()", [self._samples()], texts_of(field))
+        length = whole("length", length, least=1, most=2**31)
+        stride = length if stride is None else whole("stride", stride, least=1)
+        grid = Grid(length, stride, choice("tail", tail, ("drop", "pad")))
+        view = WindowView(Tokens(self._view, field, dtype), grid, has_positions=bool(positions))
         windows = self._of(Windows(view, self._recipe))
         windows._wanted = ()
         return windows
+
+    def documents(self, row: SupportsIndex) -> list[str]:
+        """Return the keys of the documents that have tokens in a window, in their order."""
+        if not isinstance(self._view, SlicedView):
+            raise TypeError("only the rows of what windows() returns are made of documents")
+        return self._view.documents(self._row_number(row))
 
     def stats(self) -> dict[str, int]:
         """Count `requests`, `bytes_fetched`, `bytes_used` and `cache_hits`, which are members.
@@ -531,6 +551,7 @@ def mix(
     weights: Weights | None = None,
     *,
     schedule: Mapping[int, Weights] | None = None,
+    by: Literal["rows", "length"] = "rows",
     **arguments: Unpack[MixArguments],
 ) -> Mix:
     """Blend datasets in the proportions of `weights`, which by default are their lengths.
@@ -540,6 +561,7 @@ def mix(
     arguments are those of `Dataset.stream`, except that `shuffle` is `True` by default.
 
     `schedule` gives new weights from some global positions on. A mix can be one of the datasets.
+    With `by="length"`, weights are shares of the tokens: those of windows, or the plan's lengths.
     """
     named: dict[Any, Any] = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
     if not named or not all(isinstance(dataset, Dataset | Mix) for dataset in named.values()):
@@ -551,7 +573,7 @@ def mix(
         if either := ";".join(x for x in each._wanted if x not in NOT_FIELDS):
             require_fields("fields=", [each._view], [either])
     sources = {name: x if isinstance(x, Mix) else x._recipe for name, x in named.items()}
-    return mix_of(sources, weights, schedule, arguments, _of_view)
+    return mix_of(sources, weights, schedule, arguments, _of_view, by)
 
 
 def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

@@ -112,6 +112,10 @@ class CheckpointError(UltarError, ValueError):
     """A state is malformed, or belongs to another dataset, order or script."""
 
 
+class UnfollowableError(Exception):
+    """Its text says why the rows of an earlier edition cannot be found now."""
+
+
 class RankError(UltarError, ValueError):
     """Ranks disagree on the data or its order, or a framework would split their rows again."""
 

@@ -126,7 +126,11 @@ def _npy(array):
             "'1' has no whole array of uint16",
         ),
         (_npy(np.ones(3, "u2")), {"1.tok": _npy(np.ones(3, "u2"))[:-2]}, "'1' has no whole array"),
-        (b"ab", {"1.tok": _npy(np.ones(3, "u2"))}, "an array lies among raw tokens"),
+        (
+            b"\0\0",
+            {f"{i}.tok": bytes(2) for i in (1, 2, 3)} | {"4.tok": _npy(np.ones(3, "u2"))},
+            "an array lies among raw tokens",
+        ),
     ],
 )
 def test_what_is_not_such_tokens_is_refused(tmp_path, first, second, words):
@@ -160,7 +164,7 @@ def test_windows_do_not_depend_on_the_users_cache(tmp_path, monkeypatch, fault):
         cache.touch()
     else:
         dataset.windows("tok", dtype="uint16", length=9)
-        (kept,) = cache.glob("ultar/windows/*.npy")
+        (kept,) = cache.glob("ultar/windows/*.line")
         kept.write_bytes(kept.read_bytes()[:200])
     windows = dataset.windows("tok", dtype="uint16", length=9)
     assert len(windows) == sum(map(len, documents)) // 9

@@ -92,6 +92,15 @@ export fn ultar_lister_summary(handle: *Lister, shard_index: usize, json: *Text)
     return .ok;
 }
 
+export fn ultar_lister_annex(handle: *Lister, shard_index: usize, annex: *Text) Status {
+    if (shard_index >= handle.shards.sources.items.len) return .invalid;
+    const reader = &handle.reader;
+    const page = reader.load(reader.cache.acquireSummary(&handle.shards.sources.items[shard_index]) catch return .out_of_memory) catch |err| return .ofReader(reader, err, annex);
+    var decoder: utix.msgpack.Decoder = .{ .rest = page.bytes };
+    annex.* = .of(if (decoder.whole()) |_| decoder.expect(.text) catch "" else |_| "");
+    return .ok;
+}
+
 export fn ultar_lister_check(handle: *Lister, first_shard: usize, shard_count: usize, problem: *Text) Status {
     const sources = handle.shards.sources.items;
     const start = @min(first_shard, sources.len);

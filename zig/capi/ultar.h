@@ -314,6 +314,17 @@ typedef struct {
     uint64_t wanted_ahead_count;
 } ultar_stats;
 
+/* What to read of a row's first member. In a token pair it may run on through the rows of its block. */
+typedef struct {
+    uint64_t start;
+    uint64_t bytes;
+    uint64_t number;
+    uint8_t column;
+    uint8_t item_bytes; /* if not 0, the field "#marks" has a byte for each item: 1 where a document starts */
+    bool opens_document;
+    bool skips_headers;
+} ultar_slice;
+
 /* Null if memory is short. A catalog must not change once a loader has it, and must outlive it. */
 ultar_catalog *ultar_catalog_new(void);
 /* Takes count, paths, index_paths and facts of `shards`. `fields` is a list, or null for all.
@@ -333,10 +344,10 @@ ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint6
  * several rows with one key as its parts, and takes each field from the first that has it. Bit 63
  * says that another part follows, and bit 62 that this one is not the sample's source. */
 ultar_status ultar_loader_push(ultar_loader *loader, const uint64_t *rows, size_t row_count, bool together);
-/* For each row of shards that were added with `is_sliced`, and before that row is pushed, three numbers:
- * the start and size of what to read of its first member, and its sample's key. Such a sample's
- * fields are called 0, 1 and so on, after its parts. Bit 63 of the key leaves its headers unchecked. */
-ultar_status ultar_loader_push_slices(ultar_loader *loader, const uint64_t *slices, size_t count);
+/* One for each row of shards that were added with `is_sliced`, before that row is pushed. A sample's
+ * slices of one column must follow each other, and become one field, such as "#0". Its key is the first
+ * slice's number; or if it begins with whole rows, that number is the field "#number". */
+ultar_status ultar_loader_push_slices(ultar_loader *loader, const ultar_slice *slices, size_t count);
 /* Lets payloads of `size_min` bytes or more be read straight into the caller's memory. For some
  * that are yet to be read it calls `allocate`, which may give null, and must not call the loader.
  * The result becomes the entry's `data`, and must stay until its batch is given or the loader stopped. */
@@ -398,6 +409,8 @@ ultar_status ultar_lister_new(const ultar_catalog *catalog, ultar_text io, ultar
 ultar_status ultar_lister_list(ultar_lister *lister, const ultar_wants *wants, ultar_listing *listing, ultar_text *problem);
 /* The summary of a shard's index as JSON, null for the older formats; or else the problem. */
 ultar_status ultar_lister_summary(ultar_lister *lister, size_t shard_index, ultar_text *json);
+/* The bytes that follow that summary, if any; or else the problem. */
+ultar_status ultar_lister_annex(ultar_lister *lister, size_t shard_index, ultar_text *annex);
 /* This one does read shards: it compares the size and the end of each with its index. */
 ultar_status ultar_lister_check(ultar_lister *lister, size_t first_shard, size_t shard_count, ultar_text *problem);
 void ultar_lister_free(ultar_lister *lister);

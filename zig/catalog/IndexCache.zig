@@ -10,6 +10,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const io = @import("io");
+const tar = @import("tar");
 const utix = @import("utix");
 const Failure = @import("Failure.zig");
 const Source = @import("Source.zig");
@@ -199,9 +200,25 @@ fn passTurn(page: *Page) void {
 fn checkRoot(page: *Page) !void {
     const source = page.key.source;
     if (!source.accepts(&page.header)) return failAsReplaced(page);
+    if (!page.header.holds(.tar) and page.cache.checks_shards != .none and source.path != null and source.packs_folder == null) return readHead(page);
     const is_checked = page.cache.checks_shards == .all or (page.cache.checks_shards == .local and source.remote == null);
     if (!is_checked or source.packs_folder != null or page.header.end_marker_offset == 0) return complete(page);
     read(page, source.path.?, page.header.end_marker_offset, &page.marker, onMarkerRead);
+}
+
+/// Where members have no headers to check, the shard's start has to show that it is still the same.
+fn readHead(page: *Page) !void {
+    setBytes(page, try std.mem.concat(page.cache.gpa, u8, &.{ page.bytes, &@as([tar.scanner.head_bytes]u8, @splat(0)) }));
+    const room = page.bytes[page.bytes.len - tar.scanner.head_bytes ..];
+    read(page, page.key.source.path.?, 0, room[0..@min(room.len, page.header.shard_bytes)], onHeadRead);
+}
+
+fn onHeadRead(page: *Page) !void {
+    const source = page.key.source;
+    const bytes = page.read.stat.?.bytes;
+    if (bytes != source.bytes) return fail(page, .resized(page.cache.gpa, source.path.?, .{ .before = source.bytes, .now = bytes }));
+    if (tar.scanner.firstCheck(page.read.buffer[0..page.read.done_bytes]) == page.header.first_header_check) return complete(page);
+    fail(page, .stale(page.cache.gpa, .{ .path = source.path.?, .offset = 0 }, "it starts with other bytes", .{}));
 }
 
 fn onMarkerRead(page: *Page) !void {

@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
+const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
 const Cursor = @import("Cursor.zig");
@@ -111,7 +112,7 @@ fn addMembers(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch,
             try columns.member_starts.append(gpa, member.headers.offset);
             try columns.member_offsets.append(gpa, member.payloadOffset());
             try columns.member_sizes.append(gpa, member.size);
-            try columns.member_checksums.append(gpa, member.checksum orelse @as(u64, std.math.maxInt(u64)));
+            try columns.member_checksums.append(gpa, if (member.checksum) |all| io.crc32.ofLast(member.size, .{ .before = member.checksum_start, .all = all }) else @as(u64, std.math.maxInt(u64)));
         }
         try columns.starts.append(gpa, @min(row_start, row_end));
         try columns.ends.append(gpa, row_end);
@@ -138,7 +139,7 @@ fn addSizes(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch) A
 /// Returns the bytes that the member itself takes up, and counts how they follow those before.
 fn follow(listing: *Listing, source_index: usize, member: *const utix.Member) struct { u64, u64 } {
     const own = member.link orelse member.headers;
-    const end = own.offset + own.bytes + if (member.link == null) std.mem.alignForward(u64, member.size, tar.block_bytes) else 0;
+    const end = own.offset + own.bytes + if (member.link == null) std.mem.alignForward(u64, member.size, if (own.bytes == 0) 1 else tar.block_bytes) else 0;
     listing.counts.link_count += @intFromBool(member.link != null);
     if (listing.latest) |latest| if (latest.source_index == source_index) {
         listing.counts.gap_count += @intFromBool(own.offset > latest.end);

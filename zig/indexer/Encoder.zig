@@ -95,9 +95,15 @@ pub fn encode(encoder: *Encoder, log: *tar.Log, ending: damage.Ending, facts: ut
     if (log.trailing_zero_bytes > 0) header.end_marker_offset = tally.end_offset;
     header.payload_digest = @max(1, log.payload_digest);
     header.may_be_cut = @intFromBool(findings.lacksEndMarker() and !shape.salvage);
-    const pieces = try encoder.writer.finish(header, summary);
-    header.row_count = encoder.writer.row_count;
-    header.digest = encoder.writer.digest;
+    return finish(&encoder.writer, header, summary);
+}
+
+/// The product has `summary` itself, and no copy.
+pub fn finish(writer: *utix.Writer, facts: utix.Header, summary: []const u8) utix.Writer.Error!Product {
+    const pieces = try writer.finish(facts, summary);
+    var header = facts;
+    header.row_count = writer.row_count;
+    header.digest = writer.digest;
     return .{ .pieces = pieces, .summary = summary, .facts = .of(&header) };
 }
 

@@ -6,12 +6,14 @@ const tar = @import("tar");
 const utix = @import("utix");
 const Context = @import("Context.zig");
 const Encoder = @import("Encoder.zig");
+const Reading = @import("Reading.zig");
 const Report = @import("Report.zig");
 const Scan = @import("Scan.zig");
 const Shard = @import("discovery.zig").Shard;
 const damage = @import("damage.zig");
 const existing = @import("existing.zig");
 const metadata = @import("metadata.zig");
+const pair = @import("pair.zig");
 const Job = @This();
 
 context: *Context,
@@ -22,6 +24,7 @@ request: io.Request = undefined,
 /// What to do when `request` completes.
 step: Step = undefined,
 seen: existing.Shard,
+container: utix.Container = .tar,
 /// Holds the options that it has recalled.
 arena: std.heap.ArenaAllocator,
 /// Whether the index that is there has been found wanting.
@@ -142,11 +145,19 @@ fn onHeadRead(job: *Job) !void {
     if (job.request.errno != .SUCCESS) return job.failToRead(0, job.request.errno);
     const head = job.bytesRead();
     job.report.bytes_read += head.len;
-    if (damage.NotATar.detect(head)) |found| return job.fail(.damaged_shard, "{f}", .{found});
+    job.container = containerOf(job.shard.path, head);
+    if (job.container == .tar) if (damage.NotATar.detect(head)) |found| return job.fail(.damaged_shard, "{f}", .{found});
+    if (job.container != .tar and job.context.options.format != .msgpack) return job.fail(.damaged_shard, "the older formats are for plain tars alone; use --fmt msgpack", .{});
     if (job.seen.stat.bytes < head.len) return job.failAsChanged();
 
     job.seen.first_header_check = tar.scanner.firstCheck(head);
     if (job.needsIndex()) job.openIndex() else job.askToScan();
+}
+
+/// Tokens have no magic, and may well start with zeros.
+fn containerOf(path: []const u8, head: []const u8) utix.Container {
+    if (head.len >= tar.block_bytes and tar.header.isValid(head[0..tar.block_bytes])) return .tar;
+    return if (std.mem.endsWith(u8, path, pair.suffix)) .tokens else .tar;
 }
 
 fn onIndexOpened(job: *Job) !void {
@@ -229,12 +240,24 @@ fn askToScan(job: *Job) void {
 
 fn startScan(job: *Job) !void {
     job.context.dropSpare();
+    if (job.container != .tar) return job.indexContainer();
     job.scan = @as(Scan, undefined);
     errdefer job.scan = null;
     job.extractor.rules = job.seen.shape.rules;
     job.extractor.key_rule = job.seen.shape.key_rule;
     try job.scan.?.init(job.context, job.file.?, &job.extractor, job.seen.shape.checksums);
     job.state = .scanning;
+}
+
+fn indexContainer(job: *Job) !void {
+    job.state = .finishing;
+    var reading: Reading = .{ .context = job.context, .report = &job.report };
+    const file: Reading.File = .{ .path = job.shard.path, .opened = job.file.? };
+    const product = pair.index(&reading, &file, &job.seen.shape, existing.headerFor(job.seen)) catch |err| {
+        return if (err == error.Failed) job.finish(job.report.outcome) else error.OutOfMemory;
+    };
+    _ = job.context.progress.covered_bytes.fetchAdd(file.bytes(), .monotonic);
+    try job.accept(product);
 }
 
 /// Goes on from `scanning`, once the scan has settled.
@@ -267,6 +290,10 @@ fn onRechecked(job: *Job) !void {
     const product = encoder.encode(&scan.head.log, ending, existing.headerFor(job.seen)) catch |err| {
         return job.onEncodingFailed(err, &encoder);
     };
+    try job.accept(product);
+}
+
+fn accept(job: *Job, product: Encoder.Product) !void {
     job.report.text = product.summary;
     job.report.facts = product.facts;
     job.release();

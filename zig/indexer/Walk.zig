@@ -5,6 +5,8 @@ const Allocator = std.mem.Allocator;
 const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
+const pair = @import("pair.zig");
+
 const Walk = @This();
 
 gpa: Allocator,
@@ -19,6 +21,8 @@ failures: std.ArrayList(struct { path: []const u8, errno: io.Errno }) = .empty,
 unusable: std.ArrayList(struct { path: []const u8, problem: []const u8 }) = .empty,
 /// The first part of each tar that `split` has cut up.
 first_parts: std.ArrayList(struct { path: []const u8, whole: []const u8 }) = .empty,
+/// The paths that end like either file of a token pair.
+pair_files: std.array_hash_map.String(void) = .empty,
 warnings: std.ArrayList([]const u8) = .empty,
 
 pub const Names = std.StringHashMapUnmanaged(void);
@@ -37,9 +41,10 @@ const Ancestor = struct { stat: io.Stat, parent: ?*const Ancestor };
 pub fn run(gpa: Allocator, arena: Allocator, storage: io.Storage, root: []const u8, index_folder: ?[]const u8) Allocator.Error!Walk {
     var walk: Walk = .{ .gpa = gpa, .arena = arena, .root_bytes = root.len };
     if (storage.remoteFor(root) != null) try walk.visitRemote(storage, root, index_folder) else try walk.visit(try arena.dupeSentinel(u8, root, 0), null);
-    io.paths.sort([:0]const u8, walk.shards.items);
     try walk.refuseParts();
     try walk.dropUnpacked();
+    try walk.addPairs();
+    io.paths.sort([:0]const u8, walk.shards.items);
     return walk;
 }
 
@@ -81,6 +86,7 @@ fn visitRemote(walk: *Walk, storage: io.Storage, root: []const u8, index_folder:
         for (0..manifest.shards.name.ends.count) |i| {
             const name = manifest.shards.name.get(i);
             try names.appendSlice(arena, &.{ name, try std.mem.concat(arena, u8, &.{ name, utix.suffix }) });
+            if (std.mem.cutSuffix(u8, name, pair.suffix)) |stem| try names.append(arena, try std.mem.concat(arena, u8, &.{ stem, pair.idx_suffix }));
         }
         errno = .SUCCESS;
     }
@@ -110,6 +116,8 @@ fn addFile(walk: *Walk, folder: []const u8, name: []const u8) Allocator.Error!vo
         try walk.shards.append(walk.arena, try std.mem.concatWithSentinel(walk.arena, u8, &.{ folder, name }, 0));
     } else if (std.mem.cutSuffix(u8, name, utix.suffix)) |stem| {
         try walk.indexed.put(walk.arena, try std.mem.concat(walk.arena, u8, &.{ folder[walk.root_bytes..], stem }), {});
+    } else if (std.mem.endsWith(u8, name, pair.suffix) or std.mem.endsWith(u8, name, pair.idx_suffix)) {
+        try walk.pair_files.put(walk.arena, try std.mem.concat(walk.arena, u8, &.{ folder, name }), {});
     } else if (wholeOf(name)) |whole| {
         const path = try std.mem.concat(walk.arena, u8, &.{ folder, name });
         try walk.first_parts.append(walk.arena, .{ .path = path, .whole = path[0 .. folder.len + whole.len] });
@@ -127,6 +135,24 @@ fn wholeOf(name: []const u8) ?[]const u8 {
     const counter = name[counted.len..];
     const is_first = counter.len > 1 or std.mem.eql(u8, counter, "0") or (counter.len == 1 and unlabelled != null);
     return if (is_first and isShardName(whole)) whole else null;
+}
+
+/// Beside archives, files with such common suffixes are something else, or another dataset.
+fn addPairs(walk: *Walk) Allocator.Error!void {
+    const arena = walk.arena;
+    const has_archives = walk.shards.items.len > 0;
+    for (walk.pair_files.keys()) |path| {
+        const is_bin = std.mem.endsWith(u8, path, pair.suffix);
+        const partner = if (is_bin) pair.idx_suffix else pair.suffix;
+        const is_whole = walk.pair_files.contains(try std.mem.concat(arena, u8, &.{ path[0 .. path.len - partner.len], partner }));
+        if (has_archives) {
+            if (is_whole) return walk.warnings.append(arena, try arena.print("{f}: a folder that has archives stands for those alone; " ++
+                "to read these tokens, name them, and to end this warning, move them out", .{tar.printable(path)}));
+        } else if (!is_whole) {
+            const problem = try arena.print("it has no {s} beside it; finish what was writing the folder, fetch that file, or move this one out", .{partner});
+            try walk.unusable.append(arena, .{ .path = path, .problem = problem });
+        } else if (is_bin) try walk.shards.append(arena, try arena.dupeSentinel(u8, path, 0));
+    }
 }
 
 fn refuseParts(walk: *Walk) Allocator.Error!void {

@@ -9,6 +9,7 @@ const utix = @import("utix");
 const Options = @import("Options.zig");
 const Report = @import("Report.zig");
 const Walk = @import("Walk.zig");
+const pair = @import("pair.zig");
 const pattern = @import("pattern.zig");
 const ranges = @import("ranges.zig");
 
@@ -70,6 +71,8 @@ const Finder = struct {
     shards: std.ArrayList(Shard) = .empty,
     folders: std.ArrayList(Folder) = .empty,
     warnings: std.ArrayList([]const u8) = .empty,
+    /// As it was named. To name it twice in the same way repeats it.
+    latest_pair: []const u8 = "",
 
     fn addInput(finder: *Finder, input: []const u8) Error!void {
         if (input.len == 0 or std.mem.findScalar(u8, input, 0) != null) return finder.refuse(input, "is not a path");
@@ -142,6 +145,7 @@ const Finder = struct {
     fn addPath(finder: *Finder, path: []const u8) Error!void {
         // `ultar-index data/*` must work a second time, too.
         if (isOurs(std.fs.path.basenamePosix(path))) return;
+        if (try finder.addPair(path)) return;
         const kept = try finder.terminated(path);
         var stat: io.Stat = undefined;
         if (finder.isRemote(path)) {
@@ -156,6 +160,24 @@ const Finder = struct {
         const may_be_folder = !Walk.isShardName(path) or finder.shards.items.len < 16;
         if (may_be_folder and io.blocking.statFile(kept, &stat) == .ISDIR) return finder.addFolder(path);
         try finder.shards.append(finder.gpa, .{ .path = kept });
+    }
+
+    /// Any of its files names a token pair, and so does the start that they share. Returns whether it is one.
+    fn addPair(finder: *Finder, path: []const u8) Error!bool {
+        const stem = for ([_][]const u8{ pair.suffix, pair.idx_suffix, pair.keys_suffix }) |suffix| {
+            if (std.mem.cutSuffix(u8, path, suffix)) |start| break start;
+        } else path;
+        if (Walk.isShardName(stem)) return false;
+        const bin = try std.mem.concatWithSentinel(finder.arena, u8, &.{ stem, pair.suffix }, 0);
+        if (stem.len == path.len and (try finder.exists(path) or !try finder.exists(bin))) return false;
+        var stat: io.Stat = undefined;
+        if (!finder.isRemote(path) and io.blocking.statFile(try finder.terminated(path), &stat) == .ISDIR) return false;
+        // A pattern may match all three.
+        const follows_bin = if (finder.shards.lastPtr()) |last| std.mem.eql(u8, last.path, bin) else false;
+        const is_new = !follows_bin or std.mem.eql(u8, path, finder.latest_pair);
+        if (is_new) try finder.shards.append(finder.gpa, .{ .path = bin });
+        finder.latest_pair = try finder.terminated(path);
+        return true;
     }
 
     fn addFolder(finder: *Finder, path: []const u8) Error!void {

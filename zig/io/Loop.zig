@@ -130,7 +130,9 @@ pub fn poll(loop: *Loop, deadline: sync.Deadline) bool {
     const progressed = !done.isEmpty();
     while (done.pop()) |request| {
         if (request.operation == .read and loop.needsAnotherAttempt(request)) {
-            loop.start(request);
+            // Asking the ring again at once could spin for as long as the cause lasts. A thread waits.
+            const is_refused = request.errno == .AGAIN and loop.uring != null and request.operation.read.file.remote == null;
+            if (is_refused) loop.pool.start(request) else loop.start(request);
             continue;
         }
         loop.active_count -= 1;

@@ -40,6 +40,34 @@ pub fn of(bytes: []const u8, start: u32) u32 {
     return ~remainder(ability(), bytes, ~start);
 }
 
+/// The CRC of the last `count` bytes alone, from that of all and that of those before them.
+pub fn ofLast(count: u64, sums: struct { before: u32, all: u32 }) u32 {
+    var shifted = sums.before;
+    // It is x^8, which moves a remainder past one byte.
+    var power: u32 = 1 << 23;
+    var left = count;
+    while (left > 0 and shifted != 0) : (left >>= 1) {
+        if (left & 1 != 0) shifted = product(shifted, power);
+        power = product(power, power);
+    }
+    return sums.all ^ shifted;
+}
+
+fn product(a: u32, b: u32) u32 {
+    var result: u32 = 0;
+    var term = b;
+    for (0..32) |i| {
+        result ^= term * (a >> @intCast(31 - i) & 1);
+        term = (term >> 1) ^ (0xedb8_8320 * (term & 1));
+    }
+    return result;
+}
+
+test ofLast {
+    const text = "the last bytes have a sum of their own";
+    for (0..text.len) |i| try std.testing.expectEqual(of(text[i..], 0), ofLast(text.len - i, .{ .before = of(text[0..i], 0), .all = of(text, 0) }));
+}
+
 /// Each way reduces whole stripes to one, and leaves that and the rest to the next slower way.
 fn remainder(able: Ability, bytes: []const u8, start: u32) u32 {
     if (has_assembler and arch == .x86_64) {

@@ -19,6 +19,9 @@ needs: std.ArrayList(Need) = .empty,
 pieces: std.ArrayList(Piece) = .empty,
 /// What those take once they are unpacked, beyond their ranges.
 unpacked_bytes: u64 = 0,
+has_slices: bool = false,
+/// The entries that only continue the one before, until `Slices.join` has put them together.
+continuations: std.ArrayList(usize) = .empty,
 failures: std.ArrayList(Failure) = .empty,
 /// Files that can be closed once this batch has been read.
 retired: std.ArrayList(*const Source) = .empty,
@@ -39,6 +42,8 @@ vectors: std.ArrayList(io.Request.Vector) = .empty,
 buffer: []u8 = &.{},
 /// Its capacity holds the entries that were put together from pieces.
 assembled: std.ArrayList(u8) = .empty,
+/// The same for those that were put together from slices.
+joined: std.ArrayList(u8) = .empty,
 unread_count: usize = 0,
 /// Its charge against the budget.
 charged_bytes: u64 = 0,
@@ -91,7 +96,7 @@ pub fn deinit(batch: *Batch, gpa: Allocator) void {
     inline for (lists) |name| @field(batch, name).deinit(gpa);
 }
 
-const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads", "parts", "vectors", "pieces", "assembled" };
+const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "reads", "parts", "vectors", "pieces", "assembled", "continuations", "joined" };
 
 /// Keeps the lists' memory for the next use.
 pub fn clear(batch: *Batch, gpa: Allocator) void {
@@ -119,6 +124,7 @@ pub fn addIndexed(batch: *Batch, gpa: Allocator, field: []const u8, source: *con
     if (member.link) |link| try batch.addGuard(gpa, bounded(.ofMember(source, link, 0, is_legacy)));
     var range: Range = .ofMember(source, member.headers, member.size, is_legacy);
     range.checksum = member.checksum;
+    range.checksum_start = member.checksum_start;
     try batch.addRange(gpa, field, bounded(range));
 }
 
@@ -130,6 +136,18 @@ pub fn addSlice(batch: *Batch, gpa: Allocator, field: []const u8, source: *const
         try batch.addGuard(gpa, bounded(.ofMember(source, headers.?, 0, false)));
     };
     try batch.addRange(gpa, field, bounded(.{ .source = source, .offset = member.payloadOffset() + start, .size = size, .check = .none }));
+}
+
+/// Adds a range that has no headers.
+pub fn addBare(batch: *Batch, gpa: Allocator, field: []const u8, range: Range) Allocator.Error!void {
+    var own = range;
+    own.check = .size;
+    try batch.addRange(gpa, field, bounded(own));
+}
+
+/// The row fails unless this part of the range that was added last has its checksum.
+pub fn addChecksum(batch: *Batch, gpa: Allocator, range: Range) Allocator.Error!void {
+    if (range.end() <= range.source.bytes) try batch.needs.append(gpa, .{ .range = range, .row_index = @intCast(batch.rows.items.len), .entry_index = null });
 }
 
 /// No memory is set aside for what the file cannot hold. One byte past its end fails the row.

@@ -8,6 +8,7 @@ const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
 const Planner = @import("Planner.zig");
 const Resolver = @import("Resolver.zig");
+const Slices = @import("Slices.zig");
 const checks = @import("checks.zig");
 const destinations = @import("destinations.zig");
 const Fetcher = @This();
@@ -174,6 +175,7 @@ fn onRead(finished: *io.Files.Read) void {
 fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void {
     const pipeline = fetcher.pipeline;
     if (batch.pieces.items.len > 0) Packs.assemble(pipeline.gpa, batch) catch return fetcher.breakDown();
+    if (batch.continuations.items.len > 0) Slices.join(pipeline.gpa, batch) catch return fetcher.breakDown();
     var cost: io.Request.Cost = .{};
     var opening_request_count: u64 = 0;
     for (batch.reads.items) |*read| {

@@ -63,6 +63,8 @@ pub fn admit(lookahead: *Lookahead, gpa: Allocator, row_number: u64) Allocator.E
     const place = lookahead.catalog.locate(row_number);
     const turn = lookahead.turn +% @as(u32, @intCast(lookahead.copies.len));
     try lookahead.copies.pushBack(gpa, null);
+    // A slice may need all of its block.
+    if (lookahead.catalog.sources.items[place.source_index].is_sliced) return;
     const entry = try lookahead.sections.getOrPutValue(gpa, sectionOf(place), .empty);
     try entry.value_ptr.append(gpa, .{ .turn = turn, .row = @intCast(place.row_index % section_rows) });
 }
@@ -104,7 +106,7 @@ pub fn finishVisit(lookahead: *Lookahead, cache: *IndexCache) Allocator.Error!us
         const is_coming = wish.turn -% lookahead.turn < lookahead.copies.len;
         // A copy has no room for the pieces of a row in a store, nor for the guard of a remote last row.
         const is_last = visit.section.number * section_rows + wish.row + 1 == source.rows.?.count;
-        const is_plain = !page.is_legacy and source.packs_folder == null and !(is_last and source.remote != null);
+        const is_plain = !page.is_legacy and page.header.holds(.tar) and source.packs_folder == null and !(is_last and source.remote != null);
         if (page.state != .ready or !is_coming or !is_plain or lookahead.held_bytes > lookahead.bytes_max) continue;
         const copy = try CopiedRow.create(cache.gpa, &page.block, wish.row % utix.Block.row_count_max, source, visit.section.source_index) orelse continue;
         lookahead.copies.atPtr(wish.turn -% lookahead.turn).* = copy;

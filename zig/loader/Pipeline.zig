@@ -68,7 +68,7 @@ pub const Request = packed struct(u64) {
     continues: bool = false,
 };
 
-pub const Slice = extern struct { start: u64 = 0, bytes: u64 = 0, key: packed struct(u64) { number: u63 = 0, is_checked: bool = false } = .{} };
+pub const Slice = @import("Slices.zig").Slice;
 
 /// `ultar_stats` in ultar.h.
 pub const Stats = extern struct { cost: io.Request.Cost = .{}, used_bytes: u64 = 0, index_request_count: u64 = 0, wanted_ahead_count: u64 = 0 };
@@ -202,8 +202,7 @@ pub fn release(pipeline: *Pipeline, batch: *Batch) void {
     pipeline.buffers.trim(pipeline.budget_bytes -| pipeline.charged_bytes);
     batch.buffer = &.{};
     // A script may have put a huge value in it.
-    if (batch.text.capacity > 4 * batch_bytes_usual) batch.text.clearAndFree(gpa);
-    if (batch.assembled.capacity > 4 * batch_bytes_usual) batch.assembled.clearAndFree(gpa);
+    for ([_]*std.ArrayList(u8){ &batch.text, &batch.assembled, &batch.joined }) |list| if (list.capacity > 4 * batch_bytes_usual) list.clearAndFree(gpa);
     batch.clear(gpa);
     pipeline.spare.push(batch);
     // Waking a thread for each batch would cost as much as reading it.

@@ -13,6 +13,7 @@ const CopiedRow = @import("copied_row.zig").CopiedRow;
 const Lookahead = @import("Lookahead.zig");
 const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
+const Slices = @import("Slices.zig");
 const Resolver = @This();
 
 catalog: *const Catalog,
@@ -64,6 +65,7 @@ pub fn deinit(resolver: *Resolver, pipeline: *Pipeline) void {
     resolver.lookups.deinit(pipeline.gpa);
     resolver.lookahead.deinit(pipeline.gpa);
     resolver.joint.key.deinit(pipeline.gpa);
+    resolver.joint.slices.marks.deinit(pipeline.gpa);
     if (resolver.joint.failure) |failure| failure.deinit(pipeline.gpa);
     resolver.cache.deinit();
 }
@@ -190,38 +192,36 @@ fn addPart(resolver: *Resolver, batch: *Batch, lookup: Lookup) Allocator.Error!v
 fn addSlice(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup) Allocator.Error!void {
     const gpa = resolver.cache.gpa;
     const joint = &resolver.joint;
-    const slice: Pipeline.Slice = resolver.slices.popFront() orelse .{};
-    if (joint.part_count == 0) try joint.key.print(gpa, "{d}", .{slice.key.number});
-    if (lookup.page) |page| if (page.state == .failed) {
-        joint.failure = joint.failure orelse page.failure.clone(gpa);
-        return;
-    };
-    if (lookup.page) |page| if (page.is_legacy) {
-        joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.index_path.?, "an index in an older format " ++
-            "cannot check part of a member; run `ultar-index` without --fmt", .{});
-        return;
-    };
-    const member = firstMember(source, lookup);
-    if (member == null or slice.start +| slice.bytes > member.?.size) {
-        joint.failure = joint.failure orelse .init(gpa, .damaged_index, source.path.?, "a document is shorter than its " ++
-            "windows say; delete the folder ultar/windows in the user's cache, and try again", .{});
-        return;
+    const slice: Slices.Slice = resolver.slices.popFront() orelse .{};
+    const page = lookup.page.?;
+    if (joint.part_count == 0) {
+        try joint.key.print(gpa, "{d:0>12}", .{slice.number});
+    } else if (joint.has_key and joint.slices.column == null) try batch.addBytes(gpa, "#number", std.mem.asBytes(&slice.number));
+    if (joint.failure != null) return;
+    if (page.state == .failed) return joint.fail(page.failure.clone(gpa));
+    if (page.is_legacy) return joint.fail(.init(gpa, .damaged_index, source.index_path.?, "an index in an older format " ++
+        "cannot check part of a member; run `ultar-index` without --fmt", .{}));
+    const block = &page.block;
+    const member_index = firstMember(source, block, lookup.row_index);
+    const run: ?Slices.Run = if (block.chain_stride > 0 and member_index != null) .of(block, member_index.?) else null;
+    if (member_index == null or slice.start +| slice.bytes > @min(source.bytes, if (run) |own| own.bytes() else block.rows.size.get(member_index.?))) {
+        return joint.fail(.init(gpa, .damaged_index, source.path.?, "a document is shorter than its " ++
+            "windows say; delete the folder ultar/windows in the user's cache, and try again", .{}));
     }
-    var buffer: [20]u8 = undefined;
-    const name = std.mem.print(&buffer, "{d}", .{joint.part_count}) catch unreachable;
-    if (source.packs_folder == null) return batch.addSlice(gpa, name, source, &member.?, .{ slice.start, slice.bytes }, !slice.key.is_checked);
-    resolver.addPlaced(batch, source, lookup, .{ .slice = .{ .name = name, .start = slice.start, .bytes = slice.bytes } }) catch |err| try resolver.failPlaced(source, err);
+    var buffer: [4]u8 = undefined;
+    const name = try joint.slices.begin(gpa, batch, slice, &buffer);
+    if (source.packs_folder != null) {
+        const wanted: Wanted = .{ .slice = .{ .name = name, .start = slice.start, .bytes = slice.bytes } };
+        return resolver.addPlaced(batch, source, lookup, wanted) catch |err| try resolver.failPlaced(source, err);
+    }
+    if (run) |own| return joint.slices.addRun(gpa, batch, name, source, own, slice);
+    try batch.addSlice(gpa, name, source, &block.member(member_index.?), .{ slice.start, slice.bytes }, !slice.skips_headers);
 }
 
-fn firstMember(source: *const Source, lookup: Lookup) ?utix.Member {
-    const page = lookup.page orelse {
-        var members = lookup.copy.?.members();
-        return members.next();
-    };
-    const start, const end = page.block.memberSpan(lookup.row_index);
+fn firstMember(source: *const Source, block: *const utix.Block, row_index: usize) ?usize {
+    const start, const end = block.memberSpan(row_index);
     for (start..end) |member_index| {
-        const member = page.block.member(member_index);
-        if (source.nameOf(&page.block, lookup.row_index, member.field) != null) return member;
+        if (source.nameOf(block, row_index, block.rows.field_name.get(block.rows.field.get(member_index))) != null) return member_index;
     }
     return null;
 }
@@ -295,6 +295,7 @@ const Joint = struct {
     has_key: bool = false,
     key: std.ArrayList(u8) = .empty,
     source_index: u32 = 0,
+    slices: Slices = .{},
     failure: ?Failure = null,
 
     /// Parts are matched by hashes of their keys. Here the keys themselves are compared.
@@ -307,11 +308,18 @@ const Joint = struct {
             "delete the folder ultar/joins in the user's cache, and join again", .{tar.printable(joint.key.items)});
     }
 
+    /// It must have none yet.
+    fn fail(joint: *Joint, failure: Failure) void {
+        joint.failure = failure;
+    }
+
     fn finish(joint: *Joint, gpa: Allocator, batch: *Batch) Allocator.Error!void {
+        if (joint.slices.marks.items.len > 0) try batch.addBytes(gpa, "#marks", joint.slices.marks.items);
         try batch.finishRow(gpa, .{ joint.key.items, "" }, joint.source_index);
         const failure = joint.failure;
         joint.key.items.len = 0;
-        joint.* = .{ .key = joint.key };
+        joint.slices.reset();
+        joint.* = .{ .key = joint.key, .slices = joint.slices };
         if (failure) |present| try batch.fail(gpa, batch.rows.items.len - 1, present);
     }
 };

@@ -7,6 +7,8 @@ const tar = @import("tar");
 const Batch = @import("Batch.zig");
 const Failure = @import("catalog").Failure;
 
+const restore = "restore the shard from a copy or, if it was changed on purpose, run `ultar-index --force` on it";
+
 /// Points each entry that the read serves at its bytes, or fails its row.
 pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
     const batch = finished.batch;
@@ -29,6 +31,9 @@ pub fn apply(gpa: Allocator, finished: *const Batch.Read) Allocator.Error!void {
             if (need.has_destination and read.vectors.len == 0) @memcpy(payload, in_buffer);
             batch.entries.items[entry_index].data = payload.ptr;
             if (!range.matchesChecksum(payload)) try batch.fail(gpa, need.row_index, mismatch(gpa, batch, need, read.buffer[start..][0..range.header_bytes]));
+        } else if (!range.matchesChecksum(read.buffer[start..][0..range.size])) {
+            try batch.fail(gpa, need.row_index, .at(gpa, .damaged_shard, .{ .path = range.source.path.?, .offset = range.offset }, "the {d} bytes " ++
+                "from byte {d} fail their checksum; " ++ restore, .{ range.size, range.offset }));
         }
     }
 }
@@ -42,8 +47,7 @@ fn mismatch(gpa: Allocator, batch: *const Batch, need: *const Batch.Need, header
     const scanned = tar.scanner.scan(headers, &name_buffer);
     if (parts.key.len == 0 and scanned == .member) parts = tar.name.split(scanned.member.name, .@"first-dot") orelse parts;
     const offset = range.offset + range.header_bytes;
-    return .at(gpa, .damaged_shard, .{ .path = range.source.path.?, .offset = offset }, "the field '{f}' of the key '{f}', at byte {d}, fails its checksum; restore " ++
-        "the shard from a copy or, if it was changed on purpose, run `ultar-index --force` on it", .{
+    return .at(gpa, .damaged_shard, .{ .path = range.source.path.?, .offset = offset }, "the field '{f}' of the key '{f}', at byte {d}, fails its checksum; " ++ restore, .{
         tar.printable(parts.field), tar.printable(parts.key), offset,
     });
 }

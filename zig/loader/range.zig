@@ -15,9 +15,12 @@ pub const Range = struct {
     check: Check = .none,
     /// The CRC-32 of its payload, if the index has one.
     checksum: ?u32 = null,
+    checksum_start: u32 = 0,
 
     pub const Check = enum(u8) {
         none,
+        /// Nothing but its checksum and the size of its file.
+        size,
         /// The headers hash to `check_value`.
         headers,
         /// For the older formats: the headers end with those of a member of this size, whose name
@@ -38,7 +41,7 @@ pub const Range = struct {
             .header_bytes = headers.bytes,
             .check_value = headers.check,
             .size = size,
-            .check = if (is_legacy) .name_and_size else if (headers.bytes == 0) .payload else .headers,
+            .check = if (is_legacy) .name_and_size else if (headers.bytes > 0) .headers else if (headers.check == 0) .size else .payload,
         };
     }
 
@@ -54,7 +57,7 @@ pub const Range = struct {
     pub fn passes(range: *const Range, bytes: []const u8) bool {
         const headers = bytes[0..range.header_bytes];
         return switch (range.check) {
-            .none => true,
+            .none, .size => true,
             .headers => tar.scanner.check(headers) == range.check_value,
             .name_and_size => range.endsWithMember(headers),
             .payload, .piece => utix.cells.check(bytes) == range.check_value,
@@ -64,7 +67,7 @@ pub const Range = struct {
 
     pub fn matchesChecksum(range: *const Range, payload: []const u8) bool {
         const expected = range.checksum orelse return true;
-        return io.crc32.of(payload, 0) == expected;
+        return io.crc32.of(payload, range.checksum_start) == expected;
     }
 
     /// Where the member's headers start is not known, so each block is tried, from the last.

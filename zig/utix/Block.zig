@@ -11,6 +11,9 @@ rows: Rows,
 metadata: Metadata,
 /// One item a member, or none. They stand apart from `rows`, so that they leave the digest alone.
 checksums: column.Numbers,
+/// For tokens, the count of each row's members, and otherwise 0. Each field's payloads then lie end
+/// to end, and each checksum goes on from that of the row before.
+chain_stride: u32 = 0,
 
 /// Part of the format. A shuffled read of a huge dataset fetches one block for one row, and at
 /// this size that is a page or two.
@@ -100,8 +103,14 @@ pub fn member(block: *const Block, index: usize) row.Member {
         .headers = headers(rows.header_start.get(index), rows.header_length.get(index), rows.header_check.get(index)),
         .size = rows.size.get(index),
         .checksum = if (block.checksums.count == 0) null else @truncate(block.checksums.get(index)),
+        .checksum_start = block.checksumStart(index),
         .link = if (link_length == 0) null else headers(rows.link_start.get(index), link_length, rows.link_check.get(index)),
     };
+}
+
+pub fn checksumStart(block: *const Block, member_index: usize) u32 {
+    if (block.chain_stride == 0 or block.checksums.count == 0 or member_index < block.chain_stride) return 0;
+    return @truncate(block.checksums.get(member_index - block.chain_stride));
 }
 
 /// A row at random misses the CPU's cache in every column. This asks for what locates its parts,

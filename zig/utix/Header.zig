@@ -3,12 +3,13 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const Block = @import("Block.zig");
+const Container = @import("root.zig").Container;
 const msgpack = @import("msgpack.zig");
 const row = @import("row.zig");
 const Header = @This();
 
-/// That of the file which it was decoded from. Encoding gives the latest.
-version: u64 = version_latest,
+/// That of the file which it was decoded from.
+version: u64 = version_of_tars,
 row_count: u64 = 0,
 member_count: u64 = 0,
 /// A hash of the rows' keys, places and headers. It is the same in every version.
@@ -31,13 +32,19 @@ payload_digest: u64 = 0,
 may_be_cut: u64 = 0,
 /// The number of the rule by which names became keys and fields.
 key_rule: u64 = 0,
+// Since version 3:
+/// A `Container`.
+container: u64 = 0,
 
-pub const version_latest = 2;
+pub const version_latest = 3;
+/// The index of a plain tar needs nothing newer, so the releases that know no other read it too.
+pub const version_of_tars = 2;
 
 /// Follows the map's head, in every version.
 const magic = "\xa6format\xa4utix\xa7version";
 const field_names = @typeInfo(Header).@"struct".field_names[1..];
-const field_count_of_version_1 = field_names.len - 3;
+/// By version, from 1.
+const field_counts = [version_latest]usize{ field_names.len - 4, field_names.len - 1, field_names.len };
 const uint64_bytes = 9;
 
 fn bytesWith(comptime field_count: usize) usize {
@@ -48,7 +55,12 @@ fn bytesWith(comptime field_count: usize) usize {
 }
 
 pub fn encodedBytes(header: *const Header) u64 {
-    return if (header.version == 1) comptime bytesWith(field_count_of_version_1) else comptime bytesWith(field_names.len);
+    inline for (field_counts, 1..) |count, version| if (header.version == version) return comptime bytesWith(count);
+    unreachable;
+}
+
+pub fn holds(header: *const Header, container: Container) bool {
+    return header.container == @backingInt(container);
 }
 
 /// The directory is a msgpack bin 32, whose entries start after its five-byte head.
@@ -65,23 +77,23 @@ pub fn hasMagic(bytes: []const u8) bool {
 
 pub fn encode(header: Header, encoder: msgpack.Encoder) Allocator.Error!void {
     const start = encoder.out.items.len;
-    try encoder.map(field_names.len + 3);
+    try encoder.map(field_counts[header.version - 1] + 3);
     try encoder.raw(magic);
-    try encoder.uint(version_latest);
-    inline for (field_names) |name| {
+    try encoder.uint(header.version);
+    inline for (field_names, 0..) |name, i| if (i < field_counts[header.version - 1]) {
         try encoder.text(name);
         try encoder.uint64(@field(header, name));
-    }
+    };
     try encoder.text("check");
     try encoder.uint64(hash(encoder.out.items[start..]));
-    std.debug.assert(encoder.out.items.len - start == comptime bytesWith(field_names.len));
+    std.debug.assert(encoder.out.items.len - start == header.encodedBytes());
 }
 
 /// `bytes` are the start of a file of `file_bytes`.
 pub fn decode(bytes: []const u8, file_bytes: u64) DecodeError!Header {
     var decoder: msgpack.Decoder = .{ .rest = bytes };
     var header: Header = .{ .version = try readVersion(&decoder, "utix", version_latest) };
-    inline for (field_names, 0..) |name, i| if (header.version > 1 or i < field_count_of_version_1) {
+    inline for (field_names, 0..) |name, i| if (i < field_counts[header.version - 1]) {
         try decoder.expectKey(name);
         @field(header, name) = try decoder.expect(.uint);
     };
@@ -93,7 +105,8 @@ pub fn decode(bytes: []const u8, file_bytes: u64) DecodeError!Header {
         header.index_bytes == file_bytes and header.summary_offset <= file_bytes and
         header.shard_bytes <= row.offset_max and header.end_marker_offset <= header.shard_bytes and
         header.row_count <= row.offset_max and header.blocksOffset() <= header.summary_offset;
-    return if (is_sound) header else error.Damaged;
+    if (!is_sound) return error.Damaged;
+    return if (header.container < std.enums.values(Container).len) header else error.Newer;
 }
 
 /// Reads the `format` and `version` with which every file of ours opens.
@@ -150,5 +163,7 @@ pub fn decodeEntry(header: *const Header, bytes: *const [@sizeOf(Entry)]u8) msgp
 /// `bytes` are those that `entry` points to.
 pub fn decodeBlock(header: *const Header, entry: Entry, block_index: u64, bytes: []const u8) msgpack.Error!Block {
     if (Entry.checkOf(bytes, block_index) ^ @as(u32, @truncate(header.digest)) != entry.check) return error.Damaged;
-    return .decode(bytes, @min(Block.row_count_max, header.row_count - block_index * Block.row_count_max));
+    var block: Block = try .decode(bytes, @min(Block.row_count_max, header.row_count - block_index * Block.row_count_max));
+    if (header.holds(.tokens)) block.chain_stride = block.rows.field_name.ends.count;
+    return block;
 }

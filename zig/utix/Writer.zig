@@ -76,7 +76,7 @@ pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const
     if (writer.format != .msgpack) return writer.pieces.toOwnedSlice(gpa);
 
     var header = facts;
-    header.version = Header.version_latest;
+    header.version = if (header.holds(.tar)) Header.version_of_tars else Header.version_latest;
     header.row_count = writer.row_count;
     header.member_count = writer.member_count;
     header.digest = writer.digest;

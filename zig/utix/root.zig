@@ -20,6 +20,9 @@ pub const Member = @import("row.zig").Member;
 pub const tar_block_bytes = @import("row.zig").tar_block_bytes;
 pub const Headers = @import("row.zig").Headers;
 
+/// What a shard is. Headers store the numbers.
+pub const Container = enum { tar, tokens };
+
 pub const Format = enum { msgpack, rows, jsonl };
 
 /// Follows a shard's name, in every format.

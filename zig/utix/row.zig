@@ -10,7 +10,8 @@ pub const offset_max = 1 << 61;
 pub const header_bytes_max = 32 << 20;
 
 /// The header blocks of a tar member, and the value that recognises them. A bare member, which is
-/// a table's cell, has none: it lies at any offset, and the value recognises its payload.
+/// a table's cell, has none: it lies at any offset, and the value recognises its payload
+/// unless it is 0, as for tokens.
 pub const Headers = struct { offset: u64, bytes: u32, check: u32 };
 
 pub const Member = struct {
@@ -21,6 +22,8 @@ pub const Member = struct {
     size: u64,
     /// The CRC-32 of the whole payload, if the index has checksums.
     checksum: ?u32 = null,
+    /// The CRC-32 from which that goes on.
+    checksum_start: u32 = 0,
     /// A hard link's own headers.
     link: ?Headers = null,
     /// The name in `headers`, if that is not the member's own. Only the older formats store it.

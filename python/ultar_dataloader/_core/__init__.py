@@ -25,6 +25,7 @@ from ultar_dataloader._core.loader import (
     Loader,
     complete_script,
     header,
+    slice_flags,
 )
 from ultar_dataloader._core.names import (
     KEY_RULES,
@@ -103,6 +104,7 @@ __all__ = [
     "read_cached",
     "resize",
     "select_json",
+    "slice_flags",
     "split_name",
 ]
 

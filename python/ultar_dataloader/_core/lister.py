@@ -102,6 +102,12 @@ class Lister:
         check(lib.ultar_lister_summary(self._handle, shard_index, text), text)
         return json.loads(bytes_of(text))
 
+    def annex(self, shard_index: int) -> bytes:
+        """What follows the summary of a shard's index."""
+        text = ffi.new("ultar_text *")
+        check(lib.ultar_lister_annex(self._handle, shard_index, text), text)
+        return bytes_of(text)
+
     def check_shards(self, shard_indexes: range) -> None:
         """Raise if one of these shards has another size or end than its index says."""
         problem = ffi.new("ultar_text *")

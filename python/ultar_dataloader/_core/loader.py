@@ -22,6 +22,13 @@ CONTINUES = 1 << 63
 _loaders: "weakref.WeakSet[Loader]" = weakref.WeakSet()
 
 
+def slice_flags(
+    *, column: int = 0, item_bytes: int = 0, opens_document: Any = 0, skips_headers: bool = False
+) -> Any:
+    """The last four fields of `ultar_slice` as one number, or an array of such."""
+    return opens_document * 2**16 + (column | item_bytes << 8 | skips_headers << 24)
+
+
 class CatalogPart(NamedTuple):
     shards: Shards
     fields: Iterable[str] | None
@@ -117,10 +124,10 @@ class Loader:
             check(lib.ultar_loader_push(self._handle, numbers, len(row_numbers), together))
 
     def push_slices(self, slices: Any) -> None:
-        """A buffer of 64-bit numbers, three for each slice."""
-        numbers = ffi.from_buffer("uint64_t[]", slices)
+        """A buffer of 64-bit numbers, four for each slice. `slice_flags` gives the last."""
+        items = ffi.from_buffer("ultar_slice[]", slices)
         with self._lock:
-            check(lib.ultar_loader_push_slices(self._handle, numbers, len(numbers) // 3))
+            check(lib.ultar_loader_push_slices(self._handle, items, len(items)))
 
     def read_row(self, parts: "array[int]") -> dict[str, Any] | None:
         """For a loader without threads that does nothing else. None if another thread is in it.

@@ -4,22 +4,25 @@ Closing needs no data. It says what each source still owes of the epoch that it 
 the orders that it had. Those become a `Remainder` in front of today's order.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ultar_dataloader.checkpoint.checkpoint import Shape, StoredPlaces, StoredSource
 from ultar_dataloader.checkpoint.packed import unpacked
 from ultar_dataloader.checkpoint.state import damaged
+from ultar_dataloader.errors import UnfollowableError
 from ultar_dataloader.order.arrangement import Arrangement
 from ultar_dataloader.order.blend import Blend, EarlierView, Phase, Strand
 from ultar_dataloader.order.order import Order, WholeOrder
-from ultar_dataloader.order.remainder import Leftover, Places, Remainder
+from ultar_dataloader.order.remainder import Leftover, Places, RecutLeftover, Remainder
 from ultar_dataloader.order.shuffle import Shuffle
 from ultar_dataloader.order.weighted import Weighted
 from ultar_dataloader.recipes import keepsakes
 from ultar_dataloader.recipes.earlier import Earlier
 from ultar_dataloader.recipes.edition import Edition
-from ultar_dataloader.recipes.recipe import UnfollowableError
 from ultar_dataloader.views.view import Numbers
 
 
@@ -107,14 +110,20 @@ class Opener:
             raise damaged("leftovers")
         options, first_rows = self._arrangement.options, self._arrangement.first_rows
         order = order.permuted(options.permutation(count, number, debt.shape.blocks))
-        first_row = 0
-        if view := earlier.moves.view:
-            first_row = first_rows[-1] + sum(x.view.row_count for x in self._views)
-            first_row -= first_rows[source_index]
-            nearest = earlier.nearest() if options.plan and earlier.nearest else None
-            self._views.append(EarlierView(source_index, view, nearest))
         moves = earlier.moves
-        return Leftover(debt.edition, order, moves, debt.places, stop=stop, first_row=first_row)
+        make = functools.partial(Leftover, debt.edition, order, moves, debt.places, stop=stop)
+        if not moves.view:
+            return make(first_row=0)
+        first_row = first_rows[-1] + sum(x.view.row_count for x in self._views)
+        first_row -= first_rows[source_index]
+        if moves.recut:
+            recut = RecutLeftover(make(first_row=0), moves.recut, stop=stop, first_row=first_row)
+            any_row = np.zeros(recut.view.row_count, "i8") if options.plan else None
+            self._views.append(EarlierView(source_index, recut.view, any_row))
+            return recut
+        nearest = earlier.nearest() if options.plan and earlier.nearest else None
+        self._views.append(EarlierView(source_index, moves.view, nearest))
+        return make(first_row=first_row)
 
     def _order_then(self, source_index: int, shape: Shape, earlier: Earlier) -> WholeOrder:
         source = self._arrangement.sources[source_index]

@@ -7,14 +7,13 @@ from ultar_dataloader.checkpoint.capture import capture
 from ultar_dataloader.checkpoint.checkpoint import Checkpoint
 from ultar_dataloader.checkpoint.comparison import Comparison
 from ultar_dataloader.checkpoint.state import damaged
-from ultar_dataloader.errors import CheckpointError
+from ultar_dataloader.errors import CheckpointError, UnfollowableError
 from ultar_dataloader.order.arrangement import Arrangement
 from ultar_dataloader.order.blend import Blend, Phase, Strand, Turns
 from ultar_dataloader.order.fixed import Fixed
 from ultar_dataloader.order.schedule import phases_from, weights_at
 from ultar_dataloader.order.segment import Segment, extent_of
 from ultar_dataloader.order.steps import Cursor, Share, Steps, Uneven
-from ultar_dataloader.recipes.recipe import UnfollowableError
 from ultar_dataloader.util.arguments import POSITION_MAX
 from ultar_dataloader.util.wording import counted
 
@@ -64,6 +63,8 @@ class Resumption:
         for i in self._comparison.edited:
             then, now = (source.edition for source in self._comparison.pairs[i])
             moves = self._opener.earlier(i, then).moves
+            if moves.recut:
+                return "its windows have another length"
             deleted_count += len(moves.gone)
             corrected_count += moves.corrected_count
             added_count += max(0, now.rows - then.rows + len(moves.gone))

@@ -1,13 +1,17 @@
 """`FieldDecoders`: which decoder each field of a sample gets."""
 
 import functools
+import io
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from ultar_dataloader.decode.alternatives import Alternatives
 from ultar_dataloader.decode.decoder import Decoder
 from ultar_dataloader.decode.extensions import Function, decoder_for, kind_of
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.views.fields import alternatives, require_fields
+from ultar_dataloader.views.pair_fields import fields_of_pair
 from ultar_dataloader.views.view import View
 
 Given = bool | Mapping[str, Function | Literal[True]] | None
@@ -39,8 +43,15 @@ def check(given: Given, views: Sequence[View]) -> None:
         return
     require_fields("decode=", views, given)
     renames = [pair for view in views for x, _ in view.parts for pair in x.renames]
+    typed = {
+        x
+        for view in views
+        if view.row_count
+        for x in fields_of_pair(view.base, view.base.shard_of(0))
+    }
     for text in (text for text, function in given.items() if function is True):
-        names = alternatives(text)
+        if not typed.isdisjoint(names := alternatives(text)):
+            continue
         if not any(map(kind_of, [*names, *(field for field, name in renames if name in names)])):
             raise ValueError(
                 f"decode[{text!r}] is True, but no extension tells how to decode that field; give "
@@ -56,6 +67,13 @@ class FieldDecoders(dict[str, Function | None]):
         self._named, self._decodes_all = named, decoding is True
         self._for_kind = functools.cache(decoder_for)
         self.alternatives = Alternatives(views, lambda name: self._given(name) is True)
+        self._pairs = {
+            os.fsdecode(path): (view.base, i)
+            for view in (views if decoding else ())
+            for i, path in enumerate(view.base.shards.paths)
+            if is_pair(path)
+        }
+        self._of_pair = functools.cache(self._array_decoders)
         own: dict[str, Any] = {name: x for name, x in named.items() if isinstance(x, Decoder)}
         self.file_fields = [name for name, decoder in own.items() if decoder.takes_file]
         self.shapes = {name: decoder.shape for name, decoder in own.items() if decoder.shape}
@@ -75,12 +93,29 @@ class FieldDecoders(dict[str, Function | None]):
             plain, kinds = self.alternatives.untagged(sample)
             sample.clear()
             sample.update(plain)
-        return {
+        found = {
             name: decoder
             for name, value in sample.items()
             if type(value) is bytes
             and (decoder := self._for_kind(kinds[name]) if name in kinds else self[name])
         }
+        if self._pairs and sample["__url__"] in self._pairs:
+            arrays = self._of_pair(sample["__url__"]).items()
+            found |= {name: x for name, x in arrays if type(sample.get(name)) is bytes}
+        return found
+
+    def _array_decoders(self, url: str) -> dict[str, Function]:
+        fields = fields_of_pair(*self._pairs[url]).items()
+        return {x: functools.partial(_array, y) for x, y in fields if self._given(x) is True}
 
     def _given(self, field: str) -> Function | Literal[True] | None:
         return self._named.get(field, self._decodes_all or None)
+
+
+def _array(dtype: str, payload: bytes) -> Any:
+    """A tar that is joined to a token pair, or corrects it, may have an array in its place."""
+    import numpy as np
+
+    if payload.startswith(b"\x93NUMPY"):
+        return np.load(io.BytesIO(payload))
+    return np.frombuffer(bytearray(payload), dtype)

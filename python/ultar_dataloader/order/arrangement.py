@@ -114,7 +114,22 @@ class Arrangement:
     def phases(self) -> tuple[Phase, ...]:
         if not self.schedule:
             return ((0, (1,)),)
-        return self.schedule.phases({x.name: x.recipe.view.row_count for x in self.sources})
+        row_counts = {x.name: x.recipe.view.row_count for x in self.sources}
+        means = (
+            list(map(self._mean_length, range(len(self.sources))))
+            if self.schedule.is_by_length
+            else None
+        )
+        return self.schedule.phases(row_counts, means)
+
+    def _mean_length(self, source_index: int) -> float:
+        """Of the rows that an epoch of the source gives."""
+        source, plan = self.sources[source_index], self.options.plan
+        if length := source.recipe.view.row_length:
+            return length
+        if not (plan and plan.capacity):
+            raise ValueError('by="length" needs lengths: give plan=Bins(...), or mix windows')
+        return source.order.mean_of(plan.values.array[slice(*self.first_rows[source_index:][:2])])
 
     @functools.cached_property
     def first_rows(self) -> list[int]:

@@ -37,6 +37,9 @@ class WholeOrder(Order, Protocol):
     def places_of(self, rows: Numbers, epoch: int) -> Numbers:
         """All places at which an epoch has any of these rows."""
 
+    def mean_of(self, values: Numbers) -> float:
+        """Over an epoch, of a value for each row."""
+
     def keep(self) -> None:
         """Put what a checkpoint cannot hold of it into the user's cache."""
 

@@ -6,12 +6,12 @@ The groups depend on how many rows are planned together, which is called a span.
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from ultar_dataloader._core import cut_groups
 from ultar_dataloader.decode.shapes import Shapes
-from ultar_dataloader.util.arguments import whole
+from ultar_dataloader.util.arguments import choice, whole
 from ultar_dataloader.util.hashing import hash_of_all
 from ultar_dataloader.util.wording import listed
 
@@ -30,12 +30,24 @@ _SPAN_BATCHES = 64
 """Each bucket leaves half a batch of a span, which then holds under a percent of the rows."""
 
 
+class ByField(NamedTuple):
+    """A plan whose lengths are those of a field's tokens, and so are known only in a stream."""
+
+    make: "Callable[[Any, float], Plan]"
+    fields: tuple[str, ...]
+    capacity: int
+    too_long: Literal["error", "split", "cut"]
+    dtype: Any
+
+
 class Plan:
     """What the three plans have in common. Rows are numbered through a stream's sources."""
 
     kind: PlanKind
     values: "RowValues"
     capacity: float | None = None
+    by_field: ByField | None = None
+    """If it is set, nothing else is."""
     digest: str
     span_rows: int
     _limits: Any
@@ -60,7 +72,26 @@ class Plan:
 
 
 class _ByLength(Plan):
-    def __init__(self, lengths: Any, capacity: float) -> None:
+    def __init__(
+        self,
+        lengths: Any,
+        capacity: float,
+        *,
+        too_long: Literal["error", "split", "cut"] = "error",
+        dtype: Any = None,
+    ) -> None:
+        too_long = choice("too_long", too_long, ("error", "split", "cut"))
+        names = [lengths] if isinstance(lengths, str) else lengths
+        if isinstance(names, list | tuple) and names and isinstance(names[0], str):
+            fields = tuple(x.lower().removeprefix(".") for x in names)
+            count = whole("capacity", capacity, least=1)
+            self.by_field = ByField(type(self), fields, count, too_long, dtype)
+        elif too_long != "error" or dtype is not None:
+            raise ValueError("too_long and dtype need the name of a field, as in Bins('tok', 4096)")
+        else:
+            self._survey(lengths, capacity)
+
+    def _survey(self, lengths: Any, capacity: float) -> None:
         import numpy as np
 
         from ultar_dataloader.order.row_values import RowValues
@@ -93,8 +124,11 @@ class Bins(_ByLength):
     """Groups whose lengths add up to at most `capacity`, to pack documents into sequences.
 
     Args:
-        lengths: One for each row, in any unit. A memory-mapped array is not copied.
-        capacity: No row may be longer.
+        lengths: A field of tokens, or a list of such fields; samples then have them as arrays. Or
+            a number for each row, in any unit. A memory-mapped array is not copied.
+        capacity: The most that a group holds.
+        too_long: For a longer document: `"split"` makes several of it, and `"cut"` keeps its start.
+        dtype: Of the tokens, if their files do not tell it.
     """
 
     kind = "bins"
@@ -104,8 +138,7 @@ class Padded(_ByLength):
     """Groups in which the rows times the longest are at most `capacity`, to batch by duration.
 
     Args:
-        lengths: One for each row, in any unit. A memory-mapped array is not copied.
-        capacity: No row may be longer.
+        lengths, capacity, too_long, dtype: As for `Bins`.
     """
 
     kind = "padded"

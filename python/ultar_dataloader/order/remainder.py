@@ -7,9 +7,9 @@ import numpy as np
 
 from ultar_dataloader._core import Permutation
 from ultar_dataloader.order.order import WholeOrder
-from ultar_dataloader.recipes.earlier import Moves
+from ultar_dataloader.recipes.earlier import Moves, Recut
 from ultar_dataloader.recipes.edition import Edition
-from ultar_dataloader.views.runs import Runs
+from ultar_dataloader.views.runs import Runs, spread
 from ultar_dataloader.views.view import Numbers
 
 
@@ -48,6 +48,9 @@ class Leftover:
         rows = self._moves.rows[self.order.rows(self._then(places))]
         return np.add(rows, self._first_row, dtype="i8")
 
+    def rows_at_turns(self, turns: Numbers) -> Numbers:
+        return self.rows(self.start + turns)
+
     def left(self, pending: Numbers, frontier: int) -> Places:
         """Its places of then that are among today's `pending`, or from `frontier` on."""
         own = self._then(pending[(pending >= self.start) & (pending < self.stop)])
@@ -63,6 +66,29 @@ class Leftover:
         in_tail = self._tail[numbers[~is_listed] - len(self._listed)]
         numbers[~is_listed] = in_tail.astype("i8") + self.places.tail.start
         return numbers
+
+
+class RecutLeftover(Leftover):
+    """One whose rows are cut anew, and are then those of `view` in their order."""
+
+    def __init__(self, uncut: Leftover, recut: Recut, *, stop: int, first_row: int) -> None:
+        self.edition, self.order, self.places = uncut.edition, uncut.order, uncut.places
+        self._uncut, self._recut, self._first_row = uncut, recut, first_row
+        self.view = recut.view(uncut.rows_at_turns, uncut.stop - uncut.start)
+        self.start, self.stop = stop - self.view.row_count, stop
+
+    def rows(self, places: Numbers) -> Numbers:
+        return places + (self._first_row - self.start)
+
+    def left(self, pending: Numbers, frontier: int) -> Places:
+        """A row of then of which a part has been given is not among them."""
+        uncut, (unit, stride, _) = self._uncut, self._recut
+        own = np.sort(pending[(pending >= self.start) & (pending < self.stop)]) - self.start
+        firsts = -(-own * stride // unit)
+        turns = spread(firsts, np.maximum(0, (own + 1) * stride // unit - firsts))
+        done = -(-max(0, frontier - self.start) * stride // unit)
+        reached = uncut.start + done if frontier < self.stop else uncut.stop
+        return uncut.left(uncut.start + turns, min(reached, uncut.stop))
 
 
 class Remainder(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from ultar_dataloader.order.blend import Phase
-from ultar_dataloader.util.arguments import whole
+from ultar_dataloader.util.arguments import choice, whole
 
 _PERIOD_MAX = 2**30
 """The engine takes weights that sum to twice this, which leaves room for rounding up."""
@@ -20,6 +20,8 @@ class Schedule(NamedTuple):
     """For each thing that was mixed, the weights of its own sources."""
     weights: Mapping[int, Sequence[float]]
     """Of those things, from some positions on. Before the first, they count by their lengths."""
+    is_by_length: bool = False
+    """Whether weights are shares of the rows' lengths, and not of the rows."""
 
     @classmethod
     def parse(
@@ -27,21 +29,27 @@ class Schedule(NamedTuple):
         inner: Mapping[Any, tuple[int, ...]],
         weights: Weights | None,
         schedule: Mapping[int, Weights] | None,
+        by: str,
     ) -> Self:
         given = {whole("a position", at): each for at, each in (schedule or {}).items()}
         if weights is not None and given.setdefault(0, weights) is not weights:
             raise ValueError("give the first weights either as weights, or in the schedule at 0")
         listed = {at: _in_order(x, inner, is_whole=x is weights) for at, x in given.items()}
-        return cls(list(inner.values()), listed)
+        return cls(list(inner.values()), listed, choice("by", by, ("rows", "length")) == "length")
 
-    def phases(self, row_counts: Mapping[Any, int]) -> tuple[Phase, ...]:
-        """`row_counts` has those of the sources, by their names."""
+    def phases(
+        self, row_counts: Mapping[Any, int], means: Sequence[float] | None
+    ) -> tuple[Phase, ...]:
+        """`row_counts` has the sources' by their names, and `means` their rows' lengths."""
         rest = iter(row_counts.values())
         lengths = [sum(next(rest) for _ in own) for own in self.inner]
         phases = []
         for position, weights in sorted({0: lengths, **self.weights}.items()):
             pairs = zip(weights, self.inner, strict=True)
-            shares = _whole_shares([weight * x / sum(own) for weight, own in pairs for x in own])
+            parts = [weight * x / sum(own) for weight, own in pairs for x in own]
+            if means and position in self.weights:
+                parts = [part / (mean or 1) for part, mean in zip(parts, means, strict=True)]
+            shares = _whole_shares(parts)
             for (name, count), share in zip(row_counts.items(), shares, strict=True):
                 if share and not count:
                     raise ValueError(f"dataset {name!r} has no rows, so its weight must be 0")

@@ -24,6 +24,9 @@ class Shuffle(NamedTuple):
         permute(self.permutation, places, is_inverse=True)
         return places
 
+    def mean_of(self, values: Numbers) -> float:
+        return float(values.sum(dtype="f8")) / max(1, len(values))
+
     def keep(self) -> None:
         pass
 

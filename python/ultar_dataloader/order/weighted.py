@@ -61,6 +61,10 @@ class Weighted:
         """From what `keep` has kept."""
         return cls(*np.diff(sums.reshape(2, -1), prepend=0))
 
+    def mean_of(self, values: Numbers) -> float:
+        weights = np.diff(self._whole_ends + self._fraction_ends / _UNIT, prepend=0)
+        return float((weights * values).sum() / (weights.sum() or 1))
+
     def keep(self) -> None:
         if not self._is_kept:
             keepsakes.keep(np.append(self._whole_ends, self._fraction_ends), self.weights_digest)

@@ -6,10 +6,22 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ultar_dataloader.errors import UnfollowableError
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers, View
 
 NO_ROWS = np.empty(0, "i8")
+
+
+class Recut(NamedTuple):
+    """The rows of then have another length than today's, so those that are due are cut anew."""
+
+    unit: int
+    """What each of them gives."""
+    stride: int
+    """From one new row to the next."""
+    view: Callable[[Callable[[Numbers], Numbers], int], View]
+    """Makes the new rows, from the row that is due at each turn and from the count of turns."""
 
 
 class Moves(NamedTuple):
@@ -22,6 +34,7 @@ class Moves(NamedTuple):
     corrected_count: int = 0
     view: View | None = None
     """If they are no rows of today, as windows on another grid are not: the view that has them."""
+    recut: Recut | None = None
 
     def keeps_numbers(self, row_count: int) -> bool:
         """Whether today's rows, of which there are so many, are those of then."""
@@ -57,6 +70,11 @@ class Earlier(NamedTuple):
 
     def subset(self, then: Numbers, now: "Numbers | None") -> "Earlier":
         """For a recipe that took the rows `then` of this one's, and takes those of `now` today."""
+        if self.moves.recut:
+            raise UnfollowableError(
+                "some of the windows were chosen, and those of another length are other ones; "
+                "split or select the documents, and cut the windows from those"
+            )
         rows, nearest = self.moves.rows[then], self.nearest
         if now is not None and nearest:
             nearest = functools.partial(_nearest_places, now, nearest)

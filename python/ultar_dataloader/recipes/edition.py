@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from ultar_dataloader.util.arguments import POSITION_MAX
 
 Count = Annotated[int, Meta(ge=0, le=POSITION_MAX)]
+Length = Annotated[int, Meta(ge=1, le=POSITION_MAX)]
 
 
 class Edition(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -18,6 +19,10 @@ class Edition(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """A hash of which rows it has of its shards, or of its parent's. None if it has all."""
     marks: tuple[tuple[Count, Count], ...] = ()
     """The versions of its histories."""
+    token_count: Count | None = None
+    """If its rows are cut from its parent's tokens: how many those are."""
+    cut: tuple[Length, Length, str] | None = None
+    """For such rows: their length, their stride, and what becomes of the rest."""
     parents: "tuple[Edition, ...]" = ()
 
     @property

@@ -9,14 +9,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ultar_dataloader._core import Shards
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.errors import UltarError, UnfollowableError
 from ultar_dataloader.recipes.earlier import Earlier, Moves
 from ultar_dataloader.recipes.edition import Edition
-from ultar_dataloader.recipes.recipe import UnfollowableError
 from ultar_dataloader.shards.past import Former
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.views.runs import Runs, spread
-from ultar_dataloader.views.view import Numbers, Part, View, numbering_of
+from ultar_dataloader.views.runs import Runs
+from ultar_dataloader.views.view import Part, View, numbering_of
 
 
 def earlier_in(view: View, edition: Edition) -> Earlier:
@@ -54,7 +53,7 @@ class _FormerRows:
         assert gaps is not None
         in_base = self._in_shards(base).at(self._rows)
         # A run is also broken where it meets a row that is deleted today.
-        deleted = self._places_of(in_base, gaps)
+        deleted = in_base.crossings(gaps)
         starts = np.unique(np.concatenate([in_base.starts, deleted, deleted + 1]))
         starts = starts[starts < edition.rows]
         today = Runs.without(gaps, base.row_count).places_of(in_base[starts])
@@ -78,16 +77,6 @@ class _FormerRows:
                 starts += [start + row, start + row + 1]
                 values += [-1, first + row - count]
         return Runs(starts, values, self._base.row_count, "i8")
-
-    @staticmethod
-    def _places_of(rows: Runs, wanted: Numbers) -> Numbers:
-        """Where `rows` has any of these, which ascend. Its runs may be in any order."""
-        lengths = np.diff(rows.starts, append=len(rows)) * (rows.values >= 0)
-        firsts = wanted.searchsorted(rows.values)
-        counts = wanted.searchsorted(rows.values + lengths) - firsts
-        found = wanted[spread(firsts, counts)]
-        places: Numbers = found + np.repeat(rows.starts - rows.values, counts)
-        return places
 
 
 def _require_the_same_shards(shards: Sequence[Former], now: ShardSet) -> None:

@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ultar_dataloader.errors import AmbiguousKeyError, FieldClashError, TableError
+from ultar_dataloader.errors import (
+    AmbiguousKeyError,
+    FieldClashError,
+    TableError,
+    UnfollowableError,
+)
 from ultar_dataloader.recipes.earlier import Earlier
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.recipes.matching.by_key import match
@@ -19,7 +24,7 @@ from ultar_dataloader.recipes.matching.by_name import (
     unused_rows,
 )
 from ultar_dataloader.recipes.matching.cache import Match, cached_match
-from ultar_dataloader.recipes.recipe import Recipe, UnfollowableError, UserFunction
+from ultar_dataloader.recipes.recipe import Recipe, UserFunction
 from ultar_dataloader.recipes.subset import Subset, compact
 from ultar_dataloader.util.arguments import choice
 from ultar_dataloader.util.wording import listed

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from ultar_dataloader.errors import UnfollowableError
 from ultar_dataloader.views.view import View
 
 if TYPE_CHECKING:
@@ -13,10 +14,6 @@ if TYPE_CHECKING:
 
 _Argument = TypeVar("_Argument")
 _Result = TypeVar("_Result")
-
-
-class UnfollowableError(Exception):
-    """Its text says why the rows of an earlier edition cannot be found now."""
 
 
 class Recipe(ABC):

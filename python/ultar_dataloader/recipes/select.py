@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ultar_dataloader.errors import UnfollowableError
 from ultar_dataloader.keys.lookup import Key, Lookup
 from ultar_dataloader.keys.spellings import canonical
 from ultar_dataloader.recipes.edition import Edition
-from ultar_dataloader.recipes.recipe import Recipe, UnfollowableError, UserFunction
+from ultar_dataloader.recipes.recipe import Recipe, UserFunction
 from ultar_dataloader.recipes.subset import Subset, compact
 from ultar_dataloader.views import sizes
 from ultar_dataloader.views.view import Numbers, View

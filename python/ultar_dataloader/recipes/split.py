@@ -26,6 +26,11 @@ class Split(Subset):
 
 
 def split(parent: Recipe, fractions: Sequence[float], *, seed: int) -> list[Split]:
+    if isinstance(parent.view, SlicedView) and parent.view.overlap > 1:
+        raise ValueError(
+            f"these windows share {parent.view.overlap} tokens with the next, so the parts of a "
+            "split would too; split the documents, and cut windows from each part"
+        )
     seed = seed_of(seed)
     rule = _Rule(list(fractions), seed, _hashes_of(parent, seed))
     parts = rule.parts(parent.view)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ultar_dataloader.errors import UltarError
+from ultar_dataloader.errors import UltarError, UnfollowableError
 from ultar_dataloader.recipes import keepsakes
 from ultar_dataloader.recipes.earlier import Earlier
 from ultar_dataloader.recipes.edition import Edition
-from ultar_dataloader.recipes.recipe import Recipe, UnfollowableError
+from ultar_dataloader.recipes.recipe import Recipe
 from ultar_dataloader.views.view import Numbers, View
 
 

@@ -1,93 +1,80 @@
 """`Windows`: rows of a fixed length over the tokens of its parent's rows."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from ultar_dataloader.errors import UltarError
-from ultar_dataloader.recipes import keepsakes
-from ultar_dataloader.recipes.earlier import NO_ROWS, Earlier, Moves
+from ultar_dataloader.recipes.cut import Cut
+from ultar_dataloader.recipes.earlier import NO_ROWS, Earlier, Moves, Recut
 from ultar_dataloader.recipes.edition import Edition
-from ultar_dataloader.recipes.recipe import Recipe, UnfollowableError
-from ultar_dataloader.views.documents import Documents
+from ultar_dataloader.recipes.recipe import Recipe
 from ultar_dataloader.views.runs import Runs, spread
+from ultar_dataloader.views.tokens.routes import Relaid
+from ultar_dataloader.views.tokens.windows import Grid, WindowView
 from ultar_dataloader.views.view import Numbers
-from ultar_dataloader.views.windows import WindowView
 
 
-class Windows(Recipe):
+class Windows(Cut):
     """An earlier edition keeps its grid. A window is gone if it touches a document that is."""
 
     view: WindowView
 
+    def __init__(self, view: WindowView, parent: Recipe) -> None:
+        super().__init__(view, view.tokens, parent)
+
     def _notes(self) -> dict[str, Any]:
-        grid = self._grid(self._counts())
-        digest = keepsakes.digest_of(grid)
-        if self.view.base.past:
-            keepsakes.keep(grid, digest)
-        return {"numbering": digest}
+        length, stride, tail = self.view.grid
+        return super()._notes() | {"cut": (length, stride, tail)}
 
     def _made_at(self, edition: Edition) -> Earlier:
-        if not edition.parents:
-            raise UnfollowableError("the state does not tell where its windows lay")
-        parent = self.parents[0].at(edition.parent)
-        counts, today = self._counts_at(parent, edition), self._counts()
-        if parent.moves.keeps_numbers(len(today)) and np.array_equal(counts, today):
+        parent, today = self._parent_at(edition), self.view.grid
+        length, stride, tail = edition.cut or today
+        grid = Grid(length, stride, "pad" if tail == "pad" else "drop")
+        route, is_gone = self._route(parent, edition)
+        corrected_count = parent.moves.corrected_count
+        is_in_place = not is_gone.any() and np.array_equal(route.starts, route.bounds[:-1])
+        if is_in_place and (grid, route.token_count) == (today, self._tokens.lines[0].token_count):
             same = Earlier.of(self.view)
-            return same._replace(moves=same.moves._replace(corrected_count=parent.moves[2]))
-        numbers = np.flatnonzero(counts)
-        rows, counts = parent.moves.rows[numbers], counts[numbers]
-        # A correction that changes a document's length would shift all later windows.
-        is_gone = np.append(today, 0)[rows] != counts
-        now = np.where(is_gone, -1, np.append((today > 0).cumsum() - 1, -1)[rows])
-        places = (np.append(column, 0)[now] for column in self.view.documents[1:3])
-        view = self.view.over(Documents(counts.cumsum(), *places))
-        gone = self._touching(view, is_gone)
+            return same._replace(moves=same.moves._replace(corrected_count=corrected_count))
+
+        view, recut = self.view.along(route, grid), None
+        gone = _touching(view, route.bounds[:-1][is_gone], route.bounds[1:][is_gone])
+        if grid != today:
+            recut = Recut(grid.unit, today.stride, functools.partial(view.recut, today))
+            # A padded window has too few tokens to stand among the others.
+            gone = np.union1d(gone, np.arange(grid.whole_count(route.token_count), view.row_count))
         edges = np.append(0, np.stack([gone, gone + 1], axis=1))
         kept = Runs(edges, np.where(np.arange(len(edges)) % 2, -1, edges), view.row_count, "i8")
-        moves = Moves(kept, gone, parent.moves.corrected_count, view)
+        moves = Moves(kept, gone, corrected_count, view, recut)
 
         def nearest() -> Numbers:
-            shifts = np.append(today.cumsum() - today, 0)[rows] - (counts.cumsum() - counts)
-            starts = np.arange(view.row_count) * view.stride
-            starts += shifts[view.documents.ends.searchsorted(starts, "right")]
-            return (starts // view.stride).clip(0, self.view.row_count - 1)
+            starts = np.arange(view.row_count) * grid.stride
+            places = route.bounds.searchsorted(starts, "right") - 1
+            starts += route.starts[places] - route.bounds[places]
+            return (starts // today.stride).clip(0, self.view.row_count - 1)
 
         if len(parent.erased):
-            return Earlier(moves, gone, lambda: view.subset(_present(kept)), nearest)
-        return Earlier(moves, NO_ROWS, lambda: self.view.of_source(parent.view()), nearest)
+            present = np.flatnonzero(np.asarray(kept) >= 0)
+            return Earlier(moves, gone, lambda: view.subset(present), nearest)
+        return Earlier(moves, NO_ROWS, lambda: self.view.of_source(parent.view(), grid), nearest)
 
-    def _counts(self) -> Numbers:
-        return self.view.documents.counts(self.parents[0].view.row_count)
-
-    def _grid(self, counts: Numbers) -> Numbers:
-        """All that decides which tokens each window has."""
-        return np.append([self.view.length, self.view.stride], counts).cumsum()
-
-    def _counts_at(self, parent: Earlier, edition: Edition) -> Numbers:
-        if len(parent.erased):
-            if (grid := keepsakes.kept(edition.numbering)) is None:
-                raise UnfollowableError(
-                    f"the lengths of the purged documents are not known; {keepsakes.REMEDY}"
-                )
-            counts = np.diff(grid)[1:]
-        else:
-            try:
-                counts = self.view.of_source(parent.view()).documents.counts(parent.row_count)
-            except UltarError as error:
-                raise UnfollowableError(f"its earlier windows cannot be cut: {error}") from None
-        if keepsakes.digest_of(self._grid(counts)) != edition.numbering:
-            raise UnfollowableError("the state's windows were cut in another way")
-        return counts
-
-    @staticmethod
-    def _touching(view: WindowView, is_gone: Numbers) -> Numbers:
-        ends = view.documents.ends
-        starts, stops = np.append(0, ends)[:-1][is_gone], ends[is_gone]
-        firsts = np.maximum(0, (starts - view.length) // view.stride + 1)
-        counts = (np.minimum(view.row_count, -(-stops // view.stride)) - firsts).clip(0)
-        return np.unique(spread(firsts, counts))
+    def _route(self, parent: Earlier, edition: Edition) -> tuple[Relaid, Numbers]:
+        """From the line of then to today's, and which of its stretches have gone."""
+        line, runs = self._tokens.lines[0], Runs.of(parent.moves.rows, parent.row_count)
+        wanted = np.union1d(runs.starts, runs.crossings(line.first_rows())).astype("i8")
+        numbers, bounds = self._positions_at(parent, edition, wanted)
+        rows = runs[numbers[:-1]].astype("i8")
+        is_there = rows >= 0
+        starts = line.positions(rows * is_there)
+        stops = line.positions((rows + np.diff(numbers)) * is_there)
+        # A correction that changes a document's length would shift all later windows.
+        return Relaid(bounds, starts), stops - starts != np.diff(bounds)
 
 
-def _present(rows: Runs) -> Numbers:
-    return np.flatnonzero(np.asarray(rows) >= 0)
+def _touching(view: WindowView, starts: Numbers, stops: Numbers) -> Numbers:
+    length, stride, _ = view.grid
+    has_tokens = stops > starts
+    firsts = np.maximum(0, (starts[has_tokens] - length) // stride + 1)
+    counts = (np.minimum(view.row_count, -(-stops[has_tokens] // stride)) - firsts).clip(0)
+    return np.unique(spread(firsts, counts))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ultar_dataloader.stream.feed import Feed, Slot
-from ultar_dataloader.views.columns import Column
+from ultar_dataloader.views.columns import BOUNDS, Column, joined_bounds
 from ultar_dataloader.views.fields import NOT_FIELDS
 
 PADDING = "__padding__"
@@ -36,7 +36,9 @@ class Batch:
         columns = {}
         for name in names:
             values = [sample.get(name) for sample in samples]
-            if pad and (found := _padded(name, values)):
+            if name == BOUNDS and all(hasattr(value, "ndim") for value in values):
+                columns[name] = joined_bounds(values)
+            elif pad and (found := _padded(name, values)):
                 if f"{name}_lengths" in names:
                     raise ValueError(
                         f"pad=True would replace the field '{name}_lengths'; rename it"

@@ -41,9 +41,14 @@ class Description:
     ) -> Self:
         order, options = parse(arguments)
         fields.check(arguments.get("decode"), reader.views)
-        return cls(
-            Arrangement.of(order, recipes, schedule, arguments.get("weights")), options, reader
-        )
+        weights = arguments.get("weights")
+        if order.plan and order.plan.by_field:
+            from ultar_dataloader.order.lengths import measured  # It imports numpy.
+
+            plan, recipes, weights = measured(order.plan.by_field, recipes, weights)
+            order = replace(order, plan=plan)
+            reader = reader.of_views([x.view for x in recipes.values()], reader.labels)
+        return cls(Arrangement.of(order, recipes, schedule, weights), options, reader)
 
     def with_options(self, transform: Transform | None = None, **changes: Any) -> Self:
         """`transform` is applied after its own."""

@@ -18,6 +18,7 @@ def mix_of(
     schedule: Mapping[int, Weights] | None,
     arguments: Any,
     weigher: Any,
+    by: str,
 ) -> "Mix":
     """The datasets of a mix within become sources of this one, and share its weight."""
     recipes: dict[Any, Recipe] = {}
@@ -29,7 +30,7 @@ def mix_of(
         recipes |= own
     if len(recipes) != sum(map(len, inner.values())):
         raise ValueError("two datasets of the mix would have one name; rename one")
-    return Mix(recipes, Schedule.parse(inner, weights, schedule), arguments, weigher)
+    return Mix(recipes, Schedule.parse(inner, weights, schedule, by), arguments, weigher)
 
 
 class Mix(Stream):
@@ -53,7 +54,7 @@ class Mix(Stream):
         super().__init__(Description.of(recipes, reader, arguments, schedule), arguments)
         # A process group cannot be pickled, and has served once the rank is known.
         self._arguments = {name: x for name, x in given.items() if name != "group"}
-        self._weigher = weigher
+        self._weigher, self._recipes = weigher, recipes
         if self._progress.rank.authority == Authority.ARGUMENTS:
             self._arguments |= {"rank": self.rank, "world_size": self.world_size}
 
@@ -67,8 +68,7 @@ class Mix(Stream):
             kept |= {"rank": None, "world_size": None}
         arrangement = self._progress.description.arrangement
         assert arrangement.schedule
-        recipes = {x.name: x.recipe for x in arrangement.sources}
-        return Mix(recipes, arrangement.schedule, kept | arguments, self._weigher)
+        return Mix(self._recipes, arrangement.schedule, kept | arguments, self._weigher)
 
     def places(self) -> list[int]:
         """How many rows each dataset has given so far, on all ranks together."""
@@ -90,6 +90,7 @@ class Mix(Stream):
     def _as_sources(self, name: Any) -> tuple[dict[Any, Recipe], tuple[int, ...]]:
         arrangement = self._progress.description.arrangement
         own = self._arguments.keys() - {"rank", "world_size"}
+        own |= {"by"} if arrangement.schedule and arrangement.schedule.is_by_length else set()
         if own or len(arrangement.phases) > 1:
             option = min(own, default="schedule")
             raise ValueError(

@@ -61,9 +61,8 @@ class Run:
         )
         self._is_counted_by_engine = self._is_plain and not reader.has_slices
         may_lose_rows = options.on_error == "skip" or (options.forgives and self._has_plan)
-        self._gathers_columns = options.columns and not (
-            options.processes or may_lose_rows or reader.has_slices
-        )
+        self._gathers_columns = options.columns and reader.has_columns
+        self._gathers_columns &= not (options.processes or may_lose_rows)
         budget_bytes = engine.stage_bytes(description, progress.rank.world_size, worker.of)
         self._loader = engine.start(
             description,
@@ -252,7 +251,7 @@ class Run:
                     raise fault.error
                 self._bad_rows.mend(fault, batch.slots[len(builder)], use, False)
         self._row_count += len(builder)
-        columns = builder.finish(self._reader.describe)
+        columns = self._reader.finish_columns(builder.finish(self._reader.describe))
         if self._options.uneven == "mask":
             import numpy as np
 

@@ -145,7 +145,8 @@ class Stream:
         found = progress.rows_at(step, max(1, whole("workers", workers)))
         reader = progress.description.reader_of(progress.segment.blend)
         labels = reader.labels or [None] * len(reader.views)
-        return [[(labels[i], x) for i, x in map(reader.locate, rows)] for rows in found]
+        located = (map(reader.locate, rows) for rows in found)
+        return [[(labels[i], reader.views[i].dataset_row(x)) for i, x in own] for own in located]
 
     def stats(self) -> dict[str, Any]:
         """Count for this stream what `Dataset.stats` counts, the forgiven `errors`, and times.

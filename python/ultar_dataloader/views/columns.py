@@ -8,6 +8,15 @@ from typing import Any, Self, SupportsIndex
 
 from ultar_dataloader._core import Rows
 
+BOUNDS = "cu_seqlens"
+"""Where a window's documents start, and its end. A batch has one such array for all its windows."""
+
+
+def joined_bounds(bounds: Sequence[Any]) -> Any:
+    import numpy as np
+
+    return np.append(0, np.concatenate([np.diff(x) for x in bounds]).cumsum()).astype("i4")
+
 
 class Column:
     """One field of a batch. Row i's bytes are `data[offsets[i]:offsets[i + 1]]`.

@@ -84,11 +84,11 @@ def cells(view: View, field: str) -> NDArray[Any]:
     """Numbers or booleans if every cell is one or is blank, and otherwise text."""
     values = _Values()
     try:
-        for chunk in _payloads(view, field, range(view.row_count)):
+        for chunk in payloads(view, field, range(view.row_count)):
             values.extend(list(map(_parsed, chunk)))
     except ValueError:
         values = _Values()
-        for chunk in _payloads(view, field, range(view.row_count)):
+        for chunk in payloads(view, field, range(view.row_count)):
             values.extend(list(map(_text, chunk)))
     return values.finish()
 
@@ -109,7 +109,7 @@ def _text(cell: bytes | None) -> str | bytes | None:
         return cell
 
 
-def _payloads(view: View, field: str, rows: Sequence[int]) -> Iterator[list[bytes | None]]:
+def payloads(view: View, field: str, rows: Sequence[int]) -> Iterator[list[bytes | None]]:
     reader = RowReader([view.narrowed((field,))])
     for start in range(0, len(rows), _CHUNK_ROWS):
         yield [sample.get(field) for sample in reader.take(rows[start : start + _CHUNK_ROWS])]
@@ -140,8 +140,8 @@ def _replaced(view: View, part: Part, query: str) -> tuple[list[int], list[Any]]
     before = [Part(x.with_all_fields() if _is_overlay(x) else x, rows) for x, rows in before]
     hiding = View([*before, part], len(before)).narrowed((field,))
     rows = np.flatnonzero(np.any([first_sizes(x) >= 0 for x in hiding.parts[:-1]], axis=0)).tolist()
-    payloads = itertools.chain.from_iterable(_payloads(hiding, field, rows))
-    return rows, [select_json(payload or b"", query) for payload in payloads]
+    found = itertools.chain.from_iterable(payloads(hiding, field, rows))
+    return rows, [select_json(payload or b"", query) for payload in found]
 
 
 def _is_overlay(shard_set: ShardSet) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ultar_dataloader._core import CONTINUES, JOINED
-from ultar_dataloader.views.view import SlicedView, View
+from ultar_dataloader.views.view import Numbers, SlicedView, View
 
 
 class Numbering:
@@ -26,6 +26,9 @@ class Numbering:
         import numpy as np
 
         numbers = np.frombuffer(row_numbers, np.int64)
+        if len(self._views) == 1 and isinstance(only := self._views[0], SlicedView):
+            found = only.slices(numbers, 0)
+            return _flagged(found.rows, np.bincount(found.owners)), found.cuts
         view_starts = np.asarray(self._view_starts)
         owners = view_starts.searchsorted(numbers, "right") - 1
         numbers = numbers - view_starts[owners]
@@ -40,12 +43,9 @@ class Numbering:
             owner, own = owners[places[0]], numbers[places]
             view, start = self._views[owner], self._catalog_starts[owner]
             if isinstance(view, SlicedView):
-                counts, rows, cuts = view.slices(own)
+                samples, rows, cut_samples, cuts = view.slices(own, int(owner))
                 grid[places] = -1
-                # A sample's URL is that of its first slice.
-                rows += start + JOINED
-                rows[counts.cumsum() - counts] -= JOINED
-                sliced.append((np.repeat(places, counts), rows, cuts))
+                sliced.append((places[samples], rows + start, places[cut_samples], cuts))
                 continue
             for i, part in enumerate(view.parts):
                 rows = own if part.rows is None else part.rows[own].astype(np.int64)
@@ -55,16 +55,23 @@ class Numbering:
         is_present = grid >= 0
         parts, counts, slices = grid[is_present], is_present.sum(axis=1), None
         if sliced:
-            samples, rows, cuts = map(np.concatenate, zip(*sliced, strict=True))
-            slices = cuts[samples.argsort(kind="stable")]
+            samples, rows, cut_samples, cuts = map(np.concatenate, zip(*sliced, strict=True))
+            slices = cuts[cut_samples.argsort(kind="stable")]
             samples = np.append(np.nonzero(is_present)[0], samples)
             parts, counts = (
                 np.append(parts, rows)[samples.argsort(kind="stable")],
                 np.bincount(samples),
             )
-        requests = parts.view(np.uint64) | np.uint64(CONTINUES)
-        requests[np.cumsum(counts) - 1] ^= np.uint64(CONTINUES)
-        return array("Q", requests.tobytes()), slices
+        return _flagged(parts, counts), slices
+
+
+def _flagged(parts: Numbers, counts: Numbers) -> "array[int]":
+    """`counts` says how many each sample has."""
+    import numpy as np
+
+    requests = parts.view(np.uint64) | np.uint64(CONTINUES)
+    requests[np.cumsum(counts) - 1] ^= np.uint64(CONTINUES)
+    return array("Q", requests.tobytes())
 
 
 def _starts(counts: Iterable[int]) -> "array[int]":

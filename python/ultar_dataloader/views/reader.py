@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core import Catalog, Loader
+from ultar_dataloader._core import Catalog, Loader, slice_flags
 from ultar_dataloader.util import machine
 from ultar_dataloader.util.spares import note_new_reader
 from ultar_dataloader.views.numbering import Describer, Numbering
@@ -48,6 +48,9 @@ class RowReader:
         named = zip(labels or [None], self.views, strict=False)
         self._sliced = {label: view for label, view in named if isinstance(view, SlicedView)}
         self.has_slices = bool(self._sliced)
+        forms = {x.column_form if isinstance(x, SlicedView) else None for x in self.views}
+        self.has_columns = not self.has_slices or (len(forms) == 1 and None not in forms)
+        """Whether the engine can gather its rows into columns."""
         self._catalog: Catalog | None = None
         self._shared: Loader | None = None
         self._idle: list[Loader] = []
@@ -117,7 +120,11 @@ class RowReader:
     def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
         """With `has_slices`, every sample must pass through this."""
         view = self._sliced.get(sample.get("__source__"))
-        return view.finish(sample) if view else sample
+        return view.finish(sample, self.views) if view else sample
+
+    def finish_columns(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """The same for a batch, with `has_columns`."""
+        return next(iter(self._sliced.values())).finish_columns(batch) if self._sliced else batch
 
     def _requests(self, row_numbers: "array[int]") -> tuple["array[int]", Any]:
         return self._numbering.requests(row_numbers) if self._numbering else (row_numbers, None)
@@ -136,16 +143,15 @@ class RowReader:
 
         With `is_checked`, the member's headers are not read again.
         """
-        (sample,) = self._read(
-            array("Q", [row_number]), array("Q", [start, size, is_checked << 63])
-        )
-        payload: bytes = sample["0"]
+        cut = array("Q", [start, size, 0, slice_flags(skips_headers=is_checked)])
+        (sample,) = self._read(array("Q", [row_number]), cut)
+        payload: bytes = sample["#0"]
         return payload
 
     def take_starts(self, row_numbers: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         """The same for the first bytes of many."""
-        slices = array("Q", [number for size in sizes for number in (0, size, 0)])
-        return [sample["0"] for sample in self._read(array("Q", row_numbers), slices)]
+        slices = array("Q", [number for size in sizes for number in (0, size, 0, 0)])
+        return [sample["#0"] for sample in self._read(array("Q", row_numbers), slices)]
 
     def _read(self, numbers: "array[int]", slices: Any = None) -> list[dict[str, Any]]:
         loader = self.borrow()

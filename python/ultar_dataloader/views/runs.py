@@ -24,6 +24,13 @@ class Runs:
         self._length = length
 
     @classmethod
+    def of(cls, rows: Any, length: int) -> "Runs":
+        """From what a `Part` has."""
+        if rows is None:
+            return cls([0], [0], length, "i8")
+        return rows if isinstance(rows, Runs) else cls(np.arange(length), rows, length, rows.dtype)
+
+    @classmethod
     def without(cls, gaps: NDArray[Any], row_count: int) -> "Runs":
         """The numbers below `row_count`, less `gaps`, which ascend."""
         starts = np.append(0, gaps - np.arange(len(gaps)))
@@ -71,6 +78,15 @@ class Runs:
     def absent(self) -> NDArray[Any]:
         """The places that have -1."""
         return spread(self.starts, np.diff(self.starts, append=self._length) * (self.values < 0))
+
+    def crossings(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        """The places that have any of these, which ascend. The runs may be in any order."""
+        lengths = np.diff(self.starts, append=self._length) * (self.values >= 0)
+        firsts = numbers.searchsorted(self.values)
+        counts = numbers.searchsorted(self.values + lengths) - firsts
+        places: NDArray[Any] = numbers[spread(firsts, counts)]
+        places += np.repeat(self.starts - self.values, counts)
+        return places
 
     def count_below(self, numbers: NDArray[Any]) -> NDArray[Any]:
         """How many are below each of those. The runs must ascend."""

@@ -17,6 +17,10 @@ Numbers: TypeAlias = "NDArray[Any]"
 """Row numbers in a signed type, where -1 stands for no row."""
 
 
+VIEW_SHIFT = 48
+"""A slice's number may have its view's place in the reader from this bit on."""
+
+
 class Part(NamedTuple):
     """What one shard set gives to the rows of a view."""
 
@@ -64,6 +68,15 @@ class View:
     def row_bytes(self) -> int:
         """The average of the shard sets' rows, with headers and all fields."""
         return sum(part.shard_set.row_bytes for part in self.parts)
+
+    @property
+    def row_length(self) -> int | None:
+        """The tokens of each row, if all have as many."""
+        return None
+
+    def dataset_row(self, row: int) -> int:
+        """The number by which users know it."""
+        return row
 
     @functools.cached_property
     def identity(self) -> str:
@@ -126,6 +139,9 @@ class View:
     def renamed(self, names: Mapping[str, str]) -> "View":
         return View([Part(x.renamed(names), rows) for x, rows in self.parts], self.base_index)
 
+    def sliced_parts(self) -> list[Part]:
+        return [Part(shard_set.sliced(), rows) for shard_set, rows in self.parts]
+
     def narrowed(self, fields: tuple[str, ...] | None) -> "View":
         if fields is None:
             return self
@@ -134,37 +150,56 @@ class View:
 
 
 class Slices(NamedTuple):
-    """The pieces of some rows, one after the other."""
+    """What to push for some rows, one after the other."""
 
-    counts: Numbers
-    """How many each row has."""
+    owners: Numbers
+    """For each request, its row's place among those."""
     rows: Numbers
-    """The row that each is cut from, numbered through the shard sets of all parts."""
+    """Numbered through the shard sets of all parts."""
+    cut_owners: Numbers
     cuts: Numbers
-    """For each: its start in that row's payload, its size, and the key of its sample."""
+    """An `ultar_slice` for each of those requests whose shard set is sliced."""
 
 
 class SlicedView(View):
     """Its rows are made of slices of payloads, and are not those of its parts."""
 
-    def __init__(self, source: View, row_count: int) -> None:
-        parts = [Part(shard_set.sliced(), rows) for shard_set, rows in source.parts]
-        super().__init__(parts, source.base_index)
+    def __init__(self, parts: Sequence[Part], base_index: int, row_count: int) -> None:
+        super().__init__(parts, base_index)
         self.row_count, self.is_plain = row_count, False
+
+    @property
+    def overlap(self) -> int:
+        """The items that a row shares with the next."""
+        return 0
+
+    @property
+    def column_form(self) -> Any:
+        """If it has `finish_columns`: a value that is equal for views whose batches are alike."""
+        return None
 
     def gaps(self) -> None:
         return None
 
-    def slices(self, numbers: Numbers) -> Slices:
+    def slices(self, numbers: Numbers, view_index: int) -> Slices:
+        """`view_index` is its place in the reader, for a sample that `finish` must know again."""
         raise NotImplementedError
 
     def hashes(self, seed: int) -> Numbers:
         """What a split goes by, in place of the hashes of keys."""
         raise NotImplementedError
 
-    def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
-        """Turn a sample as the engine gives it, with a field for each slice, into the user's."""
+    def documents(self, row: int) -> list[str]:
+        """The keys of the rows that it is cut from."""
+        raise NotImplementedError
+
+    def finish(self, sample: dict[str, Any], views: Sequence[View]) -> dict[str, Any]:
+        """Turn a sample as the engine gives it into the user's. `views` are the reader's."""
         return sample
+
+    def finish_columns(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """The same for a batch of columns."""
+        raise NotImplementedError
 
 
 def numbering_of(base: ShardSet, gaps: Numbers) -> str:

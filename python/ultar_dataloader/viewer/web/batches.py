@@ -83,7 +83,7 @@ def job_of(
 class _StoredSchedule(Schedule):
     """It has the state's very weights, since others would take over at its position."""
 
-    def phases(self, row_counts: Mapping[Any, int]) -> tuple[Phase, ...]:
+    def phases(self, row_counts: Mapping[Any, int], means: Any) -> tuple[Phase, ...]:
         first, *later = ((at, tuple(map(int, weights))) for at, weights in self.weights.items())
         return (0, first[1]), *later
 

@@ -1,0 +1,86 @@
+"""`Cut`: a recipe whose rows are cut from its parent's tokens, and so must know where those lay."""
+
+from typing import Any
+
+import numpy as np
+
+from ultar_dataloader.errors import UltarError, UnfollowableError
+from ultar_dataloader.recipes import keepsakes
+from ultar_dataloader.recipes.earlier import Earlier
+from ultar_dataloader.recipes.edition import Edition
+from ultar_dataloader.recipes.recipe import Recipe
+from ultar_dataloader.views.runs import Runs
+from ultar_dataloader.views.tokens.line import Line
+from ultar_dataloader.views.tokens.tokens import Tokens
+from ultar_dataloader.views.view import Numbers, View
+
+_EVERY_ROW_COUNT_MAX = 2**22
+"""Of more documents, it keeps only where the stretches of their line start."""
+
+
+class Cut(Recipe):
+    def __init__(self, view: View, tokens: Tokens, parent: Recipe) -> None:
+        super().__init__(view, parent)
+        self._tokens = tokens
+
+    def _notes(self) -> dict[str, Any]:
+        """A purge would erase the lengths of its documents, so they go into the user's cache."""
+        line = self._tokens.lines[0]
+        if not self.view.base.past:
+            return {"token_count": line.token_count}
+        numbers = self._kept_rows(line)
+        table = np.append(numbers, line.positions(numbers))
+        keepsakes.keep(table, digest := keepsakes.digest_of(table))
+        return {"token_count": line.token_count, "numbering": digest}
+
+    def _kept_rows(self, line: Line) -> Numbers:
+        row_count = self._tokens.source.row_count
+        return np.arange(row_count + 1) if row_count <= _EVERY_ROW_COUNT_MAX else line.first_rows()
+
+    def _parent_at(self, edition: Edition) -> Earlier:
+        if not edition.parents or edition.token_count is None:
+            raise UnfollowableError("the state does not tell where its tokens lay")
+        return self.parents[0].at(edition.parent)
+
+    def _positions_at(
+        self, parent: Earlier, edition: Edition, wanted: Numbers
+    ) -> tuple[Numbers, Numbers]:
+        """Some of the parent's rows of then, and where each started. The last is the end.
+
+        They are the wanted ones and more, but for any between two purged ones of a stretch.
+        """
+        if len(parent.erased):
+            numbers, positions = self._around_purged(parent, edition, wanted)
+        else:
+            line = self._line_of(parent)
+            numbers = np.union1d(wanted, line.first_rows())
+            positions = line.positions(numbers)
+        if positions[-1] != edition.token_count or numbers[-1] != parent.row_count:
+            raise UnfollowableError("the state's documents had other tokens")
+        return numbers, positions
+
+    def _around_purged(
+        self, parent: Earlier, edition: Edition, wanted: Numbers
+    ) -> tuple[Numbers, Numbers]:
+        if (table := keepsakes.kept(edition.numbering)) is None:
+            raise UnfollowableError(
+                f"the lengths of the purged documents are not known; {keepsakes.REMEDY}"
+            )
+        known, starts = table.reshape(2, -1)
+        if not len(inner := np.setdiff1d(wanted[wanted < known[-1]], known)):
+            return known, starts
+        line, erased, after = self._line_of(parent), parent.erased, known.searchsorted(inner)
+        unerased = Runs.without(erased, parent.row_count)
+        own = np.full(len(inner), -1)
+        for anchors in (after - 1, after):
+            is_clear = erased.searchsorted(known[anchors]) == erased.searchsorted(inner)
+            here, there = (line.positions(unerased.count_below(x)) for x in (inner, known[anchors]))
+            own[is_clear] = (starts[anchors] + here - there)[is_clear]
+        places = after[own >= 0]
+        return np.insert(known, places, inner[own >= 0]), np.insert(starts, places, own[own >= 0])
+
+    def _line_of(self, parent: Earlier) -> Line:
+        try:
+            return self._tokens.of_source(parent.view()).lines[0]
+        except UltarError as error:
+            raise UnfollowableError(f"its earlier tokens cannot be found: {error}") from None

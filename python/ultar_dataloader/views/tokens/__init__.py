@@ -1,0 +1,1 @@
+"""Rows that are cut from the tokens of documents: windows, and the pieces that a plan packs."""
