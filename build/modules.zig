@@ -7,6 +7,7 @@ pub const Libraries = struct {
     tar: Module.Import,
     utix: Module.Import,
     io: Module.Import,
+    archive: Module.Import,
     chunk: Module.Import,
     pixels: Module.Import,
     catalog: Module.Import,
@@ -19,25 +20,27 @@ pub const Libraries = struct {
         const tar = library(b, options, "tar", &.{});
         const utix = library(b, options, "utix", &.{});
         const io = library(b, options, "io", &.{});
+        const archive = library(b, options, "archive", &.{});
         const catalog = library(b, options, "catalog", &.{ tar, utix, io });
         const keys = library(b, options, "keys", &.{ utix, io, catalog });
-        const indexer = library(b, options, "indexer", &.{ tar, utix, io, catalog, keys });
+        const indexer = library(b, options, "indexer", &.{ tar, utix, io, archive, catalog, keys });
         return .{
             .tar = tar,
             .utix = utix,
             .io = io,
+            .archive = archive,
             .chunk = library(b, options, "chunk", &.{}),
             .pixels = library(b, options, "pixels", &.{}),
             .catalog = catalog,
             .keys = keys,
             .indexer = indexer,
             .cli = library(b, options, "cli", &.{ tar, utix, io, catalog, indexer }),
-            .loader = library(b, options, "loader", &.{ tar, utix, io, catalog }),
+            .loader = library(b, options, "loader", &.{ tar, utix, io, archive, catalog }),
         };
     }
 
-    pub fn all(libraries: Libraries) [10]Module.Import {
-        return .{ libraries.tar, libraries.utix, libraries.io, libraries.chunk, libraries.pixels, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader, libraries.cli };
+    pub fn all(libraries: Libraries) [11]Module.Import {
+        return .{ libraries.tar, libraries.utix, libraries.io, libraries.archive, libraries.chunk, libraries.pixels, libraries.catalog, libraries.keys, libraries.indexer, libraries.loader, libraries.cli };
     }
 };
 

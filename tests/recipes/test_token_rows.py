@@ -316,3 +316,10 @@ def test_a_mix_weighs_by_tokens(tmp_path):
         assert counts[1] / counts[0] == pytest.approx(3, rel=0.03)
     with pytest.raises(ValueError, match="needs lengths"):
         ultar.mix([short, long], [1, 1], by="length")
+
+
+def test_every_block_of_a_long_index_is_found(tmp_path):
+    """The first read of an index has a directory of 240 blocks."""
+    documents = list(np.arange(250 * 256, dtype="i4")[:, None])
+    windows = write_pairs(tmp_path, documents, len(documents)).windows("tok", length=1000)
+    assert tokens_in(windows).tolist() == list(range(64_000))

@@ -402,6 +402,7 @@ typedef struct {
     uint64_t link_count;     /* members that are hard links */
     uint64_t gap_count;      /* members that start after the end of the one listed before, in one shard */
     uint64_t backward_count; /* and those that start before it */
+    uint64_t deflated_count; /* with `members`, those of a zip that can only be read from their start */
 } ultar_listing;
 
 /* One thread at a time may use a lister. What a call gives lives until the next. */

@@ -37,7 +37,7 @@ converting: io.Queue(Page) = .{},
 
 const Entry = utix.Header.Entry;
 const entries_per_page = 240;
-const root_bytes = utix.Header.entryOffset(&.{}, entries_per_page);
+const root_bytes = utix.Header.entryOffset(&.{ .version = utix.Header.version_latest }, entries_per_page);
 const retry_count_max = 2;
 
 const Key = struct {

@@ -39,7 +39,7 @@ pub const Columns = struct {
     sizes: Numbers = .empty,
 };
 
-pub const Counts = extern struct { link_count: u64 = 0, gap_count: u64 = 0, backward_count: u64 = 0 };
+pub const Counts = extern struct { link_count: u64 = 0, gap_count: u64 = 0, backward_count: u64 = 0, deflated_count: u64 = 0 };
 
 pub const Wants = struct {
     keys: bool = false,
@@ -108,6 +108,7 @@ fn addMembers(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch,
             columns.field_counts.items[field_index] += 1;
             columns.field_bytes.items[field_index] +|= member.size;
             if (!lists_each) continue;
+            if (stretch.page.header.holds(.zip) and member.size > 0) listing.counts.deflated_count += @intFromBool(isDeflated(block, &member));
             try columns.member_fields.append(gpa, field_index);
             try columns.member_starts.append(gpa, member.headers.offset);
             try columns.member_offsets.append(gpa, member.payloadOffset());
@@ -118,6 +119,11 @@ fn addMembers(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch,
         try columns.ends.append(gpa, row_end);
         if (lists_each) try columns.member_ends.append(gpa, columns.member_fields.items.len);
     }
+}
+
+fn isDeflated(block: *const utix.Block, member: *const utix.Member) bool {
+    const table = utix.entrances.Table.decode(block.entrances) catch return false;
+    return (table.before(member.payloadOffset()) catch return false).is_stored == 0;
 }
 
 fn addSizes(listing: *Listing, cursor: *const Cursor, stretch: Cursor.Stretch) Allocator.Error!void {

@@ -7,6 +7,7 @@ const utix = @import("utix");
 const Loss = @import("Loss.zig");
 const Shape = @import("Shape.zig");
 const Summary = @import("Summary.zig");
+const Unpacked = @import("Unpacked.zig");
 const damage = @import("damage.zig");
 const metadata = @import("metadata.zig");
 const Encoder = @This();
@@ -16,6 +17,8 @@ shape: *const Shape,
 extractor: *metadata.Extractor,
 writer: utix.Writer,
 arena: std.heap.ArenaAllocator,
+/// Set for a packed shard, whose log it has.
+unpacked: ?*const Unpacked = null,
 members: std.ArrayList(utix.Member) = .empty,
 values: [][]const u8 = &.{},
 rule_was_used: []bool = &.{},
@@ -67,6 +70,11 @@ pub fn encode(encoder: *Encoder, log: *tar.Log, ending: damage.Ending, facts: ut
     encoder.rule_was_used = try arena.alloc(bool, shape.rules.rules.len);
     @memset(encoder.rule_was_used, false);
 
+    var header = facts;
+    if (encoder.unpacked) |found| {
+        header.container = @backingInt(found.container);
+        encoder.writer.entrances = .{ .all = found.entrances.items, .states = found.states.items };
+    }
     const link_target_count = encoder.extractor.link_targets.count();
     const tally = try tar.rows.form(gpa, log, .{
         .grouping = shape.grouping,
@@ -79,7 +87,8 @@ pub fn encode(encoder: *Encoder, log: *tar.Log, ending: damage.Ending, facts: ut
     const findings: Summary.Findings = .{
         .tally = tally,
         .row_count = encoder.writer.row_count,
-        .shard_bytes = facts.shard_bytes,
+        .container = if (encoder.unpacked) |found| found.container else .tar,
+        .shard_bytes = if (encoder.unpacked) |found| found.bytes else facts.shard_bytes,
         .ending = ending,
         .invalid_json = encoder.invalid_json,
         .collapsed = encoder.collapsed,
@@ -91,8 +100,7 @@ pub fn encode(encoder: *Encoder, log: *tar.Log, ending: damage.Ending, facts: ut
     };
     const summary = try Summary.encode(gpa, shape, &findings);
     errdefer gpa.free(summary);
-    var header = facts;
-    if (log.trailing_zero_bytes > 0) header.end_marker_offset = tally.end_offset;
+    if (log.trailing_zero_bytes > 0 and encoder.unpacked == null) header.end_marker_offset = tally.end_offset;
     header.payload_digest = @max(1, log.payload_digest);
     header.may_be_cut = @intFromBool(findings.lacksEndMarker() and !shape.salvage);
     return finish(&encoder.writer, header, summary);

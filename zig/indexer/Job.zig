@@ -1,6 +1,7 @@
 //! One shard's way through a worker: look at the index it has, scan it, publish a new one.
 
 const std = @import("std");
+const archive = @import("archive");
 const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
@@ -10,10 +11,13 @@ const Reading = @import("Reading.zig");
 const Report = @import("Report.zig");
 const Scan = @import("Scan.zig");
 const Shard = @import("discovery.zig").Shard;
+const Unpacked = @import("Unpacked.zig");
 const damage = @import("damage.zig");
 const existing = @import("existing.zig");
+const gzip = @import("gzip.zig");
 const metadata = @import("metadata.zig");
 const pair = @import("pair.zig");
+const zip = @import("zip.zig");
 const Job = @This();
 
 context: *Context,
@@ -157,7 +161,8 @@ fn onHeadRead(job: *Job) !void {
 /// Tokens have no magic, and may well start with zeros.
 fn containerOf(path: []const u8, head: []const u8) utix.Container {
     if (head.len >= tar.block_bytes and tar.header.isValid(head[0..tar.block_bytes])) return .tar;
-    return if (std.mem.endsWith(u8, path, pair.suffix)) .tokens else .tar;
+    if (std.mem.endsWith(u8, path, pair.suffix)) return .tokens;
+    return if (archive.isGzip(head)) .gzip else if (archive.zip.isZip(head)) .zip else .tar;
 }
 
 fn onIndexOpened(job: *Job) !void {
@@ -240,24 +245,28 @@ fn askToScan(job: *Job) void {
 
 fn startScan(job: *Job) !void {
     job.context.dropSpare();
-    if (job.container != .tar) return job.indexContainer();
-    job.scan = @as(Scan, undefined);
-    errdefer job.scan = null;
     job.extractor.rules = job.seen.shape.rules;
     job.extractor.key_rule = job.seen.shape.key_rule;
+    if (job.container != .tar) return job.indexContainer() catch |err| if (err == error.Failed) job.finish(job.report.outcome) else error.OutOfMemory;
+    job.scan = @as(Scan, undefined);
+    errdefer job.scan = null;
     try job.scan.?.init(job.context, job.file.?, &job.extractor, job.seen.shape.checksums);
     job.state = .scanning;
 }
 
-fn indexContainer(job: *Job) !void {
+fn indexContainer(job: *Job) Reading.Error!void {
     job.state = .finishing;
     var reading: Reading = .{ .context = job.context, .report = &job.report };
     const file: Reading.File = .{ .path = job.shard.path, .opened = job.file.? };
-    const product = pair.index(&reading, &file, &job.seen.shape, existing.headerFor(job.seen)) catch |err| {
-        return if (err == error.Failed) job.finish(job.report.outcome) else error.OutOfMemory;
-    };
-    _ = job.context.progress.covered_bytes.fetchAdd(file.bytes(), .monotonic);
-    try job.accept(product);
+    if (job.container == .tokens) {
+        const product = try pair.index(&reading, &file, &job.seen.shape, existing.headerFor(job.seen));
+        _ = job.context.progress.covered_bytes.fetchAdd(file.bytes(), .monotonic);
+        return job.accept(product);
+    }
+    var found: Unpacked = .{ .container = job.container, .log = .{ .start_offset = 0, .end_offset = 0, .key_rule = job.extractor.key_rule } };
+    defer found.deinit(job.context.gpa);
+    try (if (job.container == .zip) &zip.scan else &gzip.scan)(&reading, &file, &job.extractor, &found);
+    try job.encode(&found.log, found.ending, &found);
 }
 
 /// Goes on from `scanning`, once the scan has settled.
@@ -277,6 +286,10 @@ fn onRechecked(job: *Job) !void {
         .errno => |failed| return job.failToRead(scan.head.position(), failed),
         .ending => |ending| ending,
     };
+    try job.encode(&scan.head.log, ending, null);
+}
+
+fn encode(job: *Job, log: *tar.Log, ending: damage.Ending, unpacked: ?*const Unpacked) error{OutOfMemory}!void {
     // Inspecting asks only whether the shard has gained rows.
     if (ending == .damaged and !job.seen.shape.salvage and job.context.options.mode != .inspect) return job.failAt(
         .damaged_shard,
@@ -287,7 +300,8 @@ fn onRechecked(job: *Job) !void {
 
     var encoder: Encoder = .init(job.context.gpa, &job.seen.shape, &job.extractor);
     defer encoder.deinit();
-    const product = encoder.encode(&scan.head.log, ending, existing.headerFor(job.seen)) catch |err| {
+    encoder.unpacked = unpacked;
+    const product = encoder.encode(log, ending, existing.headerFor(job.seen)) catch |err| {
         return job.onEncodingFailed(err, &encoder);
     };
     try job.accept(product);
@@ -336,7 +350,7 @@ fn onEncodingFailed(job: *Job, err: Encoder.Error, encoder: *const Encoder) !voi
     switch (err) {
         error.OutOfMemory => return error.OutOfMemory,
         error.ScanAgain => {
-            job.scan.?.deinit();
+            if (job.scan) |*scan| scan.deinit();
             job.scan = null;
             job.askToScan();
         },

@@ -62,6 +62,26 @@ pub fn finishRead(reading: *Reading, file: *const File, waiter: *Waiter) Error!*
     return read;
 }
 
+pub const Range = struct {
+    bytes: []const u8,
+    buffer: []u8 = &.{},
+
+    pub fn deinit(range: Range) void {
+        if (range.buffer.len > 0) io.memory.unmap(range.buffer);
+    }
+};
+
+/// In one read. It must not be empty, and must lie within the file.
+pub fn readRange(reading: *Reading, file: *const File, start: u64, end: u64) Error!Range {
+    const offset = io.memory.pageFloor(start);
+    const buffer = try io.memory.map(io.memory.pageCeil(end - offset));
+    errdefer io.memory.unmap(buffer);
+    var waiter: Waiter = .{};
+    reading.startRead(file, &waiter, offset, buffer, end - offset);
+    _ = try reading.finishRead(file, &waiter);
+    return .{ .bytes = buffer[start - offset .. end - offset], .buffer = buffer };
+}
+
 /// Afterwards its request is no longer in flight, whatever has become of it.
 pub fn settle(reading: *Reading, waiter: *Waiter) void {
     const context = reading.context;

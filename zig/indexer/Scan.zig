@@ -38,9 +38,6 @@ pub const Result = error{OutOfMemory}!union(enum) { ending: damage.Ending, errno
 /// Parked scouts cost no read, but each is visited whenever the worker is idle.
 const scout_count_max = 1024;
 
-/// tar pads its archive to a record of this size, and POSIX lets the padding hold anything.
-const record_bytes = 20 * tar.block_bytes;
-
 /// The scan must not move afterwards. Its first read starts at the next `feed`.
 pub fn init(scan: *Scan, context: *Context, file: io.File, extractor: *metadata.Extractor, takes_checksums: bool) !void {
     scan.* = .{ .context = context, .file = file, .extractor = extractor, .takes_checksums = takes_checksums, .head = undefined };
@@ -180,17 +177,10 @@ fn rejoin(scan: *Scan) error{OutOfMemory}!void {
 }
 
 fn judge(scan: *Scan, found: damage.Damage) error{OutOfMemory}!damage.Ending {
-    const is_stray = switch (found.cause) {
-        .flaw => |flaw| flaw == .bad_checksum and found.offset == found.member_offset,
-        .cut_headers => scan.file.stat.bytes - found.member_offset < tar.block_bytes,
-        .cut_payload => false,
-    };
-    const is_in_padding = scan.file.stat.bytes - found.member_offset <= record_bytes - 2 * tar.block_bytes;
-    if (is_stray and is_in_padding and scan.head.log.endsInMarker()) return .{ .trailing = found.member_offset };
     scan.damaged_name = try scan.context.gpa.dupe(u8, found.name);
     var kept = found;
     kept.name = scan.damaged_name;
-    return .{ .damaged = kept };
+    return .after(&scan.head.log, kept, scan.file.stat.bytes);
 }
 
 fn canSplit(scan: *const Scan, scout: *const Scout) bool {

@@ -90,10 +90,7 @@ pub fn advance(scout: *Scout) error{OutOfMemory}!Stop {
                 continue;
             },
             .member => |*member| {
-                if (member.kind != .zeros and scout.log.endsInLoneZeroBlock()) {
-                    const lost = offset - tar.block_bytes;
-                    return .{ .damaged = .{ .member_offset = lost, .offset = lost, .cause = .{ .flaw = .lone_zero_block }, .name = "" } };
-                }
+                if (member.kind != .zeros and scout.log.endsInLoneZeroBlock()) return .{ .damaged = .ofLostHeader(offset) };
                 // Zeros in a payload are as plausible as an end marker, and far more common.
                 const is_implausible = member.kind == .zeros and scout.isSearching();
                 const is_cut = member.extent() > file_bytes - offset;

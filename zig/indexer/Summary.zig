@@ -23,6 +23,8 @@ pub const zeros_bytes_max = 4 << 20;
 pub const Findings = struct {
     tally: tar.Tally,
     row_count: u64,
+    container: utix.Container = .tar,
+    /// Unpacked.
     shard_bytes: u64,
     ending: damage.Ending,
     invalid_json: tar.Tally.Count,
@@ -80,8 +82,12 @@ pub fn encode(gpa: Allocator, shape: *const Shape, findings: *const Findings) Al
 
     var bytes: std.ArrayList(u8) = .empty;
     const encoder: utix.msgpack.Encoder = .{ .gpa = arena.allocator(), .out = &bytes };
-    try encoder.map(Shape.key_count + 3);
+    try encoder.map(Shape.key_count + @as(usize, if (findings.container == .tar) 3 else 5));
     try shape.encode(encoder);
+    if (findings.container != .tar) {
+        for ([_][]const u8{ "container", @tagName(findings.container), "unpacked_bytes" }) |text| try encoder.text(text);
+        try encoder.uint(findings.shard_bytes);
+    }
     const lists = [_][]const []const u8{ notes.warnings.items, notes.notices.items };
     for ([_][]const u8{ "warnings", "notices" }, lists) |name, list| {
         try encoder.text(name);

@@ -27,7 +27,7 @@ warnings: std.ArrayList([]const u8) = .empty,
 
 pub const Names = std.StringHashMapUnmanaged(void);
 
-/// They cannot be indexed, but passing them over would drop their samples in silence.
+/// Only gzip and zip can be indexed, but passing the others over would drop their samples in silence.
 const compressed_suffixes = [_][]const u8{
     ".tar.gz", ".tgz",  ".tar.zst", ".tar.zstd", ".tzst",    ".tar.xz",
     ".txz",    ".tbz2", ".tar.bz2", ".tbz",      ".tar.lz4", ".zip",

@@ -3,12 +3,26 @@
 const std = @import("std");
 const tar = @import("tar");
 
+/// tar pads its archive to a record of this size, and POSIX lets the padding hold anything.
+const record_bytes = 20 * tar.block_bytes;
+
 pub const Ending = union(enum) {
     /// At the end of the file.
     clean,
     /// At stray bytes after an end marker, too few to be another archive.
     trailing: u64,
     damaged: Damage,
+
+    /// For a scan that has logged all before `found`, in a tar of that many bytes.
+    pub fn after(log: *const tar.Log, found: Damage, tar_bytes: u64) Ending {
+        const is_stray = switch (found.cause) {
+            .flaw => |flaw| flaw == .bad_checksum and found.offset == found.member_offset,
+            .cut_headers => tar_bytes - found.member_offset < tar.block_bytes,
+            .cut_payload => false,
+        };
+        const is_in_padding = tar_bytes - found.member_offset <= record_bytes - 2 * tar.block_bytes;
+        return if (is_stray and is_in_padding and log.endsInMarker()) .{ .trailing = found.member_offset } else .{ .damaged = found };
+    }
 };
 
 pub const Damage = struct {
@@ -26,6 +40,12 @@ pub const Damage = struct {
         /// The size that the header gives.
         cut_payload: u64,
     };
+
+    /// For a member at this offset that follows one zero block.
+    pub fn ofLostHeader(offset: u64) Damage {
+        const lost = offset - tar.block_bytes;
+        return .{ .member_offset = lost, .offset = lost, .cause = .{ .flaw = .lone_zero_block }, .name = "" };
+    }
 
     pub fn format(damage: Damage, writer: *std.Io.Writer) std.Io.Writer.Error!void {
         switch (damage.cause) {
@@ -58,7 +78,7 @@ pub const NotATar = struct {
     pub fn format(found: NotATar, writer: *std.Io.Writer) std.Io.Writer.Error!void {
         try writer.writeAll("at byte 0, ");
         if (tar.sniff.format(found.head)) |other| {
-            try writer.print("this is {s} data, not a plain tar, and compressed data cannot be read at random; ", .{other.name});
+            try writer.print("this is {s} data, which cannot be read at random as tar, gzipped tar and zip can; ", .{other.name});
             if (other.unpack) |command| return writer.print("decompress it with `{s} < FILE > PLAIN.tar`", .{command});
             return writer.writeAll("unpack it and store its files with `tar --sort=name -cf PLAIN.tar FOLDER`");
         }

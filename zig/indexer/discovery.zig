@@ -192,7 +192,7 @@ const Finder = struct {
         try finder.warnings.appendSlice(finder.arena, walk.warnings.items);
         for (walk.failures.items) |failure| try finder.addUnlisted(failure.path, failure.errno);
         for (walk.unusable.items) |file| try finder.addFailure(file.path, "{s}", .{file.problem});
-        if (finder.shards.items.len == start) try finder.addFailure(path, "the folder holds no .tar file; check the path", .{});
+        if (finder.shards.items.len == start) try finder.addFailure(path, "the folder holds no .tar file or other shard; check the path", .{});
     }
 
     fn addUnlisted(finder: *Finder, path: []const u8, errno: io.Errno) Allocator.Error!void {

@@ -7,6 +7,7 @@ const utix = @import("utix");
 const Failure = @import("catalog").Failure;
 const Planner = @import("Planner.zig");
 const Range = @import("range.zig").Range;
+const Unpacking = @import("Unpacking.zig");
 const Source = @import("catalog").Source;
 const Batch = @This();
 
@@ -19,6 +20,7 @@ needs: std.ArrayList(Need) = .empty,
 pieces: std.ArrayList(Piece) = .empty,
 /// What those take once they are unpacked, beyond their ranges.
 unpacked_bytes: u64 = 0,
+unpacking: Unpacking = .{},
 has_slices: bool = false,
 /// The entries that only continue the one before, until `Slices.join` has put them together.
 continuations: std.ArrayList(usize) = .empty,
@@ -79,6 +81,8 @@ pub const Need = struct {
     sibling: ?u32 = null,
     /// Whether its entry's `data` is the host's memory, which the payload has to reach.
     has_destination: bool = false,
+    /// Whether it is for `unpacking`, which then has a use of its own for `entry_index`.
+    is_input: bool = false,
 };
 
 pub const Piece = struct { need_index: u32, entry_index: u32, raw_bytes: u32, skipped_bytes: u32, stored: []u8 = &.{} };
@@ -93,6 +97,7 @@ pub const Read = struct {
 
 pub fn deinit(batch: *Batch, gpa: Allocator) void {
     batch.clear(gpa);
+    batch.unpacking.deinit(gpa);
     inline for (lists) |name| @field(batch, name).deinit(gpa);
 }
 
@@ -101,7 +106,8 @@ const lists = .{ "rows", "entries", "text", "needs", "failures", "retired", "rea
 /// Keeps the lists' memory for the next use.
 pub fn clear(batch: *Batch, gpa: Allocator) void {
     for (batch.failures.items) |failure| failure.deinit(gpa);
-    var cleared: Batch = .{};
+    batch.unpacking.clear();
+    var cleared: Batch = .{ .unpacking = batch.unpacking };
     inline for (lists) |name| {
         @field(cleared, name) = @field(batch, name);
         @field(cleared, name).items.len = 0;
@@ -116,7 +122,7 @@ pub fn ownBytes(batch: *const Batch) u64 {
 }
 
 pub fn bytes(batch: *const Batch) u64 {
-    return batch.range_bytes +| batch.gap_bytes +| batch.ownBytes();
+    return batch.range_bytes +| batch.gap_bytes +| batch.unpacking.bytes +| batch.ownBytes();
 }
 
 /// Adds a member of an index, with its checks, to the row that `finishRow` will complete.
@@ -196,6 +202,7 @@ pub fn finishRow(batch: *Batch, gpa: Allocator, key: [2][]const u8, source_index
 pub fn takeRow(batch: *Batch, gpa: Allocator, draft: *Batch) Allocator.Error!void {
     inline for (.{ "entries", "text", "needs" }) |name| try @field(batch, name).ensureUnusedCapacity(gpa, @field(draft, name).items.len);
     try batch.rows.ensureUnusedCapacity(gpa, 1);
+    try Unpacking.takeRow(gpa, batch, &draft.unpacking);
     for (draft.needs.items) |*need| {
         need.row_index = @intCast(batch.rows.items.len);
         if (need.entry_index) |*index| index.* += @intCast(batch.entries.items.len);
@@ -212,6 +219,7 @@ pub fn takeRow(batch: *Batch, gpa: Allocator, draft: *Batch) Allocator.Error!voi
 pub fn dropRow(draft: *Batch) void {
     std.debug.assert(draft.rows.items.len == 0);
     inline for (.{ "entries", "text", "needs" }) |name| @field(draft, name).items.len = 0;
+    draft.unpacking.clear();
     draft.range_bytes = 0;
     draft.gap_bytes = 0;
     draft.remote = null;

@@ -9,6 +9,7 @@ const Pipeline = @import("Pipeline.zig");
 const Planner = @import("Planner.zig");
 const Resolver = @import("Resolver.zig");
 const Slices = @import("Slices.zig");
+const Unpacking = @import("Unpacking.zig");
 const checks = @import("checks.zig");
 const destinations = @import("destinations.zig");
 const Fetcher = @This();
@@ -20,6 +21,8 @@ files: io.Files,
 /// The first fetcher of a loader with a catalog also resolves its rows.
 resolver: ?Resolver = null,
 planner: Planner = .{},
+/// What is inflated passes through this.
+scratch: std.ArrayList(u8) = .empty,
 /// Of local reads. Remote ones take so long that they are bounded by their number alone.
 in_flight_bytes: u64 = 0,
 remote_count: usize = 0,
@@ -32,6 +35,7 @@ pub fn deinit(fetcher: *Fetcher) void {
     fetcher.loop.drain();
     if (fetcher.resolver) |*resolver| resolver.deinit(fetcher.pipeline);
     fetcher.planner.deinit(fetcher.pipeline.gpa);
+    fetcher.scratch.deinit(fetcher.pipeline.gpa);
     fetcher.files.deinit();
     fetcher.loop.deinit();
 }
@@ -113,6 +117,7 @@ fn resolve(fetcher: *Fetcher) Allocator.Error!void {
 
 fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     const pipeline = fetcher.pipeline;
+    try Unpacking.addNeeds(pipeline.gpa, batch);
     try fetcher.planner.plan(pipeline.gpa, batch.needs.items, if (batch.remote == null) 0 else pipeline.budget_bytes / 2);
     const extents = fetcher.planner.extents.items;
     var buffer_bytes: u64 = 0;
@@ -175,6 +180,7 @@ fn onRead(finished: *io.Files.Read) void {
 fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void {
     const pipeline = fetcher.pipeline;
     if (batch.pieces.items.len > 0) Packs.assemble(pipeline.gpa, batch) catch return fetcher.breakDown();
+    if (batch.unpacking.wishes.items.len > 0) Unpacking.finish(pipeline.gpa, batch, &fetcher.scratch) catch return fetcher.breakDown();
     if (batch.continuations.items.len > 0) Slices.join(pipeline.gpa, batch) catch return fetcher.breakDown();
     var cost: io.Request.Cost = .{};
     var opening_request_count: u64 = 0;

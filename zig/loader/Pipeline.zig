@@ -117,6 +117,7 @@ pub fn newBatch(pipeline: *Pipeline) Allocator.Error!*Batch {
 pub fn isFull(pipeline: *const Pipeline, batch: *const Batch, is_held: bool) bool {
     const budget_bytes = pipeline.budget_bytes;
     if (is_held) return batch.bytes() >= budget_bytes / 2;
+    if (batch.unpacking.is_within_unit) return batch.bytes() >= budget_bytes / 8;
     if (batch.remote == null or pipeline.isCached()) return batch.bytes() >= @min(batch_bytes_usual, budget_bytes / 8);
     // The more rows are planned together, the more of them share a request.
     const is_limited = batch.remote.?.request_cost_bytes.load(.monotonic) > 0;
@@ -161,7 +162,7 @@ pub fn claim(pipeline: *Pipeline) ?*Batch {
 pub fn giveBuffer(pipeline: *Pipeline, batch: *Batch, bytes: u64) Allocator.Error!void {
     if (bytes > 0) batch.buffer = try pipeline.buffers.take(bytes);
     pipeline.charged_bytes -= batch.charged_bytes;
-    batch.charged_bytes = batch.buffer.len + batch.ownBytes() + batch.reads.capacity * @sizeOf(Batch.Read);
+    batch.charged_bytes = batch.buffer.len + batch.ownBytes() + batch.unpacking.bytes + batch.reads.capacity * @sizeOf(Batch.Read);
     pipeline.charged_bytes += batch.charged_bytes;
     pipeline.buffers.trim(pipeline.budget_bytes -| pipeline.charged_bytes);
 }
@@ -202,7 +203,7 @@ pub fn release(pipeline: *Pipeline, batch: *Batch) void {
     pipeline.buffers.trim(pipeline.budget_bytes -| pipeline.charged_bytes);
     batch.buffer = &.{};
     // A script may have put a huge value in it.
-    for ([_]*std.ArrayList(u8){ &batch.text, &batch.assembled, &batch.joined }) |list| if (list.capacity > 4 * batch_bytes_usual) list.clearAndFree(gpa);
+    for ([_]*std.ArrayList(u8){ &batch.text, &batch.assembled, &batch.joined, &batch.unpacking.payloads }) |list| if (list.capacity > 4 * batch_bytes_usual) list.clearAndFree(gpa);
     batch.clear(gpa);
     pipeline.spare.push(batch);
     // Waking a thread for each batch would cost as much as reading it.

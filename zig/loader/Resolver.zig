@@ -13,6 +13,7 @@ const CopiedRow = @import("copied_row.zig").CopiedRow;
 const Lookahead = @import("Lookahead.zig");
 const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
+const Unpacking = @import("Unpacking.zig");
 const Slices = @import("Slices.zig");
 const Resolver = @This();
 
@@ -204,7 +205,7 @@ fn addSlice(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: L
     const block = &page.block;
     const member_index = firstMember(source, block, lookup.row_index);
     const run: ?Slices.Run = if (block.chain_stride > 0 and member_index != null) .of(block, member_index.?) else null;
-    if (member_index == null or slice.start +| slice.bytes > @min(source.bytes, if (run) |own| own.bytes() else block.rows.size.get(member_index.?))) {
+    if (member_index == null or slice.start +| slice.bytes > if (run) |own| @min(source.bytes, own.bytes()) else block.rows.size.get(member_index.?)) {
         return joint.fail(.init(gpa, .damaged_index, source.path.?, "a document is shorter than its " ++
             "windows say; delete the folder ultar/windows in the user's cache, and try again", .{}));
     }
@@ -214,6 +215,7 @@ fn addSlice(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: L
         const wanted: Wanted = .{ .slice = .{ .name = name, .start = slice.start, .bytes = slice.bytes } };
         return resolver.addPlaced(batch, source, lookup, wanted) catch |err| try resolver.failPlaced(source, err);
     }
+    if (page.header.isPacked()) return resolver.addPacked(batch, name, source, page, &block.member(member_index.?), .{ slice.start, slice.bytes });
     if (run) |own| return joint.slices.addRun(gpa, batch, name, source, own, slice);
     try batch.addSlice(gpa, name, source, &block.member(member_index.?), .{ slice.start, slice.bytes }, !slice.skips_headers);
 }
@@ -239,19 +241,33 @@ fn addFields(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: 
         joint.failure = joint.failure orelse page.failure.clone(gpa);
         return null;
     }
-    if (source.packs_folder == null) try addMembers(gpa, batch, source, lookup, is_first) else {
+    if (source.packs_folder == null) try resolver.addMembers(batch, source, lookup, is_first) else {
         resolver.addPlaced(batch, source, lookup, if (is_first) .all else .new) catch |err| try resolver.failPlaced(source, err);
     }
     return page.block.key(lookup.row_index);
 }
 
-fn addMembers(gpa: Allocator, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) Allocator.Error!void {
+fn addPacked(resolver: *Resolver, batch: *Batch, name: []const u8, source: *const Source, page: *const IndexCache.Page, member: *const utix.Member, stretch: [2]u64) Allocator.Error!void {
+    const gpa = resolver.cache.gpa;
+    const origin: Unpacking.Origin = .{ .source = source, .index_path = source.index_path.?, .header = &page.header, .block = &page.block };
+    Unpacking.add(gpa, batch, name, origin, member, stretch) catch |err| {
+        if (err == error.OutOfMemory) return error.OutOfMemory;
+        try batch.addEntry(gpa, name, 0);
+        resolver.joint.failure = resolver.joint.failure orelse Unpacking.misplaced(gpa, origin);
+    };
+}
+
+fn addMembers(resolver: *Resolver, batch: *Batch, source: *const Source, lookup: Lookup, is_first: bool) Allocator.Error!void {
+    const gpa = resolver.cache.gpa;
     const page = lookup.page.?;
     const start, const end = page.block.memberSpan(lookup.row_index);
     for (start..end) |member_index| {
         const member = page.block.member(member_index);
         const name = source.nameOf(&page.block, lookup.row_index, member.field) orelse continue;
-        if (is_first or !batch.hasField(name)) try batch.addIndexed(gpa, name, source, &member, page.is_legacy);
+        if (!is_first and batch.hasField(name)) continue;
+        if (page.header.isPacked()) {
+            try resolver.addPacked(batch, name, source, page, &member, .{ 0, member.size });
+        } else try batch.addIndexed(gpa, name, source, &member, page.is_legacy);
     }
     if (lookup.is_last and source.remote != null and page.header.end_marker_offset != 0) {
         try batch.addGuard(gpa, .ofEndMarker(source, page.header.end_marker_offset));

@@ -12,6 +12,8 @@ const Loader = @import("Loader.zig");
 const Pipeline = @import("Pipeline.zig");
 const ScriptIndexes = @import("ScriptIndexes.zig");
 const Source = @import("catalog").Source;
+const Unpacking = @import("Unpacking.zig");
+
 const Script = @This();
 
 gpa: Allocator,
@@ -50,6 +52,7 @@ const File = struct {
     source: Source,
     stat: io.Stat,
     index: ?*ScriptIndexes.Index = null,
+    index_path: [:0]const u8 = "",
     /// How many indexes were open when `index` was chosen.
     paired_at: usize = 0,
     /// The index against which the shard as a whole has been checked.
@@ -122,10 +125,18 @@ pub fn addEntry(script: *Script, file_id: usize, field: []const u8, offset: u64,
     const source = &file.source;
     if (!script.isSelected()) return;
     const indexes = &script.indexes.?;
-    if (try script.indexOf(file)) |index| if (indexes.find(index, offset, size) catch |err| return script.adopt(err)) |member| {
-        if (file.guarded_by != index) try script.guard(file, index);
-        return script.draft.addIndexed(script.gpa, field, source, &member, index.is_legacy);
-    };
+    if (try script.indexOf(file)) |index| {
+        if (indexes.find(index, offset, size) catch |err| return script.adopt(err)) |found| {
+            if (file.guarded_by != index) try script.guard(file, index);
+            if (!index.header.isPacked()) return script.draft.addIndexed(script.gpa, field, source, &found.member, index.is_legacy);
+            const origin: Unpacking.Origin = .{ .source = source, .index_path = try script.keptPath(file, index), .header = &index.header, .block = found.block };
+            return Unpacking.add(script.gpa, &script.draft, field, origin, &found.member, .{ 0, size }) catch |err| {
+                return if (err == error.Damaged) script.fail(Unpacking.misplaced(script.gpa, origin)) else error.OutOfMemory;
+            };
+        }
+        if (index.header.isPacked() and file.index == index) return script.fail(.init(script.gpa, .invalid, source.path.?, "{d} bytes at " ++
+            "offset {d} are no whole member, and only those can be read of a packed shard", .{ size, offset }));
+    }
     if (offset > source.bytes or size > source.bytes - offset) return script.fail(.init(
         script.gpa,
         .invalid,
@@ -220,6 +231,13 @@ fn indexOf(script: *Script, file: *File) Allocator.Error!?*ScriptIndexes.Index {
     if (file.index) |index| return index;
     const latest = indexes.latest orelse return null;
     return if (latest.liesBesideAnother(file.stat)) null else latest;
+}
+
+/// Batches may outlive the script's indexes, and so need a path of their own.
+fn keptPath(script: *Script, file: *File, index: *const ScriptIndexes.Index) Allocator.Error![:0]const u8 {
+    const path = index.source.index_path.?;
+    if (!std.mem.eql(u8, file.index_path, path)) file.index_path = try script.arena.allocator().dupeSentinel(u8, path, 0);
+    return file.index_path;
 }
 
 /// The checks of a shard as a whole, which a dataset makes when it first uses one.

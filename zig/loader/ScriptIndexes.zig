@@ -59,6 +59,7 @@ pub const Index = struct {
 
 const Content = struct { bytes: u64, first_header_check: u64 };
 
+pub const Found = struct { member: utix.Member, block: *const utix.Block };
 const Tabled = struct { offset: u64, block_index: u32, member_index: u32 };
 
 /// It must not move afterwards.
@@ -137,7 +138,7 @@ pub fn pair(indexes: *ScriptIndexes, path: [:0]const u8, stat: io.Stat) Allocato
 }
 
 /// The member whose payload is this range, valid until the next call.
-pub fn find(indexes: *ScriptIndexes, index: *Index, offset: u64, size: u64) Error!?utix.Member {
+pub fn find(indexes: *ScriptIndexes, index: *Index, offset: u64, size: u64) Error!?Found {
     if (index.row_index) |row_index| {
         const latest = try indexes.block(index, row_index / utix.Block.row_count_max);
         const start, const end = latest.memberSpan(row_index % utix.Block.row_count_max);
@@ -147,7 +148,7 @@ pub fn find(indexes: *ScriptIndexes, index: *Index, offset: u64, size: u64) Erro
             if (offset < member.payloadOffset() or offset - member.payloadOffset() >= @max(member.size, 1)) continue;
             index.member_hint = position + 1;
             // Part of a member cannot be another member.
-            return if (offset == member.payloadOffset() and size == member.size) member else null;
+            return if (offset == member.payloadOffset() and size == member.size) .{ .member = member, .block = latest } else null;
         }
     }
     const table = index.table orelse try indexes.buildTable(index);
@@ -158,8 +159,9 @@ pub fn find(indexes: *ScriptIndexes, index: *Index, offset: u64, size: u64) Erro
             }
         }.order) orelse return null
     ];
-    const member = (try indexes.block(index, found.block_index)).member(found.member_index);
-    return if (member.size == size) member else null;
+    const own = try indexes.block(index, found.block_index);
+    const member = own.member(found.member_index);
+    return if (member.size == size) .{ .member = member, .block = own } else null;
 }
 
 fn buildTable(indexes: *ScriptIndexes, index: *Index) Error![]Tabled {

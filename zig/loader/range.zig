@@ -1,5 +1,6 @@
 //! A stretch of a file that a row needs, and how to tell that it is still what the index saw.
 
+const archive = @import("archive");
 const io = @import("io");
 const tar = @import("tar");
 const utix = @import("utix");
@@ -32,6 +33,11 @@ pub const Range = struct {
         payload,
         /// The same for a chunk in a pack, whose size is not known.
         piece,
+        /// The same for an inflater's state in an index.
+        state,
+        /// The header bytes start with a zip's local header, whose name hashes to `check_value`. The
+        /// payload follows that at once, and so may start before their end.
+        zip,
     };
 
     pub fn ofMember(source: *const Source, headers: utix.Headers, size: u64, is_legacy: bool) Range {
@@ -60,7 +66,8 @@ pub const Range = struct {
             .none, .size => true,
             .headers => tar.scanner.check(headers) == range.check_value,
             .name_and_size => range.endsWithMember(headers),
-            .payload, .piece => utix.cells.check(bytes) == range.check_value,
+            .zip => archive.zip.headerBytes(headers, range.check_value) != null,
+            .payload, .piece, .state => utix.cells.check(bytes) == range.check_value,
             .end_marker => tar.header.isZero(headers[0..tar.block_bytes]),
         };
     }

@@ -14,6 +14,8 @@ checksums: column.Numbers,
 /// For tokens, the count of each row's members, and otherwise 0. Each field's payloads then lie end
 /// to end, and each checksum goes on from that of the row before.
 chain_stride: u32 = 0,
+/// For a packed shard, a table that `entrances.zig` decodes.
+entrances: []const u8 = "",
 
 /// Part of the format. A shuffled read of a huge dataset fetches one block for one row, and at
 /// this size that is a page or two.
@@ -55,11 +57,12 @@ pub const Metadata = struct {
 pub fn decode(bytes: []const u8, row_count: usize) msgpack.Error!Block {
     var decoder: msgpack.Decoder = .{ .rest = bytes };
     const part_count = try decoder.expect(.array);
-    if (part_count != 2 and part_count != 3) return error.Damaged;
+    if (part_count < 2 or part_count > 4) return error.Damaged;
     const block: Block = .{
         .rows = try column.decodeTable(Rows, &decoder),
         .metadata = try column.decodeTable(Metadata, &decoder),
-        .checksums = if (part_count == 3) try .decode(&decoder) else .zeros(0),
+        .checksums = if (part_count > 2) try .decode(&decoder) else .zeros(0),
+        .entrances = if (part_count > 3) try decoder.whole() else "",
     };
     const rows = &block.rows;
     const member_count = rows.field.count;

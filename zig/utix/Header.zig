@@ -59,6 +59,11 @@ pub fn encodedBytes(header: *const Header) u64 {
     unreachable;
 }
 
+/// Whether its members' offsets are those of a plain tar that the file only stands for.
+pub fn isPacked(header: *const Header) bool {
+    return header.holds(.zip) or header.holds(.gzip);
+}
+
 pub fn holds(header: *const Header, container: Container) bool {
     return header.container == @backingInt(container);
 }

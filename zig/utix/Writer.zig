@@ -9,11 +9,15 @@ const column = @import("column.zig");
 const legacy = @import("legacy.zig");
 const msgpack = @import("msgpack.zig");
 const row = @import("row.zig");
+const Entrances = @import("entrances.zig").Builder;
+
 const Writer = @This();
 
 gpa: Allocator,
 format: Format,
 queries: []const []const u8,
+/// Filled beforehand for a packed shard.
+entrances: Entrances = .{},
 row_count: u64 = 0,
 member_count: u64 = 0,
 digest: u64 = 0,
@@ -38,7 +42,7 @@ pub const Error = Allocator.Error || error{BlockTooLarge};
 pub fn deinit(writer: *Writer) void {
     const gpa = writer.gpa;
     for (writer.pieces.items) |piece| gpa.free(piece);
-    inline for (.{ "pieces", "directory", "scratch", "checksums", "keys", "values", "field_indexes" }) |name| {
+    inline for (.{ "pieces", "directory", "scratch", "checksums", "keys", "values", "field_indexes", "entrances" }) |name| {
         @field(writer, name).deinit(gpa);
     }
     column.deinitBuilders(gpa, &writer.rows);
@@ -86,6 +90,7 @@ pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const
         entry.check ^= @truncate(header.digest);
         header.summary_offset += entry.bytes;
     }
+    header.summary_offset += writer.entrances.states.len;
     header.summary_check = Header.hash(summary);
     header.index_bytes = header.summary_offset + summary.len;
 
@@ -94,8 +99,9 @@ pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const
     try header.encode(encoder);
     try encoder.tagged(0xc6, std.math.cast(u32, directory.len) orelse return error.BlockTooLarge);
     try encoder.raw(directory);
-    try writer.pieces.ensureUnusedCapacity(gpa, 2);
+    try writer.pieces.ensureUnusedCapacity(gpa, 3);
     writer.pieces.insertAssumeCapacity(0, try writer.scratch.toOwnedSlice(gpa));
+    if (writer.entrances.states.len > 0) writer.pieces.appendAssumeCapacity(try gpa.dupe(u8, writer.entrances.states));
     writer.pieces.appendAssumeCapacity(try gpa.dupe(u8, summary));
     return writer.pieces.toOwnedSlice(gpa);
 }
@@ -103,6 +109,7 @@ pub fn finish(writer: *Writer, facts: Header, summary: []const u8) Error![]const
 fn addMember(writer: *Writer, member: *const row.Member, position: usize) Allocator.Error!void {
     const link = member.link orelse row.Headers{ .offset = 0, .bytes = 0, .check = 0 };
     if (member.checksum) |checksum| try writer.checksums.append(writer.gpa, checksum);
+    if (writer.entrances.all.len > 0) try writer.entrances.add(writer.gpa, member);
     // A row mostly has the fields of the block's first, in the same order.
     const names = &writer.rows.field_name;
     const is_usual = position < names.ends.items.len and std.mem.eql(u8, names.get(position), member.field);
@@ -161,11 +168,14 @@ fn encodeBlock(writer: *Writer) Error!void {
     const start = writer.scratch.items.len;
     const has_checksums = writer.checksums.items.len > 0;
     std.debug.assert(!has_checksums or writer.checksums.items.len == writer.rows.field.items.len);
-    try encoder.array(if (has_checksums) 3 else 2);
+    const is_packed = writer.entrances.all.len > 0;
+    std.debug.assert(has_checksums or !is_packed);
+    try encoder.array(if (is_packed) 4 else if (has_checksums) 3 else 2);
     try column.encodeTable(Block.Rows, encoder, &writer.rows);
     writer.digest = std.hash.Wyhash.hash(writer.digest, writer.scratch.items[start + 1 ..]);
     try column.encodeTable(Block.Metadata, encoder, &writer.metadata);
     if (has_checksums) try column.Numbers.encode(encoder, writer.checksums);
+    if (is_packed) try writer.entrances.encode(encoder);
     const block = writer.scratch.items[start..];
     if (block.len > Block.bytes_max) return error.BlockTooLarge;
     try writer.directory.append(gpa, .{

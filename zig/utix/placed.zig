@@ -52,6 +52,7 @@ pub const Pieces = struct {
 /// offsets, and must tile every payload. The caller owns the result.
 pub fn place(gpa: Allocator, index: []const u8, placements: []align(1) const Placement) (Writer.Error || Header.DecodeError)![]u8 {
     const header = try Header.decode(index, index.len);
+    if (!header.holds(.tar)) return error.Damaged;
     const summary = try image.verify(index, &header);
     var writer: Writer = .{ .gpa = gpa, .format = .msgpack, .queries = &.{} };
     defer writer.deinit();

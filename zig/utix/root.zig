@@ -9,6 +9,7 @@ pub const Rules = @import("Rules.zig");
 pub const Writer = @import("Writer.zig");
 pub const cells = @import("cells.zig");
 pub const column = @import("column.zig");
+pub const entrances = @import("entrances.zig");
 pub const image = @import("image.zig");
 pub const json = @import("json.zig");
 pub const legacy = @import("legacy.zig");
@@ -21,7 +22,7 @@ pub const tar_block_bytes = @import("row.zig").tar_block_bytes;
 pub const Headers = @import("row.zig").Headers;
 
 /// What a shard is. Headers store the numbers.
-pub const Container = enum { tar, tokens };
+pub const Container = enum { tar, tokens, zip, gzip };
 
 pub const Format = enum { msgpack, rows, jsonl };
 

@@ -45,6 +45,7 @@ class Listing:
     link_count: int
     gap_count: int
     backward_count: int
+    deflated_count: int
 
     def by_row(self, members: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
         """Cut a list with an item for each member into one for each row."""

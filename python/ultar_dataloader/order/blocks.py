@@ -1,11 +1,14 @@
 """The shape of `shuffle="blocks"`. A *lap* is the positions that draw on the same runs."""
 
 from ultar_dataloader._core import Permutation
+from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.views.view import View
 
 _RUN_BYTES = 96 * 1024
 """A read of this size costs a network file system little more than its bytes."""
 
+_GZIPPED_RUN_BYTES = 2**20
+"""A run is inflated from the entrance before it, which may lie as far back."""
 _LANE_COUNTS = (768, 192, 96, 48, 24, 8)
 """768 is 3 * 256, which the usual numbers of ranks times workers divide."""
 
@@ -19,9 +22,21 @@ _AMPLIFICATION_MAX = 1.5
 
 def suited(view: View, *, lanes: int | None, run_rows: int | None) -> tuple[int, int]:
     """The lanes and the rows of a run. What is not given follows from the view's rows."""
-    run_rows = run_rows or max(1, _RUN_BYTES // view.row_bytes)
-    fitting = (n for n in _LANE_COUNTS if n * run_rows * view.row_bytes <= _LAP_BYTES_MAX)
+    row_bytes, run_bytes = view.row_bytes, _RUN_BYTES
+    if unpacked_bytes := _gzipped_row_bytes(view.base):
+        row_bytes, run_bytes = unpacked_bytes, _GZIPPED_RUN_BYTES
+    run_rows = run_rows or max(1, run_bytes // row_bytes)
+    fitting = (n for n in _LANE_COUNTS if n * run_rows * row_bytes <= _LAP_BYTES_MAX)
     return lanes or next(fitting, _LANE_COUNTS[-1]), run_rows
+
+
+def _gzipped_row_bytes(shard_set: ShardSet) -> int:
+    """Those of the first shard's rows, unpacked; or 0 if it is not named as a gzipped tar."""
+    i = shard_set.shard_of(0)
+    if not shard_set.row_count or not shard_set.shards.paths[i].lower().endswith(b"gz"):
+        return 0
+    summary = shard_set.lister().summary(i) or {}
+    return int(summary.get("unpacked_bytes", 0)) // len(shard_set.shard_rows(i))
 
 
 def shaped(permutation: Permutation, lanes: int, run_rows: int) -> Permutation:
