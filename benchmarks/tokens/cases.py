@@ -67,7 +67,7 @@ class _Documents:
     def __init__(self, workspace: Workspace, kind: str) -> None:
         self.root, self.scale = workspace.scratch / "tokens", workspace.scale
         self.kind, self.mean = kind, MEAN_TOKENS[kind]
-        self.token_count = self._scaled(32_000_000)
+        self.token_count = self._scaled(128_000_000)
 
     def _scaled(self, token_count: int) -> int:
         """Every file gets a few of the longest documents."""

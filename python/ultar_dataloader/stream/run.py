@@ -1,6 +1,7 @@
 """`Run`: the threads and buffers that turn one worker's steps into samples or batches."""
 
 import contextlib
+import functools
 import itertools
 import operator
 import weakref
@@ -28,6 +29,7 @@ from ultar_dataloader.views.reader import STATS
 TIMES = ("read_seconds", "decode_seconds", "transform_seconds", "wait_seconds")
 COUNTS = (*STATS, "errors")
 
+_DESCRIBED_COUNT_MAX = 2**14
 _NO_STEP_LEFT = (
     "skipping has left nothing of a step, and a rank with fewer steps would make the others hang; "
     'so another row comes in its place. To leave such steps out, give uneven="keep"'
@@ -73,6 +75,7 @@ class Run:
         )
         self._loader.offers_destinations = not self._gathers_columns
         self._rows = self._loader.rows
+        self._describe = functools.lru_cache(_DESCRIBED_COUNT_MAX)(reader.describe)
         self._feed = Feed(
             reader,
             self._loader,
@@ -251,7 +254,7 @@ class Run:
                     raise fault.error
                 self._bad_rows.mend(fault, batch.slots[len(builder)], use, False)
         self._row_count += len(builder)
-        columns = self._reader.finish_columns(builder.finish(self._reader.describe))
+        columns = self._reader.finish_columns(builder.finish(self._describe))
         if self._options.uneven == "mask":
             import numpy as np
 

@@ -79,12 +79,11 @@ class ColumnBuilder:
 
     def finish(self, describe: Callable[[int], dict[str, Any]]) -> dict[str, Any]:
         """Return lists for `__key__` and the items that `describe` gives, and the columns."""
-        shared = {i: describe(i) for i in set(self._shard_indexes)}
+        shared = list(map(describe, self._shard_indexes))
         batch: dict[str, Any] = {"__key__": self._keys}
-        for name in shared[self._shard_indexes[0]]:
+        for name in shared[0]:
             if name not in batch:
-                values = {i: items[name] for i, items in shared.items()}
-                batch[name] = list(map(values.__getitem__, self._shard_indexes))
+                batch[name] = list(map(operator.itemgetter(name), shared))
         for field, (data, ends, present) in self._columns.items():
             offsets = array("q", ends)
             if 0 in present:
