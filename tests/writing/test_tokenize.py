@@ -218,8 +218,9 @@ def test_a_finished_folder_is_refused_while_a_further_file_is_missing(raw, out):
     write(raw / "c.jsonl", [{"text": None}])
     with pytest.raises(ultar.PackError, match="no text"):
         ultar.tokenize(raw, out, encode)
-    with pytest.raises(ultar.UltarError, match="unfinished"):
-        ultar.Dataset(out)
+    for given in (out, f"{out}/*.bin"):
+        with pytest.raises(ultar.UltarError, match="unfinished"):
+            ultar.Dataset(given)
     (raw / "c.jsonl").unlink()
     assert len(ultar.tokenize(raw, out, encode)) == len(RECORDS)
 

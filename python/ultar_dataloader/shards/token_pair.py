@@ -170,8 +170,9 @@ class PairWriter:
         assert lengths.max(initial=0) <= SEQUENCE_LENGTH_MAX
         if self._keys is not None:
             assert keys is not None
-            lines = [key.encode() if isinstance(key, str) else key for key in keys]
-            text = b"\n".join([*lines, b""])
+            lines: Sequence[Any] = keys
+            is_text = len(lines) and isinstance(lines[0], str)
+            text = "\n".join([*lines, ""]).encode() if is_text else b"\n".join([*lines, b""])
             assert text.count(b"\n") == len(counts)
             self._key_lines += text
         for name, dtype in self._dtypes.items():

@@ -1,6 +1,7 @@
 """A table's file as lines of text: decompressed, and in one encoding from start to end."""
 
 import codecs
+import contextlib
 import gzip
 import io
 import itertools
@@ -53,7 +54,22 @@ class Text:
                 line=next((i for i, line in enumerate(every, 1) if "\ufffd" in line), None),
             ) from None
 
+    def raw_chunks(self) -> Iterator[list[bytes]]:
+        """Much faster, as it decodes nothing, and only a line feed ends a line."""
+        with self._decompressed() as file:
+            while block := file.read(CHUNK_CHARS):
+                lines = io.BytesIO(block).readlines()
+                if not block.endswith(b"\n"):
+                    lines[-1] += file.readline()
+                yield lines
+
     def _chunks(self, encoding: str, errors: str) -> Iterator[list[str]]:
+        with self._decompressed() as file:
+            text = _Borrowing(file, encoding, errors, newline="")
+            yield from iter(lambda: text.readlines(CHUNK_CHARS), [])
+
+    @contextlib.contextmanager
+    def _decompressed(self) -> Iterator[Any]:
         # The content decides, since browsers unpack a .gz and keep its name.
         head = read_head(self._source)
         file: Any = self._source
@@ -61,9 +77,8 @@ class Text:
             file = gzip.GzipFile(fileobj=file, mode="rb")
         elif zstd.MAGIC.match(head):
             file = io.BufferedReader(zstd.Reader(file))
-        text = _Borrowing(file, encoding, errors, newline="")
         try:
-            yield from iter(lambda: text.readlines(CHUNK_CHARS), [])
+            yield file
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             kind = "zstd" if zstd.MAGIC.match(head) else "gzip"
             cause = f"the {kind} file is cut short or damaged ({error})"

@@ -40,7 +40,7 @@ def table_documents(
     count = 0
     if format_of(path) == "json" and key != column:
         # The general reader takes over at anything unusual, and has the words for a fault.
-        with contextlib.suppress(msgspec.DecodeError, RecursionError, TableError):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError, TableError):
             for piece in _plain_lines(file, path, column, key):
                 yield piece
                 count += len(piece.texts)
@@ -59,7 +59,7 @@ def _plain_lines(file: BinaryIO, path: str, column: str, key: str | None) -> Ite
     row = msgspec.defstruct("Row", fields, rename={"text": column, "key": key}.get, gc=False)
     decode, line = msgspec.json.Decoder(row).decode, 1
     request = TableRequest(title=repr(path), path=path, on=key, fields=None)
-    for lines in Text(file, request, encoding=None).chunks():
+    for lines in Text(file, request, encoding=None).raw_chunks():
         rows: list[Any] = [*map(decode, lines)]
         keys = [] if key is None else [str(x.key).encode() for x in rows]
         numbers = range(line, line := line + len(rows))

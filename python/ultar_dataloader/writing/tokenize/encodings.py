@@ -139,6 +139,8 @@ def _array_of(result: Any) -> NDArray[Any]:
 
 
 def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if values.dtype == dtype:
+        return values
     if not len(values):
         return np.empty(0, dtype)
     if values.dtype.kind not in "biuf":

@@ -22,6 +22,8 @@ _BATCH_BYTES_MAX = 8 << 20
 
 _READ_AHEAD_COUNT = 4
 
+_chain = itertools.chain.from_iterable
+
 
 class _Batch(NamedTuple):
     parts: list[Documents]
@@ -105,7 +107,7 @@ class _Reader:
         digest, shard_size = _Digest(), folder.settings.shard_size
         while parts := self._take(batch_size, min(shard_size - digest.size, _BATCH_BYTES_MAX)):
             digest.update(parts)
-            texts = [text for part in parts for text in _checked_texts(part)]
+            texts = [*_chain(map(_checked_texts, parts))]
             ends = digest.written() if digest.size >= shard_size else None
             yield _Batch(parts, texts, ends)
             digest = _Digest() if ends else digest
@@ -201,4 +203,4 @@ class _Writer:
         if not self._pair:
             self._drafts = bin_file, idx, keys = self._files.enter_context(self._folder.drafts())
             self._pair = self._files.enter_context(PairWriter(bin_file, idx, keys, receipt.fields))
-        self._pair.add([key for part in batch.parts for key in part.keys], values, lengths)
+        self._pair.add([*_chain(part.keys for part in batch.parts)], values, lengths)

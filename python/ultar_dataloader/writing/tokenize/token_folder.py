@@ -1,6 +1,6 @@
 """`TokenFolder`: the shards of `tokenize`, and a receipt for each source that says what is done.
 
-A shard counts once a receipt lists it. Until all sources are done, a lone .idx keeps readers out.
+A shard counts once a receipt lists it. Until all sources are done, a false pair keeps readers out.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from ultar_dataloader.errors import PackError
 from ultar_dataloader.storage.location import Location, locate_given
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import PathLike, byte_count, optional_folder, whole
+from ultar_dataloader.util.shard_names import may_name_shard
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.wording import listed
@@ -23,7 +24,9 @@ from ultar_dataloader.writing.new_index import NewIndex
 from ultar_dataloader.writing.tokenize.encodings import Dtypes, Encode, dtypes_of, probe
 
 _OWN = ".ultar-tokenized/"
-_MARKER = "unfinished.idx"
+_MARKERS = ("unfinished.idx", "unfinished.bin")
+"""The folder is refused for the first alone. The second is for patterns such as `*.bin`."""
+
 _MARKER_TEXT = b"ultar.tokenize has not finished this folder. Call it again.\n"
 _SUFFIXES = (".bin", ".idx", ".keys")
 
@@ -118,12 +121,12 @@ class TokenFolder:
                 f"{self} has the tokens of {listed(others)}, which the source lacks; give all "
                 "files of the earlier runs, or choose a new folder"
             )
-        allowed, wanted = {_MARKER}, set()
+        allowed, wanted = set(_MARKERS), set()
         for name, receipt in receipts.items():
             count = len(receipt.shards)
             wanted |= {shard_name(name, i) + x for i in range(count) for x in _SUFFIXES}
             allowed |= {shard_name(name, count) + x for x in _SUFFIXES if receipt.stamp is None}
-        shards = {x for x in before & after if x.endswith((".tar", ".bin", ".idx"))}
+        shards = {x for x in before & after if may_name_shard(x)}
         if others := sorted(x for x in shards - allowed - wanted if "/." not in f"/{x}"):
             raise PackError(
                 f"{self} has shards that `tokenize` has not written: {listed(others)}; choose a "
@@ -160,14 +163,16 @@ class TokenFolder:
 
     def mark_unfinished(self) -> None:
         with self.explaining():
-            if not (marker := self.location / _MARKER).exists():
-                with contextlib.suppress(FileExistsError):
-                    marker.create(_MARKER_TEXT)
+            for name in _MARKERS:
+                if not (marker := self.location / name).exists():
+                    with contextlib.suppress(FileExistsError):
+                        marker.create(_MARKER_TEXT)
 
     def mark_finished(self) -> None:
         with self.explaining():
-            if (marker := self.location / _MARKER).exists():
-                marker.remove()
+            for name in reversed(_MARKERS):
+                if (marker := self.location / name).exists():
+                    marker.remove()
 
     @contextlib.contextmanager
     def drafts(self) -> Iterator[list[BinaryIO]]:
