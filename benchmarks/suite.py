@@ -1,5 +1,6 @@
 """All cases, in the order in which they run and are shown."""
 
+from benchmarks.archives import cases as archives
 from benchmarks.decoding import cases as decoding
 from benchmarks.growth import cases as growth
 from benchmarks.harness.model import Case
@@ -28,6 +29,7 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         preparing,
         plans,
         tokens,
+        archives,
         growth,
         scale,
         viewer,

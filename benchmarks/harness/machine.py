@@ -13,6 +13,9 @@ from benchmarks.harness.processes import find_program, run
 
 PACKAGES = {
     "ratarmount": "ratarmount",
+    "ratarmountcore": "ratarmountcore",
+    "rapidgzip": "rapidgzip",
+    "indexed_gzip": "indexed_gzip",
     "Ultar": "ultar-dataloader",
     "webdataset": "webdataset",
     "wids": "wids",

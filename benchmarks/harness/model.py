@@ -25,6 +25,7 @@ class Metric(StrEnum):
     BYTES_READ = auto()
     AMPLIFICATION = auto()
     INDEX_BYTES_PER_ROW = auto()
+    INDEX_PERCENT = auto()
     READS_PER_SEGMENT = auto()
     BYTES_ADDED = auto()
     PUSH_REQUESTS = auto()

@@ -103,6 +103,6 @@ def _count(server: Server, log: Path) -> None:
         method, status, body_bytes, path = line.split(maxsplit=3)
         server.request_count += 1
         server.refused_count += status == "429"
-        if method == "GET" and path.endswith((".tar", ".bin")) and int(body_bytes) > 1:
+        if method == "GET" and path.endswith((".tar", ".bin", ".zip")) and int(body_bytes) > 1:
             server.payload_request_count += 1
             server.payload_bytes += int(body_bytes)

@@ -32,6 +32,8 @@ AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "plans": ("plans/(?!packers)", {"Waste": Metric.PERCENT_WASTED}),
     "windows": ("tokens/(windows|requests|billion)", {"Requests a window": Metric.READS_PER_ROW}),
     "tokenizing": ("tokens/(tokenize|convert|disk)", {}),
+    "gzip": ("archives/gzip/", {"Index": Metric.INDEX_PERCENT}),
+    "zip": ("archives/zip/", {"Read": Metric.BYTES_READ}),
     "viewer": ("viewer/", {}),
     "preparing": ("prepare/", {}),
     "scale": ("scale/", {"Reads a row": Metric.READS_PER_ROW}),

@@ -16,6 +16,7 @@ COLUMNS: dict[Metric, tuple[str, Callable[[float], str]]] = {
     Metric.BYTES_READ: ("Bytes read", lambda value: f"{value / MB:,.1f} MB"),
     Metric.AMPLIFICATION: ("Amplification", lambda value: f"{value:.2f}"),
     Metric.INDEX_BYTES_PER_ROW: ("Index bytes a row", lambda value: f"{value:.1f}"),
+    Metric.INDEX_PERCENT: ("Index", lambda value: f"{value:.2f}%"),
     Metric.READS_PER_SEGMENT: ("Reads a segment", lambda value: f"{value:.0f}"),
     Metric.BYTES_ADDED: ("Added to the store", lambda value: f"{value / MB:,.3f} MB"),
     Metric.PUSH_REQUESTS: ("Requests to push", lambda value: f"{value:,.0f}"),

@@ -12,6 +12,8 @@ _UNITS = {
     Metric.BYTES_ADDED: (MB, "MB added"),
     Metric.INDEX_BYTES_PER_ROW: (1, "bytes"),
     Metric.PERCENT_WASTED: (1, "percent"),
+    Metric.INDEX_PERCENT: (1, "percent"),
+    Metric.REQUESTS: (1, "requests"),
     Metric.READS_PER_ROW: (1, ""),
     Metric.ROWS_LOST: (1, ""),
     Metric.ROWS_REPEATED: (1, ""),

@@ -71,9 +71,9 @@ def litdata_chunks(*, folder: str, token_count: int) -> dict[str, int]:
     return {}
 
 
-def _words(count: int) -> list[str]:
+def words(count: int, *, seed: int = 0) -> list[str]:
     """Made-up words, whose frequencies follow Zipf's law."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     letters = rng.integers(ord("a"), ord("z") + 1, (8000, 7), np.uint8)
     known = [row[: 2 + i % 6].tobytes().decode() for i, row in enumerate(letters)]
     shares = 1 / np.arange(1, len(known) + 1)
@@ -81,8 +81,8 @@ def _words(count: int) -> list[str]:
 
 
 def text(*, folder: str, mean: int, word_count: int) -> dict[str, int]:
-    words = _words(word_count)
-    texts = [" ".join(words[start:end]) for start, end in _spans(mean, word_count)]
+    every = words(word_count)
+    texts = [" ".join(every[start:end]) for start, end in _spans(mean, word_count)]
     _write_lines(folder, texts)
     return {"count": len(texts)}
 
@@ -94,7 +94,7 @@ def tokenizer(*, folder: str) -> dict[str, int]:
     trained = Tokenizer(models.BPE())
     trained.pre_tokenizer = pre_tokenizers.ByteLevel()
     trainer = trainers.BpeTrainer(vocab_size=VOCABULARY, show_progress=False)
-    trained.train_from_iterator([" ".join(_words(200_000))], trainer)
+    trained.train_from_iterator([" ".join(words(200_000))], trainer)
     trained.save(f"{folder}/{TOKENIZER}")
     return {}
 

@@ -157,3 +157,12 @@ def test_the_token_cases_run_on_small_data(tmp_path):
     assert len(results) == 4
     assert all(each.runs and not each.left_out for each in results.values())
     assert results["tokens/windows/usual"].values("ultar", Metric.ROWS) == [500_000 // 2048]
+
+
+def test_the_archive_cases_run_on_small_data(tmp_path):
+    only = "archives/gzip/(blocks|index)/text"
+    flags = ["--data", str(tmp_path / "data"), "--scale", "0.001", "--no-peers", "--only", only]
+    assert write(tmp_path, *flags) == 0
+    results = record.load(tmp_path / pages.RESULTS).results
+    assert results["archives/gzip/blocks/text"].values("ultar", Metric.ROWS) == [16]
+    assert results["archives/gzip/index/text"].runs.keys() == {"ultar", "`tar -tzf`"}

@@ -1,0 +1,1 @@
+"""Gzipped tars and zips, indexed and read in place."""
