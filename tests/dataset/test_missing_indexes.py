@@ -1,6 +1,6 @@
 """`Dataset` builds the indexes that are missing, where it may and where it can."""
 
-import gzip
+import lzma
 import os
 import subprocess
 import tempfile
@@ -122,7 +122,7 @@ def test_read_only_shards_are_indexed_in_the_cache_until_they_change():
 
 DAMAGE = {
     "cut": (lambda data: data[:1700], r"byte \d+"),
-    "compressed": (gzip.compress, "gzip|compressed"),
+    "compressed": (lzma.compress, "xz"),
     "no_tar": (lambda data: b"<html>" * 500, r"byte \d+"),
 }
 

@@ -1,8 +1,10 @@
 """The public corpus gives the rows that follow from the members other programs find in it."""
 
+import gzip
 import hashlib
 import json
 import re
+import shutil
 from collections import Counter
 
 import pytest
@@ -81,12 +83,18 @@ def test_a_sound_tar_gives_its_rows_and_counts_its_other_members(corpus, indexed
     ]
 
 
-@tars(lambda tar: not is_sound(tar))
+@tars(lambda tar: tar["status"] == "compressed")
+def test_a_gzipped_tar_gives_the_rows_of_its_plain_form(corpus, tmp_path, tar):
+    shutil.copyfile(corpus / tar["file"], packed := tmp_path / "packed.tar")
+    (plain := tmp_path / "plain.tar").write_bytes(gzip.decompress(packed.read_bytes()))
+    index_reports(tmp_path)
+    assert rows_of(packed) == rows_of(plain) != []
+
+
+@tars(lambda tar: not is_sound(tar) and tar["status"] != "compressed")
 def test_any_other_tar_is_refused_with_its_path_and_an_offset(corpus, indexed, tar):
     out_dir, reports = indexed
     error = reports[tar["file"]]["error"]
     assert re.match(rf"{re.escape(str(corpus / tar['file']))}: .*at byte \d+", error)
-    assert (
-        REFUSED.get(tar["file"], "gzip" if tar["status"] == "compressed" else "--salvage") in error
-    )
+    assert REFUSED.get(tar["file"], "--salvage") in error
     assert not (out_dir / f"{tar['file']}.utix").exists()

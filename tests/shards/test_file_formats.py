@@ -78,7 +78,7 @@ def test_the_golden_manifest_is_believed(shard, golden):
 
 
 def test_a_newer_version_is_refused_and_only_force_replaces_it(shard):
-    newer = msgpack.packb({"format": "utix", "version": 3, "anything": "else"})
+    newer = msgpack.packb({"format": "utix", "version": 4, "anything": "else"})
     put(index_of(shard), newer)
     with pytest.raises(ultar.DamagedIndexError, match=r"shard\.tar\.utix.*upgrade"):
         ultar.Dataset(shard)

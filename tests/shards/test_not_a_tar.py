@@ -2,12 +2,10 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import os
 import shutil
 import subprocess
-import zipfile
 
 import pytest
 from handmade import END, files_under, index_one, layout_of, member, members, put, refusal
@@ -23,23 +21,13 @@ def zstd(data):
     return subprocess.run(["zstd"], input=data, capture_output=True, check=True).stdout
 
 
-def zipped(data):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("a.tar", data)
-    return buffer.getvalue()
-
-
-@pytest.mark.parametrize("name", ["a.tar", "a.bin"])
+@pytest.mark.parametrize("name", ["a.tar", "a.dat"])
 @pytest.mark.parametrize(
     ("kind", "compress", "way_out"),
     [
-        ("gzip", gzip.compress, "gzip -dc"),
-        ("gzip", lambda data: gzip.compress(data, 0), "gzip -dc"),
         ("zstd", zstd, "zstd -dc"),
         ("xz", lzma.compress, "xz -dc"),
         ("bzip2", bz2.compress, "bzip2 -dc"),
-        ("zip", zipped, "unpack it"),
     ],
 )
 def test_compressed_data_is_named_with_the_way_out(tmp_path, name, kind, compress, way_out):
@@ -48,9 +36,9 @@ def test_compressed_data_is_named_with_the_way_out(tmp_path, name, kind, compres
     assert way_out in error
 
 
-@pytest.mark.parametrize("suffix", ["tar.gz", "tgz", "tar.zst", "tar.xz", "tar.bz2", "zip"])
+@pytest.mark.parametrize("suffix", ["tar.zst", "tar.xz", "tar.bz2"])
 def test_a_compressed_shard_in_a_folder_is_reported(tmp_path, suffix):
-    put(tmp_path / f"a.{suffix}", gzip.compress(TAR))
+    put(tmp_path / f"a.{suffix}", lzma.compress(TAR))
     put(tmp_path / "b.tar", TAR)
     assert [x["status"] for x in index_reports(tmp_path, status=1)] == ["failed", "indexed"]
 

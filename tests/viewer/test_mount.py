@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 
 import pytest
 
@@ -112,3 +113,12 @@ def test_a_read_of_a_remote_member_fetches_only_its_range(tmp_path):
 def test_a_folder_with_files_is_not_hidden(data):
     command = [sys.executable, "-m", "ultar_dataloader", "mount", data, data]
     assert "is not empty" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_a_zip_is_mounted_and_its_names_stay_inside(tmp_path):
+    large = os.urandom(200_000).hex().encode()
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a/b.txt", large)
+        archive.writestr("../up.txt", b"up")
+    with mounted(tmp_path / "a.zip", tmp_path / "at"):
+        assert files_in(tmp_path / "at") == {"a/b.txt": large, "1~..%2Fup.txt": b"up"}

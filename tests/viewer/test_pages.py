@@ -1,5 +1,6 @@
 """The viewer's answers, as any client gets them."""
 
+import gzip
 import html
 import io
 import itertools
@@ -210,3 +211,11 @@ def test_the_batch_of_a_planned_mix(tmp_path):
         assert keys_by_rank(viewer.get("/batch", step=4, **form)) == got
     with viewing(folders[0]) as viewer:
         assert "--lengths" in viewer.get("/batch", state=state).text
+
+
+def test_a_gzipped_tar_is_shown_without_offsets(tmp_path):
+    plain = write_tar(tmp_path / "plain", {"a.wav": (payload := sound(9))})
+    (shard := tmp_path / "a.tgz").write_bytes(gzip.compress(plain.read_bytes()))
+    with viewing(shard) as viewer:
+        assert f"bytes in {shard}" in (answer := viewer.get("/sample", row=0)).text
+        assert viewer.get(link(answer, "Download")).body == payload

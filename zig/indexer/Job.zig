@@ -162,7 +162,10 @@ fn onHeadRead(job: *Job) !void {
 fn containerOf(path: []const u8, head: []const u8) utix.Container {
     if (head.len >= tar.block_bytes and tar.header.isValid(head[0..tar.block_bytes])) return .tar;
     if (std.mem.endsWith(u8, path, pair.suffix)) return .tokens;
-    return if (archive.isGzip(head)) .gzip else if (archive.zip.isZip(head)) .zip else .tar;
+    if (archive.isGzip(head)) return .gzip;
+    // The last part of a split zip starts anywhere, and only its end tells what it is.
+    const may_be_part = std.ascii.endsWithIgnoreCase(path, ".zip") and head.len >= tar.block_bytes and tar.sniff.format(head) == null;
+    return if (may_be_part or archive.zip.isZip(head)) .zip else .tar;
 }
 
 fn onIndexOpened(job: *Job) !void {

@@ -7,8 +7,8 @@ from ultar_dataloader._core import Finder
 from ultar_dataloader.cli._arguments import add_data_command, inputs_of
 from ultar_dataloader.cli._command import Commands, say
 from ultar_dataloader.cli._survey import SHARD_ERRORS, Survey, key_index_state
+from ultar_dataloader.shards.containers import is_tar
 from ultar_dataloader.shards.markers import versioned_folders
-from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.progress import progress
 from ultar_dataloader.util.wording import abridged, counted
@@ -99,7 +99,8 @@ def _version_faults(survey: Survey, number: int | str | None) -> list[str]:
 def _read_rows(survey: Survey) -> None:
     """One stream serves all shards, until one fails. The next then starts after that shard."""
     shard_set, row = survey.sound(), 0
-    if survey.is_store and any(map(is_pair, shard_set.shards.paths)):
+    summaries = map(shard_set.lister().summary, range(len(shard_set.shards.paths)))
+    if survey.is_store and not all(map(is_tar, summaries)):
         return  # Their chunks are hashed with the version's other files.
     with progress("reading shards", shard_set.row_count) as advance:
         while rows := range(row, shard_set.row_count):

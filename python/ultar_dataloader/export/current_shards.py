@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ultar_dataloader._core import IndexShape, Outcome, RunOptions
 from ultar_dataloader.export.destination import Destination
 from ultar_dataloader.export.shard import ExportedShard, ExportError
+from ultar_dataloader.shards.containers import packed_kind
 from ultar_dataloader.shards.inputs import upwards
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
@@ -54,6 +55,11 @@ def _index_touched_shards(shard_set: ShardSet) -> bool:
     paths = []
     for shard_index, (path, index_path) in enumerate(zip(*shard_set.shards[:2], strict=True)):
         summary = lister.summary(shard_index)
+        if kind := packed_kind(summary):
+            raise ExportError(
+                f"{printable(path)} is {kind}, and these tools read plain tars; "
+                "`ultar-dataloader pack SRC OUT` writes its samples as such"
+            )
         if summary and summary.get("key_rule", "first-dot") != "first-dot":
             raise ExportError(
                 f"{printable(path)} is indexed by the key rule {summary['key_rule']}, which other "

@@ -8,7 +8,7 @@ from ultar_dataloader.storage.urls import is_url, local_path
 from ultar_dataloader.util.shard_names import may_name_shard
 from ultar_dataloader.util.text import lines_of
 
-_COMPRESSED = re.compile(rb"(?i)\.(tgz|tar\.\w+)\Z")
+_COMPRESSED = re.compile(rb"(?i)\.tar\.\w+\Z")
 """The indexer says what to do about these."""
 
 _QUERY = re.compile(rb"\?\S*\Z")

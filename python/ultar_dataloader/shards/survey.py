@@ -23,6 +23,7 @@ from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.locks import locked
 from ultar_dataloader.util.log import tell
 from ultar_dataloader.util.progress import by_totals, progress
+from ultar_dataloader.util.shard_names import has_packed_name
 from ultar_dataloader.util.wording import counted, size_text
 
 _CALLER = 5
@@ -201,10 +202,13 @@ class _Survey:
 
 def _notice(inputs: Inputs, paths: list[bytes], place: str) -> str:
     size = inputs.storage.known_bytes(paths)
+    has_packed = any(map(has_packed_name, paths))
+    packed = " A gzipped tar is fetched whole, and of a zip only the directory." * has_packed
     return (
         f"indexing {counted(len(paths), 'remote shard')}"
         f"{f' of {size_text(size)}' if size else ''}, once. This fetches some KB for each member, "
-        f"or all of a shard whose members are under 40 KB. The indexes are kept in {place!r}"
+        f"or all of a shard whose members are under 40 KB.{packed} "
+        f"The indexes are kept in {place!r}"
     )
 
 

@@ -83,9 +83,10 @@ def open_view(
         from ultar_dataloader.store.stored_version import open_version
 
         opened = open_version(inputs, version, fields=fields, io=io)
-        if any(map(is_pair, opened[0].shard_names)):
+        if whole := opened[0].whole_shard_names:
+            kind = "token pairs" if is_pair(whole[0]) else "zips or gzipped tars"
             raise StoreError(
-                f"{os.fsdecode(inputs.paths[0])!r}: version {opened[0].number} has token pairs, "
+                f"{os.fsdecode(inputs.paths[0])!r}: version {opened[0].number} has {kind}, "
                 "which are not read in a store; get them with `ultar-dataloader pull STORE DIR`"
             )
     else:

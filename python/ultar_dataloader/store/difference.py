@@ -9,7 +9,6 @@ from ultar_dataloader.errors import UltarError, UnavailableError
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import is_store
 from ultar_dataloader.shards.shard_set import ShardSet
-from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.store.stored_version import open_version
 from ultar_dataloader.stream.stream import stream_of_rows
 from ultar_dataloader.util.wording import text_of
@@ -63,6 +62,8 @@ def compare(inputs: Inputs, old: Version, new: Version) -> Difference:
         except UltarError as error:
             note = f"the keys of version {version.number} cannot be known: {error}"
             return Difference(files, Changes([], [], []), [note])
+    # A hash cannot be compared with a size.
+    sides[0].reads_bytes = sides[1].reads_bytes = all(x.reads_bytes for x in sides)
     common = set(sides[0].shards.values()) & set(sides[1].shards.values())
     edited = {row: key for side in sides for row, key in side.keys.items() if row[0] in common}
     unknown = []
@@ -91,7 +92,7 @@ def compare(inputs: Inputs, old: Version, new: Version) -> Difference:
                 found.setdefault(key, Counter())[fields, side.overlays.get(row)] += 1
     before, after = samples
     alike = [key for key in before.keys() & after.keys() if before[key] == after[key]]
-    if not all(x.reads_bytes for x in sides) and (count := len(set(alike) - set(edited.values()))):
+    if not sides[0].reads_bytes and (count := len(set(alike) - set(edited.values()))):
         unknown.append(
             f"{count:,} of the keys in rewritten shards have fields of the same sizes as before; "
             "whether their bytes differ cannot be known here"
@@ -108,7 +109,7 @@ class _Compared:
         fetch: Fetch = self._folder.fetch
         if (is_stored := is_store(inputs)) and version.shard_names:
             _, self.shard_set, fetch = open_version(inputs, version.number, fields=None, io="auto")
-        self.reads_bytes = is_stored and not any(map(is_pair, version.shard_names))
+        self.reads_bytes = is_stored and not version.whole_shard_names
         self.shards: dict[str, _Shard] = {}
         counts: Counter[Any] = Counter()
         for name in version.shard_names:

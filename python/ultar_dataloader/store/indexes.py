@@ -17,6 +17,7 @@ from ultar_dataloader._core import (
     place,
 )
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.shards.containers import is_tar
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.shard_set import ShardSet
@@ -64,9 +65,10 @@ def _read(shards: Shards, inputs: Inputs) -> ShardIndex | None:
     lister = shard_set.lister()
     if (summary := lister.summary(0)) is None:
         return None
-    # A document may be as short as the entry that a chunk of its own would need.
-    is_pair = summary.get("container") == "tokens"
-    edges = whole(shards.facts[0]) if is_pair else _payload_edges(lister, shard_set.row_count)
+    # A packed member has no place in the file, and a pair's document may be as short as the entry
+    # that a chunk of its own would need.
+    row_count = shard_set.row_count
+    edges = _payload_edges(lister, row_count) if is_tar(summary) else whole(shards.facts[0])
     index = locate(shards.index_paths[0], inputs.storage).read()
     facts, rules = (shards.facts[1], shards.facts[2]), tuple(summary["meta_rules"])
     return ShardIndex(index, facts, rules, bool(summary.get("checksums")), edges)

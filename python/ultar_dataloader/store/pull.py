@@ -24,7 +24,7 @@ from ultar_dataloader.store.objects import Store, damaged, key_of
 from ultar_dataloader.store.restoration import Restoration
 from ultar_dataloader.util.atomic import naming
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.util.shard_names import is_archive
+from ultar_dataloader.util.shard_names import has_packed_name, is_archive
 from ultar_dataloader.util.temporaries import scratch_folder
 from ultar_dataloader.util.wording import listed
 from ultar_dataloader.versions import claim, leftovers, signs, snapshot
@@ -356,7 +356,7 @@ class _LocalPull(_Pull):
         if not os.path.isfile(path := self._checkout.path(name)):
             return
         size, found = os.path.getsize(path), None
-        if (is_archive(name) or is_pair(name)) and not is_own(name):
+        if (is_archive(name) or is_pair(name)) and not (is_own(name) or has_packed_name(name)):
             # A shard that is cut short still has most of its members.
             found = indexes.shard_index(
                 path, File(size, "", salvage=True), self._store.storage, scratch

@@ -16,7 +16,14 @@ from ultar_dataloader.versions.folder import Advance, Folder
 from ultar_dataloader.versions.history import Version, next_record
 from ultar_dataloader.versions.overlays import Overlay
 from ultar_dataloader.versions.placement import Placed, Placer
-from ultar_dataloader.versions.record import File, Purge, files_of, is_own, shard_names_of
+from ultar_dataloader.versions.record import (
+    File,
+    Purge,
+    files_of,
+    is_own,
+    plain_archives_of,
+    shard_names_of,
+)
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.view import Part
 
@@ -145,6 +152,11 @@ class Draft:
             problems.append(
                 f"no row has the key {listed(unknown)}; `ultar-dataloader ls` lists the keys"
             )
+            if plain := plain_archives_of(self._files):
+                problems.append(
+                    f"recorded as plain files: {listed(sorted(plain))}; to make shards of them, "
+                    "rename them and commit"
+                )
         if deleted := [key for key, rows in live.items() if key in found and not rows]:
             problems.append(f"deleted already: {listed(deleted)}; `revert` brings samples back")
         if several := [key for key, rows in live.items() if len(rows) > 1]:
@@ -166,7 +178,7 @@ class Draft:
 
     def _in_uncommitted(self, keys: set[str]) -> list[str]:
         """Readers of the folder get those rows, and an edit would miss them."""
-        recorded = set(self._names)
+        recorded = {*self._names, *plain_archives_of(self._files)}
         names = [x for x in snapshot.shards_among(self._present) if x not in recorded]
         indexed = shards.available(self._folder, names, io="auto", build=True)
         others = self._folder.shard_set(indexed[x] for x in names if x in indexed)

@@ -14,7 +14,7 @@ from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.past import names_in
 from ultar_dataloader.versions.placement import Placer
-from ultar_dataloader.versions.record import files_of
+from ultar_dataloader.versions.record import files_of, plain_archives_of
 from ultar_dataloader.versions.snapshot import shards_among
 
 
@@ -46,7 +46,10 @@ class EditedShards(NamedTuple):
             return False
         if is_pair(name) and name not in self.names and not pairs.has_idx(folder, name):
             return False
-        if name in files and folder.look_at(name).is_same(files[name]):
+        is_placed = name in files and bool(files[name].facts or is_pair(name))
+        if not is_placed and name in plain_archives_of(files):
+            return False
+        if is_placed and folder.look_at(name).is_same(files[name]):
             return name in self.names
         inputs = Inputs([path], None, folder.inputs.storage)
         shard_set = ShardSet(open_shards(inputs, io="auto"), fields=None, io="auto", inputs=inputs)

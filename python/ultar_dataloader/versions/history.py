@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ultar_dataloader.errors import VersionError
+from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.storage.location import Location
 from ultar_dataloader.versions.record import (
     File,
@@ -46,6 +47,11 @@ class Version:
     @functools.cached_property
     def shard_names(self) -> list[str]:
         return shard_names_of(self.files)
+
+    @property
+    def whole_shard_names(self) -> list[str]:
+        """Those that a store keeps as whole files, and so cannot read samples from."""
+        return [x for x in self.shard_names if is_pair(x) or self.files[x].is_packed]
 
     def after(self, purge: Purge, theirs: Mapping[str, File]) -> "Version":
         """`theirs` are the files of the purge's own version."""

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from ultar_dataloader import tables
 from ultar_dataloader._core import RunOptions, Shard, encode_cells
 from ultar_dataloader.errors import DamagedShardError, VersionError
+from ultar_dataloader.shards.containers import packed_kind
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import locate
@@ -84,7 +85,11 @@ def read_overlay(inputs: Inputs, *, on: str | None) -> Iterator[Overlay]:
         for _, problem in run.failures():
             remedy = f"{problem.remedy}; an overlay is a plain tar or a table"
             raise DamagedShardError._about(label, problem.cause, remedy)
-        yield Overlay(ShardSet(run.shards, fields=None, io="auto"), label, "tar")
+        shard_set = ShardSet(run.shards, fields=None, io="auto")
+        if kind := packed_kind(shard_set.lister().summary(0)):
+            remedy = "an overlay is a plain tar, as `ultar-dataloader pack` writes, or a table"
+            raise DamagedShardError._about(label, f"this is {kind}", remedy)
+        yield Overlay(shard_set, label, "tar")
 
 
 def without_rows(

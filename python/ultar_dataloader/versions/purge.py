@@ -6,6 +6,7 @@ beside its note, and follow the .bin.
 """
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -18,7 +19,7 @@ from ultar_dataloader.shards.reports import refuse
 from ultar_dataloader.shards.token_pair import companions, is_pair
 from ultar_dataloader.storage.location import Location
 from ultar_dataloader.util.hashing import short_hash
-from ultar_dataloader.util.wording import counted
+from ultar_dataloader.util.wording import counted, listed
 from ultar_dataloader.versions import (
     excision,
     exports,
@@ -73,6 +74,13 @@ class PurgeJob:
         """What each shard is to lose."""
         self.overlays = dict(self._tainted_overlays()) if self.keys else {}
         """By name, the edits of any version that correct such samples, and those rows of theirs."""
+        if packed := [name for name in self.rows if version.files[name].is_packed]:
+            pack = f"pack {shlex.quote(folder.label)} OUT --version {version.number}"
+            raise VersionError(
+                f"{folder.label!r}: nothing is changed: rows cannot be cut out of a zip or a "
+                f"gzipped tar: {listed(packed)}; `ultar-dataloader {pack}` writes plain tars "
+                "without the deleted samples, and you can then remove this folder"
+            )
         untouched = [x for x in version.shard_names if self.keys and x not in self._replaced]
         checked = self.rows.keys() - self._replaced
         self._indexed = shards.as_recorded(folder, version, untouched, checked=checked)

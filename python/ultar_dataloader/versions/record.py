@@ -12,6 +12,7 @@ from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.markers import OVERLAYS
 from ultar_dataloader.shards.token_pair import companions, is_pair
 from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.util.shard_names import archives_among, has_packed_name
 from ultar_dataloader.versions.envelope import (
     Count,
     Digest,
@@ -45,6 +46,8 @@ class File(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     payload_digest: Digest = 0
     """That of a shard's index, if it had one."""
     key_rule: KeyRule = "first-dot"
+    is_packed: bool = False
+    """Whether a shard is a zip or a gzipped tar."""
 
     def __post_init__(self) -> None:
         require_digests([self.payload_digest, *(self.facts or ())])
@@ -142,6 +145,14 @@ class Record(Struct, frozen=True, omit_defaults=True):
 def shard_names_of(files: Mapping[str, File]) -> list[str]:
     """In the order of their rows."""
     return sorted((name for name, file in files.items() if file.facts), key=os.fsencode)
+
+
+def plain_archives_of(files: Mapping[str, File]) -> set[str]:
+    """Zips and gzipped tars that a release which could not read them has recorded as plain files.
+
+    They stay so under their names, or a history would gain rows that nobody has added.
+    """
+    return {x for x in archives_among(files) if has_packed_name(x) and not files[x].facts}
 
 
 def files_of(shard: str) -> tuple[str, ...]:

@@ -9,14 +9,21 @@ from msgspec import structs
 
 from ultar_dataloader._core import IndexShape, RunOptions, is_ours
 from ultar_dataloader.errors import DamagedShardError, VersionError
+from ultar_dataloader.shards.containers import packed_kind
 from ultar_dataloader.shards.markers import ABOVE, in_parallel
 from ultar_dataloader.shards.token_pair import companions, is_pair
-from ultar_dataloader.util.shard_names import is_archive
+from ultar_dataloader.util.shard_names import archives_among, is_archive
 from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.walk import walk
 from ultar_dataloader.versions import pairs
 from ultar_dataloader.versions.folder import Advance, Folder, content_of, remembered_content
-from ultar_dataloader.versions.record import File, files_of, is_inside, shard_names_of
+from ultar_dataloader.versions.record import (
+    File,
+    files_of,
+    is_inside,
+    plain_archives_of,
+    shard_names_of,
+)
 from ultar_dataloader.versions.shards import Indexed, by_name
 from ultar_dataloader.versions.signs import folders_of
 
@@ -43,13 +50,13 @@ def list_files(folder: Folder) -> dict[str, File]:
 def shards_among(names: Collection[str]) -> list[str]:
     """By the names of a folder's files, those that it would give as shards, in their order."""
     shown = sorted((x for x in names if not _HIDDEN.search(x)), key=os.fsencode)
-    archives = list(filter(is_archive, shown))
+    archives = archives_among(shown)
     return archives or [x for x in shown if is_pair(x) and companions(x)[0] in names]
 
 
 def _shard_names(folder: Folder, files: Collection[str], known: Mapping[str, File]) -> list[str]:
     """A .bin that was a shard stays one, so that damage to its .idx is an error."""
-    names = shards_among(files)
+    names = shards_among(set(files) - plain_archives_of(known))
     former = [x for x in shard_names_of(known) if is_pair(x) and x in files]
     if names and is_archive(names[0]):
         pairs.refuse_beside_archives(folder, former, names)
@@ -91,6 +98,7 @@ def take(
             summary = lister.summary(i) or {}
             options = {option: summary[option] for option in summary.keys() & _ROW_OPTIONS}
             options |= {"facts": facts, "payload_digest": shard.payload_digest}
+            options["is_packed"] = bool(packed_kind(summary))
             files[name] = structs.replace(files[name], **options)
             folder.keep_index(shard.index_path, facts)
     mark_subfolders(folder, names, known=shard_names_of(known))

@@ -7,11 +7,13 @@ from ultar_dataloader.errors import VersionError
 from ultar_dataloader.shards.inputs import Inputs, absolute_folder
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.arguments import Backend
+from ultar_dataloader.util.shard_names import has_packed_name
 from ultar_dataloader.versions.edits import Fetch, read_edits
 from ultar_dataloader.versions.folder import Folder
 from ultar_dataloader.versions.history import Version
 from ultar_dataloader.versions.past import Histories, names_in
 from ultar_dataloader.versions.placement import Placed, Placer
+from ultar_dataloader.versions.record import plain_archives_of
 from ultar_dataloader.versions.shards import open_checked
 from ultar_dataloader.views.view import View
 
@@ -47,13 +49,16 @@ def with_latest_edits(shard_set: ShardSet, tops: Mapping[bytes, int]) -> View:
     """Apply those of each of these folders to the shard set's shards that lie in it."""
     assert shard_set.inputs
     named = tuple(map(absolute_folder, shard_set.inputs.paths))
-    edits, matching, marks = [], [], {}
+    inputs, latest = shard_set.inputs, []
     for top, expected in tops.items():
-        folder = Folder(shard_set.inputs, top)
+        folder = Folder(inputs, top)
         folder.history.expect(expected)
-        if not folder.history.latest:
-            continue
-        version = folder.history.version(folder.history.latest)
+        if folder.history.latest:
+            latest.append((top, folder, version := folder.history.version(folder.history.latest)))
+            if top.startswith(named):
+                shard_set = _without_plain_files(shard_set, top, version)
+    edits, matching, marks = [], [], {}
+    for top, folder, version in latest:
         names, marks[top] = names_in(shard_set.shards.paths, top), (version.number, version.number)
         placer = Placer(shard_set, names, version.files)
         own = read_edits(version, folder.fetch)
@@ -67,11 +72,19 @@ def with_latest_edits(shard_set: ShardSet, tops: Mapping[bytes, int]) -> View:
             and all(version.files[name].fits(shard_set.shards.at(i)) for i, name in names.items())
         ):
             matching.append(version)
-    shard_set.past = (
-        Histories(shard_set.inputs, tuple(marks), tuple(marks.values())) if marks else None
-    )
+    shard_set.past = Histories(inputs, tuple(marks), tuple(marks.values())) if marks else None
     shard_set.version = _number_of(matching, edit_count=sum(len(placed) for placed, _ in edits))
     return _view(shard_set, edits)
+
+
+def _without_plain_files(shard_set: ShardSet, top: bytes, version: Version) -> ShardSet:
+    """A folder that has no other shards can only be meant for these."""
+    paths = shard_set.shards.paths
+    if not version.shard_names or not any(map(has_packed_name, paths)):
+        return shard_set
+    plain, names = plain_archives_of(version.files), names_in(paths, top)
+    kept = [i for i in range(len(paths)) if names.get(i) not in plain]
+    return shard_set.of_shards(kept) if len(kept) < len(paths) else shard_set
 
 
 def _number_of(matching: list[Version], *, edit_count: int) -> int | None:

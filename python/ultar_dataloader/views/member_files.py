@@ -109,7 +109,9 @@ class _Fetcher:
         ahead = min((offset - self._run_start) // _AHEAD_SHARE, _AHEAD_BYTES_MAX)
         if offset in self._expected:
             ahead = min(self._expected.stop - offset, _EXPECTED_BYTES_MAX)
-        least = self._size if self._size <= _WHOLE_BYTES_MAX else _FETCH_BYTES_MIN
+        # Any part of a deflated member would cost inflating all that lies before it.
+        is_whole = self._size <= _WHOLE_BYTES_MAX or self._listing.deflated_count
+        least = self._size if is_whole else _FETCH_BYTES_MIN
         # Indexes at the end of a file are often found from their own end.
         start = min(offset, self._size - least)
         piece = self._fetch(start, min(max(count, ahead, least), self._size - start))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ultar_dataloader._core import Lister
 from ultar_dataloader.errors import UltarError
+from ultar_dataloader.shards.containers import packed_kind
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.views.view import SlicedView, View
@@ -84,6 +85,8 @@ class Place(NamedTuple):
     label: str
     path: str
     offset: int
+    is_packed: bool
+    """If so, the offset is no place in the file."""
 
 
 def places_of(view: View, row: int) -> Iterator[Place]:
@@ -92,9 +95,11 @@ def places_of(view: View, row: int) -> Iterator[Place]:
         if (own := part.row_at(row)) >= 0:
             shard_set, i = part.shard_set, part.shard_set.shard_of(own)
             path = os.fsdecode(shard_set.anchored(shard_set.shards.paths[i]))
-            (listing,) = shard_set.lister().listings(range(own, own + 1), keys=True, members=True)
+            lister = shard_set.lister()
+            (listing,) = lister.listings(range(own, own + 1), keys=True, members=True)
+            is_packed = bool(packed_kind(lister.summary(i)))
             for field, offset, _ in next(listing.rows())[1]:
-                yield Place(text_of(field).lower(), shard_set.label(i), path, offset)
+                yield Place(text_of(field).lower(), shard_set.label(i), path, offset, is_packed)
 
 
 def place_of_fault(view: View, row: int, error: BaseException) -> tuple[str, str | None]:

@@ -17,6 +17,7 @@ from ultar_dataloader.storage.location import Location, Stat, locate_given
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.util.arguments import PathLike, byte_count
 from ultar_dataloader.util.atomic import NO_ROOM
+from ultar_dataloader.util.shard_names import is_archive
 from ultar_dataloader.util.temporaries import sweep
 from ultar_dataloader.writing.new_index import NewIndex
 from ultar_dataloader.writing.tar import NewMember, TarWriter
@@ -118,7 +119,7 @@ class Series:
         """Open its shards. That builds missing indexes, and the manifest."""
         inputs = Inputs([(self.folder / "").path], None, self.storage)
         self._index_bare_shards(inputs)
-        if not any(path.endswith(b".tar") for path in inputs.run(RunOptions()).shards.paths):
+        if not any(map(is_archive, inputs.run(RunOptions()).shards.paths)):
             return Shards.of([])
         return open_shards(inputs, io="auto")
 
@@ -127,9 +128,7 @@ class Series:
         with self._explaining():
             names = set(self.folder.names())
         if bare := [x for x in names if self._name.fullmatch(x) and f"{x}.utix" not in names]:
-            options = RunOptions(
-                "update", shape=IndexShape(checksums=True, key_rule=self.key_rule)
-            )
+            options = RunOptions("update", shape=IndexShape(checksums=True, key_rule=self.key_rule))
             refuse(inputs.run(options, [(self.folder / name).path for name in bare]).failures())
 
     @functools.cached_property

@@ -97,7 +97,7 @@ class Pages:
         values: dict[str, Any] = {"viewed": viewed, "sample": shown}
         if not shown.error:
             places = reversed(list(places_of(viewed.view, row)))
-            values["places"] = {x.field: (x.label, x.offset) for x in places}
+            values["places"] = {x.field: x for x in places}
             values["metadata"] = {x: viewed.values([row], x).tolist()[0] for x in viewed.queries}
         return Rendering("sample.html", values)
 

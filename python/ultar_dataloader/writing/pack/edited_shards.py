@@ -1,4 +1,4 @@
-"""`EditedShards`: the tars among the sources of `pack` that have deletions or overlays."""
+"""`EditedShards`: the shards among the sources of `pack` that have deletions or overlays."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from ultar_dataloader.shards.token_pair import is_pair
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.store.dataset_opening import open_view
 from ultar_dataloader.stream.stream import stream_of_rows
-from ultar_dataloader.util.shard_names import is_archive
+from ultar_dataloader.util.shard_names import has_packed_name, is_archive
 from ultar_dataloader.writing.members import members_of
 
 
@@ -19,8 +19,15 @@ class EditedShards:
 
     def __init__(self, paths: Iterable[bytes]) -> None:
         paths = list(paths)
-        _refuse_edited_pairs(list(filter(is_pair, paths)))
-        tars = list(filter(is_archive, paths))
+        # A pair would be packed as plain files, with the bytes of its deleted documents.
+        if pair := next(_edited_among(list(filter(is_pair, paths))), None):
+            raise PackError(
+                f"{os.fsdecode(pair)!r} is a token pair with deleted or corrected documents; "
+                "pack its folder with --version"
+            )
+        # `pack` takes zips that cannot be shards, so only those with edits are opened as such.
+        packed = set(_edited_among(list(filter(has_packed_name, paths))))
+        tars = [x for x in paths if x in packed or (is_archive(x) and not has_packed_name(x))]
         self._rows: dict[bytes, tuple[int, range]] = {}
         inputs = Inputs(tars, None, Storage())
         if not versioned_folders(inputs, tars):
@@ -48,15 +55,10 @@ class EditedShards:
                     yield name, b"".join(pieces)
 
 
-def _refuse_edited_pairs(paths: list[bytes]) -> None:
-    """A pair would be packed as plain files, with the bytes of its deleted documents."""
+def _edited_among(paths: list[bytes]) -> Iterator[bytes]:
     storage = Storage()
     for top, expected in versioned_folders(Inputs(paths, None, storage), paths).items():
         from ultar_dataloader.versions import edited_shards  # It imports msgspec.
 
-        edited = edited_shards.EditedShards.of(top, expected, storage)
-        if edited and (path := next(filter(edited.has, paths), None)):
-            raise PackError(
-                f"{os.fsdecode(path)!r} is a token pair with deleted or corrected documents; "
-                "pack its folder with --version"
-            )
+        if edited := edited_shards.EditedShards.of(top, expected, storage):
+            yield from filter(edited.has, paths)

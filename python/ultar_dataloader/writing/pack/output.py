@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 from ultar_dataloader._core import Lister
 from ultar_dataloader.errors import PackError
 from ultar_dataloader.keys.spellings import canonical
+from ultar_dataloader.shards.containers import packed_kind
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.markers import versioned_folders
 from ultar_dataloader.shards.shard_set import ShardSet
@@ -82,6 +83,11 @@ class Output:
 
     def rows(self, shard_index: int) -> Iterator[PackedRow]:
         """Give those of a shard that are not deleted."""
+        if kind := packed_kind(self._lister.summary(shard_index)):
+            raise PackError(
+                f"{self._stored.label(shard_index)!r} is {kind}, whose rows would be read with the "
+                "new shards; move it out, or choose a new folder"
+            )
         numbers = self._stored.shard_rows(shard_index)
         with contextlib.ExitStack() as stack:
             # One download costs less than a request for each member, and often none is needed.
