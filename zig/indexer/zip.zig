@@ -106,6 +106,8 @@ fn faultOf(entry: *const zip.Entry, name: []const u8, fits: bool) ?[]const u8 {
         return std.fmt.comptimePrint("unpacks to over the limit of {d} GiB for a packed member", .{archive.member_bytes_max >> 30}) ++ repack;
     }
     if (!fits) return "overlaps the next member or the directory; fetch or write the zip again";
+    // An empty member is never read, so its checksum is checked here.
+    if (entry.bytes == 0 and entry.checksum != 0) return "is empty, but has the checksum of something; fetch or write the zip again";
     const is_possible = if (is_stored) entry.bytes == entry.packed_bytes else entry.bytes <= archive.unpackedBytesMax(entry.packed_bytes);
     return if (is_possible) null else "has sizes that cannot both be right; fetch or write the zip again";
 }

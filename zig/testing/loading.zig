@@ -146,7 +146,7 @@ const Judge = struct {
     }
 };
 
-fn fieldOf(batch: *const Batch, entry: Batch.Entry) []const u8 {
+pub fn fieldOf(batch: *const Batch, entry: Batch.Entry) []const u8 {
     return batch.text.items[entry.field_offset..][0..entry.field_bytes];
 }
 

@@ -12,7 +12,7 @@ const usage =
     \\       ultar-shake fuzz TARGET (--seconds N | --inputs N) [--seed S]
     \\
     \\B is not included, and seconds are of CPU time. TARGET is tar, indexes, rules, patterns,
-    \\manifests, keys, pieces or all.
+    \\manifests, keys, pieces, zip, gzip, pairs, states, entrances or all.
     \\
 ;
 
@@ -27,6 +27,11 @@ const targets = [_]struct { []const u8, Body }{
     .{ "manifests", @import("fuzz/manifests.zig").run },
     .{ "keys", @import("fuzz/keys.zig").run },
     .{ "pieces", @import("fuzz/pieces.zig").run },
+    .{ "zip", @import("fuzz/shards.zig").zip },
+    .{ "gzip", @import("fuzz/shards.zig").gzip },
+    .{ "pairs", @import("fuzz/shards.zig").pairs },
+    .{ "states", @import("fuzz/states.zig").run },
+    .{ "entrances", @import("fuzz/indexes.zig").ofContainers },
 };
 
 pub const panic = std.debug.FullPanic(watch.onPanic);

@@ -5,6 +5,7 @@ const indexer = @import("indexer");
 const utix = @import("utix");
 const Case = @import("../Case.zig");
 const Shard = @import("../Shard.zig");
+const containers = @import("containers.zig");
 const indexing = @import("../indexing.zig");
 const mutate = @import("mutate.zig");
 const reading = @import("reading.zig");
@@ -39,6 +40,17 @@ pub fn run(case: *Case) !bool {
     return is_whole;
 }
 
+/// Those of zips, gzipped tars and token pairs.
+pub fn ofContainers(case: *Case) !bool {
+    const shard = try case.pick(*const fn (*Case) anyerror!Shard, &.{ containers.zip, containers.gzip, containers.pair })(case);
+    const index = try forge(case, try indexing.indexOf(case, shard, .msgpack));
+    try case.storage.put(shard.index_path, &.{index});
+    case.allow(.{ .fixed_bytes = 8 << 20, .input_bytes = index.len + reading.inflation * shard.bytes.len });
+    const is_whole = try reading.readChecked(case, shard, &.{});
+    _ = try indexing.run(case, &.{shard}, .{ .options = .{ .mode = case.pick(indexer.Options.Mode, &.{ .inspect, .update }) } });
+    return is_whole;
+}
+
 /// The shard itself serves as the pack, with each payload in two pieces.
 fn placeAll(case: *Case, shard: Shard, index: []const u8) ![]const utix.placed.Placement {
     try case.storage.put("packs/0000000000000001.pack", &.{shard.bytes});
@@ -70,10 +82,13 @@ fn forge(case: *Case, index: []const u8) ![]u8 {
         part.* = index[entry.offset..][0..entry.bytes];
     }
     parts[entries.len] = index[header.summary_offset..];
+    const states = index[if (entries.len == 0) header.blocksOffset() else entries[entries.len - 1].offset + entries[entries.len - 1].bytes..header.summary_offset];
     const target = case.pick(enum { block, summary, directory, header }, &.{ .block, .block, .block, .block, .block, .summary, .directory, .header });
     if (target == .block or target == .summary) for (0..mutate.rounds(case)) |_| {
         const part = &parts[if (target == .summary or entries.len == 0) entries.len else case.below(entries.len)];
-        part.* = try mutate.msgpack(case, part.*);
+        const entrance_bytes = if (utix.Block.decode(part.*, header.row_count)) |block| block.entrances.len else |_| 0;
+        const start = if (entrance_bytes > 0 and !case.oneIn(3)) part.len - entrance_bytes else 0;
+        part.* = try mutate.splice(case, part.*, start, part.len, try mutate.msgpack(case, part.*[start..]));
     };
 
     header.summary_offset = header.blocksOffset();
@@ -81,10 +96,12 @@ fn forge(case: *Case, index: []const u8) ![]u8 {
         entry.* = .{ .offset = header.summary_offset, .bytes = @intCast(part.len), .check = Header.Entry.checkOf(part, i) ^ @as(u32, @truncate(header.digest)) };
         header.summary_offset += part.len;
     }
+    header.summary_offset += states.len;
     header.summary_check = Header.hash(parts[entries.len]);
     header.index_bytes = header.summary_offset + parts[entries.len].len;
     if (target == .directory) mutate.inPlace(case, std.mem.sliceAsBytes(entries));
-    if (target == .header) inline for (@typeInfo(Header).@"struct".field_names) |name| {
+    // The first field is the version, by which the others are encoded.
+    if (target == .header) inline for (@typeInfo(Header).@"struct".field_names[1..]) |name| {
         if (case.oneIn(8)) @field(header, name) = mutate.number(case);
     };
     var out: std.ArrayList(u8) = .empty;
@@ -92,6 +109,8 @@ fn forge(case: *Case, index: []const u8) ![]u8 {
     try header.encode(encoder);
     try encoder.raw(index[out.items.len..][0..5]);
     try encoder.raw(std.mem.sliceAsBytes(entries));
-    for (parts) |part| try encoder.raw(part);
+    for (parts[0..entries.len]) |part| try encoder.raw(part);
+    try encoder.raw(states);
+    try encoder.raw(parts[entries.len]);
     return out.items;
 }
