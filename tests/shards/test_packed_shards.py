@@ -377,6 +377,12 @@ def test_damage_to_a_gzip_stream_or_a_zip_directory_is_refused(tmp_path, kind):
     assert "again" in refusal(put(shard, content), "--salvage")
 
 
+def test_a_zip_member_whose_size_is_damaged_to_zero_is_refused(tmp_path):
+    content = bytearray(write(shard := tmp_path / "a.zip", {"a.x": b"payload"}).read_bytes())
+    content[content.rindex(b"PK\1\2") + 24] = 0
+    assert "'a.x' is empty, but has the checksum" in refusal(put(shard, content))
+
+
 def test_a_flipped_bit_fails_its_member_when_it_is_read(tmp_path, kind):
     # Deflate keeps random bytes as they are.
     payload = random.Random(0).randbytes(300_000)
