@@ -2,7 +2,6 @@
 
 import re
 import struct
-import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, AnyStr, NamedTuple, Self
@@ -135,6 +134,8 @@ class PairWriter:
         self._first, *further = self._dtypes
         assert self._dtypes[self._first].name in DTYPE_CODES
         assert keys_file is not None or not further
+        import tempfile  # It is slow to import, and readers do not need it.
+
         self._spools = {name: tempfile.TemporaryFile() for name in further}  # noqa: SIM115
         self._key_lines = bytearray()
         self._lengths, self._counts, self._modes = bytearray(), bytearray(), bytearray()
