@@ -33,6 +33,7 @@ from ultar_dataloader.views.fields import (
 )
 from ultar_dataloader.views.member_files import MemberFiles
 from ultar_dataloader.views.reader import RowReader
+from ultar_dataloader.views.spans import Spans
 from ultar_dataloader.views.view import SlicedView, View
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ class Dataset:
     """
 
     unmatched: dict[str, int] | None = None
-    """For what `join` returns: how many rows on the `left` and on the `right` found no partner."""
+    """For what `join` returns: how many rows on the `left` and on the `right` found no partner.
+    For `attach`: how many on the `left` named nothing, and how many named something `deleted`."""
 
     _wanted: tuple[str, ...] = ()
     """What `fields=` has named. It is checked late, as a join or a mix may yet bring some of it."""
@@ -113,6 +115,45 @@ class Dataset:
             skip_damaged=skip_damaged,
         )
         self._adopt(Whole(opening.finish(view), opening), KeyIndex(view.base))
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        key: str | None = None,
+        *,
+        fields: str | Iterable[str] | None = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+        io: Backend = "auto",
+        **remote: Unpack[CacheArguments],
+    ) -> "Dataset":
+        """Return a dataset with a sample for each row of a table. Its values become bytes.
+
+        Args:
+            table: Parquet, Arrow, CSV or JSON files, by path, URL, folder, pattern or list; or a
+                data frame.
+            key: The column that has the keys. Without it, they are the rows' numbers from 0.
+            fields: The only columns to read.
+            encoding, separator: Of a text table, as for `join`.
+            io, remote: As for `Dataset`.
+        """
+        from ultar_dataloader import tables
+        from ultar_dataloader.tables import cells
+
+        texts, first_row = None if fields is None else texts_of(fields), None if key else 0
+        options = cells.TableOptions(
+            key, texts, encoding, separator, is_joined=False, first_row=first_row
+        )
+        if tables.is_in_memory(table):
+            own = cells.shard_set_of_frame(table, options, io=io)
+        else:
+            own = cells.shard_set_of_tables(
+                Inputs.of(table, None, Storage(**remote)), options, io=io
+            )
+        dataset = cls.__new__(cls)
+        dataset._adopt(Whole(View.of(own)), KeyIndex(own))
+        return dataset
 
     @property
     def version(self) -> int | None:
@@ -178,15 +219,17 @@ class Dataset:
         """Return the samples with these keys, in that order. They are found and read together."""
         return self.take(self._keys().indexes_of(keys, shard))
 
-    def open(self, row: SupportsIndex, field: str) -> IO[bytes]:
+    def open(self, row: SupportsIndex, field: str) -> "IO[bytes] | Any":
         """Return a payload as a seekable file, which fetches only the ranges that are read.
 
-        Of alternatives such as `"mp4;webm"`, the first that the row has counts.
+        Of alternatives such as `"mp4;webm"`, the first that the row has counts. Of an attached
+        list, it is the first item. An attached span comes as an `Excerpt` that has the file.
         """
         number = self._row_number(row)
         for name in alternatives(field):
             if file := self._files.open(number, name):
-                return file
+                spans = Spans(self._view, name)
+                return next(spans.excerpts([number], file)) if spans else file
         raise KeyError(f"row {number} has no field {field!r}")
 
     def metadata(self, query: str) -> "NDArray[Any]":
@@ -302,8 +345,7 @@ class Dataset:
 
         texts = texts_of(() if fields is None else fields)
         names = None if fields is None else names_of(texts)
-        io, inputs = self._view.base.io, self._view.base.inputs
-        assert inputs
+        io, storage = self._view.base.io, self._view.base.storage
         options = cells.TableOptions(
             on=on, fields=None if fields is None else texts, encoding=encoding, separator=separator
         )
@@ -316,7 +358,7 @@ class Dataset:
         elif tables.is_in_memory(other):
             right = Whole(View.of(cells.shard_set_of_frame(other, options, io=io)))
         else:
-            named = Inputs.of(other, None, inputs.storage.narrowed([]))
+            named = Inputs.of(other, None, storage.narrowed([]))
             shard_set = cells.shard_set_of_files(named, options, io=io)
             right = Whole(
                 View.of(shard_set) if shard_set else open_view(named, None, fields=names, io=io)
@@ -329,6 +371,46 @@ class Dataset:
         joined = self._of(recipe := Join(self._recipe, right, terms))
         joined.unmatched = recipe.unmatched
         return joined
+
+    def attach(
+        self,
+        other: "Dataset",
+        on: str,
+        *,
+        field: str | None = None,
+        into: str | None = None,
+        start: str | None = None,
+        seconds: str | None = None,
+        missing: Literal["error", "drop"] = "error",
+    ) -> "Dataset":
+        """Return this dataset with the members of `other` that a column names, in its place.
+
+        A row that names a deleted member is left out.
+
+        Args:
+            other: The dataset that has the members.
+            on: The column. A name is a member's, or a key, or the end of one of those if only one
+                fits; or a longer path that ends in one. A list of names gives a list.
+            field: The fields of `other` that count, such as `"jpg;png"`. Keys need it, if their
+                rows have several.
+            into: A name for the new field. The column then stays as it is.
+            start, seconds: Columns with a span of a sound or a video, in seconds. Only that is
+                decoded. Without a decoder, the field is a `decode.Excerpt`.
+            missing: `"drop"` leaves out the rows with a name that matches nothing.
+        """
+        from ultar_dataloader.recipes.attach import Attach, Terms
+
+        if not isinstance(other, Dataset):
+            raise TypeError(f"attach takes a dataset, such as Dataset('images/'), not {other!r}")
+        for each in (self, other):
+            each._samples()
+        other._check_fields()
+        recipe = Attach(
+            self._recipe, other._recipe, Terms(on, field, into, start, seconds), missing
+        )
+        attached = self._of(recipe)
+        attached.unmatched = recipe.unmatched
+        return attached
 
     @overload
     def derive(

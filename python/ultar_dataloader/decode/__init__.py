@@ -6,5 +6,6 @@ from ultar_dataloader.decode.crop import Crop, crop_of
 from ultar_dataloader.decode.decoder import file
 from ultar_dataloader.decode.frames import Frames
 from ultar_dataloader.decode.image import Image, Mask
+from ultar_dataloader.views.attached import Excerpt
 
-__all__ = ["Audio", "Clip", "Crop", "Frames", "Image", "Mask", "crop_of", "file"]
+__all__ = ["Audio", "Clip", "Crop", "Excerpt", "Frames", "Image", "Mask", "crop_of", "file"]

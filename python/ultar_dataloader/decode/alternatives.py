@@ -60,6 +60,8 @@ class Alternatives:
 
 def _sources(shard_set: ShardSet, names: set[str]) -> Iterator[tuple[str, str]]:
     """The fields that it may give under these names, each with that name, in their order."""
+    if shard_set.attachment and shard_set.attachment.suffix:
+        return
     renames = dict(shard_set.renames)
     read = None if shard_set.fields is None else {field.lower() for field in shard_set.fields}
     for field, name in [*renames.items(), *((x, x) for x in sorted(names) if x not in renames)]:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ultar_dataloader.decode import packet_sound, plain_sound, sound
+from ultar_dataloader.decode import excerpts, packet_sound, plain_sound, sound
 from ultar_dataloader.decode.decoder import Decoder, Payload
 from ultar_dataloader.decode.sound_header import header_of
-from ultar_dataloader.decode.source import Source
 from ultar_dataloader.decode.span import Span, Start
 from ultar_dataloader.util.arguments import whole
 from ultar_dataloader.util.extras import imported
+from ultar_dataloader.views.attached import Excerpt
 
 
 class Audio(Decoder):
@@ -37,9 +37,15 @@ class Audio(Decoder):
             imported(module, extra="decode")
 
     def __call__(
-        self, payload: Payload, /, *, start: Start | None = None, seconds: float | None = None
+        self,
+        payload: Payload | Excerpt,
+        /,
+        *,
+        start: Start | None = None,
+        seconds: float | None = None,
     ) -> Any:
-        source, span, found = Source(payload), self._span.overruled(start, seconds), None
+        source, bounds = excerpts.opened(payload)
+        span, found = excerpts.within(bounds, self._span.overruled(start, seconds), source), None
         if header := header_of(source):
             span = Span(first := span.start_within(header.sample_count / header.rate), span.seconds)
             found = plain_sound.read(source, header, first, span.seconds)

@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from ultar_dataloader.decode import media, video
+from ultar_dataloader.decode import excerpts, media, video
 from ultar_dataloader.decode.box import RATIO, SCALE, BoxRule, CropKind, Size, require_few_bytes
 from ultar_dataloader.decode.decoder import Decoder, Payload
 from ultar_dataloader.decode.output import Output, checked, converted
-from ultar_dataloader.decode.source import Source
 from ultar_dataloader.decode.span import Span, Start, checked_start
 from ultar_dataloader.decode.timeline import NEAR_SECONDS
 from ultar_dataloader.util.arguments import whole
+from ultar_dataloader.views.attached import Excerpt
 
 
 class Clip(Decoder):
@@ -53,11 +53,12 @@ class Clip(Decoder):
             self.shape = self._frame_count, *self._box_rule.size, 3
         media.library()
 
-    def __call__(self, payload: Payload, /, out: Any = None) -> Any:
+    def __call__(self, payload: Payload | Excerpt, /, out: Any = None) -> Any:
         import numpy as np
 
-        with video.opened(Source(payload)) as film:
-            for i, (frame, _) in enumerate(film.frames(self._times(film))):
+        source, bounds = excerpts.opened(payload)
+        with video.opened(source) as film:
+            for i, (frame, _) in enumerate(film.frames(self._times_within(film, bounds))):
                 if not i:
                     box = self._box_rule.box(stored := film.stored(frame))
                     if out is None:
@@ -66,9 +67,20 @@ class Clip(Decoder):
                 film.paint(frame, stored, box, out[i])
         return converted(out, self._output)
 
-    def _times(self, film: video.Video) -> list[float]:
+    def _times_within(self, film: video.Video, bounds: Span) -> list[float]:
+        """The last frame of an excerpt is repeated, as that of a video is."""
+        if bounds.is_whole:
+            return self._times(film, self._start)
+        first, step = float(bounds.start), 1 / self._fps if self._fps else film.frame_seconds
+        length = min(bounds.seconds or math.inf, film.seconds - first)
+        start = Span(self._start, self._frame_count * step).start_within(length)
+        excerpts.require_inside(bounds, start)
+        last = first + max(0, length - film.frame_seconds / 2)
+        return [min(time, last) for time in self._times(film, first + start)]
+
+    def _times(self, film: video.Video, wanted: Start) -> list[float]:
         count, step = self._frame_count, 1 / self._fps if self._fps else film.frame_seconds
-        span = Span(self._start, seconds := (count - 1) * step)
+        span = Span(wanted, seconds := (count - 1) * step)
         is_placed = not isinstance(span.start, str)
         start = span.start_within(0 if is_placed else film.seconds)
         # Not even rounding may carry a start past the last frame.

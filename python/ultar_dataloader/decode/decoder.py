@@ -1,9 +1,11 @@
 """`Decoder`: what a stream needs to know of our own decoders, beyond calling them."""
 
+import dataclasses
 import io
 from typing import IO, Any
 
 from ultar_dataloader.errors import DecodeError
+from ultar_dataloader.views.attached import Excerpt
 
 Payload = bytes | IO[bytes]
 
@@ -24,7 +26,9 @@ class FileDecoder(Decoder):
 
     takes_file = True
 
-    def __call__(self, payload: Payload, /) -> IO[bytes]:
+    def __call__(self, payload: Payload | Excerpt, /) -> Any:
+        if isinstance(payload, Excerpt):
+            return dataclasses.replace(payload, recording=as_file(payload.recording))
         return as_file(payload)
 
 

@@ -66,7 +66,7 @@ class FieldDecoders(dict[str, Function | None]):
         named = decoding if isinstance(decoding, dict) else {}
         self._named, self._decodes_all = named, decoding is True
         self._for_kind = functools.cache(decoder_for)
-        self.alternatives = Alternatives(views, lambda name: self._given(name) is True)
+        self.alternatives = Alternatives(views, lambda name: self.given(name) is True)
         self._pairs = {
             os.fsdecode(path): (view.base, i)
             for view in (views if decoding else ())
@@ -79,7 +79,7 @@ class FieldDecoders(dict[str, Function | None]):
         self.shapes = {name: decoder.shape for name, decoder in own.items() if decoder.shape}
 
     def __missing__(self, field: str) -> Function | None:
-        found = self._given(field)
+        found = self.given(field)
         if found is True:
             found = decoder_for(self.alternatives.kinds.get(field) or kind_of(field))
         if len(self) < _NAME_COUNT_MAX:
@@ -106,9 +106,9 @@ class FieldDecoders(dict[str, Function | None]):
 
     def _array_decoders(self, url: str) -> dict[str, Function]:
         fields = fields_of_pair(*self._pairs[url]).items()
-        return {x: functools.partial(_array, y) for x, y in fields if self._given(x) is True}
+        return {x: functools.partial(_array, y) for x, y in fields if self.given(x) is True}
 
-    def _given(self, field: str) -> Function | Literal[True] | None:
+    def given(self, field: str) -> Function | Literal[True] | None:
         return self._named.get(field, self._decodes_all or None)
 
 

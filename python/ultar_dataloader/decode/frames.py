@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ultar_dataloader.decode import media, sound, video
+from ultar_dataloader.decode import excerpts, media, sound, video
 from ultar_dataloader.decode.box import Box, BoxRule, Stored, require_few_bytes
 from ultar_dataloader.decode.decoder import Decoder, Payload
 from ultar_dataloader.decode.output import Output, checked, converted
 from ultar_dataloader.decode.packet_sound import track_of
-from ultar_dataloader.decode.source import Source
 from ultar_dataloader.decode.span import Span, Start
 from ultar_dataloader.util.arguments import whole
+from ultar_dataloader.views.attached import Excerpt
 
 
 class Frames(Decoder):
@@ -56,7 +56,7 @@ class Frames(Decoder):
 
     def __call__(
         self,
-        payload: Payload,
+        payload: Payload | Excerpt,
         /,
         *,
         times: Sequence[float] | None = None,
@@ -70,7 +70,12 @@ class Frames(Decoder):
             raise ValueError("Frames needs count, or times")
         if given and not span.is_whole:
             raise ValueError("give either times, or start and seconds")
-        with video.opened(source := Source(payload)) as film:
+        source, bounds = excerpts.opened(payload)
+        span, origin = excerpts.within(bounds, span, source), float(bounds.start)
+        if given:
+            excerpts.require_inside(bounds, max(given))
+            given = [origin + time for time in given]
+        with video.opened(source) as film:
             if given:
                 film.require_frame_at(max(given))
             else:
@@ -90,7 +95,7 @@ class Frames(Decoder):
                 shown_at[i] = time
             if times is not None or self._times:
                 first, stop = shown_at.min(), shown_at.max() + film.frame_seconds
-        found = {"frames": converted(frames, self._output), "times": shown_at}
+        found = {"frames": converted(frames, self._output), "times": shown_at - origin}
         if self._rate:
             track = track_of(source, film.origin + first, stop - first)
             found["sound"] = track and sound.finished(track, self._rate, is_mono=True)

@@ -18,6 +18,7 @@ from ultar_dataloader.views.fields import alternatives
 from ultar_dataloader.views.member_files import MemberFiles
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.sizes import first_sizes
+from ultar_dataloader.views.spans import Spans
 from ultar_dataloader.views.view import Numbers, View
 
 _VERSION = 1
@@ -30,6 +31,7 @@ def probe(view: View, text: str, *, exif: bool) -> dict[str, Any]:
     table = np.full((len(Facts._fields), view.row_count), np.nan)
     is_due = np.ones(view.row_count, bool)
     for field in alternatives(text):
+        was_due = is_due.copy()
         for part in view.narrowed((field,)).parts:
             sizes = first_sizes(part)
             if len(places := np.flatnonzero(is_due & (sizes >= 0))):
@@ -42,10 +44,24 @@ def probe(view: View, text: str, *, exif: bool) -> dict[str, Any]:
                 own_sizes[own.spread(np.arange(len(rows)))] = sizes[places]
                 found = _Prober(part.shard_set, field, exif).table(rows, own_sizes)
                 table[:, places] = own.spread(found.T).T
+        if spans := Spans(view, field):
+            _shorten(table, np.flatnonzero(was_due & ~is_due), spans)
     return {
         name: values.astype(np.int64) if name in _COUNTS and not np.isnan(values).any() else values
         for name, values in zip(Facts._fields, table, strict=True)
     }
+
+
+def _shorten(table: Numbers, rows: Numbers, spans: Spans) -> None:
+    """Turn the facts of recordings into those of their excerpts."""
+    bounds = (
+        (x.start, np.inf if x.seconds is None else x.seconds) for x in spans.excerpts(rows.tolist())
+    )
+    starts, lengths = np.fromiter(bounds, np.dtype(("f8", 2)), len(rows)).T
+    seconds, frames = (table[Facts._fields.index(name)] for name in ("seconds", "frames"))
+    lengths = np.minimum(lengths, seconds[rows] - starts).clip(min=0)
+    frames[rows] = np.round(frames[rows] * lengths / seconds[rows].clip(min=1e-9))
+    seconds[rows] = lengths
 
 
 class _BeyondHeadError(Exception):

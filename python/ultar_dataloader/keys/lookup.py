@@ -56,7 +56,8 @@ class Lookup:
             raise TypeError(f"keys must be a list of keys, not the one key {keys!r}")
         wanted = list(keys)
         shard_index = None if shard is None else shard_index_of(self._view.base, shard)
-        self.key_index.open()
+        if self._view.base.table_digest is None:
+            self.key_index.open()
         encoded, each_once = list(map(_encode, wanted)), array("Q", range(len(wanted)))
         places, numbers = self.find(encoded, shard_index)
         if places != each_once:
@@ -107,6 +108,10 @@ class Lookup:
 
     def find(self, keys: list[bytes], shard_index: int | None) -> Matches:
         """As `KeyIndex.find`, with the view's row numbers."""
+        if self._view.base.table_digest is not None:
+            return self._in_view(
+                self._in_base(keys, None if shard_index is None else [shard_index])
+            )
         return self._in_view(self.key_index.find(keys, shard_index))
 
     def _respelled(
@@ -131,6 +136,8 @@ class Lookup:
         base, among = self._view.base, self._among(shard_indexes)
         if not keys or not among:
             return array("Q"), array("Q")
+        if base.table_digest is not None:
+            return _in_table(base, keys, among)
         try:
             places, rows = self.key_index.find(keys, None)
         except (MissingKeyIndexError, DamagedIndexError, StaleIndexError):
@@ -231,6 +238,16 @@ def _listed(
                         rows.append(row)
             start += listing.row_count
     return places, rows
+
+
+def _in_table(shard_set: ShardSet, keys: list[bytes], shard_indexes: Iterable[int]) -> Matches:
+    """It has no key index. As with one, the matches are in the order of the keys, repeats too."""
+    distinct = list(dict.fromkeys(keys))
+    found: dict[bytes, list[int]] = {}
+    for place, row in zip(*_listed(shard_set, distinct, shard_indexes), strict=True):
+        found.setdefault(distinct[place], []).append(row)
+    pairs = [(place, row) for place, key in enumerate(keys) for row in found.get(key, ())]
+    return array("Q", [x for x, _ in pairs]), array("Q", [y for _, y in pairs])
 
 
 def typed_shard(text: str) -> ShardName:

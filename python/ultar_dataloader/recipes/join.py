@@ -28,6 +28,7 @@ from ultar_dataloader.recipes.recipe import Recipe, UserFunction
 from ultar_dataloader.recipes.subset import Subset, compact
 from ultar_dataloader.util.arguments import choice
 from ultar_dataloader.util.wording import listed
+from ultar_dataloader.views.attached import AttachedFields
 from ultar_dataloader.views.distinct import Distinct
 from ultar_dataloader.views.fields import require_fields
 from ultar_dataloader.views.sizes import fields_of
@@ -83,6 +84,12 @@ class Terms(NamedTuple):
         how = choice("how", self.how, ("inner", "left"))
         prefer = choice("prefer", self.prefer, (None, "left", "right"))
         (partners, clashes, is_by_name), right = self.match(left, right), self._shown(right)
+        in_pieces = AttachedFields(x for view in (left, right) for x, _ in view.parts).names
+        if both := sorted(in_pieces.intersection(clashes)):
+            raise FieldClashError(
+                f"both sides have {listed(both)}, and one has attached lists or spans there; keep "
+                "both with rename=, or leave one out with fields="
+            )
         if clashes and not prefer:
             raise FieldClashError(
                 f"{_name(left)} and {_name(right)} both have {', '.join(map(repr, clashes))}; "

@@ -29,7 +29,7 @@ class Subset(Recipe):
         if self._numbers is None:
             return {}
         digest = keepsakes.digest_of(self._numbers)
-        if self.view.base.past:
+        if self.view.base.past or any(x.attachment and x.past for x, _ in self.view.parts):
             keepsakes.keep(self._numbers, digest)
         return {"numbering": digest}
 

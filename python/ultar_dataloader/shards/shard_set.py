@@ -11,8 +11,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from ultar_dataloader._core import Catalog, CatalogPart, Lister, Remote, Shards
+from ultar_dataloader.shards.attachment import Attachment
 from ultar_dataloader.shards.inputs import Inputs
 from ultar_dataloader.shards.past import Past
+from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.hashing import short_hash
@@ -51,6 +53,9 @@ class ShardSet:
         """If its shards have a history. Whoever opens that sets it."""
         self.table_digest: int | None = None
         """For the copy of a table: a hash of its cells that does not depend on their order."""
+        self.key_column: str | None = None
+        """For the copy of a table: the column that has become its keys."""
+        self.attachment: Attachment | None = None
         self.is_derived = False
         """Whether they are side shards, whose fields `metadata` reads like a table's."""
         self.renames: tuple[tuple[str, str], ...] = ()
@@ -88,7 +93,21 @@ class ShardSet:
 
     @functools.cached_property
     def catalog(self) -> Catalog:
-        return Catalog([self.catalog_part()], keeps=self.inputs)
+        """For listing. The cells that only describe an attached field do not count as that."""
+        is_hidden = self.attachment and not self.attachment.is_member
+        return Catalog(
+            [(self.narrowed(()) if is_hidden else self).catalog_part()], keeps=self.inputs
+        )
+
+    @property
+    def storage(self) -> Storage:
+        """The settings for URLs, which the copy of a table does not have."""
+        return self.inputs.storage if self.inputs else Storage()
+
+    @property
+    def attached_name(self) -> str:
+        """The field that it is attached as. It is empty if it is not, or if that is not read."""
+        return dict(self.renames)[self.attachment.field] if self.attachment and self.fields else ""
 
     def serve(self) -> Remote | None:
         """Call it in each process before the engine reads, in case there are URLs."""
@@ -143,6 +162,11 @@ class ShardSet:
         other.has_own_keys = True
         return other
 
+    def attached(self, name: str, attachment: Attachment) -> Self:
+        other = self.renamed({attachment.field: name})
+        other.attachment, other.has_own_keys = attachment, True
+        return other
+
     def sliced(self) -> Self:
         other = copy.copy(self)
         other.is_sliced = True
@@ -155,7 +179,7 @@ class ShardSet:
         other = ShardSet(shards, fields=self.fields, io=self.io, labels=labels, packs=self.packs)
         other.inputs, other._anchor = self.inputs, self._anchor
         other.renames, other.has_own_keys = self.renames, self.has_own_keys
-        other.is_derived = self.is_derived
+        other.is_derived, other.attachment = self.is_derived, self.attachment
         return other
 
     def key_rule(self, shard_index: int) -> str:
@@ -167,11 +191,12 @@ class ShardSet:
         paths, index_paths = (list(map(self.anchored, column)) for column in self.shards[:2])
         return self.shards._replace(paths=paths, index_paths=index_paths)
 
-    def catalog_part(self) -> CatalogPart:
+    def catalog_part(self, *, has_suffixes: bool = False) -> CatalogPart:
         shards = self.anchored_shards()
         fields = self.fields and {form for name in self.fields for form in _spellings(name)}
         packs = self.packs and os.path.join(self.anchored(self.packs), b"")
-        renames = [(form, name) for field, name in self.renames for form in _spellings(field)]
+        suffix = self.attachment.suffix if self.attachment and has_suffixes else ""
+        renames = [(x, name and name + suffix) for y, name in self.renames for x in _spellings(y)]
         return CatalogPart(
             shards, fields, renames, self.has_own_keys, self.is_sliced, packs, self.serve()
         )

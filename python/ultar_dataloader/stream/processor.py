@@ -3,6 +3,7 @@
 from time import perf_counter
 from typing import Any
 
+from ultar_dataloader.decode.attached import AttachedDecoding
 from ultar_dataloader.decode.fields import FieldDecoders
 from ultar_dataloader.errors import DataError, DecodeError, Skip
 from ultar_dataloader.stream.batch import PADDING, Batch
@@ -10,6 +11,7 @@ from ultar_dataloader.stream.failures import Fault, outage_behind
 from ultar_dataloader.stream.feed import Slot
 from ultar_dataloader.stream.options import Options
 from ultar_dataloader.util import randomness
+from ultar_dataloader.views.attached import Pieces
 from ultar_dataloader.views.member_files import MemberFiles
 from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import SlicedView
@@ -25,18 +27,22 @@ class Processor:
         self._masks, self._seeds_globals = options.uneven == "mask", options.seed_globals
         self._decodes = options.decode is not None
         self._decoders = FieldDecoders(options.decode, reader.views)
-        self.shapes = self._decoders.shapes if options.columns and not self._transform else {}
+        shapes = self._decoders.shapes if options.columns and not self._transform else {}
+        self.shapes = {x: shapes[x] for x in shapes if x not in reader.attached.names}
         """The fields that are decoded straight into a batch's arrays."""
         self.views = reader.views
         tagged = self._decoders.alternatives.views
         self.reader = reader.of_views(tagged, reader.labels) if tagged else reader
         """It leaves out the payloads that decoders read as files."""
         self.file_reader = None
-        if unread := dict.fromkeys(self._decoders.file_fields, ""):
+        self._attached = attached = AttachedDecoding(reader, self._decoders.given)
+        if (unread := self._decoders.file_fields) or attached.opens_files:
             self.file_reader = reader.of_views([])
+            attached.count_in(self.file_reader)
             self._files = [MemberFiles(self.file_reader, view) for view in self.views]
             views = [
-                x if isinstance(x, SlicedView) else x.renamed(unread) for x in tagged or self.views
+                x if isinstance(x, SlicedView) else attached.without_files(x, unread)
+                for x in tagged or self.views
             ]
             self.reader = reader.of_views(views, reader.labels)
         self.decode_seconds = self.transform_seconds = 0.0
@@ -59,7 +65,10 @@ class Processor:
         token = randomness.current.set(draws)
         files: list[Any] = []
         try:
-            if self.reader.has_slices:
+            attached = {}
+            if self._decodes and self.reader.attached:
+                attached = self.reader.attached.taken_from(sample)
+            if self.reader.needs_finish:
                 sample = self.reader.finish(sample)
             if self._masks:
                 sample[PADDING] = is_repeat = index >= batch.own_count if batch else is_repeat
@@ -67,7 +76,7 @@ class Processor:
                 randomness.seed_globals(draws.key)
             began = perf_counter()
             if self._decodes:
-                if fault := self._decode(sample, slot[1], batch, index, files, draws):
+                if fault := self._decode(sample, attached, slot[1], batch, index, files, draws):
                     return fault
                 draws.field = None
                 began, seconds = (now := perf_counter()), now - began
@@ -89,6 +98,7 @@ class Processor:
     def _decode(
         self,
         sample: dict[str, Any],
+        attached: dict[str, Pieces],
         row_number: int,
         batch: Batch | None,
         index: int,
@@ -97,10 +107,16 @@ class Processor:
     ) -> Fault | None:
         """It adds the files that it opens to `files`."""
         decoders = self._decoders.of_sample(sample)
-        for field in [*decoders, *self._decoders.file_fields]:
+        if self._attached.opens_files:
+            self._attached.add_files(attached, sample, row_number, files)
+        for field in dict.fromkeys([*decoders, *self._decoders.file_fields, *attached]):
             decoder: Any = decoders.get(field) or self._decoders[field]
             draws.field = field
             try:
+                if field in attached:
+                    if not attached[field].is_empty:
+                        sample[field] = self._attached.decoded(field, attached[field])
+                    continue
                 payload = sample[field] if field in sample else self._open(row_number, field)
                 if payload is None:
                     continue

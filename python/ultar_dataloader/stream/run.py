@@ -61,7 +61,7 @@ class Run:
         self._is_plain = not (
             options.batch_size or self._has_plan or has_slots or options.uneven == "mask"
         )
-        self._is_counted_by_engine = self._is_plain and not reader.has_slices
+        self._is_counted_by_engine = self._is_plain and not reader.needs_finish
         may_lose_rows = options.on_error == "skip" or (options.forgives and self._has_plan)
         self._gathers_columns = options.columns and reader.has_columns
         self._gathers_columns &= not (options.processes or may_lose_rows)
@@ -229,7 +229,7 @@ class Run:
             samples += itertools.islice(self._rows, count)
             if len(samples) < batch.row_count and (failure := self._loader.failure()):
                 raise failure[0]
-        samples = list(map(self._reader.finish, samples)) if self._reader.has_slices else samples
+        samples = list(map(self._reader.finish, samples)) if self._reader.needs_finish else samples
         if self._options.uneven == "mask":
             for i, sample in enumerate(samples):
                 sample[PADDING] = i >= batch.own_count

@@ -15,7 +15,9 @@ from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.tables.formats import is_table_name
+from ultar_dataloader.tables.pieces import column_of_texts
 from ultar_dataloader.tables.reader import read_table
+from ultar_dataloader.tables.request import field_name
 from ultar_dataloader.util.arguments import Backend
 from ultar_dataloader.util.atomic import write_atomically
 from ultar_dataloader.util.cache import cache_folder, computed_once
@@ -39,6 +41,9 @@ class TableOptions(NamedTuple):
     separator: str | None
     skips_blanks: bool = False
     """Whether a blank cell of a CSV file is an absent field, and not an empty one."""
+    is_joined: bool = True
+    first_row: int | None = None
+    """If the table has no key column: the number that becomes the key of its first row."""
 
 
 class _Copy(NamedTuple):
@@ -73,10 +78,17 @@ def shard_set_of_files(inputs: Inputs, options: TableOptions, *, io: Backend) ->
         options.on is None and not any(is_table_name(os.fsdecode(x)) for x in inputs.paths)
     ):
         return None
+    return shard_set_of_tables(inputs, options, io=io)
+
+
+def shard_set_of_tables(inputs: Inputs, options: TableOptions, *, io: Backend) -> ShardSet:
     paths = [path for each in inputs.paths for path in _table_paths(each, inputs.storage)]
-    return _shard_set_of(
-        {os.fsdecode(x): _copies_of(locate(x, inputs.storage), options) for x in paths}, options, io
-    )
+    copies = {}
+    for path in dict.fromkeys(paths):
+        copies[os.fsdecode(path)] = own = _copies_of(locate(path, inputs.storage), options)
+        if options.first_row is not None:
+            options = options._replace(first_row=options.first_row + sum(x.facts[1] for x in own))
+    return _shard_set_of(copies, options, io)
 
 
 def _shard_set_of(copies: dict[str, list[_Copy]], options: TableOptions, io: Backend) -> ShardSet:
@@ -91,6 +103,7 @@ def _shard_set_of(copies: dict[str, list[_Copy]], options: TableOptions, io: Bac
     shards = Shards(cells, [path + b".utix" for path in cells], facts)
     shard_set = ShardSet(shards, fields=None, io=io, labels=[label for label, _ in labelled])
     shard_set.table_digest = sum(copy.facts[3] for _, copy in labelled) % 2**64
+    shard_set.key_column = options.on and field_name(options.on)
     return shard_set
 
 
@@ -119,7 +132,7 @@ def _copies_of(table: Location, options: TableOptions) -> list[_Copy]:
         with table.fetched() as file:
             copies = _convert(file, label, options)
         if table.stamp() != stamp:
-            raise TableError._about(label, "it changed while it was being read", "join again")
+            raise TableError._about(label, "it changed while it was being read", "try again")
         return json.dumps(copies).encode()
 
     try:
@@ -135,14 +148,15 @@ def _noted_copies(note: bytes) -> list[_Copy]:
         copies = [_Copy(*item) for item in json.loads(note)]
         if all(copy.exists() for copy in copies):
             return copies
-    raise ValueError("a table's copy was removed from the cache; join again")
+    raise ValueError("a table's copy was removed from the cache; try again")
 
 
 def _convert(source: Any, label: str, options: TableOptions) -> list[_Copy]:
-    copies = []
+    copies, number = [], options.first_row
     for piece in read_table(
         source,
-        on=options.on or "key",
+        on=(options.on or "key") if number is None else None,
+        on_option="on=" if options.is_joined else "key=",
         fields=None
         if options.fields is None
         else {y for x in options.fields for y in meanings_of(x)},
@@ -156,7 +170,10 @@ def _convert(source: Any, label: str, options: TableOptions) -> list[_Copy]:
             cause = f"the key {quoted(key)} has a zero byte, which no name can hold"
             raise TableError._about(label, cause, "mend or remove that row")
         columns = dict(zip(piece.fields, piece.columns, strict=True))
-        cells, index, facts = encode_cells(piece.keys, columns)
+        keys = piece.keys
+        if number is not None:
+            keys = column_of_texts(list(map(str, range(number, number := number + len(keys)))))
+        cells, index, facts = encode_cells(keys, columns)
         copies.append(_Copy(short_hash(index, cells), facts, len(index), piece.fields))
         if not copies[-1].exists():
             _store([(copies[-1].path, cells), (copies[-1].path + ".utix", index)])

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import mmap
 import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ultar_dataloader.util.atomic import write_atomically
 from ultar_dataloader.util.hashing import short_hash
@@ -29,18 +30,28 @@ def cache_folder(name: bytes) -> bytes:
 
 
 def computed_once(
-    kind: bytes, key: object, compute: Callable[[], bytes], load: Callable[[bytes], _Value]
+    kind: bytes,
+    key: object,
+    compute: Callable[[], bytes],
+    load: Callable[[bytes], _Value],
+    *,
+    is_mapped: bool = False,
 ) -> _Value:
     """Load the bytes that are kept for the key, computing them first if need be.
 
     `load` raises `ValueError` for bytes that are of no use. Without a cache, all takes longer.
+    With `is_mapped` it may get a mapping, which is safe as no entry is written in place.
     """
     folder = _folder_of(kind, key)
 
     def kept() -> _Value:
         with contextlib.suppress(OSError):
             os.utime(folder)  # A folder's mtime is the time of its entry's last use.
-        return load((folder / "value").read_bytes())
+        with (folder / "value").open("rb") as file:
+            content: Any = (
+                mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if is_mapped else file.read()
+            )
+        return load(content)
 
     with contextlib.suppress(OSError, ValueError):
         return kept()

@@ -39,6 +39,8 @@ def column(view: View, name: str) -> NDArray[Any]:
     query = name if name[0] in ".[" else f".{name}"
     problems = []
     for part in view.parts:
+        if part.shard_set.attachment:
+            continue
         # Where no row has the part, no index would be read, and none could refuse the query.
         if part.shard_set.inputs and (part.shard_set is view.base or _has_rows(part)):
             try:
@@ -46,10 +48,14 @@ def column(view: View, name: str) -> NDArray[Any]:
             except InvalidError as refusal:
                 problems.append(refusal.problem)
     # A subset has the columns of the whole, even if none of its own rows has a value.
-    sides = (x for x, _ in view.parts if x.is_derived or x.table_digest is not None)
+    own = (x for x, _ in view.parts if not x.attachment)
+    sides = (x for x in own if x.is_derived or x.table_digest is not None)
     columns = sorted({field for x in sides for field in Distinct(Part(x)).fields()})
     if (field := name.lower().removeprefix(".")) in columns:
         return cells(view, field)
+    if not problems:
+        cause, remedy = f"it has no column {field!r}", f"the columns are {listed(columns, most=40)}"
+        raise MissingMetadataError._about(view.base.label(0) if columns else "", cause, remedy)
     rule = repr(f".json:{query}")
     remedy = f"index the shards again with it in their meta rules: --meta-rule {rule}"
     remedy += f"; tables and derived fields have {listed(columns, most=40)}" if columns else ""
@@ -70,13 +76,17 @@ def keys(view: View) -> NDArray[Any]:
 
 def queries(part: Part) -> dict[str, str]:
     """Those of the part's indexes, each with the field that it reads."""
-    has_index = part.shard_set.inputs and part.shard_set.row_count
+    has_index = part.shard_set.inputs and part.shard_set.row_count and not part.shard_set.attachment
     summary = part.shard_set.lister().summary(part.shard_set.shard_of(0)) if has_index else None
     return fields_by_query(summary["meta_rules"] if summary else ())
 
 
 def table_columns(view: View) -> list[str]:
-    tables = (part for part in view.parts if part.shard_set.table_digest is not None)
+    tables = (
+        part
+        for part in view.parts
+        if part.shard_set.table_digest is not None and not part.shard_set.attachment
+    )
     return sorted({field for part in tables for field in Distinct(part).fields()})
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ultar_dataloader._core import Catalog, Loader, slice_flags
 from ultar_dataloader.util import machine
 from ultar_dataloader.util.spares import note_new_reader
+from ultar_dataloader.views.attached import AttachedFields
 from ultar_dataloader.views.numbering import Describer, Numbering
 from ultar_dataloader.views.view import SlicedView, View
 
@@ -51,6 +52,9 @@ class RowReader:
         forms = {x.column_form if isinstance(x, SlicedView) else None for x in self.views}
         self.has_columns = not self.has_slices or (len(forms) == 1 and None not in forms)
         """Whether the engine can gather its rows into columns."""
+        self.attached = AttachedFields(self._shard_sets)
+        self.has_columns &= not self.attached
+        self.needs_finish = self.has_slices or bool(self.attached)
         self._catalog: Catalog | None = None
         self._shared: Loader | None = None
         self._idle: list[Loader] = []
@@ -86,7 +90,7 @@ class RowReader:
         bypasses_cache: bool = False,
     ) -> Loader:
         if self._catalog is None:
-            parts = (shard_set.catalog_part() for shard_set in self._shard_sets)
+            parts = (shard_set.catalog_part(has_suffixes=True) for shard_set in self._shard_sets)
             self._catalog = Catalog(
                 parts, keeps=[shard_set.inputs for shard_set in self._shard_sets]
             )
@@ -118,7 +122,8 @@ class RowReader:
         loader.push(requests, together=together)
 
     def finish(self, sample: dict[str, Any]) -> dict[str, Any]:
-        """With `has_slices`, every sample must pass through this."""
+        """With `needs_finish`, every sample must pass through this."""
+        sample = self.attached.finish(sample) if self.attached else sample
         view = self._sliced.get(sample.get("__source__"))
         return view.finish(sample, self.views) if view else sample
 
@@ -132,11 +137,14 @@ class RowReader:
     def take(self, row_numbers: Sequence[int]) -> list[dict[str, Any]]:
         """Read the rows on the calling thread, and raise at the first that fails."""
         numbers = array("Q", row_numbers)
-        is_quick = len(numbers) == 1 and self._has_small_rows and not self.has_slices
+        is_quick = len(numbers) == 1 and self._has_small_rows and not self.needs_finish
         if is_quick and (sample := self._read_row(self._requests(numbers)[0])):
             return [sample]
         samples = self._read(numbers)
-        return list(map(self.finish, samples)) if self.has_slices else samples
+        return list(map(self.finish, samples)) if self.needs_finish else samples
+
+    def take_unfinished(self, row_numbers: Sequence[int]) -> list[dict[str, Any]]:
+        return self._read(array("Q", row_numbers))
 
     def take_slice(self, row_number: int, start: int, size: int, *, is_checked: bool) -> bytes:
         """Part of a row's payload, if the reader's one view is a whole shard set that is sliced.

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from ultar_dataloader.shards.shard_set import ShardSet
 from ultar_dataloader.util.hashing import hash_of_all, short_hash
@@ -11,6 +11,7 @@ from ultar_dataloader.util.hashing import hash_of_all, short_hash
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ultar_dataloader.views.lazy_rows import LazyRows
     from ultar_dataloader.views.runs import Runs
 
 Numbers: TypeAlias = "NDArray[Any]"
@@ -25,11 +26,13 @@ class Part(NamedTuple):
     """What one shard set gives to the rows of a view."""
 
     shard_set: ShardSet
-    rows: "Numbers | Runs | None" = None
+    rows: "Numbers | Runs | LazyRows | None" = None
     """The shard set's row for each of the view's; None if they are the same."""
 
     def subset(self, numbers: Numbers) -> "Part":
         """The part of a view whose rows are those of this one's."""
+        if self.rows is not None and hasattr(self.rows, "taken"):
+            return Part(self.shard_set, self.rows.taken(numbers))
         rows = numbers.astype("i4" if self.shard_set.row_count < 2**31 else "i8", copy=False)
         if self.rows is not None and len(self.rows):
             rows = self.rows[numbers]
@@ -56,7 +59,8 @@ class View:
     def __init__(self, parts: Sequence[Part], base_index: int) -> None:
         self.parts = tuple(parts)
         self.base_index = base_index
-        self.base, self.base_rows = self.parts[base_index]
+        self.base = self.parts[base_index].shard_set
+        self.base_rows = cast("Numbers | Runs | None", self.parts[base_index].rows)
         self.row_count = self.base.row_count if self.base_rows is None else len(self.base_rows)
         self.is_plain = len(self.parts) == 1 and self.base_rows is None
 
@@ -67,7 +71,9 @@ class View:
     @property
     def row_bytes(self) -> int:
         """The average of the shard sets' rows, with headers and all fields."""
-        return sum(part.shard_set.row_bytes for part in self.parts)
+        return sum(
+            x.row_bytes for x, _ in self.parts if not (x.attachment and x.attachment.position)
+        )
 
     @property
     def row_length(self) -> int | None:
@@ -81,6 +87,8 @@ class View:
     @functools.cached_property
     def identity(self) -> str:
         """A hash of the rows in their order. Checkpoints rely on it."""
+        if self.base.table_digest is not None:
+            return short_hash(f"{self.layout_identity} {self.base.table_digest}".encode())
         has_tables = any(part.shard_set.table_digest is not None for part in self.parts)
         return self._hash(_by_content) if has_tables else self.layout_identity
 
@@ -140,6 +148,9 @@ class View:
         return View([Part(x.renamed(names), rows) for x, rows in self.parts], self.base_index)
 
     def sliced_parts(self) -> list[Part]:
+        for shard_set, _ in self.parts:
+            if shard_set.attachment and shard_set.attachment.suffix and shard_set.attached_name:
+                raise ValueError(f"{shard_set.attached_name!r} has lists or spans, and no tokens")
         return [Part(shard_set.sliced(), rows) for shard_set, rows in self.parts]
 
     def narrowed(self, fields: tuple[str, ...] | None) -> "View":

@@ -18,7 +18,7 @@ def match(left: View, right: View) -> Numbers:
     sides = [_Side(left), _Side(right)]
     ours, theirs = sides
     partners = np.full(len(ours.order), -1, np.int32 if right.row_count < 2**31 else np.int64)
-    mine, other = _pairs(ours.hashes, theirs.hashes)
+    mine, other = pairs(ours.hashes, theirs.hashes)
     for side, places in zip(sides, (mine, other), strict=True):
         side.refuse_repeats(places)
     # A row that a selection has several times is one partner, under its first number.
@@ -34,12 +34,7 @@ class _Side:
     def __init__(self, view: View) -> None:
         self.rows = Distinct(view.parts[view.base_index])
         self.hashes = self.rows.hashes(_SEEDS)
-        self.order = np.argsort(self.hashes[0])
-        first, second = self.hashes
-        first[:], second[:] = first[self.order], second[self.order]
-        if ((first[1:] == first[:-1]) & (second[1:] < second[:-1])).any():
-            finer = np.lexsort((second, first))
-            self.order, second[:] = self.order[finer], second[finer]
+        self.order = sorted_order(self.hashes)
 
     def refuse_repeats(self, places: Numbers) -> None:
         """A key that finds no partner may repeat, as nothing has to be chosen for it."""
@@ -55,7 +50,18 @@ class _Side:
         raise ambiguous(self.rows.shard_set, self.rows.key(same[0]), rows, remedy)
 
 
-def _pairs(left: NDArray[np.uint64], right: NDArray[np.uint64]) -> tuple[Numbers, Numbers]:
+def sorted_order(hashes: NDArray[np.uint64]) -> Numbers:
+    """Sort pairs of hashes in place, and return where each was."""
+    first, second = hashes
+    order = np.argsort(first)
+    first[:], second[:] = first[order], second[order]
+    if ((first[1:] == first[:-1]) & (second[1:] < second[:-1])).any():
+        finer = np.lexsort((second, first))
+        order, second[:] = order[finer], second[finer]
+    return order
+
+
+def pairs(left: NDArray[np.uint64], right: NDArray[np.uint64]) -> tuple[Numbers, Numbers]:
     """The places in `left` whose hashes `right` has, and the first such place there for each."""
     mine, other = np.arange(left.shape[1]), np.searchsorted(right[0], left[0])
     found = [(mine[:0], other[:0])]

@@ -137,8 +137,8 @@ class _Job:
     def _addition(self, coverage: Coverage) -> Addition:
         unit, is_missing = coverage.unit, coverage.is_missing
         summary = self._inputs.summary(unit.shard_index)
-        # The keys of a token pair are any text.
-        is_plain = summary.get("container") != "tokens"
+        # The keys of a token pair or a table are any text.
+        is_plain = summary.get("container") != "tokens" and self._view.base.table_digest is None
         is_plain &= summary.get("key_rule", "first-dot") == "first-dot"
         return Addition(
             SideShard(unit.family, max((x.number for x in coverage.family), default=0) + 1, None),
@@ -187,15 +187,14 @@ def _grouped(due: Iterable[_Due]) -> Iterator[list[_Due]]:
 def _folder_for(view: View, out: PathLike, storage: Storage | None) -> SideFolder:
     inputs = view.base.inputs
     optional_folder("out", out)
-    assert inputs
-    storage = storage or inputs.storage.narrowed([])
+    storage = storage or view.base.storage.narrowed([])
     folder = SideFolder(out, storage)
 
     def resolved(path: bytes) -> bytes:
         return (locate(path, storage).absolute(follow_links=True) / "").path
 
     top = resolved(folder.location.path)
-    sources = [resolved(view.base.anchored(path)) for path in inputs.paths]
+    sources = [resolved(view.base.anchored(path)) for path in inputs.paths] if inputs else []
     parents = {os.path.dirname(x) for part in view.parts for x in paths_of(part.shard_set, storage)}
     if top.startswith(tuple(sources)) or any(resolved(x).startswith(top) for x in parents):
         raise PackError(

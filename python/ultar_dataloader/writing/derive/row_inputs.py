@@ -23,8 +23,7 @@ _NO_CHECKSUM = 2**64 - 1
 
 class RowInputs:
     def __init__(self, view: View) -> None:
-        assert view.base.inputs
-        self._base, self._storage = view.base, view.base.inputs.storage
+        self._base, self._storage = view.base, view.base.storage
         self._paths = paths_of(view.base, self._storage)
         self.reading = _reading_of(view.base)
         places = (_place_of(x) for x, _ in view.parts if x is not view.base)
@@ -36,6 +35,9 @@ class RowInputs:
         # The shards of a store are only names, and never change.
         stamp = "" if self._base.packs else locate(path, self._storage).stat(pinned=True)
         stamp = short_hash(repr(stamp).encode())[:16]
+        if self._base.table_digest is not None:
+            # A table's copy has another name for each content.
+            path, stamp = os.fsencode(self._base.label(shard_index)), ""
         return Source(facts, self.reading, path_hash(path), self._joins, stamp)
 
     def checksums(self, shard_index: int) -> str:
@@ -66,10 +68,13 @@ def hashes_of(view: View) -> Numbers:
     for i, part in enumerate(view.parts):
         if i == view.base_index or not part.shard_set.row_count:
             continue
-        has_row = np.asarray(part.rows) >= 0
-        if part.shard_set.inputs:
+        if part.shard_set.attachment and not part.shard_set.attachment.is_member:
+            continue
+        rows = np.arange(view.row_count) if part.rows is None else np.asarray(part.rows)
+        has_row = rows >= 0
+        if part.shard_set.inputs or part.shard_set.attachment:
             salt = _number(f"{_reading_of(part.shard_set)} {i < view.base_index}".encode())
-            own = _shard_hashes(Part(part.shard_set, np.asarray(part.rows)[has_row]))
+            own = _shard_hashes(Part(part.shard_set, rows[has_row]))
             hashes[has_row] = _mixed(hashes[has_row] + own + np.uint64(salt))
         else:
             has_cells |= has_row
@@ -94,7 +99,8 @@ def _cell_hashes(view: View) -> Numbers:
     """Tables and overlays are small, so they are read. The base hides those behind it."""
     hashes = np.zeros(view.row_count, "<u8")
     for side in (range(view.base_index), range(view.base_index + 1, len(view.parts))):
-        if cells := [view.parts[i] for i in side if not view.parts[i].shard_set.inputs]:
+        parts = (view.parts[i] for i in side)
+        if cells := [x for x in parts if not (x.shard_set.inputs or x.shard_set.attachment)]:
             bare = Part(view.base.narrowed(()), view.base_rows)
             with stream_of_rows(View([*cells, bare], len(cells)), range(view.row_count)) as rows:
                 hashes ^= np.fromiter((_sample_hash(x, side.start > 0) for x in rows), "<u8")

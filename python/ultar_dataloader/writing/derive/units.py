@@ -72,6 +72,9 @@ def paths_of(shard_set: ShardSet, storage: Storage) -> list[bytes]:
 
 
 def _trimmed(part: Part) -> Part:
+    if part.shard_set.attachment and part.shard_set.attachment.position:
+        # Arrays for all positions would take the rows times the longest list.
+        return Part(part.shard_set.of_shards(range(len(part.shard_set.shards.paths))), part.rows)
     rows = np.asarray(part.rows, np.int64)
     starts = np.asarray(part.shard_set.row_starts, np.int64)
     has_row = rows >= 0
@@ -86,7 +89,8 @@ def _trimmed(part: Part) -> Part:
 
 def _names(shard_set: ShardSet) -> list[str]:
     """As in the folder that was opened, or else as short as can be: more shards change none."""
-    assert shard_set.inputs
+    if not shard_set.inputs:
+        return [f"table-{i:06d}.tar" for i in range(len(shard_set.shards.paths))]
     paths, given = paths_of(shard_set, shard_set.inputs.storage), shard_set.inputs.paths
     top = absolute_folder(shard_set.anchored(given[0]))
     is_folder = len(given) == 1 and all(path.startswith(top) for path in paths)
