@@ -1,24 +1,16 @@
 //! An inflater whose state can be saved after any byte, and taken up again from there.
-//!
-//! A saved state is a `Head`, the code lengths of a dynamic block, and then runs of the window: each
-//! is its distance from the run before and its length, as two u16, and its bytes.
 
 const std = @import("std");
 const flate = std.compress.flate;
+
+const State = @import("State.zig");
 
 const Inflater = @This();
 
 stream: flate.Decompress,
 
-pub const window_bytes = flate.history_len;
+pub const window_bytes = State.window_bytes;
 pub const Error = error{Damaged};
-
-const literal_count = 286;
-const distance_count = 30;
-
-/// Indexes store the numbers.
-const Phase = enum(u8) { member, block, stored, fixed_literal, fixed_match, dynamic_literal, dynamic_match, trailer, _ };
-const Head = extern struct { phase: Phase, is_final: u8, consumed_bits: u16, value: u16 = 0, distance: u16 = 0 };
 
 /// It must not move once it has been used.
 pub fn init(input: *std.Io.Reader, container: flate.Container) Inflater {
@@ -68,7 +60,8 @@ pub inline fn pending(inflater: *const Inflater) Match {
 /// Appends all of its state but the window.
 pub fn save(inflater: *Inflater, gpa: std.mem.Allocator, out: *std.ArrayList(u8)) error{OutOfMemory}!void {
     const stream = &inflater.stream;
-    var head: Head = .{ .phase = undefined, .is_final = @intFromBool(stream.final_block), .consumed_bits = stream.consumed_bits };
+    var state: State = .{ .head = .{ .phase = undefined, .is_final = @intFromBool(stream.final_block), .consumed_bits = stream.consumed_bits } };
+    const head = &state.head;
     head.phase, head.value, head.distance = switch (stream.state) {
         .protocol_header, .end => .{ .member, 0, 0 },
         .block_header => .{ .block, 0, 0 },
@@ -81,12 +74,11 @@ pub fn save(inflater: *Inflater, gpa: std.mem.Allocator, out: *std.ArrayList(u8)
         // It stops only with a symbol in hand.
         .fixed_block, .dynamic_block => unreachable,
     };
-    try out.appendSlice(gpa, std.mem.asBytes(&head));
-    if (head.phase != .dynamic_literal and head.phase != .dynamic_match) return;
-    var lengths: [literal_count + distance_count]u4 = @splat(0);
-    findLengths(&stream.lit_dec, lengths[0..literal_count]);
-    findLengths(&stream.dst_dec, lengths[literal_count..]);
-    for (0..lengths.len / 2) |i| try out.append(gpa, @as(u8, lengths[2 * i + 1]) << 4 | lengths[2 * i]);
+    if (head.isDynamic()) {
+        findLengths(&stream.lit_dec, state.code_lengths[0..State.literal_count]);
+        findLengths(&stream.dst_dec, state.code_lengths[State.literal_count..]);
+    }
+    try state.encode(gpa, out);
 }
 
 /// The codes of a Huffman table follow each other, so asking for each gives its lengths.
@@ -99,16 +91,9 @@ fn findLengths(decoder: anytype, lengths: []u4) void {
     }
 }
 
-/// Its input must stand at the byte where it stood. Only what is referred to is put into the window.
-pub fn restore(inflater: *Inflater, saved: []const u8, window: *[window_bytes]u8) Error!void {
-    const stream = &inflater.stream;
-    var reader: std.Io.Reader = .fixed(saved);
-    const head = reader.takeStruct(Head, .little) catch return error.Damaged;
-    const is_match = head.phase == .fixed_match or head.phase == .dynamic_match;
-    if (head.consumed_bits > 7 or stream.input.bufferedLen() == 0) return error.Damaged;
-    if (is_match and (head.value -% 1 >= 258 or head.distance -% 1 >= window_bytes)) return error.Damaged;
-    // These take whole bytes, and would leave the bits of one counted against the next.
-    if ((head.phase == .member or head.phase == .stored) and head.consumed_bits != 0) return error.Damaged;
+/// Its input must stand at the byte where it stood, and have that.
+pub fn restore(inflater: *Inflater, state: *const State) Error!void {
+    const stream, const head = .{ &inflater.stream, state.head };
     stream.final_block = head.is_final != 0;
     stream.consumed_bits = @intCast(head.consumed_bits);
     stream.state = switch (head.phase) {
@@ -122,18 +107,7 @@ pub fn restore(inflater: *Inflater, saved: []const u8, window: *[window_bytes]u8
         .trailer => .protocol_footer,
         _ => return error.Damaged,
     };
-    if (head.phase == .dynamic_literal or head.phase == .dynamic_match) {
-        var lengths: [literal_count + distance_count]u4 = undefined;
-        for (reader.take(lengths.len / 2) catch return error.Damaged, 0..) |byte, i| lengths[2 * i ..][0..2].* = .{ @truncate(byte), @intCast(byte >> 4) };
-        stream.lit_dec.generate(lengths[0..literal_count]) catch return error.Damaged;
-        stream.dst_dec.generate(lengths[literal_count..]) catch return error.Damaged;
-    }
-    var offset: usize = 0;
-    while (reader.bufferedLen() > 0) {
-        offset += reader.takeInt(u16, .little) catch return error.Damaged;
-        const count = reader.takeInt(u16, .little) catch return error.Damaged;
-        if (offset + count > window_bytes or count > reader.bufferedLen()) return error.Damaged;
-        reader.readSliceAll(window[offset..][0..count]) catch unreachable;
-        offset += count;
-    }
+    if (!head.isDynamic()) return;
+    stream.lit_dec.generate(state.code_lengths[0..State.literal_count]) catch return error.Damaged;
+    stream.dst_dec.generate(state.code_lengths[State.literal_count..]) catch return error.Damaged;
 }

@@ -5,6 +5,8 @@
 const std = @import("std");
 const Inflater = @import("Inflater.zig");
 
+const State = @import("State.zig");
+
 const Recorder = @This();
 
 const window_bytes = Inflater.window_bytes;
@@ -50,7 +52,7 @@ inline fn note(recorder: *Recorder, match: Inflater.Match) void {
     if (start < window_bytes) recorder.is_used.setRangeValue(.{ .start = start, .end = @min(window_bytes, next + match.length) }, true);
 }
 
-/// Appends the runs that `Inflater.restore` takes.
+/// Appends the runs of the state's window.
 pub fn finish(recorder: *Recorder, gpa: std.mem.Allocator, out: *std.ArrayList(u8)) error{OutOfMemory}!void {
     var used = recorder.is_used.iterator(.{});
     var next = used.next();
@@ -59,8 +61,7 @@ pub fn finish(recorder: *Recorder, gpa: std.mem.Allocator, out: *std.ArrayList(u
         var end = start + 1;
         next = used.next();
         while (next != null and next.? - end < gap_bytes_min) : (next = used.next()) end = next.? + 1;
-        try out.appendSlice(gpa, std.mem.asBytes(&[2]u16{ @intCast(start - done), @intCast(end - start) }));
-        try out.appendSlice(gpa, recorder.window[start..end]);
+        try State.encodeRun(gpa, out, start - done, recorder.window[start..end]);
         done = end;
     }
     recorder.passed_bytes = window_bytes;
@@ -90,17 +91,14 @@ test "a stream can be entered after any byte, with only the bytes that it refers
         var saved: std.ArrayList(u8) = .empty;
         defer saved.deinit(gpa);
         try inflater.save(gpa, &saved);
-        var rest: std.Io.Reader = .fixed(input.buffered());
+        const rest = input.buffered();
         var recorder: Recorder = .{};
         recorder.begin(out.buffered());
         while (!recorder.isComplete()) try recorder.step(&inflater, &out, 1000);
         try recorder.finish(gpa, &saved);
 
         @memset(buffer, 0xaa);
-        inflater = .init(&rest, .gzip);
-        try inflater.restore(saved.items, buffer[0..window_bytes]);
-        out.end = window_bytes;
-        try inflater.fill(&out, plain.len - offset);
-        try std.testing.expectEqualSlices(u8, plain[offset..], out.buffered()[window_bytes..]);
+        const found = try @import("root.zig").inflate(rest, saved.items, buffer[0 .. window_bytes + plain.len - offset]);
+        try std.testing.expectEqualSlices(u8, plain[offset..], found);
     }
 }

@@ -117,13 +117,13 @@ fn read(reading: *Reading, file: *const Reading.File, entry: *const zip.Entry, n
     const gpa = reading.context.gpa;
     const range = try reading.readRange(file, entry.offset, stop);
     defer range.deinit();
-    var out: std.Io.Writer = .fixed(try gpa.alloc(u8, entry.bytes));
-    errdefer gpa.free(out.buffer);
+    const buffer = try gpa.alloc(u8, entry.bytes);
+    errdefer gpa.free(buffer);
     if (zip.headerBytes(range.bytes[0 .. range.bytes.len - entry.packed_bytes], zip.nameCheck(entry.stored_name))) |start| {
-        var input: std.Io.Reader = .fixed(range.bytes[start..][0..entry.packed_bytes]);
-        var inflater: archive.Inflater = .init(&input, .raw);
-        if (entry.method == zip.stored_method) out.writeAll(input.buffered()) catch unreachable else inflater.fill(&out, entry.bytes) catch {};
-        if (out.end == entry.bytes and io.crc32.of(out.buffered(), 0) == entry.checksum) return out.buffer;
+        const stored = range.bytes[start..][0..entry.packed_bytes];
+        if (entry.method == zip.stored_method) @memcpy(buffer, stored);
+        const is_whole = entry.method == zip.stored_method or (try archive.inflate(stored, null, buffer)).len == buffer.len;
+        if (is_whole and io.crc32.of(buffer, 0) == entry.checksum) return buffer;
     }
     return reading.fail(file, entry.offset, "'{f}', at byte {d}, is damaged; fetch or write the zip again", .{ tar.printable(name), entry.offset });
 }

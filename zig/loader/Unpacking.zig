@@ -200,14 +200,7 @@ fn unpack(gpa: Allocator, unit: *const Unit, scratch: *std.ArrayList(u8)) Alloca
     var input: std.Io.Reader = .fixed(unit.inputs[1].?);
     if (unit.kind != .gzip) input.toss(archive.zip.headerBytes(preface, unit.preface.check_value).?);
     if (unit.kind == .stored) return input.buffered();
-    try scratch.ensureTotalCapacity(gpa, window_bytes + count);
-    var out: std.Io.Writer = .fixed(scratch.allocatedSlice());
-    var inflater: archive.Inflater = .init(&input, if (unit.kind == .gzip) .gzip else .raw);
-    // What a damaged stream finds in the window must not be another member's bytes.
-    const skipped_bytes: usize = if (unit.kind == .gzip) window_bytes else 0;
-    @memset(out.buffer[0..skipped_bytes], 0);
-    out.end = skipped_bytes;
-    if (unit.kind == .gzip) inflater.restore(preface, out.buffer[0..window_bytes]) catch return "";
-    inflater.fill(&out, count) catch {};
-    return out.buffered()[skipped_bytes..];
+    const room_bytes = count + @as(usize, if (unit.kind == .gzip) window_bytes else 0);
+    try scratch.ensureTotalCapacity(gpa, room_bytes);
+    return archive.inflate(input.buffered(), if (unit.kind == .gzip) preface else null, scratch.allocatedSlice()[0..room_bytes]);
 }

@@ -42,11 +42,5 @@ pub fn run(case: *Case) !bool {
 
 fn enter(state: []const u8, rest: []const u8, buffer: []u8, due: []const u8) bool {
     @memset(buffer, 0xaa);
-    var input: std.Io.Reader = .fixed(rest);
-    var inflater: archive.Inflater = .init(&input, .gzip);
-    var out: std.Io.Writer = .fixed(buffer);
-    out.end = window_bytes;
-    inflater.restore(state, buffer[0..window_bytes]) catch return false;
-    inflater.fill(&out, due.len) catch return false;
-    return std.mem.eql(u8, due, out.buffered()[window_bytes..]);
+    return std.mem.eql(u8, due, archive.inflate(rest, state, buffer[0 .. window_bytes + due.len]) catch return false);
 }
