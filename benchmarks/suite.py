@@ -1,6 +1,7 @@
 """All cases, in the order in which they run and are shown."""
 
 from benchmarks.archives import cases as archives
+from benchmarks.attach import cases as attach
 from benchmarks.decoding import cases as decoding
 from benchmarks.growth import cases as growth
 from benchmarks.harness.model import Case
@@ -30,6 +31,7 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         plans,
         tokens,
         archives,
+        attach,
         growth,
         scale,
         viewer,

@@ -36,7 +36,7 @@ AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "zip": ("archives/zip/", {"Read": Metric.BYTES_READ}),
     "viewer": ("viewer/", {}),
     "preparing": ("prepare/", {}),
-    "scale": ("scale/", {"Reads a row": Metric.READS_PER_ROW}),
+    "scale": ("scale/|attach/", {"Reads a row": Metric.READS_PER_ROW}),
 }
 """For each block, how the names of its cases start, and its further columns."""
 PACKER_COLUMNS = {

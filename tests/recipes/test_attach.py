@@ -75,6 +75,22 @@ def test_rows_are_numbered_through_the_files_or_have_their_keys(tmp_path):
         ultar.Dataset.from_table(tmp_path, key="name")
 
 
+def test_a_job_goes_on_after_a_new_file_but_not_after_an_edit(tmp_path):
+    def stream():
+        return ultar.Dataset.from_table(tmp_path).stream()
+
+    (tmp_path / "a.csv").write_text("n\n1\n2\n3\n")
+    next(iter(before := stream()))
+    state = before.state_dict()
+    (tmp_path / "b.csv").write_text("n\n4\n")
+    (after := stream()).load_state_dict(state, allow_changes=True)
+    assert values(after, "n")[:2] == [b"2", b"3"]
+    (tmp_path / "b.csv").unlink()
+    (tmp_path / "a.csv").write_text("n\n3\n2\n1\n")
+    with pytest.raises(ultar.CheckpointError):
+        stream().load_state_dict(state)
+
+
 def test_a_frame_with_lists_is_a_table(files):
     pa = pytest.importorskip("pyarrow")
     frame = pa.table({"file": [["a/1.txt", "3.JSON"], [], None]})

@@ -41,6 +41,14 @@ def derived(ds, folder):
     return ds.derive(pads, folder.path / "side")
 
 
+def attached(ds, folder, *, has_lists=False):
+    keys = map(key_of, range(folder.first + 199, folder.first - 1, -1))
+    rows = [{"tok": f"{key}.tok", "more": [key] * (int(key) % 3)} for key in keys]
+    (path := folder.path / "names.json").write_text(json.dumps(rows))
+    table = ultar.Dataset.from_table(path).attach(ds, on="tok", missing="drop")
+    return table.attach(ds, on="more", field="tok") if has_lists else table
+
+
 RECIPES = {
     "whole": lambda ds, at: ds,
     "function": lambda ds, at: ds.select(lambda ds: ds.sizes("tok") > 4),
@@ -53,6 +61,8 @@ RECIPES = {
     "split of a join": lambda ds, at: ds.join(at.path / "labels").split([0.8, 0.2])[0],
     "derived": derived,
     "by derived": lambda ds, at: derived(ds, at).select(lambda ds: ds.sizes("pad") > 0),
+    "attached": attached,
+    "by attached": lambda ds, at: attached(ds, at, has_lists=True).select(having="more"),
     "windows": lambda ds, at: windows(ds),
     "some windows of a split": lambda ds, at: windows(ds.split([9, 1])[0]).select(two_in_three),
 }

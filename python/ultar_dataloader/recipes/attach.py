@@ -36,22 +36,26 @@ class Attach(Subset):
         super().__init__(view, numbers, left, right)
 
     def _choose(self, parent: View, edition: Edition) -> Numbers:
-        links = self._terms.links(parent, self._right_at(edition))
+        links = self._terms.links(parent, self.parents[1].at(edition.parents[1]).view())
         return links.kept if links.lost_count else np.arange(parent.row_count)
 
     def _made_at(self, edition: Edition) -> Earlier:
         if len(edition.parents) != len(self.parents):
             raise UnfollowableError("the state's rows had nothing attached")
-        left, terms = super()._made_at(edition), self._terms
+        left, right = super()._made_at(edition), self.parents[1].at(edition.parents[1])
 
-        def view() -> View:
-            own, right = left.view(), self._right_at(edition)
-            return terms.attached(own, right, terms.links(own, right))
+        def made() -> tuple[View, Links]:
+            own, other = left.view(), right.view()
+            links = self._terms.links(own, other)
+            return self._terms.attached(own, other, links), links
 
-        return left._replace(view=view)
-
-    def _right_at(self, edition: Edition) -> View:
-        return self.parents[1].at(edition.parents[1]).view()
+        if len(right.erased):
+            # A member that no index has any more takes its rows with it.
+            view, links = made()
+            if links.lost_count:
+                erased = np.setdiff1d(np.arange(left.row_count), left.unerased[links.kept])
+                return left._replace(erased=erased, view=lambda: view.subset(links.kept))
+        return left._replace(view=lambda: made()[0])
 
 
 class Terms(NamedTuple):

@@ -88,7 +88,7 @@ class View:
     def identity(self) -> str:
         """A hash of the rows in their order. Checkpoints rely on it."""
         if self.base.table_digest is not None:
-            return short_hash(f"{self.layout_identity} {self.base.table_digest}".encode())
+            return self.layout_identity
         has_tables = any(part.shard_set.table_digest is not None for part in self.parts)
         return self._hash(_by_content) if has_tables else self.layout_identity
 

@@ -1,0 +1,1 @@
+"""Tables whose cells name the members of shards."""
