@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import operator
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal, SupportsIndex, Unpack, overload
 
@@ -163,7 +162,7 @@ class Dataset:
     @property
     def shards(self) -> list[str]:
         """The shards' paths, in the order of their rows."""
-        return [os.fsdecode(path) for path in self._view.base.shards.paths]
+        return list(map(self._view.base.label, range(len(self._view.base.shards.paths))))
 
     @property
     def identity(self) -> str:

@@ -62,6 +62,7 @@ def test_rows_are_numbered_through_the_files_or_have_their_keys(tmp_path):
     (tmp_path / "b.csv").write_text("id,Width\nz,3\n")
     numbered = ultar.Dataset.from_table(tmp_path / "*.csv")
     assert [(x["__key__"], x["id"]) for x in numbered] == [("0", b"x"), ("1", b"y"), ("2", b"z")]
+    assert numbered[2]["__url__"] == numbered.shards[1] == str(tmp_path / "b.csv")
     keyed = ultar.Dataset.from_table(tmp_path, key="id")
     assert keyed.metadata("width").tolist() == [1, 2, 3]
     assert values(keyed.get_many(["z", "x", "z"]), "width") == [b"3", b"1", b"3"]

@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import os
 from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -92,6 +91,6 @@ class Describer:
     def __call__(self, shard_index: int) -> dict[str, Any]:
         shard_set_index = bisect.bisect_right(self._shard_starts, shard_index) - 1
         view_index, shard_set = self._shard_sets[shard_set_index]
-        path = shard_set.shards.paths[shard_index - self._shard_starts[shard_set_index]]
-        items = {"__key__": "", "__url__": os.fsdecode(path)}
+        url = shard_set.label(shard_index - self._shard_starts[shard_set_index])
+        items = {"__key__": "", "__url__": url}
         return items | {"__source__": self._labels[view_index]} if self._labels else items

@@ -21,7 +21,7 @@ def table(view: View) -> Any:
     base, joined = view.base, metadata.table_columns(view)
     rows = np.arange(view.row_count) if view.base_rows is None else np.asarray(view.base_rows)
     shard_indexes = np.asarray(base.row_starts, np.int64).searchsorted(rows, "right") - 1
-    paths = _array(np.array(list(map(os.fsdecode, base.shards.paths)), object))
+    paths = _array(np.array(list(map(base.label, range(len(base.shards.paths)))), object))
     columns = {
         "__key__": _array(metadata.keys(view)),
         "__url__": paths.dictionary_encode().take(shard_indexes),
