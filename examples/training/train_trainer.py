@@ -1,37 +1,28 @@
-"""Train with Hugging Face's Trainer, which resumes by its count of steps, on the same ranks.
+"""Train with Hugging Face's Trainer. A run resumes on any number of ranks and workers.
 
 torchrun --nproc-per-node 2 --master-addr 127.0.0.1 train_trainer.py DATA OUTPUT --epochs 3
 """
 
-from pathlib import Path
 from typing import Any
 
 import task
 import torch
-from transformers import Trainer, TrainingArguments
+from transformers import TrainingArguments
 from transformers.trainer_utils import get_last_checkpoint
 
 import ultar_dataloader as ultar
-from ultar_dataloader.torch import StreamLoader
+from ultar_dataloader.adapters.transformers import Trainer
 
 
-class StreamTrainer(Trainer):  # type: ignore[misc]
-    """Its `train_dataset` is a stream."""
+class Classifier(torch.nn.Module):
+    """As Trainer expects, it takes a batch's fields by name, and returns the loss."""
 
-    def get_train_dataloader(self) -> Any:
-        loader = StreamLoader(
-            self.train_dataset,
-            self.args.per_device_train_batch_size,
-            num_workers=self.args.dataloader_num_workers,
-        )
-        return self.accelerator.prepare(loader)
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = task.new_model()
 
-    def get_resumed_dataloader(self, dataloader: StreamLoader, num_batches: int) -> StreamLoader:
-        return dataloader.skip_batches(num_batches)
-
-    def compute_loss(self, model: torch.nn.Module, inputs: Any, **_: Any) -> torch.Tensor:
-        task.log_keys(Path(self.args.output_dir), self.state.global_step, inputs)
-        return task.loss_of(model, inputs)
+    def forward(self, key: list[str], pixels: torch.Tensor, label: torch.Tensor) -> dict[str, Any]:
+        return {"loss": task.loss_of(self.layers, {"pixels": pixels, "label": label})}
 
 
 def main() -> None:
@@ -47,7 +38,12 @@ def main() -> None:
         report_to="none",
     )
     stream = ultar.Dataset(arguments.data).stream(shuffle=True, transform=task.decode)
-    trainer = StreamTrainer(task.new_model(), settings, train_dataset=stream)
+    model = Classifier()
+    trainer = Trainer(model, settings, torch.utils.data.default_collate, train_dataset=stream)
+    model.register_forward_pre_hook(
+        lambda _, __, batch: task.log_keys(arguments.output, trainer.state.global_step, batch),
+        with_kwargs=True,
+    )
     trainer.train(resume_from_checkpoint=get_last_checkpoint(arguments.output))
 
 

@@ -246,3 +246,10 @@ def stream_of_rows(view: View, rows: range) -> Stream:
     """Some neighbouring rows in order, whatever the rank."""
     arguments: StreamArguments = {"world_size": 1, "start": rows.start, "limit": len(rows)}
     return Stream(Description.of({None: Whole(view)}, RowReader([view]), arguments), arguments)
+
+
+def copy_with(stream: Stream, **changes: Any) -> Stream:
+    """An independent stream from where that one stands, with other options but the same order."""
+    other = copy.copy(stream)
+    other._own_progress = lend(stream, None, **changes)
+    return other

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+import torch
 from torch.utils import data
 
 from ultar_dataloader.errors import RankError
@@ -283,6 +284,11 @@ class StreamLoader(data.DataLoader[Any]):
 def progress_of(loader: StreamLoader) -> Progress:
     """For an adapter, which may move it between two loops."""
     return loader._progress
+
+
+def seed_workers(loader: StreamLoader, *numbers: int) -> None:
+    """Otherwise each loop draws from torch's global generator, which shifts a resumed dropout."""
+    loader.generator = torch.Generator().manual_seed(hash(numbers))
 
 
 class _Rows(data.IterableDataset[Any]):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ultar_dataloader.stream.batch import PADDING
 
-_IGNORED = -100
+IGNORED = -100
 """The label that torch's cross entropy leaves out."""
 _STARTS, _IS_REAL = "document_starts", "attention_mask"
 
@@ -66,7 +66,7 @@ class PackedCollate:
         cumulative, length_max = torch.from_numpy(bounds.astype(np.int32)), int(lengths.max())
         return {
             "input_ids": torch.from_numpy(tokens),
-            "labels": torch.from_numpy(np.where(is_label & ~is_start, tokens, _IGNORED)),
+            "labels": torch.from_numpy(np.where(is_label & ~is_start, tokens, IGNORED)),
             "position_ids": torch.from_numpy(positions.reshape(tokens.shape)),
             "cu_seq_lens_q": cumulative,
             "cu_seq_lens_k": cumulative,
