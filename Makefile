@@ -91,10 +91,11 @@ $(VENV)/.test-tools: $(VENV)/.build-tools requirements/test.txt
 	$(PIP) -r requirements/test.txt
 	touch $@
 
-$(VENV)/.all-tools: $(VENV)/.test-tools $(addprefix requirements/,torch.txt peers.txt bare.txt checks.txt release.txt)
+$(VENV)/.all-tools: $(VENV)/.test-tools $(addprefix requirements/,torch.txt peers.txt bare.txt apart.txt checks.txt release.txt)
 	$(PIP) -r requirements/torch.txt
 	$(PIP) -r requirements/peers.txt -r requirements/checks.txt -r requirements/release.txt
 	$(PIP) --no-deps -r requirements/bare.txt
+	$(PIP) --no-deps --upgrade --target $(VENV)/apart -r requirements/apart.txt
 	touch $@
 
 $(VENV)/.compiled: $(VENV)/.build-tools $(NATIVE)
