@@ -175,7 +175,9 @@ class Dataset:
         return self._view.row_count
 
     def __repr__(self) -> str:
-        return f"<Dataset of {len(self)} rows in {len(self._view.base.shards.paths)} shards>"
+        # Grain refuses a checkpoint whose source had another repr, so it must follow the rows.
+        shard_count = len(self._view.base.shards.paths)
+        return f"<Dataset {self.identity} of {len(self)} rows in {shard_count} shards>"
 
     @overload
     def __getitem__(self, which: SupportsIndex) -> Sample: ...
@@ -532,6 +534,10 @@ class Dataset:
 
     def __getitems__(self, row_numbers: Iterable[SupportsIndex]) -> list[Sample]:
         """torch's `DataLoader` reads a whole batch through this."""
+        return self.take(row_numbers)
+
+    def _getitems(self, row_numbers: Iterable[SupportsIndex]) -> list[Sample]:
+        """Grain's name for the same."""
         return self.take(row_numbers)
 
     def __iter__(self) -> Iterator[Sample]:

@@ -61,7 +61,7 @@ class Processor:
             return sample
         # The transform may change the sample before it fails.
         key, shard = sample["__key__"], sample["__url__"]
-        draws = randomness.Draws(randomness.key_of(seed=self._seed, position=slot[0]))
+        draws = randomness.Draws(randomness.key_of(seed=self._seed, position=slot[0]), slot[1])
         token = randomness.current.set(draws)
         files: list[Any] = []
         try:

@@ -17,15 +17,21 @@ _Value = TypeVar("_Value")
 class Draws:
     """Those of one row."""
 
-    __slots__ = "field", "generator", "key", "notes"
+    __slots__ = "field", "generator", "key", "notes", "row"
 
-    def __init__(self, key: int) -> None:
+    def __init__(self, key: int, row: int = 0) -> None:
         self.key = key
+        self.row = row
+        """Its number, counted through the stream's sources."""
         self.generator: Generator | None = None
         self.field: str | None = None
         """The one that is being decoded; None in the transform."""
         self.notes: dict[Any, Any] = {}
         """What the row's decoders leave for each other, and for the transform."""
+
+    @property
+    def position(self) -> int:
+        return self.key % 2**64
 
 
 current: ContextVar[Draws | None] = ContextVar("draws", default=None)
