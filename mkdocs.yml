@@ -8,8 +8,9 @@ theme:
 nav:
   - index.md
   - guide.md
+  - migrating.md
   - Reading: [indexing.md, datasets.md, tables.md, training.md, frameworks.md, decoding.md, media.md, plans.md, tokens.md, keys.md, remote.md, lua.md, viewer.md]
-  - Changing data: [packing.md, preparing.md, versions.md, changes.md, store.md, commands.md, migrating.md]
+  - Changing data: [packing.md, preparing.md, versions.md, changes.md, store.md, commands.md]
   - Reference: [api.md, glossary.md, limits.md, formats.md, performance.md]
   - Working on Ultar: [architecture.md, testing.md]
 

@@ -14,6 +14,7 @@ from benchmarks.reading import cases as read_cases
 from benchmarks.remote import cases as remote_cases
 from benchmarks.scale import cases as scale
 from benchmarks.store import cases as store_cases
+from benchmarks.switch import cases as switch
 from benchmarks.tokens import cases as tokens
 from benchmarks.viewer import cases as viewer
 
@@ -31,6 +32,7 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         plans,
         tokens,
         archives,
+        switch,
         attach,
         growth,
         scale,

@@ -166,7 +166,7 @@ def test_the_examples_run_and_print_what_is_shown(page, folder, monkeypatch, cap
 
 
 def test_the_readmes_loader_goes_on_where_it_was_stopped(folder):
-    (block,) = (block for block in examples_of("README.md") if block.language == "python")
+    (block,) = (block for block in examples_of("README.md") if "StreamLoader" in block.text)
     keys = []
 
     def run(*, step_count):

@@ -34,6 +34,7 @@ AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
     "tokenizing": ("tokens/(tokenize|convert|disk)", {}),
     "gzip": ("archives/gzip/", {"Index": Metric.INDEX_PERCENT}),
     "zip": ("archives/zip/", {"Read": Metric.BYTES_READ}),
+    "switch": ("switch/", {}),
     "viewer": ("viewer/", {}),
     "preparing": ("prepare/", {}),
     "scale": ("scale/|attach/", {"Reads a row": Metric.READS_PER_ROW}),

@@ -166,3 +166,12 @@ def test_the_archive_cases_run_on_small_data(tmp_path):
     results = record.load(tmp_path / pages.RESULTS).results
     assert results["archives/gzip/blocks/text"].values("ultar", Metric.ROWS) == [16]
     assert results["archives/gzip/index/text"].runs.keys() == {"ultar", "`tar -tzf`"}
+
+
+def test_the_switch_cases_run_on_small_data(tmp_path):
+    only = "switch/(small|resume)"
+    assert write(tmp_path, "--data", str(tmp_path / "data"), "--scale", "0.02", "--only", only) == 0
+    results = record.load(tmp_path / pages.RESULTS).results
+    for name in ("ultar", "webdataset"):
+        assert results["switch/small"].values(name, Metric.ROWS) == [480]
+    assert results["switch/resume"].runs.keys() == {"ultar", "webdataset"}
