@@ -42,7 +42,7 @@ def dataset_of(urls: Urls, **options: Any) -> Dataset:
         error.__notes__ = [
             *notes,
             "A handler skips samples, and never a whole shard. Keep a damaged shard's sound rows "
-            "with `ultar index --salvage SHARD`, or leave it out of the list of shards.",
+            "with `ultar-index --salvage SHARD`, or leave it out of the list of shards.",
         ]
         raise
 
