@@ -97,6 +97,8 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def _expanded(text: str) -> Iterable[str]:
+    if "{" not in text:
+        return [text]
     try:
         from braceexpand import braceexpand
     except ImportError:

@@ -34,15 +34,20 @@ class _Head(NamedTuple):
     step: int
     has_ended: bool
     mark: Any
+    is_peek: bool = False
 
 
 class Board:
-    """That of one loop. Loops of one name are told apart by their count in each process."""
+    """That of one loop. Loops of one name are told apart by their count in each process.
+
+    A loop that is left at its first step does not count, so that a rank may peek alone.
+    """
 
     def __init__(self, name: str, rank: ranks.Rank) -> None:
         module = ranks.distributed()
-        self._rank, self._serial = rank, _loop_counts[name]
-        _loop_counts[name] += 1
+        self._rank, self._name, self.serial = rank, name, _loop_counts[name]
+        self.start = 0
+        """A hash of where the loop begins, which tells it from a peek."""
         prefix = f"ultar/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/webdataset/{name}"
         self._store = module.PrefixStore(prefix, module.distributed_c10d._get_default_store())
         self._gone = module.DistNetworkError
@@ -54,9 +59,9 @@ class Board:
 
     def first_ranks(self, value: int) -> int:
         """Return the value that rank 0 gives."""
-        key = f"{self._serial}/value"
+        key = f"{self.serial}/value"
         if not self._rank.rank:
-            self._store.set(key, str(value))
+            self._store.compare_set(key, "", str(value))
         elif not _wait(lambda: self._store.check([key]), _STEP_SECONDS_MAX):
             raise RankError("rank 0, whose seed counts, has not begun its loop over this loader")
         return int(self._store.get(key))
@@ -65,12 +70,16 @@ class Board:
         """It is cheap."""
         self._marks.append((step, mark))
         self._head = _Head(step, False, mark)
+        if step == 2:
+            _loop_counts[self._name] = self.serial + 1
         if not self._is_due:
             self._is_due = True
             threading.Timer(_DELAY_SECONDS, self.flush).start()
 
-    def end(self, mark: Any) -> None:
-        self._head = _Head(self._head.step, True, mark)
+    def end(self, mark: Any, step: int, *, is_left: bool) -> None:
+        self._head = _Head(step, True, mark, is_left and step < 2)
+        if not self._head.is_peek:
+            _loop_counts[self._name] = max(_loop_counts[self._name], self.serial + 1)
         self.flush()
 
     def flush(self) -> None:
@@ -84,8 +93,8 @@ class Board:
                 self._page[step] = mark
                 pages[self._page_key(self._rank.rank, step)] = self._page
             for key, page in pages.items():
-                self._store.set(key, json.dumps([self._serial, page]))
-            self._store.set(f"{self._serial}/{self._rank.rank}", json.dumps(head))
+                self._store.set(key, json.dumps([self._loop, page]))
+            self._store.set(f"{self._loop}/{self._rank.rank}", json.dumps(head))
 
     def has_step(self, step: int) -> bool:
         """For a rank that has ended: whether any other makes that step. It waits to know."""
@@ -116,22 +125,28 @@ class Board:
 
         def has_come() -> bool:
             head = self._head_of(rank)
-            return bool(head and (head.has_ended or (step is not None and head.step >= step)))
+            if head and step is not None and head.step >= step:
+                return True
+            return bool(head and head.has_ended and not head.is_peek)
 
         with contextlib.suppress(self._gone):
             if _wait(has_come, PATIENCE_SECONDS) and (head := self._head_of(rank)):
                 if step is None or head.step < step:
                     return head.mark
-                serial, page = json.loads(self._store.get(self._page_key(rank, step)))
-                return page.get(str(step)) if serial == self._serial else None
+                loop, page = json.loads(self._store.get(self._page_key(rank, step)))
+                return page.get(str(step)) if loop == self._loop else None
         return None
 
+    @property
+    def _loop(self) -> str:
+        return f"{self.serial}/{self.start}"
+
     def _head_of(self, rank: int) -> _Head | None:
-        key = f"{self._serial}/{rank}"
+        key = f"{self._loop}/{rank}"
         return _Head(*json.loads(self._store.get(key))) if self._store.check([key]) else None
 
     def _page_key(self, rank: int, step: int) -> str:
-        return f"page/{self._serial % 2}/{rank}/{step // _PAGE_STEPS % _PAGE_COUNT}"
+        return f"page/{self.serial % 2}/{rank}/{step // _PAGE_STEPS % _PAGE_COUNT}"
 
 
 def _wait(condition: Callable[[], bool], seconds: float) -> bool:

@@ -156,8 +156,8 @@ class WebLoader(wds.WebLoader):  # type: ignore[misc]
         loop = self._loop_at(plan, place)
         if last and last.rank[:2] == rank[:2]:
             loop.go_on_from(last)
-        loop.board = board if plan.dropper else None
-        if can_talk:
+        loop.board = board
+        if board:
             shared = {
                 f"{x} of source {i}": y for i, own in enumerate(terms) for x, y in own.items()
             }
@@ -165,6 +165,8 @@ class WebLoader(wds.WebLoader):  # type: ignore[misc]
             shared["epoch"] = place.epoch if any(x.is_shuffled for x in plan.sources) else None
             shared["the position of the resume"] = [x and x.position for x in place.cursors]
             shared["num_workers"] = self.pipeline[0].num_workers
+            board.start = seed_of(shared)
+            shared["the number of loops over such loaders"] = board.serial
             agreement.begin(rank, "loader", ["webdataset", kind], shared)
         course.loop, course.place, course.next_epoch = loop, None, None
         return loop, agreement

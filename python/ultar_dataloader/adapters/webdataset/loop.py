@@ -56,24 +56,28 @@ class Loop:
         return self.plan.length([self._lanes[0].length(self.rank.rank, x) for x in workers])
 
     def __iter__(self) -> Iterator[Any]:
+        # Where nothing can be dropped, each rank knows the others' marks, as they are its own.
         plan, board = self.plan, self.board
+        shows = board if plan.dropper else None
         quota = plan.outer.quota
         if quota is not None:
             quota = max(0, quota - self.place.step_count // self.rank.world_size)
-        if board:
-            board.show(0, self.mark)
+        if shows:
+            shows.show(0, self.mark)
+        is_left = True
         try:
             with contextlib.closing(self._steps(self._lanes, self._tasks())) as steps:
-                for item, self.mark in itertools.islice(steps, quota):  # noqa: B020
+                for item, self.mark in itertools.islice(steps, quota):
                     self.step_count += 1
-                    if board:
-                        board.show(self.step_count, self.mark)
+                    if shows:
+                        shows.show(self.step_count, self.mark)
                     yield item
+            is_left = False
         finally:
             if board:
-                board.end(self.mark)
-        if board:
-            yield from self._filling(board)
+                board.end(self.mark, self.step_count, is_left=is_left)
+        if shows:
+            yield from self._filling(shows)
         self.has_ended = True
 
     def place_now(self) -> Place:
@@ -108,7 +112,7 @@ class Loop:
             if mark is None:
                 raise CheckpointError(
                     f"{dropper} may drop samples, and rank {rank} has not told what it had used at "
-                    f"step {self.step_count}; take the state at a step that all ranks have just made"
+                    f"step {self.step_count}; take the state at a step that all have just made"
                 )
         if mark[0]:
             raise _refusal(mark[0])
@@ -153,7 +157,7 @@ class Loop:
 
         def received() -> Iterator[Any]:
             is_plain = not (self._options["num_workers"] or self._options["pin_memory"])
-            options = self._options | {"batch_size": None, "collate_fn": _same}
+            options: Any = self._options | {"batch_size": None, "collate_fn": _same}
             for message in workers if is_plain else data.DataLoader(workers, **options):
                 for item, (worker, (holders[worker], counts[worker]), inner) in zip(
                     message[0], message[1].marks, strict=True
@@ -181,7 +185,7 @@ class Loop:
                         return
             if self.step_count == first_count:
                 raise RankError(
-                    f"{self.plan.dropper} leaves rank {self.rank.rank} no batch at all, while other "
+                    f"{self.plan.dropper} leaves rank {self.rank.rank} no batch, while other "
                     "ranks have some; give all ranks the same stages"
                 )
 
@@ -207,7 +211,10 @@ class _Workers(data.IterableDataset[Any]):
         items, marks, tally = [], [], work.tally
         for item in work:
             items.append(item)
-            marks.append((task.worker, tally.mark(), tally.inner if self._marks_samples else None))
+            # The mark of a sample within a batch has the outputs from before that batch was made.
+            holder, (_, *counts) = tally.mark()
+            mark = holder, (work.given_count, *counts)
+            marks.append((task.worker, mark, tally.inner if self._marks_samples else None))
             if len(items) == self._bunch_size:
                 yield items, _Marks(marks)
                 items, marks = [], []

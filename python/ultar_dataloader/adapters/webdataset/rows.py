@@ -43,7 +43,7 @@ class Order:
 
     def rows(self, positions: Numbers) -> Numbers:
         permute(self._permutation, positions, is_inverse=False)
-        slots = (self._share[0] + self._share[1] * positions) % self._slot_count
+        slots: Numbers = (self._share[0] + self._share[1] * positions) % self._slot_count
         if self._starts is None:
             return slots
         shards = np.searchsorted(self._slot_starts, slots, "right") - 1
@@ -68,7 +68,7 @@ class LaneRows:
         return self._start + (self._loader.rows.delivered if self._loader else 0)
 
     def runs(self) -> Iterator[tuple[Iterator[Any], bool]]:
-        """The samples of each run of the stages, and whether it has all the lane's part of a pass."""
+        """The samples of each run of the stages, and whether they are of a whole pass."""
         lanes, period, size = self._lanes, self._period(), self._order.size
         length = lanes.length(*self._lane) if size else 0
         length = POSITION_MAX if length is None else length

@@ -172,9 +172,7 @@ class Source:
         rank, world_size, _ = ranks.resolve(rank=None, world_size=None, group=None)
         worker = this_worker()
         own = urls[rank::world_size]
-        if stage.function is wds.filters._map or stage.kind == "slice":
-            self.urls = found
-        elif stage.function is wds.filters._select:
+        if stage.function in (wds.filters._map, wds.filters._select, itertools.islice):
             self.urls = found
         elif world_size > 1 and found in (own, own[worker.number :: worker.of]):
             self.is_split = True

@@ -36,12 +36,15 @@ class Stage(NamedTuple):
 
     @classmethod
     def of(cls, given: Any) -> Self:
-        function, _, keywords = parts_of(given)
-        kind = next((kind for known, kind in _KINDS.items() if known is function), "opaque")
+        function, arguments, keywords = parts_of(given)
+        first = arguments[0] if len(arguments) == 1 else None
+        kind: Kind = next((x for known, x in _KINDS.items() if known is function), "opaque")
         if isinstance(given, wds.detshuffle) or _is_own_detshuffle(given):
             kind = "shuffle"
-        elif kind == "same" and keywords.get("handler") not in _RAISING:
-            kind = "lossy"
+        elif kind == "same" or (kind == "lossy" and type(first) is wds.Decoder):
+            is_positional = arguments and function in (filters._rename, filters._map_dict)
+            handler = arguments[0] if is_positional else keywords.get("handler")
+            kind = "same" if handler in _RAISING else "lossy"
         elif kind == "opaque" and own_stages.passes_samples_on(function):
             kind = "select"
         return cls(given, kind)

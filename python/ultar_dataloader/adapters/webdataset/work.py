@@ -21,7 +21,7 @@ class Task(NamedTuple):
     rank: int
     worker: int
     counts: Sequence[int]
-    """The outputs that the lane has given in this epoch, and the rows it has used of each source."""
+    """The outputs that it has given in this epoch, and the rows it has used of each source."""
     quota: int | None
 
 
@@ -36,7 +36,7 @@ class Work:
         seed: int,
         marks_samples: bool = False,
     ) -> None:
-        self._plan, self._quota, self._given_count = plan, task.quota, task.counts[0]
+        self._plan, self._quota, self.given_count = plan, task.quota, task.counts[0]
         parts = zip(plan.sources, orders, lanes, task.counts[1:], strict=True)
         lane = task.rank, task.worker
         self._rows = {id(x): LaneRows(x, order, own, lane, n) for x, order, own, n in parts}
@@ -52,11 +52,11 @@ class Work:
             yield from self.tally.through(self._plan.collation, self._counted())
 
     def _counts(self) -> tuple[int, ...]:
-        return self._given_count, *[rows.count for rows in self._rows.values()]
+        return self.given_count, *[rows.count for rows in self._rows.values()]
 
     def _counted(self) -> Iterator[Any]:
         for item in itertools.islice(self._items(self._plan.root), self._quota):
-            self._given_count += 1
+            self.given_count += 1
             yield item
 
     def _items(self, node: Node) -> Any:
