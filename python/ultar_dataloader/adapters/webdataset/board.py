@@ -9,6 +9,7 @@ import json
 import os
 import threading
 import time
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ PATIENCE_SECONDS = 60.0
 _STEP_SECONDS_MAX = 1800.0
 
 _loop_counts: Counter[str] = Counter()
+_latest: "weakref.WeakValueDictionary[str, Board]" = weakref.WeakValueDictionary()
 
 
 class _Head(NamedTuple):
@@ -56,6 +58,12 @@ class Board:
         self._page: dict[int, Any] = {}
         self._lock, self._is_due = threading.Lock(), False
         self._longest_step = 0
+        self._is_replaced = False
+        if (peek := _latest.get(name)) and peek.serial == self.serial:
+            # Its thread, or its late end, would write over this loop's marks.
+            with peek._lock:
+                peek._is_replaced = True
+        _latest[name] = self
 
     def first_ranks(self, value: int) -> int:
         """Return the value that rank 0 gives."""
@@ -84,6 +92,8 @@ class Board:
 
     def flush(self) -> None:
         with self._lock, contextlib.suppress(self._gone):
+            if self._is_replaced:
+                return
             self._is_due = False
             head, pages = self._head, {}
             for _ in range(len(self._marks)):
