@@ -67,7 +67,7 @@ def register(commands: Commands) -> None:
     )
     revert.add_argument("--force", action="store_true", help=in_doubt)
     commit.add_argument("--on", metavar="COLUMN", help="a table's key column (default: key)")
-    add_key_arguments(delete, help="as `ls` shows it")
+    add_key_arguments(delete, help="as `ls` shows it; a tab and a shard's name may follow")
     delete.add_argument(
         "--missing-ok", action="store_true", help="only count the keys that no row has"
     )
@@ -102,13 +102,14 @@ def _delete(arguments: argparse.Namespace) -> int:
     given = given_keys(arguments)
     if not given:
         raise CommandError("there are no keys to delete, so no version is made")
-    tidied = {text_of(key): text_of(tidy(key)) for key in given}
+    lines = list(dict.fromkeys(map(text_of, given)))
     deleted_count = 0
 
     def change(draft: "Draft") -> str:
         nonlocal deleted_count
-        deleted_count = draft.delete(
-            tidied, shard=arguments.shard, tidy=tidied.__getitem__, missing_ok=arguments.missing_ok
+        deleted_count = sum(
+            draft.delete(keys, shard=shard, tidy=_tidied, missing_ok=arguments.missing_ok)
+            for shard, keys in _by_shard(lines, draft.shard_names, arguments.shard).items()
         )
         if not deleted_count:
             raise _NothingToDeleteError
@@ -117,9 +118,23 @@ def _delete(arguments: argparse.Namespace) -> int:
     with contextlib.suppress(_NothingToDeleteError):
         _make(inputs_of(arguments), arguments.message, change)
     if arguments.missing_ok:
-        others = counted(len(tidied) - deleted_count, "key")
+        others = counted(len(lines) - deleted_count, "key")
         say(f"deleted {counted(deleted_count, 'sample')}; {others} not here, or deleted before")
     return 0
+
+
+def _by_shard(lines: list[str], names: set[str], shard: str | None) -> dict[str | None, list[str]]:
+    """A key may have a tab itself, so only the name of a shard counts after one."""
+    keys: dict[str | None, list[str]] = {}
+    for line in lines:
+        key, _, name = line.rpartition("\t")
+        is_placed = key and name in names and shard is None
+        keys.setdefault(name if is_placed else shard, []).append(key if is_placed else line)
+    return keys
+
+
+def _tidied(key: str) -> str:
+    return text_of(tidy(key.encode(errors="surrogateescape")))
 
 
 def _revert(arguments: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ import secrets
 import socket
 from typing import Any
 
-from ultar_dataloader.cli._arguments import add_data_command, open_dataset, whole_number
+from ultar_dataloader.cli._arguments import add_data_command, inputs_of, open_dataset, whole_number
 from ultar_dataloader.cli._command import CommandError, Commands, say
 from ultar_dataloader.storage.urls import has_secret, without_secrets
 from ultar_dataloader.util.extras import imported
@@ -66,7 +66,8 @@ def _view(arguments: argparse.Namespace) -> int:
     _require("viewer", "jinja2", "starlette", "uvicorn", "PIL", "simplejpeg")
     from ultar_dataloader.viewer.web.app import serve
     from ultar_dataloader.viewer.web.batches import Arrays
-    from ultar_dataloader.viewer.web.pages import Named, Pages
+    from ultar_dataloader.viewer.web.pages import Pages
+    from ultar_dataloader.viewer.web.shelf import Named, Shelf
 
     named = []
     for path in [arguments.data, *arguments.others]:
@@ -74,8 +75,10 @@ def _view(arguments: argparse.Namespace) -> int:
         # Any part of a query may be a secret.
         given = os.fsencode(path)
         name = printable(without_secrets(given).partition(b"?")[0] if has_secret(given) else given)
-        named.append(Named(name, open_dataset(own), functools.partial(open_dataset, own)))
-    pages = Pages(named, Arrays(_array(arguments.lengths), _array(arguments.weights)))
+        named.append(
+            Named(name, functools.partial(open_dataset, own), functools.partial(inputs_of, own))
+        )
+    pages = Pages(Shelf(named), Arrays(_array(arguments.lengths), _array(arguments.weights)))
     token = secrets.token_urlsafe(24)
     with _listener(arguments.host or "127.0.0.1", arguments.port) as listener:
         say(f"viewing at http://{_address(listener)}/?token={token}")

@@ -67,8 +67,13 @@ class Draft:
     ) -> int:
         """Return the count. `tidy` gives another spelling to try for a key that no row has."""
         rows = self._find(list(dict.fromkeys(keys)), shard, tidy, missing_ok=missing_ok)
-        self._add(Edit("delete", sorted(rows), {}, [], shard is not None), rows)
+        if rows:
+            self._add(Edit("delete", sorted(rows), {}, [], shard is not None), rows)
         return len(rows)
+
+    @property
+    def shard_names(self) -> set[str]:
+        return set(self._names)
 
     def overlay(self, overlay: Overlay, *, shard: str | None) -> None:
         rows = self._find(overlay.keys, shard, str, is_exact=True)

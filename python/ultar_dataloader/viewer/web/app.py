@@ -1,10 +1,11 @@
 """The viewer's routes, and the server that runs them."""
 
+import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote_to_bytes
+from urllib.parse import parse_qsl
 
 import jinja2
 import uvicorn
@@ -17,11 +18,19 @@ from starlette.staticfiles import StaticFiles
 
 from ultar_dataloader.errors import UltarError
 from ultar_dataloader.storage.storage import cancel_all_requests
-from ultar_dataloader.util.wording import counted, printable, quoted, size_text
-from ultar_dataloader.viewer.web import payloads
+from ultar_dataloader.util.threads import Threads
+from ultar_dataloader.util.wording import counted, printable, size_text
+from ultar_dataloader.viewer.web import page_rows, payloads
 from ultar_dataloader.viewer.web.guard import Guard
 from ultar_dataloader.viewer.web.pages import Pages, Rendering
-from ultar_dataloader.viewer.web.query import PageError, Query
+from ultar_dataloader.viewer.web.query import PageError, Query, Sample
+from ultar_dataloader.viewer.web.ticks import tick_of
+
+_Endpoint = Callable[[Request], Awaitable[Response]]
+
+_DEADLINE_SECONDS = 8
+_THREADS_MAX = 256
+"""Those that wait for one dataset's server must leave some for the other pages."""
 
 _FORM_BYTES_MAX = 16 << 20
 _URL_BYTES_MAX = 1 << 20
@@ -60,60 +69,85 @@ class _Site:
             lstrip_blocks=True,
         )
         self._templates.filters |= {"counted": counted, "size": size_text, "commas": "{:,}".format}
-        self._templates.globals["zip"] = zip
-        own = {"/": pages.samples} | {
-            f"/{name}": getattr(pages, name)
-            for name in ("batch", "draw", "go", "histograms", "history", "sample")
-        }
+        self._templates.globals |= {"zip": zip, "tick_of": self._tick_of}
+        self._threads = Threads(_THREADS_MAX)
+        names = "batch", "draw", "go", "histograms", "history", "sample", "ticks"
+        own = {"/": pages.samples} | {f"/{name}": getattr(pages, name) for name in names}
+        posted = {f"/{name}": getattr(pages, name) for name in ("gone", "keys", "ticked")}
         self.app = Starlette(
             routes=[
-                *(Route(path, self._endpoint(page)) for path, page in own.items()),
-                Route("/payload", self._payload),
-                Route("/picture", self._picture),
-                Route("/keys", _keys, methods=["POST"]),
+                *(Route(path, self._page(page)) for path, page in own.items()),
+                *(Route(path, self._page(x), methods=["POST"]) for path, x in posted.items()),
+                *(Route(path, self._member(show)) for path, show in payloads.ROUTES.items()),
                 Mount("/static", StaticFiles(directory=folder / "static")),
             ],
-            exception_handlers=dict.fromkeys((HTTPException, PageError, UltarError), self._failed),
+            exception_handlers=dict.fromkeys(
+                (HTTPException, OSError, PageError, UltarError), self._failed
+            ),
         )
 
-    def _endpoint(
-        self, page: Callable[[Query], Rendering | Response]
-    ) -> Callable[[Request], Response]:
-        def endpoint(request: Request) -> Response:
-            made = page(_query_of(request))
-            return made if isinstance(made, Response) else self._render(request, made)
+    def _page(self, page: Callable[..., Rendering | Response]) -> _Endpoint:
+        async def endpoint(request: Request) -> Response:
+            ticks = [await _ticks_in(request)] if request.method == "POST" else []
+
+            def work() -> Response:
+                made = page(_query_of(request), *ticks)
+                return made if isinstance(made, Response) else self._render(request, made)
+
+            return await self._in_time(work)
 
         return endpoint
 
-    def _payload(self, request: Request) -> Response:
-        file, size, name = self._pages.member(query := _query_of(request))
-        wanted, is_download = request.headers.get("range", ""), bool(query.text("download"))
-        return payloads.payload(file, size, name=name, wanted=wanted, is_download=is_download)
+    def _member(self, show: Callable[..., Response]) -> _Endpoint:
+        async def endpoint(request: Request) -> Response:
+            query = _query_of(request)
+            return await self._in_time(
+                lambda: show(*self._pages.member(query), query, request.headers)
+            )
 
-    def _picture(self, request: Request) -> Response:
-        file, size, _ = self._pages.member(query := _query_of(request))
-        return payloads.picture(file, size, side=query.whole("side", 384, least=16, most=4096))
+        return endpoint
 
-    def _render(self, request: Request, made: Rendering, status: int = 200) -> Response:
-        query, names = _query_of(request), self._pages.names
-        number = query.text("data")
-        name = dict(zip(map(str, range(len(names))), names, strict=True)).get(number, names[0])
-        common = {"query": query, "path": request.scope["path"], "name": name, "names": names}
+    async def _in_time(self, work: Callable[[], Response]) -> Response:
+        """Work that is late goes on by itself, and what it opens serves the next request."""
+        task = asyncio.wrap_future(self._threads.submit(work))
+        try:
+            await asyncio.wait([task], timeout=_DEADLINE_SECONDS)
+            if task.done():
+                return task.result()
+        finally:
+            task.cancel()
+        raise PageError(
+            f"The data has not come within {_DEADLINE_SECONDS} seconds. Its server or disk may be "
+            "down, or slow. Reload the page to try again.",
+            504,
+        )
+
+    def _tick_of(self, query: Query, sample: Sample) -> str:
+        shelf = self._pages.shelf
+        return tick_of(shelf.ids[shelf.number_of(query)], sample)
+
+    def _render(self, request: Request, made: Rendering) -> Response:
+        query, shelf = _query_of(request), self._pages.shelf
+        name = {str(i): x for i, x in enumerate(shelf.names)}.get(query.text("data"))
+        common = {"query": query, "path": request.scope["path"], "name": name or shelf.names[0]}
+        common |= {"names": shelf.names, "ids": shelf.ids}
         text = self._templates.get_template(made.template).render(common | made.values)
-        return HTMLResponse(text, 400 if "problem" in made.values and status == 200 else status)
+        return HTMLResponse(text, made.status)
 
-    def _failed(self, request: Request, error: Exception) -> Response:
+    async def _failed(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            problem, status = "There is no such page.", error.status_code
-        else:
-            problem, status = str(error), getattr(error, "status", 422)
-        return self._render(request, Rendering("error.html", {"problem": problem}), status)
+            error = PageError("There is no such page.", error.status_code)
+        elif not isinstance(error, PageError | UltarError):
+            error = PageError(f"The data cannot be read: {getattr(error, 'strerror', '')}.", 502)
+        status = getattr(error, "status", 422)
+        return self._render(request, Rendering("error.html", {"problem": error}, status))
 
 
 def _query_of(request: Request) -> Query:
     """A key need not be UTF-8."""
     return Query(
-        dict(parse_qsl(request.scope["query_string"].decode("latin-1"), errors="surrogateescape"))
+        dict(parse_qsl(request.scope["query_string"].decode("latin-1"), errors="surrogateescape")),
+        page_rows.PARAMETERS,
     )
 
 
@@ -122,19 +156,10 @@ def _as_shown(value: Any) -> Any:
     return printable(value, keep="\n\t") if type(value) in (str, bytes) else value
 
 
-async def _keys(request: Request) -> Response:
+async def _ticks_in(request: Request) -> list[str]:
     body = bytearray()
     async for piece in request.stream():
         body += piece
         if len(body) > _FORM_BYTES_MAX:
             raise PageError("Those are too many keys for one list.", 413)
-    ticks = parse_qsl(body.decode("latin-1"))
-    keys = list(dict.fromkeys(unquote_to_bytes(x) for name, x in ticks if name == "key"))
-    if not keys:
-        raise PageError("No sample is ticked.")
-    if broken := [key for key in keys if b"\n" in key or b"\r" in key]:
-        raise PageError(
-            f"A list cannot hold the key {quoted(broken[0])}. Give it to `delete` by itself."
-        )
-    headers = {"Content-Disposition": 'attachment; filename="keys.txt"'}
-    return Response(b"\n".join([*keys, b""]), headers=headers, media_type="text/plain")
+    return [value for name, value in parse_qsl(body.decode("latin-1")) if name == "tick"]

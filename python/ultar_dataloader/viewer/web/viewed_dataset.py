@@ -2,17 +2,20 @@
 
 import functools
 import io
+import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import DataError
+from ultar_dataloader.shards.inputs import absolute_folder
 from ultar_dataloader.util.wording import text_of
+from ultar_dataloader.versions.past import Histories, names_in
 from ultar_dataloader.views import metadata
-from ultar_dataloader.views.members import Members, keys_and_members
+from ultar_dataloader.views.members import Members, keys_and_members, shard_of
 
 _RUN_ROWS = 256
 """One block of an index."""
@@ -32,9 +35,56 @@ class FieldSizes(NamedTuple):
     """By field, the commonest first."""
 
 
+class Address(NamedTuple):
+    row: int
+    shard: str
+    key: bytes
+    """It is empty if the index does not tell."""
+
+
 class ViewedDataset:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.view = dataset, dataset._view
+        self._found: dict[tuple[str, str], list[int]] = {}
+
+    @functools.cached_property
+    def top(self) -> bytes:
+        """The folder in which versions are made, and by their place in which shards are named."""
+        base = self.view.base
+        if isinstance(base.past, Histories) and len(base.past.tops) == 1:
+            return base.past.tops[0]
+        folders = {absolute_folder(os.path.dirname(x)) for x in base.anchored_shards().paths}
+        common = os.path.commonprefix(list(folders)) or b"/"
+        given = absolute_folder(base.inputs.paths[0]) if base.inputs else common
+        return given if common.startswith(given) else common[: common.rfind(b"/") + 1]
+
+    @functools.cached_property
+    def _shard_names(self) -> list[str]:
+        base = self.view.base
+        names = names_in(base.anchored_shards().paths, self.top)
+        return [names.get(i) or base.label(i) for i in range(len(base.shards.paths))]
+
+    @functools.cached_property
+    def _shard_indexes(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self._shard_names)}
+
+    def shard_name(self, row: int) -> str:
+        """It is the same in each version, and wherever the dataset lies."""
+        return self._shard_names[shard_of(self.view, row)]
+
+    def address(self, row: int) -> Address:
+        (found,) = self.members([row])
+        return Address(row, self.shard_name(row), b"" if isinstance(found, Exception) else found[0])
+
+    def rows_in(self, shard: str, keys: Iterable[str]) -> dict[str, list[int]]:
+        """Of each key that has any. It needs no key index. Each page asks about the same ticks."""
+        if shard not in self._shard_indexes:
+            return {}
+        wanted = list(keys)
+        if new := [key for key in wanted if (shard, key) not in self._found]:
+            found = self.dataset._lookup.rows_by_key(new, [self._shard_indexes[shard]])
+            self._found.update({(shard, key): found.get(key, []) for key in new})
+        return {key: rows for key in wanted if (rows := self._found[shard, key])}
 
     def members(self, rows: Sequence[int]) -> list[tuple[bytes, Members] | DataError]:
         """Each row's key and members, or why its index does not tell."""
