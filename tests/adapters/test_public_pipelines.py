@@ -477,3 +477,32 @@ def test_a_state_resumes_exactly_or_is_refused_by_name(name, shards):
         assert len({*given, *on_workers[:8]}) == len(given) + 8
     else:
         assert Counter(on_workers) == Counter(rest)
+
+
+class MadeInWorkers(IterableDataset):
+    """timm makes its pipeline in each worker, and seeds its shuffle with the worker's seed."""
+
+    def __init__(self, shard_stages):
+        self.shard_stages = shard_stages
+
+    def __iter__(self):
+        info = get_worker_info()
+        pipeline = adapter.DataPipeline(
+            *self.shard_stages(info),
+            adapter.tarfile_to_samples(),
+            adapter.shuffle(50, rng=random.Random(info.seed)),
+        )
+        return (int(sample["cls"]) for sample in pipeline)
+
+
+@pytest.mark.parametrize("splitter", [share_of_worker, adapter.split_by_worker, None])
+def test_a_pipeline_that_each_worker_makes_gives_each_sample_once(splitter, shards):
+    urls = adapter.shardlists.expand_urls(shards["clean"])
+
+    def shard_stages(info):
+        if splitter:
+            return adapter.SimpleShardList(urls), splitter
+        return [adapter.SimpleShardList(urls[info.id :: info.num_workers])]
+
+    numbers = DataLoader(MadeInWorkers(shard_stages), batch_size=None, num_workers=3)
+    assert sorted(numbers) == [n for n in range(ROW_COUNT) if n % 3 != 1]

@@ -187,7 +187,7 @@ def test_a_stage_that_holds_samples_back_is_named(wds, urls):
     def state_after_a_step(dataset):
         loader = wds.WebLoader(dataset, batch_size=3)
         next(iter(loader))
-        return loader.state_dict()
+        return json.loads(loader.state_dict()["details"])
 
     assert state_after_a_step(labels(wds, urls).compose(odd_only))["sources"][0]["frontier"] == 6
     with pytest.raises(ultar.CheckpointError, match="in_pairs may hold samples back"):
@@ -201,11 +201,11 @@ def test_a_state_after_an_error_has_the_failed_batch_still_to_come(wds, urls):
     loader = wds.WebLoader(wds.WebDataset(urls).decode().to_tuple("cls"), batch_size=4)
     with pytest.raises(wds.DecodingError):
         list(loader)
-    assert loader.state_dict()["sources"][0]["frontier"] == 4
+    assert json.loads(loader.state_dict()["details"])["sources"][0]["frontier"] == 4
 
 
 def test_a_stored_state_keeps_its_order_and_refuses_other_data(wds, urls):
-    state = json.loads(Path(__file__).with_name("webdataset_state_1.json").read_text())
+    state = json.loads(Path(__file__).with_name("webdataset_state_3.json").read_text())
     loader = wds.WebLoader(lossy(wds, urls), batch_size=6)
     loader.load_state_dict(state["state"])
     assert numbers(loader) == state["rest"]

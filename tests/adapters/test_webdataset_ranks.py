@@ -1,6 +1,7 @@
 """webdataset programs on several gloo ranks, which make a collective at each step."""
 
 import itertools
+import json
 
 import pytest
 from webdataset_support import COUNT, SURVIVORS, labels, lossy, numbers, write_shards
@@ -129,6 +130,6 @@ def test_without_a_process_group_a_stage_that_may_drop_is_named(wds, urls, monke
     monkeypatch.setenv("WORLD_SIZE", "2")
     sound, dropping = (wds.WebLoader(x(wds, urls), batch_size=4) for x in (labels, lossy))
     assert [len(next(iter(x))[0]) for x in (sound, dropping)] == [4, 4]
-    assert sound.state_dict()["sources"][0]["frontier"] == 8
+    assert json.loads(sound.state_dict()["details"])["sources"][0]["frontier"] == 8
     with pytest.raises(ultar.CheckpointError, match=r"map\(Decoder\) may drop samples"):
         dropping.state_dict()

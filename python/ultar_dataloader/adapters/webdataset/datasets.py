@@ -16,7 +16,7 @@ from ultar_dataloader.adapters.webdataset.rows import Order
 from ultar_dataloader.adapters.webdataset.seeds import seed_of
 from ultar_dataloader.adapters.webdataset.source import TarReading
 from ultar_dataloader.adapters.webdataset.work import Task, Work
-from ultar_dataloader.order.steps import Cursor
+from ultar_dataloader.order.steps import Cursor, Worker
 from ultar_dataloader.stream import ranks
 from ultar_dataloader.torch.workers import shared, this_worker
 
@@ -32,6 +32,8 @@ class _Runnable(Adapted):
     def _prepare(self) -> None:
         self._rank = ranks.Rank(0, 1, ranks.Authority.DEFAULT)
         self._own_seed = secrets.randbits(62)
+        self._maker = this_worker()
+        """Workers that each make a pipeline share no seed, so each shuffles rows of its own."""
         self._loop_counts = shared(torch.zeros(_WORKER_COUNT_MAX, dtype=torch.int64))
         """Each worker counts the loops by itself. The first also counts for the absent ones."""
         self._open()
@@ -72,6 +74,8 @@ class _Runnable(Adapted):
         if not worker.number:
             counts[worker.of :] = epoch + 1
         orders = self._orders(plan, epoch)
+        if self._maker.of > 1:
+            worker = Worker()
         task = Task(0, worker.number, [0] * (1 + len(orders)), plan.root.quota)
         seed = self._seed(plan, "mix", epoch)
         return iter(Work(plan, orders, _lanes(plan, orders, worker.of), task, seed=seed))
@@ -85,12 +89,14 @@ class _Runnable(Adapted):
                 source,
                 self._seed(plan, i, epoch),
                 rank[:2] if source.is_split and not source.is_resampled else (0, 1),
+                (self._maker.number, self._maker.of) if source.splits_workers else (0, 1),
             )
             for i, source in enumerate(plan.sources)
         ]
 
     def _seed(self, plan: Plan, *more: Any) -> int:
         given = [seed for source in plan.sources for seed in source.seeds]
+        more += (self._maker.number,) if self._maker.number else ()
         return seed_of(given or self._own_seed, plan.is_split and self._rank_in(plan).rank, *more)
 
     def _rank_in(self, plan: Plan) -> ranks.Rank:

@@ -92,13 +92,13 @@ class WebLoader(wds.WebLoader):  # type: ignore[misc]
         """
         plan, course = self._own_plan(), self._course
         if not course.loop:
-            return state_of(course.place or _start(plan, 0), _terms(plan))
+            return state_of(course.place or _start(plan, 0), _terms(plan), _rank(plan).world_size)
         place = course.loop.place_now()
         if course.next_epoch is not None:
             pairs = zip(plan.sources, place.cursors, strict=True)
             cursors = [x if source.goes_on else None for source, x in pairs]
             place = Place(course.next_epoch, place.seed, cursors)
-        return state_of(place, _terms(plan))
+        return state_of(place, _terms(plan), course.loop.rank.world_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next loop go on from a state. Load the same one on all ranks."""

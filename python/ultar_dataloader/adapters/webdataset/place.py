@@ -1,17 +1,17 @@
 """`Place`: where all ranks stand in a pipeline's epochs, and its form in a checkpoint."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
+from ultar_dataloader.checkpoint import state as states
 from ultar_dataloader.checkpoint.packed import COUNT_MAX, packed, unpacked
-from ultar_dataloader.checkpoint.state import damaged
 from ultar_dataloader.errors import CheckpointError
 from ultar_dataloader.order.steps import Cursor
+from ultar_dataloader.recipes.edition import Count
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_KIND = "pipeline"
 
 
 class Place(NamedTuple):
@@ -26,39 +26,42 @@ class Place(NamedTuple):
     """What the loader has given in this epoch, on all ranks."""
 
 
-class _Source(msgspec.Struct, forbid_unknown_fields=True):
+class _Source(states.Detail, frozen=True):
     terms: dict[str, Any]
-    frontier: _Count | None
-    pending: str
+    frontier: Count | None = None
+    pending: str = ""
 
 
-class _State(msgspec.Struct, forbid_unknown_fields=True):
-    kind: Literal["webdataset"]
-    format: Literal[1]
-    epoch: _Count
-    seed: _Count | None
-    given_count: _Count
-    step_count: _Count
+class _State(states.Stated, frozen=True, kw_only=True):
+    """Its position is the steps that the loader has given in this epoch, on all ranks."""
+
+    seed: Count | None
+    given_count: Count
     sources: list[_Source]
 
 
-def state_of(place: Place, terms: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def state_of(place: Place, terms: Sequence[dict[str, Any]], world_size: int) -> dict[str, Any]:
     if any(cursor and len(cursor.pending) > COUNT_MAX for cursor in place.cursors):
         raise CheckpointError("the workers stand too far apart in the data for one state")
     sources = [
-        _Source(own, cursor.frontier if cursor else None, packed(cursor.pending if cursor else ()))
+        _Source(own, cursor.frontier, packed(cursor.pending)) if cursor else _Source(own)
         for own, cursor in zip(terms, place.cursors, strict=True)
     ]
-    state = _State("webdataset", 1, place.epoch, place.seed, *place[3:], sources)
-    return dict(msgspec.to_builtins(state))
+    state = _State(
+        epoch=place.epoch,
+        position=place.step_count,
+        world_size=world_size,
+        seed=place.seed,
+        given_count=place.given_count,
+        sources=sources,
+    )
+    return states.state_of(_KIND, state)
 
 
 def place_of(given: Mapping[str, Any], terms: Sequence[dict[str, Any]]) -> Place:
     """`terms` are what each source's order depends on."""
-    try:
-        state = msgspec.convert(given, _State)
-    except msgspec.ValidationError as error:
-        raise CheckpointError(f"this is no state of a WebLoader: {error}") from None
+    states.version_of(given, _KIND)
+    state = states.value_of(given, _State)
     if len(state.sources) != len(terms):
         raise CheckpointError(
             f"the state is of {len(state.sources)} lists of shards, and the pipeline has "
@@ -72,7 +75,7 @@ def place_of(given: Mapping[str, Any], terms: Sequence[dict[str, Any]]) -> Place
                     "load it into the pipeline that it was taken from, or begin with set_epoch"
                 )
     cursors = list(map(_cursor, state.sources))
-    return Place(state.epoch, state.seed, cursors, state.given_count, state.step_count)
+    return Place(state.epoch, state.seed, cursors, state.given_count, state.position)
 
 
 def _cursor(source: _Source) -> Cursor | None:
@@ -80,5 +83,5 @@ def _cursor(source: _Source) -> Cursor | None:
         return None
     pending = unpacked(source.pending, "pending")
     if (np.diff(pending, append=source.frontier) <= 0).any():
-        raise damaged("pending")
+        raise states.damaged("pending")
     return Cursor(source.frontier - len(pending), source.frontier, pending)

@@ -24,12 +24,22 @@ _WEIGHT_STEPS = 16
 
 
 class Order:
-    """Each pass is a permutation of its own. With a `share`, it has only every nth row."""
+    """Each pass is a permutation of its own. With a `share`, it has only every nth row.
 
-    def __init__(self, source: Source, seed: int, share: tuple[int, int] = (0, 1)) -> None:
+    Shares are padded to one size. A `part` is every nth row of the share, and is not padded.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        seed: int,
+        share: tuple[int, int] = (0, 1),
+        part: tuple[int, int] = (0, 1),
+    ) -> None:
         stream = source.dataset.stream(shuffle=source.is_shuffled, world_size=1)
         self.description = lend(stream, None).description
-        self._share, self._slot_count = share, len(source.dataset)
+        self._share = share[0] + share[1] * part[0], share[1] * part[1]
+        self._slot_count = len(source.dataset)
         self._starts: Numbers | None = None
         if source.weights is not None and len(set(source.weights)) > 1:
             self._starts = starts = self.description.reader.views[0].shard_starts()
@@ -38,7 +48,7 @@ class Order:
             weights *= 1 if np.allclose(weights, weights.round()) else _WEIGHT_STEPS
             self._slot_starts = np.cumsum([0, *np.diff(starts) * weights.round().astype("i8")])
             self._slot_count = int(self._slot_starts[-1])
-        self.size = -(-self._slot_count // share[1])
+        self.size = len(range(part[0], -(-self._slot_count // share[1]), part[1]))
         self._permutation = Permutation(self.size, seed, SHUFFLES[source.is_shuffled])
 
     def rows(self, positions: Numbers) -> Numbers:

@@ -95,6 +95,8 @@ class Source:
     is_resampled: bool = False
     is_shuffled: bool = False
     is_split: bool = False
+    splits_workers: bool = False
+    """Whether the program's stages do. That matters only if a worker has made the pipeline."""
     group: Any = None
     seeds: list[Any] = dataclasses.field(default_factory=list)
     passes: int | None = 1
@@ -162,7 +164,9 @@ class Source:
         elif stage.kind == "shuffle":
             if stage.shuffles:
                 self.shuffle(stage.seed)
-        elif function is not wds.split_by_worker:
+        elif function is wds.split_by_worker:
+            self.splits_workers = True
+        else:
             self._try(stage)
 
     def _try(self, stage: Stage) -> None:
@@ -176,8 +180,9 @@ class Source:
             self.urls = found
         elif world_size > 1 and found in (own, own[worker.number :: worker.of]):
             self.is_split = True
+            self.splits_workers |= _keeps_one_in(world_size * worker.of, stage, urls)
         elif found in (urls, urls[worker.number :: worker.of]):
-            return
+            self.splits_workers |= _keeps_one_in(worker.of, stage, urls)
         elif sorted(found) == sorted(urls):
             self.shuffle(None)
         else:
@@ -212,6 +217,11 @@ def _expands_and_groups(parts: Sequence[Any]) -> bool:
         return False
     grouper, arguments, keywords = parts[1]
     return own_stages.groups_by_keys(grouper) and not arguments and keywords.keys() <= {"handler"}
+
+
+def _keeps_one_in(count: int, stage: Stage, urls: list[str]) -> bool:
+    """A list with fewer shards than workers would not show it."""
+    return len(_urls(stage(iter([{"url": urls[0]}] * count)))) == 1
 
 
 def _urls(shards: Any) -> list[str]:
