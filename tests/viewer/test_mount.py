@@ -76,7 +76,7 @@ def test_names_that_are_unsafe_or_collide_are_spelled_with_their_row(tmp_path):
         assert files_in(tmp_path / "at") == {
             "a/b.txt": b"0",
             "1~..%2Fup.txt": b"1",
-            "2~%2Fetc%2Fx.txt": b"2",
+            "etc/x.txt": b"2",
             "3~a%0Ab.txt": b"3",
             f"4~{'k' * 120}.txt": b"4",
             "d.txt": b"5",

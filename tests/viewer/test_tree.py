@@ -1,6 +1,7 @@
 """The paths of a mount, without FUSE."""
 
 import random
+import subprocess
 
 import pytest
 
@@ -20,7 +21,9 @@ def walk(folder, parts=()):
 def test_a_path_finds_what_its_folder_lists_however_names_collide(tmp_path, seed):
     draw = random.Random(seed)
     for shard in range(30):
-        parents = draw.choices(["a", "a.txt", "b.x.txt", "v1.0", ".."], k=draw.randrange(3))
+        parents = draw.choices(
+            ["a", "a.txt", "b.x.txt", "v1.0", "..", ".", ""], k=draw.randrange(3)
+        )
         key = "/".join([*parents, draw.choice(["a", "b", "0~a"])])
         fields = draw.sample(["txt", "x.txt", "cls"], 2)
         write_tar(tmp_path / f"{shard:02d}.tar", [(f"{key}.{x}", bytes(shard)) for x in fields])
@@ -30,3 +33,25 @@ def test_a_path_finds_what_its_folder_lists_however_names_collide(tmp_path, seed
     for path, entry in listed.items():
         assert Tree(view).find(path) == entry
         assert Tree(view).find(path + b"/absent") is None
+
+
+def rows_by_path(folder):
+    view = ultar.Dataset(folder)._view
+    listed = walk(Tree(view).entries(range(view.row_count)))
+    files = {path: entry for path, entry in listed if isinstance(entry, Leaf)}
+    assert all(Tree(view).find(path) == entry for path, entry in files.items())
+    return {path.decode(): entry.row for path, entry in files.items()}
+
+
+def test_names_are_those_that_tar_extracts(tmp_path):
+    names = ["./cats/1.jpg", "a/./b.txt", "a//c.txt", "/etc/d.txt", ".//./e.txt", "می\u200cرود.txt"]
+    write_tar(tmp_path / "data/0.tar", [(name, b"%d" % row) for row, name in enumerate(names)])
+    (out := tmp_path / "out").mkdir()
+    subprocess.run(["tar", "-xf", tmp_path / "data/0.tar", "-C", out], check=True, timeout=30)
+    files = {str(x.relative_to(out)): int(x.read_text()) for x in out.rglob("*") if x.is_file()}
+    assert rows_by_path(tmp_path / "data") == files and len(files) == len(names)
+
+
+def test_spellings_of_one_path_are_told_apart_and_none_leaves_the_mount(tmp_path):
+    write_tar(tmp_path / "0.tar", dict.fromkeys(["./a.txt", "a.txt", "./../b.txt"], b""))
+    assert rows_by_path(tmp_path) == {"a.txt": 0, "1~a.txt": 1, "2~.%2F..%2Fb.txt": 2}

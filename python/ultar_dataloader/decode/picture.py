@@ -95,6 +95,21 @@ class Picture:
         """Whether it has floats, or more than 8 bits in a channel."""
         return self._picture.mode[0] in "IF" or self._has_deep_colours
 
+    @property
+    def is_grey(self) -> bool:
+        """Whether it has one channel of 8 bits, and no palette."""
+        return bool(self._picture.mode == "L")
+
+    def alpha(self) -> Any:
+        """As uint8, turned as the picture is shown; or None if it has none."""
+        import numpy as np
+
+        if not self._picture.has_transparency_data:
+            return None
+        alpha = np.asarray(self._picture.convert("RGBA").getchannel("A"))
+        height, width = size = self.stored.shown_size
+        return nearest(alpha, placed(self.stored, (0, width), (0, height), size))
+
     def rgb(self) -> Any:
         import numpy as np
         from PIL import Image

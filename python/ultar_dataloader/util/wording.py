@@ -1,9 +1,20 @@
 """How messages give names, counts, sizes and lists. A name is input, and must steer no terminal."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 LISTED_MAX = 10
 """One fault tends to affect every shard or row, so a message lists only the first few."""
+
+_WRITING = (
+    # Spaces of other widths, and emoji that are newer than Python's tables.
+    r"[\xa0\u1680\u2000-\u200a\u202f\u205f\u3000\U0001f000-\U0001faff]"
+    # Joiners shape Persian, Indic scripts and emoji. Within ASCII they would only hide.
+    r"|(?<=[^\0-\x7f])[\u200c\u200d]"
+    # The flags of regions.
+    r"|(?<=\U0001f3f4)[\U000e0061-\U000e007a]{4,6}\U000e007f"
+)
+"""What is part of ordinary text, though Python does not call it printable."""
 
 
 def text_of(name: bytes) -> str:
@@ -22,7 +33,12 @@ def printable(text: str | bytes, *, keep: str = "") -> str:
         decoded = raw.decode(errors="backslashreplace")
     if decoded.isprintable():
         return decoded
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in decoded)
+
+    def shown(found: re.Match[str]) -> str:
+        text = found[0]
+        return text if found[1] or text.isprintable() or text in keep else ascii(text)[1:-1]
+
+    return re.sub(f"({_WRITING})|[^ -~]", shown, decoded)
 
 
 def quoted(name: str | bytes, *, most: int = 300) -> str:

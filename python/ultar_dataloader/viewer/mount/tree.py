@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from ultar_dataloader.util.wording import text_of
+from ultar_dataloader.util.wording import printable, text_of
 from ultar_dataloader.views.members import Listers, Members, keys_and_members
 from ultar_dataloader.views.view import Numbers, View
 
@@ -18,7 +18,8 @@ _FOLDERS_KEPT = _PATHS_KEPT = 128
 _HASHED_FOLDERS_KEPT = 2048
 _NAME_BYTES_MAX = 255
 _PATH_BYTES_MAX = 2048
-_UNSAFE_PARTS = {b"", b".", b".."}
+_IDLE_PARTS = {b"", b"."}
+_UNSAFE_PARTS = {b".", b".."}
 
 
 class Leaf(NamedTuple):
@@ -62,7 +63,7 @@ class Tree:
     def _own_file(self, rows: range, parts: list[bytes]) -> Leaf | None:
         """Find a file that has its key's name, without listing the rest of its folder.
 
-        Only keys that are the same up to their first dot can take names from each other.
+        Only paths that are the same up to their first dot can take names from each other.
         """
         stem = b"/".join(parts).partition(b".")[0]
         (places,) = (self._stem_hashes(rows) == hash(stem)).nonzero()
@@ -76,7 +77,7 @@ class Tree:
             own = view.base_rows[np.array(own, np.int64)].astype(np.int64)
         with self._listers.lent() as listers:
             listings = listers[view.base_index].listings(own, keys=True)
-            stems = [key.partition(b".")[0] for listing in listings for key in listing.keys]
+            stems = [_path_of(key).partition(b".")[0] for x in listings for key in x.keys]
         return np.fromiter(map(hash, stems), np.int64, len(stems))
 
     def _list(self, rows: range) -> "Folder":
@@ -114,16 +115,22 @@ def _below(folder: "Folder", parts: list[bytes]) -> "Entry | None":
     return found
 
 
+def _path_of(key: bytes) -> bytes:
+    """Where `tar -x` puts it: `./a`, `/a` and `.//a` are all `a`."""
+    if b"/" not in key:
+        return key
+    *parents, stem = key.split(b"/")
+    return b"/".join([*(x for x in parents if x not in _IDLE_PARTS), stem])
+
+
 def _add(top: "Folder", row: int, key: bytes, members: Members) -> bool:
     """Give a row's files their own names: all of them, or none."""
-    *parents, stem = key.split(b"/")
+    *parents, stem = _path_of(key).split(b"/")
     names = [b"%b.%b" % (stem, field) for field, _ in members]
     parts = parents + names
     if len(key) > _PATH_BYTES_MAX or not _UNSAFE_PARTS.isdisjoint(parts):
         return False
-    if not all(
-        len(x) <= _NAME_BYTES_MAX and b"/" not in x and text_of(x).isprintable() for x in parts
-    ):
+    if any(len(x) > _NAME_BYTES_MAX or b"/" in x or printable(x) != text_of(x) for x in parts):
         return False
     folder = top
     for parent in parents:

@@ -1,18 +1,20 @@
 """Answers with a payload's bytes, or with a small picture of it. Neither can run as a page."""
 
+import base64
 import html
-import io
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 from urllib.parse import quote
 
-from starlette.responses import Response, StreamingResponse
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from ultar_dataloader.decode import Image, jpeg
 from ultar_dataloader.decode.extensions import IMAGES
 from ultar_dataloader.util.wording import printable
+from ultar_dataloader.viewer.web import pictures, recordings
+from ultar_dataloader.viewer.web.query import Query
 
 _TYPES = {
     **{x: f"image/{x}" for x in ("avif", "bmp", "gif", "jpeg", "png", "webp")},
@@ -28,25 +30,29 @@ _TYPES = {
 }
 """The only ones that a browser is asked to show. SVG and HTML are not among them."""
 
+_KINDS = {
+    **{extension: media_type.partition("/")[0] for extension, media_type in _TYPES.items()},
+    **dict.fromkeys(IMAGES, "image"),
+    **dict.fromkeys(("aif", "aiff", "amr", "au", "caf", "mka", "sph", "w64", "wma", "wv"), "audio"),
+    **dict.fromkeys(("3gp", "avi", "flv", "m2ts", "mpeg", "mpg", "mts", "wmv"), "video"),
+}
+
 _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'"}
 
 _PIECE_BYTES = 1 << 20
-_PICTURE_BYTES_MAX = 1 << 28
 
 
 def kind_of(field: str) -> str:
-    extension = field.rpartition(".")[2]
-    return "image" if extension in IMAGES else _TYPES.get(extension, "bytes").partition("/")[0]
+    return _KINDS.get(field.rpartition(".")[2], "bytes")
 
 
-def payload(file: IO[bytes], size: int, *, name: bytes, wanted: str, is_download: bool) -> Response:
-    """`wanted` is the request's `Range`."""
+def payload(file: IO[bytes], size: int, name: bytes, query: Query, asked: Headers) -> Response:
     media_type = _TYPES.get(name.rpartition(b".")[2].lower().decode(errors="replace"))
-    manner = "inline" if media_type and not is_download else "attachment"
+    manner = "inline" if media_type and not query.text("download") else "attachment"
     file_name = quote(printable(name.rpartition(b"/")[2]), safe="")
     headers = _INERT | {"Content-Disposition": f"{manner}; filename*=UTF-8''{file_name}"}
     start, stop, status = 0, size, 200
-    found = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", wanted)
+    found = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", asked.get("range", ""))
     if found and any(found.groups()):
         first, last = found.groups()
         start = int(first) if first else max(0, size - int(last))
@@ -67,25 +73,30 @@ def payload(file: IO[bytes], size: int, *, name: bytes, wanted: str, is_download
     return StreamingResponse(pieces(), status, headers, media_type or "application/octet-stream")
 
 
-def picture(file: IO[bytes], size: int, *, side: int) -> Response:
+def picture(file: IO[bytes], size: int, _: bytes, query: Query, __: Headers) -> Response:
     """A picture that cannot be shown gives one of the reason."""
-    from PIL import Image as Pillow
-
-    if size > _PICTURE_BYTES_MAX:
-        return _notice("it is too large to show; download it")
+    side = query.whole("side", 384, least=16, most=4096)
     try:
-        data, shape = file.read(), None
-        if (header := jpeg.header_of(data)) and (scale := side / max(header.stored[:2])) < 1:
-            # Decoding at a smaller size is several times quicker.
-            height, width = (max(1, round(x * scale)) for x in header.stored.shown_size)
-            shape = height, width
-        small = Pillow.fromarray(Image(shape)(data))
+        shown, _note = pictures.visible(file, size, side=side)
     except Exception as error:
         # Codecs have errors of their own.
         return _notice(str(getattr(error, "cause", "") or error))
-    small.thumbnail((side, side))
-    small.save(encoded := io.BytesIO(), "JPEG", quality=88)
-    return Response(encoded.getvalue(), headers=_INERT, media_type="image/jpeg")
+    return Response(pictures.encoded(shown), headers=_INERT, media_type="image/jpeg")
+
+
+def preview(file: IO[bytes], size: int, *_: object) -> Response:
+    """For players.js."""
+    note, shown, is_damaged = recordings.preview(file, size)
+    text = shown and base64.b64encode(pictures.encoded(shown)).decode()
+    values = {"note": printable(note), "is_damaged": is_damaged, "picture": text}
+    return JSONResponse(values, headers=_INERT)
+
+
+ROUTES: dict[str, Callable[[IO[bytes], int, bytes, Query, Headers], Response]] = {
+    "/payload": payload,
+    "/picture": picture,
+    "/preview": preview,
+}
 
 
 def _notice(text: str) -> Response:

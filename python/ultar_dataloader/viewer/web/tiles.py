@@ -1,14 +1,16 @@
 """`Tile`: what a page shows of a row: its fields, with the start of each that is text."""
 
 import codecs
+import contextlib
+import io
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import quote
-
-import msgspec
 
 from ultar_dataloader.errors import UltarError, UnavailableError
 from ultar_dataloader.util.wording import text_of
+from ultar_dataloader.viewer.web import pictures
+from ultar_dataloader.viewer.web.legible import indented, short_keys
 from ultar_dataloader.viewer.web.payloads import kind_of
 from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset, is_small
 from ultar_dataloader.views.members import Members, shard_of
@@ -31,6 +33,8 @@ class TileField(NamedTuple):
     """`image`, `audio`, `video`, `text` or `bytes`."""
     text: str = ""
     is_cut: bool = False
+    note: str = ""
+    """How a picture was changed to be visible."""
 
 
 class Tile(NamedTuple):
@@ -40,6 +44,7 @@ class Tile(NamedTuple):
     fields: Sequence[TileField] = ()
     field_count: int = 0
     error: str = ""
+    short_key: str = ""
 
     @property
     def tick(self) -> str:
@@ -51,7 +56,9 @@ def tiles_of(viewed: ViewedDataset, rows: Sequence[int], extent: Allowance) -> l
     listed = dict(zip(rows, viewed.members(rows), strict=True))
     small = [row for row, x in listed.items() if not isinstance(x, Exception) and is_small(x[1])]
     samples = dict(zip(small, _samples(viewed, small), strict=True))
-    return [_tile(viewed, row, listed[row], samples.get(row), extent) for row in rows]
+    tiles = [_tile(viewed, row, listed[row], samples.get(row), extent) for row in rows]
+    short = short_keys(tile.key for tile in tiles)
+    return [tile._replace(short_key=short[tile.key]) for tile in tiles]
 
 
 def _samples(viewed: ViewedDataset, rows: list[int]) -> list[Any]:
@@ -81,32 +88,33 @@ def _tile(
         for number, (spelled, size) in enumerate(found[1][: extent.field_count]):
             name = text_of(spelled).lower()
             field = TileField(name, number, size, kind_of(name))
-            if sample is None:
-                file = viewed.open(row, name, found[1])
-                start = file.read(extent.text_bytes if field.kind == "bytes" else 1)
-            else:
-                start = sample[name][: extent.text_bytes]
-            fields.append(_as_text(field, start, extent) if field.kind == "bytes" else field)
+            file = viewed.open(row, name, found[1]) if sample is None else io.BytesIO(sample[name])
+            fields.append(_filled(field, file, extent))
     except UltarError as error:
         return bare._replace(error=str(error))
     return bare._replace(fields=fields)
 
 
-def _as_text(field: TileField, start: bytes, extent: Allowance) -> TileField:
+def _filled(field: TileField, file: IO[bytes], extent: Allowance) -> TileField:
+    if field.kind == "bytes":
+        return _as_text(field, file.read(extent.text_bytes))
+    # A member that cannot be read must fail its tile.
+    file.read(1)
+    if field.kind == "image" and extent == FULL:
+        file.seek(0)
+        # The picture itself says why it cannot be shown.
+        with contextlib.suppress(Exception):
+            return field._replace(note=pictures.visible(file, field.size, side=16)[1])
+    return field
+
+
+def _as_text(field: TileField, start: bytes) -> TileField:
     is_cut = len(start) < field.size
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, final=not is_cut)
     except UnicodeDecodeError:
         return field
-    if extent == FULL and field.name.endswith("json"):
-        text = _laid_out(text)
+    if field.name.endswith("json"):
+        text = indented(text)
     text = text.replace("\r\n", "\n")
     return field if "\0" in text else field._replace(kind="text", text=text, is_cut=is_cut)
-
-
-def _laid_out(text: str) -> str:
-    """Indented, with each value as it is written."""
-    try:
-        return msgspec.json.format(text, indent=2)
-    except (msgspec.DecodeError, RecursionError):
-        return text
