@@ -679,6 +679,10 @@ def _of_view(given: Any) -> Any:
 
 
 def _call_on(function: Callable[[Dataset], Any], view: View) -> Any:
+    return function(dataset_of_view(view))
+
+
+def dataset_of_view(view: View) -> Dataset:
     dataset = Dataset.__new__(Dataset)
     dataset._adopt(Whole(view), KeyIndex(view.base))
-    return function(dataset)
+    return dataset

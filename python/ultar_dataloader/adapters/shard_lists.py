@@ -52,7 +52,7 @@ def listed(urls: Urls) -> list[str]:
     texts = [urls] if isinstance(urls, str | os.PathLike) else list(urls)
     if not all(isinstance(text, str | os.PathLike) for text in texts):
         raise TypeError(f"shards are named by text or a list of texts, not by {urls!r}")
-    parts = re.split(r"::(?![\w:]*\])", urls) if isinstance(urls, str) else map(os.fspath, texts)
+    parts = re.split(r"::(?![\w:]*\])", urls) if isinstance(urls, str) else map(os.fsdecode, texts)
     return [url for part in parts for url in _expanded(_VARIABLE.sub(_variable, part))]
 
 

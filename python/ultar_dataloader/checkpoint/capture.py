@@ -1,5 +1,6 @@
 """The checkpoint of a segment at a cursor."""
 
+import bisect
 from typing import TYPE_CHECKING
 
 from ultar_dataloader.checkpoint.checkpoint import (
@@ -60,10 +61,26 @@ def capture(segment: Segment, cursor: Cursor, share: Share) -> Checkpoint:
     )
 
 
+def first_told(segment: Segment, checkpoint: Checkpoint) -> int:
+    """The position from which the checkpoint has all the leftovers that its rows came from."""
+    blend, stops = segment.blend, {}
+    for i, (strand, stored) in enumerate(zip(blend.strands, checkpoint.sources, strict=True)):
+        if dropped_count := len(strand.order.leftovers) - len(stored.leftovers):
+            stops[i] = strand.order.leftovers[dropped_count - 1].stop - strand.place
+
+    def is_told(position: int) -> bool:
+        counts = blend.turns.counts(position)
+        return all(counts[i] >= stop for i, stop in stops.items())
+
+    positions = range(checkpoint.position)
+    return bisect.bisect(positions, False, blend.origin, key=is_told) if stops else 0
+
+
 def _plan_of(segment: Segment, share: Share) -> StoredPlan | None:
     options = segment.arrangement.options
     if not (plan := options.plan):
         return None
+    is_measured = all(x.recipe.edition.cut for x in segment.arrangement.sources)
     return StoredPlan(
         plan.kind,
         plan.digest,
@@ -73,6 +90,7 @@ def _plan_of(segment: Segment, share: Share) -> StoredPlan | None:
         limit=options.limit,
         drops_short=share.drops_short,
         added_count=segment.added_count,
+        keepsake=None if is_measured else plan.keepsake,
     )
 
 

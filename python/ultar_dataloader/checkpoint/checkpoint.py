@@ -8,7 +8,7 @@ from msgspec import Meta
 from ultar_dataloader.checkpoint.packed import COUNT_MAX, packed, unpacked
 from ultar_dataloader.checkpoint.state import Detail, Stated, damaged
 from ultar_dataloader.order.plans import PlanKind
-from ultar_dataloader.order.steps import Cursor
+from ultar_dataloader.order.steps import Cursor, Uneven
 from ultar_dataloader.recipes.edition import Count, Edition
 from ultar_dataloader.util.arguments import POSITION_MAX
 
@@ -67,12 +67,28 @@ class StoredPlan(Detail, frozen=True):
     limit: Count | None = None
     drops_short: bool = False
     added_count: Signed = 0
+    keepsake: str | None = None
 
 
 class StoredCursor(Detail, frozen=True):
     position: Count
     frontier: Count | None = None
     pending: str = ""
+
+
+class Loop(Detail, frozen=True):
+    """How the job makes its steps. It tells which rows each one had, and is no term of a resume."""
+
+    batch_size: Width | None = None
+    uneven: Uneven = "pad"
+    drop_last: bool = False
+    epochs: Count | None = 1
+    start: Count = 0
+    limit: Count | None = None
+    known_from: Count = 0
+    """The steps before that position were made in another way."""
+    dealing: tuple[Width, StoredCursor, Count] | None = None
+    """If workers deal out blocks: their number, where they began, and the steps since."""
 
 
 class Checkpoint(Stated, frozen=True, kw_only=True):
@@ -91,6 +107,8 @@ class Checkpoint(Stated, frozen=True, kw_only=True):
     """None if it is `position`. With a plan, None means that the state does not tell it."""
     pending: str = ""
     keeps_uneven: bool = False
+    loop: Loop | None = None
+    """Versions 1 and 2 do not tell it."""
     ranks: tuple[StoredCursor, ...] = ()
     """In a merged state, where each rank stands. The rest is that of the one furthest behind."""
 

@@ -3,6 +3,7 @@
 The groups depend on how many rows are planned together, which is called a span.
 """
 
+import functools
 import math
 from array import array
 from collections import Counter
@@ -58,6 +59,20 @@ class Plan:
 
         indexes, bounds = cut_groups(self.kind, self._codes(rows).astype("f8"), self._limits, key)
         return np.frombuffer(indexes, np.uint32), bounds
+
+    @functools.cached_property
+    def keepsake(self) -> str | None:
+        """The name by which `kept_plan` finds it in the user's cache."""
+        import numpy as np
+
+        from ultar_dataloader.recipes import keepsakes
+
+        if (count := len(self.values.array)) > keepsakes.REPLAYED_ROWS_MAX:
+            return None
+        numbers = [[len(self._limits)], self._limits, self._codes(np.arange(count))]
+        bits = np.concatenate(numbers, dtype="f8").view("i8")
+        keepsakes.keep(bits, digest := keepsakes.digest_of(bits))
+        return digest
 
     def is_full(self, first_rows: "Numbers", row_counts: "Numbers") -> "Numbers":
         """For each of some groups, whether `drop_last` keeps it."""
@@ -216,6 +231,20 @@ class Buckets(Plan):
 
     def _codes(self, rows: "Numbers") -> "Numbers":
         return self._names.searchsorted(self.values.array[rows])
+
+
+def kept_plan(kind: PlanKind, keepsake: str | None) -> Plan | None:
+    import numpy as np
+
+    from ultar_dataloader.recipes import keepsakes
+
+    if (bits := keepsakes.kept(keepsake)) is None:
+        return None
+    numbers = bits.view("f8")
+    limits, codes = np.split(numbers[1:], [int(numbers[0])])
+    if kind == "buckets":
+        return Buckets(codes, dict(enumerate(map(int, limits))))
+    return (Bins if kind == "bins" else Padded)(codes, limits[0])
 
 
 def _span_rows(wanted: float) -> int:

@@ -61,8 +61,13 @@ class Weighted:
         """From what `keep` has kept."""
         return cls(*np.diff(sums.reshape(2, -1), prepend=0))
 
+    def weights(self) -> Numbers:
+        wholes, fractions = np.diff([self._whole_ends, self._fraction_ends], prepend=0)
+        weights: Numbers = wholes + fractions / _UNIT
+        return weights
+
     def mean_of(self, values: Numbers) -> float:
-        weights = np.diff(self._whole_ends + self._fraction_ends / _UNIT, prepend=0)
+        weights = self.weights()
         return float((weights * values).sum() / (weights.sum() or 1))
 
     def keep(self) -> None:

@@ -26,12 +26,14 @@ class Cut(Recipe):
     def _notes(self) -> dict[str, Any]:
         """A purge would erase the lengths of its documents, so they go into the user's cache."""
         line = self._tokens.lines[0]
+        tokens = self._tokens.fields[0], line.form.dtype.str
+        notes = {"token_count": line.token_count, "tokens": tokens}
         if not self.view.base.past:
-            return {"token_count": line.token_count}
+            return notes
         numbers = self._kept_rows(line)
         table = np.append(numbers, line.positions(numbers))
         keepsakes.keep(table, digest := keepsakes.digest_of(table))
-        return {"token_count": line.token_count, "numbering": digest}
+        return notes | {"numbering": digest}
 
     def _kept_rows(self, line: Line) -> Numbers:
         row_count = self._tokens.source.row_count

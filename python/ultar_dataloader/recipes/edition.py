@@ -8,6 +8,7 @@ from ultar_dataloader.util.arguments import POSITION_MAX
 
 Count = Annotated[int, Meta(ge=0, le=POSITION_MAX)]
 Length = Annotated[int, Meta(ge=1, le=POSITION_MAX)]
+Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,16}\Z")]
 
 
 class Edition(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -23,6 +24,12 @@ class Edition(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """If its rows are cut from its parent's tokens: how many those are."""
     cut: tuple[Length, Length, str] | None = None
     """For such rows: their length, their stride, and what becomes of the rest."""
+    tokens: tuple[str, str] | None = None
+    """For such rows: the first field of their tokens, and its dtype."""
+    share: tuple[Hash, Hash, Hash] | None = None
+    """If it is a part of a split: the seed, its first hash, and the next part's."""
+    having: tuple[str, ...] = ()
+    """If it has the rows with some fields: those."""
     parents: "tuple[Edition, ...]" = ()
 
     @property

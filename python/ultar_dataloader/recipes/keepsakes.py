@@ -1,7 +1,7 @@
 """Arrays of an edition that are kept in the user's cache, for when they cannot be made again.
 
 A purge erases what told a row's split or a document's length, and a bare array of weights says
-nothing of the rows that have gone since.
+nothing of the rows that have gone since. And the viewer has a job's state, but not its program.
 """
 
 import contextlib
@@ -14,6 +14,9 @@ from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.views.view import Numbers
 
 _KIND = b"editions"
+
+REPLAYED_ROWS_MAX = 2**24
+"""An array that only the viewer needs is kept up to here, which takes under a second."""
 
 REMEDY = "keep XDG_CACHE_HOME across restarts, or finish the epoch before such a change"
 

@@ -51,16 +51,20 @@ class Listed(_Chosen):
 class Having(_Chosen):
     def __init__(self, parent: Recipe, fields: Iterable[str]) -> None:
         self._fields = list(fields)
-        super().__init__(parent, self._mask(parent.view))
+        super().__init__(parent, having(parent.view, self._fields))
 
     def _choose(self, parent: View, edition: Edition) -> Numbers:
-        return np.flatnonzero(self._mask(parent))
+        return np.flatnonzero(having(parent, self._fields))
 
-    def _mask(self, view: View) -> Numbers:
-        mask = np.ones(view.row_count, bool)
-        for field in self._fields:
-            mask &= sizes.sizes(view, field) >= 0
-        return mask
+    def _rule_notes(self) -> dict[str, Any]:
+        return {"having": tuple(self._fields)}
+
+
+def having(view: View, fields: Iterable[str]) -> Numbers:
+    mask = np.ones(view.row_count, bool)
+    for field in fields:
+        mask &= sizes.sizes(view, field) >= 0
+    return mask
 
 
 class Keyed(_Chosen):

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,18 @@ class Split(Subset):
 
     def _choose(self, parent: View, edition: Edition) -> Numbers:
         return np.flatnonzero(self._rule.parts(parent) == self._number)
+
+    def _rule_notes(self) -> dict[str, Any]:
+        share = self._rule.shares[self._number]
+        numbers = self._rule.seed, share.start, share.stop
+        return {"share": tuple(f"{min(x, 2**64 - 1):x}" for x in numbers)}
+
+
+def in_share(view: View, share: Sequence[str]) -> Numbers:
+    """A mask of the part that an edition names."""
+    seed, *bounds = (int(x, 16) for x in share)
+    mask: Numbers = _parts(view, seed, np.array(bounds, np.uint64)) == 1
+    return mask
 
 
 def split(parent: Recipe, fractions: Sequence[float], *, seed: int) -> list[Split]:
@@ -61,15 +74,19 @@ class _Rule:
         self.seed = seed
 
     def parts(self, view: View) -> Numbers:
-        """The number of each row's part."""
-        if isinstance(view, SlicedView):
-            return self._bounds.searchsorted(view.hashes(self.seed), "right")
-        rows, kind = Distinct(view.parts[view.base_index]), np.min_scalar_type(len(self._bounds))
-        chunks = [
-            self._bounds.searchsorted(np.frombuffer(x.hashes, np.uint64), "right").astype(kind)
-            for x in rows.listings(seeds=[self.seed])
-        ]
-        return rows.spread(np.concatenate([np.empty(0, kind), *chunks]))
+        return _parts(view, self.seed, self._bounds)
+
+
+def _parts(view: View, seed: int, bounds: Numbers) -> Numbers:
+    """The number of each row's part."""
+    if isinstance(view, SlicedView):
+        return bounds.searchsorted(view.hashes(seed), "right")
+    rows, kind = Distinct(view.parts[view.base_index]), np.min_scalar_type(len(bounds))
+    chunks = [
+        bounds.searchsorted(np.frombuffer(x.hashes, np.uint64), "right").astype(kind)
+        for x in rows.listings(seeds=[seed])
+    ]
+    return rows.spread(np.concatenate([np.empty(0, kind), *chunks]))
 
 
 def _bounds(fractions: list[float], count: int) -> list[int]:

@@ -29,9 +29,15 @@ class Subset(Recipe):
         if self._numbers is None:
             return {}
         digest = keepsakes.digest_of(self._numbers)
-        if self.view.base.past or any(x.attachment and x.past for x, _ in self.view.parts):
+        rule, parts = self._rule_notes(), self.view.parts
+        has_past = self.view.base.past or any(x.attachment and x.past for x, _ in parts)
+        if has_past or (not rule and len(self._numbers) <= keepsakes.REPLAYED_ROWS_MAX):
             keepsakes.keep(self._numbers, digest)
-        return {"numbering": digest}
+        return {"numbering": digest, **rule}
+
+    def _rule_notes(self) -> dict[str, Any]:
+        """The fields of its edition by which its rows can be chosen again without its program."""
+        return {}
 
     def _made_at(self, edition: Edition) -> Earlier:
         parent = self.parents[0].at(edition.parent)

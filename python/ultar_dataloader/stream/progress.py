@@ -16,6 +16,7 @@ from ultar_dataloader.order.steps import Cursor, Share, Steps, Worker
 from ultar_dataloader.stream import engine, ranks
 from ultar_dataloader.stream.agreement import LEFT_LOOPS, Agreement, Looper
 from ultar_dataloader.stream.description import Description
+from ultar_dataloader.stream.trail import Gait, Trail
 from ultar_dataloader.util.arguments import POSITION_MAX, whole
 from ultar_dataloader.util.log import tell
 
@@ -48,6 +49,7 @@ class Progress:
         self._checked_rank: ranks.Rank | None = None
         self._left_count = 0
         """The loops that were left before their end, since an epoch or a state was named."""
+        self._trail = Trail()
         arrangement = description.arrangement
         self._enter(Segment(arrangement, arrangement.first_blend, epoch=0))
         engine.check_blocks(description, rank.world_size, worker_count=1)
@@ -115,11 +117,7 @@ class Progress:
         """Where all ranks stand, or stood before the last few batches of this loop."""
         if self.has_ended and not behind:
             return Cursor.at(max(self.start.position, self.steps.extent.end or 0))
-        step_count = self.step_count
-        while behind and step_count:
-            step_count -= 1
-            behind -= step_count not in self.empty_steps
-        return self.steps.after(self.start, step_count, self.worker_count)
+        return self.steps.after(self.start, self._step_count_before(behind), self.worker_count)
 
     def step_count_of_loop(self) -> int:
         """This rank's steps in a whole loop on today's data, wherever it stands."""
@@ -141,6 +139,11 @@ class Progress:
         step, cursor = whole("step", step, least=-POSITION_MAX), self.cursor()
         if step < 0:
             cursor, step = self.steps.before(cursor, -step)
+            if self.steps.after(cursor, step, 1).position < self._trail.known_from(self._gait):
+                raise IndexError(
+                    "the state does not tell that earlier step, which was made with other ranks, "
+                    "batches or data; use a state from before that change"
+                )
         skipped_count, number = divmod(step, worker_count)
         rows = [
             self.steps.for_rank(rank).rows_of_step(
@@ -289,7 +292,7 @@ class Progress:
         self.settle()
         # A prefetcher that has been told of the end holds one batch fewer.
         behind = max(0, whole("behind", behind) - self.has_ended)
-        return state_of("stream", self._checkpoint(behind))
+        return state_of("stream", self._with_loop(self._checkpoint(behind), behind))
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool | None) -> None:
         """After an error, it stands where it did."""
@@ -316,6 +319,7 @@ class Progress:
             raise CheckpointError(f"{error}. {advice}") from None
         self._enter(found.segment, found.cursor)
         self._left_count = 0
+        self._trail = Trail.of(checkpoint, found.cursor.position)
         if found.is_rebased or checkpoint.world_size not in (0, self.rank.world_size):
             self._rebased_at = found.cursor
         if description is not self.description:
@@ -390,8 +394,28 @@ class Progress:
 
         return capture(self.segment, self.cursor(behind), self.share)
 
+    def _with_loop(self, checkpoint: "Checkpoint", behind: int) -> "Checkpoint":
+        step_count = self._step_count_before(behind)
+        return self._trail.noted(checkpoint, self.segment, self._gait, self.start, step_count)
+
+    @property
+    def _gait(self) -> Gait:
+        options = self._order_options
+        worker_count = self.worker_count if options.shuffle == "blocks" and not options.plan else 1
+        _, world_size, batch_size, uneven, drop_last = self.share
+        uneven = "pad" if uneven == "mask" else uneven
+        return Gait(world_size, batch_size, uneven, drop_last, worker_count)
+
+    def _step_count_before(self, batch_count: int) -> int:
+        step_count = self.step_count
+        while batch_count and step_count:
+            step_count -= 1
+            batch_count -= step_count not in self.empty_steps
+        return step_count
+
     def _enter_epoch(self, epoch: int) -> None:
         self._enter(self._steady(self.segment.in_epoch(epoch)))
+        self._trail = Trail()
 
     def _steady(self, segment: Segment) -> Segment:
         if self.steady_count is None:

@@ -141,12 +141,8 @@ class Stream:
             step: Counted from where the stream stands: 0 is the next, and -1 the last one made.
             workers: A loader's `num_workers`. It matters only for `shuffle="blocks"`.
         """
-        progress = self._settled()
-        found = progress.rows_at(step, max(1, whole("workers", workers)))
-        reader = progress.description.reader_of(progress.segment.blend)
-        labels = reader.labels or [None] * len(reader.views)
-        located = (map(reader.locate, rows) for rows in found)
-        return [[(labels[i], reader.views[i].dataset_row(x)) for i, x in own] for own in located]
+        found = located_at(self, step, workers)
+        return [[(name, view.dataset_row(row)) for name, view, row in own] for own in found]
 
     def stats(self) -> dict[str, Any]:
         """Count for this stream what `Dataset.stats` counts, the forgiven `errors`, and times.
@@ -240,6 +236,15 @@ def lend(stream: Stream, holder: Holder | None, **changes: Any) -> Progress:
     if holder is not None:
         stream._holders.add(holder)
     return stream._settled().with_options(**changes)
+
+
+def located_at(stream: Stream, step: int, workers: int) -> list[list[tuple[Any, View, int]]]:
+    """As `Stream.rows_at`, but each row is one of a view, which may be of an earlier edition."""
+    progress = stream._settled()
+    found = progress.rows_at(step, max(1, whole("workers", workers)))
+    reader = progress.description.reader_of(progress.segment.blend)
+    labels = reader.labels or [None] * len(reader.views)
+    return [[(labels[i], reader.views[i], x) for i, x in map(reader.locate, own)] for own in found]
 
 
 def stream_of_rows(view: View, rows: range) -> Stream:

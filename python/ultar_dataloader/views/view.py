@@ -84,6 +84,10 @@ class View:
         """The number by which users know it."""
         return row
 
+    def origins(self, row: int) -> "tuple[View, Sequence[int]]":
+        """The stored samples that the row is or is cut from, as rows of a view that has those."""
+        return self, [row]
+
     @functools.cached_property
     def identity(self) -> str:
         """A hash of the rows in their order. Checkpoints rely on it."""

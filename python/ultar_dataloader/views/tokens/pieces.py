@@ -66,6 +66,9 @@ class PieceView(SlicedView):
     def dataset_row(self, row: int) -> int:
         return int(self.firsts.searchsorted(row, "right")) - 1
 
+    def origins(self, row: int) -> tuple[View, list[int]]:
+        return self.tokens.source, [self.dataset_row(row)]
+
     def slices(self, numbers: Numbers, view_index: int) -> Slices:
         documents, intervals = self._intervals(numbers)
         own = self.tokens.slices(intervals, numbers + (view_index << VIEW_SHIFT), wants_marks=False)

@@ -119,11 +119,12 @@ class Tokens:
             sample[field] = np.frombuffer(bytearray(payload), form.dtype)
         return marks
 
-    def keys(self, intervals: Intervals) -> list[str]:
-        """Those of the documents that have any of these tokens, in their order."""
+    def documents(self, intervals: Intervals) -> Numbers:
+        """The rows that have any of these tokens, in their order."""
         pairs = zip(intervals.starts.tolist(), intervals.stops.tolist(), strict=True)
         rows = np.concatenate([self.lines[0].rows_between(*pair) for pair in pairs])
-        return list(metadata.keys(self.source.subset(rows[np.diff(rows, prepend=-1) != 0])))
+        distinct: Numbers = rows[np.diff(rows, prepend=-1) != 0]
+        return distinct
 
     @staticmethod
     def _parsed(line: Line, payload: bytes, intervals: Intervals) -> tuple[Numbers, Numbers]:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from ultar_dataloader.util.hashing import short_hash
+from ultar_dataloader.views import metadata
 from ultar_dataloader.views.columns import BOUNDS, Column
 from ultar_dataloader.views.tokens import forms
 from ultar_dataloader.views.tokens.routes import Route, Unseen
@@ -114,7 +115,12 @@ class WindowView(SlicedView):
         return hashes
 
     def documents(self, row: int) -> list[str]:
-        return self.tokens.keys(self._intervals(self._own(np.array([row]))))
+        source, rows = self.origins(row)
+        return list(metadata.keys(source.subset(np.array(rows, "i8"))))
+
+    def origins(self, row: int) -> tuple[View, list[int]]:
+        intervals = self._intervals(self._own(np.array([row])))
+        return self.tokens.source, self.tokens.documents(intervals).tolist()
 
     def slices(self, numbers: Numbers, view_index: int) -> Slices:
         numbers = self._own(numbers)
