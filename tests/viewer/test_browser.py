@@ -1,16 +1,18 @@
 """The viewer in Chromium."""
 
 import os
+import shlex
 import shutil
 
 import pytest
-from viewer_support import ODD_KEY
+from viewer_support import ODD_KEY, jpeg, viewing
 
 import ultar_dataloader as ultar
+from support import write_tar
 from ultar_dataloader.cli import main
 
 PAGES = ["", "?start=96", "sample?row=120", "histograms", "history", "history?change=2"]
-PAGES += ["batch?step=1&world_size=2&batch_size=3", "go?to=nothing"]
+PAGES += ["batch?step=1&world_size=2&batch_size=3", "go?to=nothing", "history?change=3", "ticks"]
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +42,8 @@ def page(browser, viewer):
 def test_pictures_show_and_the_back_button_works(page):
     page.goto("")
     page.wait_for_function("() => document.querySelector('.tile img').naturalWidth == 60")
-    page.get_by_role("link", name="Next").click()
-    page.get_by_role("link", name="000050").click()
+    page.get_by_role("link", name="Next").first.click()
+    page.get_by_role("link", name="000050").first.click()
     assert page.get_by_text("caption number 50.").is_visible()
     page.go_back()
     assert page.url.endswith("?start=48") and page.locator(".tile").count() == 48
@@ -56,7 +58,7 @@ def test_it_works_by_keyboard(page):
         if page.evaluate("() => document.activeElement.name") == "to":
             break
     page.keyboard.type("000011\n")
-    page.wait_for_url("**/sample?row=10")
+    page.wait_for_url("**/sample?key=000011&**")
 
 
 def test_ticks_last_from_page_to_page_and_make_a_list_that_delete_takes(page, data, tmp_path):
@@ -108,6 +110,49 @@ def test_the_form_gives_a_batch(page):
     page.get_by_label("World size").fill("3")
     page.get_by_label("Batch size").fill("2")
     page.get_by_role("button", name="Show the batch").click()
-    page.get_by_role("link", name="Next step").click()
+    page.get_by_role("link", name="Next step").first.click()
     page.wait_for_url("**step=1**")
     assert (page.locator("[data-rank]").count(), page.locator(".tile").count()) == (3, 6)
+
+
+def test_next_is_a_few_keys_away_and_a_phone_begins_with_a_picture(page):
+    page.goto("")
+    for key in ("Tab", "Enter", "Tab", "Enter", "Tab", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_url("**/?start=48")
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto("")
+    box = page.locator(".tile img").first.bounding_box()
+    assert box["y"] + box["height"] < 560
+
+
+def test_the_round_from_ticks_in_two_tabs_to_a_purge(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("web/a.tar", "web/b.tar", "books/a.tar"):
+        write_tar(tmp_path / name, {f"{n}.jpg": jpeg(n) for n in range(3)})
+
+    def shown(tab):
+        tab.reload()
+        tab.wait_for_function("() => [...document.images].every(x => x.naturalWidth)")
+        return tab.evaluate("() => [...document.images].map(x => x.naturalWidth - 60)")
+
+    with viewing("web", "books") as viewer, browser.new_context(base_url=viewer.url) as context:
+        web, books, ticks = (context.new_page() for _ in range(3))
+        web.goto(f"?token={viewer.token}")
+        books.goto("?data=1")
+        ticks.goto("ticks")
+        for tab, row in [(web, 4), (web, 0), (books, 2)]:
+            tab.get_by_label(f"Tick row {row}").check()
+        ticks.wait_for_function("() => document.querySelectorAll('.tile img').length == 3")
+        ticks.locator("[data-list='0']").get_by_label("Tick row 0").uncheck()
+        web.get_by_text("2 ticked").wait_for()
+        assert [x.locator(":checked[name=tick]").count() for x in (web, books)] == [1, 1]
+        for section in ticks.locator("[data-list]").all():
+            with ticks.expect_download() as download:
+                section.get_by_role("button").click()
+            download.value.save_as(tmp_path / download.value.suggested_filename)
+            assert main(shlex.split(section.locator("pre").text_content())[1:]) == 0
+        assert (shown(web), shown(books)) == ([0, 1, 2, 0, 2], [0, 1])
+        ticks.get_by_text("No sample is ticked.").wait_for()
+        assert main(["purge", "web"]) == 0
+        assert shown(web) == [0, 1, 2, 0, 2] and not web.locator(".bad").count()

@@ -3,12 +3,9 @@
 import gzip
 import html
 import io
-import itertools
-import json
 import re
 from urllib.parse import urlsplit
 
-import numpy as np
 import pytest
 from PIL import Image
 from viewer_support import SVG, jpeg, sound, viewing
@@ -19,14 +16,10 @@ from support import write_numbered, write_tar
 from ultar_dataloader.cli import main
 
 
-def link(answer, label):
-    return html.unescape(re.search(rf'href="([^"]*)"[^>]*>{label}', answer.text)[1])
-
-
 def test_paging_gives_every_row_once(viewer):
     pages = [viewer.get("/")]
     while 'rel="next"' in pages[-1].text:
-        pages.append(viewer.get(link(pages[-1], "Next")))
+        pages.append(viewer.get(pages[-1].link("Next")))
     assert [row for page in pages for row in page.rows] == [*range(125)]
     assert "mended" in pages[0].text and "000007" not in pages[0].text
 
@@ -41,10 +34,10 @@ def test_a_damaged_row_has_its_error_in_its_own_tile(viewer):
 @pytest.mark.parametrize(
     ("kind", "typed", "target"),
     [
-        ("key", "000009", "/sample?row=8"),
-        ("key", " 000009 ", "/sample?row=8"),
-        ("key", "caf\udce9", "/sample?row=124"),
-        ("row", " 12 ", "/sample?row=12"),
+        ("key", "000009", "/sample?key=000009&shard=a.tar&row=8"),
+        ("key", " 000009 ", "/sample?key=000009&shard=a.tar&row=8"),
+        ("key", "caf\udce9", "/sample?key=caf%E9&shard=c.tar&row=124"),
+        ("row", " 12 ", "/sample?key=000013&shard=a.tar&row=12"),
         ("shard", "b.tar", "/?start=59"),
         ("shard", "2", "/?start=120"),
     ],
@@ -56,7 +49,11 @@ def test_going_to_a_row_a_key_or_a_shard(viewer, kind, typed, target):
 @pytest.mark.parametrize(
     ("target", "status", "words"),
     [
-        ("/go?to=000007", 404, "No row has the key"),
+        ("/go?to=000007", 404, "Version 2 deleted"),
+        ("/sample?key=nothing", 404, "No row has the key"),
+        ("/sample?key=000001&shard=b.tar&row=1", 404, "No row of"),
+        ("/?version=nothing", 422, "no tag"),
+        ("/?version=../x", 422, "tag"),
         ("/go?kind=row&to=1,000", 400, "from 0 to 124"),
         ("/go?kind=shard&to=../../etc/passwd", 404, "No one shard"),
         ("/?by=.height", 422, "no metadata"),
@@ -77,17 +74,8 @@ def test_what_cannot_be_shown_is_said_plainly(viewer, target, status, words):
     assert answer.status == status and words in answer.text
 
 
-def test_filters_and_random_draws(viewer):
-    assert viewer.get("/", having=".WAV").rows == [121]
-    assert viewer.get("/", by=".width", least=65, most=69.5).rows == [5, 6, 7, 8]
-    url = viewer.get("/draw", by=".width", least=120).headers["location"]
-    drawn = viewer.get(url).rows
-    assert drawn == viewer.get(url).rows != sorted(drawn)
-    assert len(set(drawn)) == 48 and set(drawn) < set(range(59, 120))
-
-
 def test_a_samples_page_has_the_shard_and_offset_of_each_field(viewer, data):
-    page = viewer.get("/sample", row=2).text
+    page = viewer.follow("/sample", row=2).text
     places = re.findall(r"(\d+) bytes at offset ([\d,]+) of (\S+)", page)
     found = set()
     for size, offset, path in places:
@@ -122,19 +110,6 @@ def test_svg_and_html_only_download(viewer):
     assert "sandbox" in answer.headers["content-security-policy"]
 
 
-def test_histograms_count_every_row_of_a_small_dataset(viewer):
-    chart = viewer.get("/histograms").text.partition("<figcaption>.width")[2]
-    assert sum(map(int, re.findall(r": (\d+) rows?</title>", chart))) == 120
-
-
-def test_history_tells_what_a_version_deleted_or_corrected(viewer):
-    assert ">raw<" in viewer.get("/history").text
-    deletion, overlay = (viewer.get("/history", change=n) for n in (2, 3))
-    assert "Deleted: 1" in deletion.text and "Corrected: 1" in overlay.text
-    assert viewer.get(link(deletion, "000007")).headers["location"] == "/sample?version=1&row=7"
-    assert "caption number 7." in viewer.get("/sample", version=1, row=7).text
-
-
 def test_a_part_of_a_folder_shows_nothing_of_the_rest(data):
     with viewing(data / "b.tar") as viewer:
         assert viewer.get("/", version=1).status == 404
@@ -156,66 +131,52 @@ def test_the_token_becomes_a_cookie_that_serves_under_any_name(viewer):
     assert viewer.get("/", {"Host": "node7:8731"}).rows
 
 
-@pytest.mark.parametrize("kind", ["store", "url", "empty"])
+@pytest.mark.parametrize("kind", ["url", "empty"])
 def test_it_takes_what_a_dataset_takes(tmp_path, kind):
     data = write_numbered(tmp_path / "data", [3])
     write_tar(tmp_path / "empty.tar", [])
-    assert main(["commit", str(data)]) == main(["push", str(data), str(tmp_path / "store")]) == 0
+    assert main(["commit", str(data)]) == 0
     with FileServer(data) as server:
         places = {"url": server.url.replace("//", "//me:hunter2@"), "empty": tmp_path / "empty.tar"}
-        with viewing(places.get(kind, tmp_path / "store")) as viewer:
+        with viewing(places[kind]) as viewer:
             pages = [viewer.get(x) for x in ("/", "/histograms", "/history")]
     assert [x.status for x in pages] == [200] * 3 and "hunter2" not in pages[0].text
     assert "has no rows" in pages[0].text if kind == "empty" else "row 2<" in pages[0].text
     assert ("Version 1" in pages[2].text) == (kind != "empty")
 
 
-def keys_by_rank(answer):
-    assert answer.status == 200, answer.text
-    ranks = answer.text.split("<section data-rank")[1:]
-    return [re.findall(r'class="key"[^>]*>([^<]*)<', x) for x in ranks]
-
-
-@pytest.mark.parametrize("seed", [5, -5])
-def test_the_batch_of_a_seed_and_a_step_and_of_an_older_versions_state(tmp_path, seed):
-    data = write_numbered(tmp_path, [50, 50])
-    assert main(["commit", str(data)]) == 0
-    streams = [
-        ultar.Dataset(data).stream(shuffle=True, seed=seed, rank=x, world_size=2, batch_size=3)
-        for x in range(2)
-    ]
-    got = [[x["__key__"] for x in list(itertools.islice(each, 8))[-1]] for each in streams]
-    with viewing(data) as viewer:
-        page = viewer.get("/batch", seed=seed, step=7, world_size=2, batch_size=3)
-        assert keys_by_rank(page) == got
-    assert main(["delete", str(data), got[0][0]]) == 0
-    with viewing(data) as viewer:
-        state = json.dumps(streams[0].state_dict(), indent=1)
-        assert keys_by_rank(viewer.get("/batch", state=state, step=-1, batch_size=3)) == got
-
-
-def test_the_batch_of_a_planned_mix(tmp_path):
-    folders = [write_numbered(tmp_path / x, [40], prefix=x) for x in "ab"]
-    np.save(tmp_path / "lengths.npy", lengths := np.arange(80) % 5 + 1)
-    datasets = dict(zip(("web", "code"), map(ultar.Dataset, folders), strict=True))
-    plan = ultar.Bins(lengths, 9)
-    streams = [ultar.mix(datasets, [3, 1], plan=plan, rank=x, world_size=2) for x in range(2)]
-    for stream in streams:
-        list(itertools.islice(stream, 4))
-    state = json.dumps(streams[0].state_dict())
-    got = [[x["__key__"] for x in next(stream)] for stream in streams]
-    with viewing(*folders, "--lengths", tmp_path / "lengths.npy") as viewer:
-        answer = viewer.get("/batch", state=state)
-        assert keys_by_rank(answer) == got and "web, row" in answer.text
-        form = {"weights": "3, 1", "plan": "bins", "capacity": 9, "world_size": 2}
-        assert keys_by_rank(viewer.get("/batch", step=4, **form)) == got
-    with viewing(folders[0]) as viewer:
-        assert "--lengths" in viewer.get("/batch", state=state).text
-
-
 def test_a_gzipped_tar_is_shown_without_offsets(tmp_path):
     plain = write_tar(tmp_path / "plain", {"a.wav": (payload := sound(9))})
     (shard := tmp_path / "a.tgz").write_bytes(gzip.compress(plain.read_bytes()))
     with viewing(shard) as viewer:
-        assert f"bytes in {shard}" in (answer := viewer.get("/sample", row=0)).text
-        assert viewer.get(link(answer, "Download")).body == payload
+        assert f"bytes in {shard}" in (answer := viewer.follow("/sample", row=0)).text
+        assert viewer.get(answer.link("Download")).body == payload
+
+
+def test_a_deleted_key_leads_to_the_version_before(viewer):
+    assert ">raw<" in viewer.get("/history").text
+    gone, change = viewer.get("/sample", key="000007"), viewer.get("/history", change=2)
+    for url in (gone.link("See it at version 1"), change.link("000007")):
+        assert "caption number 7." in viewer.get(url).text
+    assert "000007" in viewer.get("/", version="raw").keys
+
+
+def test_a_typo_keeps_the_page_and_what_was_typed(viewer):
+    answer = viewer.get("/go", kind="row", to="12x", start=48)
+    assert answer.rows[0] == 48 and 'value="12x"' in answer.text and "whole number" in answer.text
+    assert answer.link("Next") == "/?start=96"
+    assert 'value="1,5"' in viewer.get("/", by=".width", least="1,5").text
+
+
+def test_a_samples_neighbours_pass_the_filter(viewer):
+    grid = viewer.get("/", by=".width", least=65, most=66)
+    first = viewer.get(html.unescape(re.search(r'href="(/sample[^"]*)', grid.text)[1]))
+    last = viewer.get(first.link("Next"))
+    assert "caption number 6." in last.text and 'rel="next"' not in last.text
+    assert 'rel="prev"' not in first.text and viewer.get(last.link("In the grid")).rows == [6]
+
+
+def test_the_form_gives_the_batch_of_a_seed(viewer, data):
+    stream = ultar.Dataset(data, fields="json").stream(shuffle=True, seed=5, batch_size=3)
+    keys = [x["__key__"] for x in next(stream)]
+    assert viewer.get("/batch", seed=5, step=0, batch_size=3).keys == keys

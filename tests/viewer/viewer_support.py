@@ -1,6 +1,7 @@
 """A small dataset of many kinds of payloads, and the viewer's own process."""
 
 import contextlib
+import html
 import io
 import json
 import re
@@ -8,12 +9,15 @@ import signal
 import subprocess
 import sys
 import wave
+from collections.abc import Callable
 from http.client import HTTPConnection
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+import pytest
 from PIL import Image
 
+from storage import remote_support
 from support import flip_bit_in, run_index, write_tar
 from ultar_dataloader.cli import main
 
@@ -70,6 +74,17 @@ class Answer(NamedTuple):
         return self.body.decode()
 
     @property
+    def ticks(self):
+        return re.findall(r'name="tick" value="([^"]*)"', self.text)
+
+    @property
+    def keys(self):
+        return [html.unescape(x) for x in re.findall(r'class="key".*?key=([^&]*)', self.text)]
+
+    def link(self, label):
+        return html.unescape(re.search(rf'href="([^"]*)"[^>]*>{label}', self.text)[1])
+
+    @property
     def rows(self):
         return [int(x) for x in re.findall(r'data-row="(\d+)"', self.text)]
 
@@ -87,6 +102,62 @@ class Viewer(NamedTuple):
             )
             answer = client.getresponse()
             return Answer(answer.status, answer.headers, answer.read())
+
+    def follow(self, path, **query):
+        answer = self.get(path, **query)
+        return self.get(answer.headers["location"]) if answer.status == 303 else answer
+
+    def post(self, path, ticks, **query):
+        return self.get(path, body=urlencode([("tick", x) for x in ticks]), **query)
+
+
+REMOTE_KINDS = ["bucket", "store", "hub"]
+
+
+class Place(NamedTuple):
+    url: str
+    options: dict
+    """For `Dataset`."""
+    publish: Callable
+    """It sends the folder there as it now stands."""
+
+    @property
+    def words(self):
+        pairs = self.options.get("storage_options", {}).items()
+        return [self.url, *(f"--storage-option={name}={value}" for name, value in pairs)]
+
+
+@contextlib.contextmanager
+def served(kind, folder, tmp_path, monkeypatch):
+    """A folder with versions, as a store or on a server on loopback."""
+    remote_support.forget_clouds(monkeypatch)
+    with contextlib.ExitStack() as stack:
+        if kind == "store":
+            url = str(tmp_path / "store")
+            place = Place(url, {}, lambda: main(["push", str(folder), url]))
+        elif kind == "bucket":
+            moto = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, False)
+            moto.start()
+            stack.callback(moto.stop)
+            url = "http://{}:{}".format(*moto.get_host_and_port())
+            proxy = stack.enter_context(remote_support.Proxy(url))
+            bucket = remote_support.S3Bucket(proxy, remote_support.s3_client(url))
+            options = {"storage_options": bucket.options}
+            place = Place(bucket.url + "data/", options, lambda: bucket.upload(folder, "data/"))
+        else:
+            constants = pytest.importorskip("huggingface_hub.constants")
+            monkeypatch.syspath_prepend(remote_support.__file__.rpartition("/")[0])
+            from hub_support import Hub
+
+            (blobs := tmp_path / "blobs").mkdir()
+            hub = stack.enter_context(Hub(blobs).serving())
+            monkeypatch.setenv("HF_ENDPOINT", hub.api.url)
+            monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+            monkeypatch.setattr(constants, "ENDPOINT", hub.api.url)
+            monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "hub/token"))
+            place = Place("hf://datasets/owner/name", {}, lambda: hub.commit("owner/name", folder))
+        place.publish()
+        yield place
 
 
 @contextlib.contextmanager

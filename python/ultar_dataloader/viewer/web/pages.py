@@ -1,6 +1,5 @@
 """`Pages`: turns each request into a template and what that shows."""
 
-import functools
 import random
 from typing import IO, Any, NamedTuple
 
@@ -24,7 +23,6 @@ from ultar_dataloader.viewer.web.tiles import FULL, TILE, tiles_of
 from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset
 from ultar_dataloader.views.members import places_of
 
-_HISTOGRAMS_KEPT_MAX = 4
 _TILES_MAX = 4 * PAGE_ROWS
 
 _MEMBER_AGE_SECONDS = 2
@@ -40,7 +38,6 @@ class Rendering(NamedTuple):
 class Pages:
     def __init__(self, shelf: Shelf, arrays: batches.Arrays) -> None:
         self.shelf, self._arrays = shelf, arrays
-        self._histograms = functools.lru_cache(_HISTOGRAMS_KEPT_MAX)(histograms.histograms_of)
 
     def samples(self, query: Query) -> Rendering:
         viewed = self.shelf.of(query)
@@ -97,10 +94,8 @@ class Pages:
         return viewed.open(row, text_of(field).lower(), found[1]), size, found[0] + b"." + field
 
     def histograms(self, query: Query) -> Rendering:
-        row_count, found = self._histograms(viewed := self.shelf.of(query))
-        return Rendering(
-            "histograms.html", {"viewed": viewed, "seen_count": row_count, "histograms": found}
-        )
+        found = histograms.histograms_of(viewed := self.shelf.of(query), query)
+        return Rendering("histograms.html", {"viewed": viewed, "histograms": found})
 
     def history(self, query: Query) -> Rendering:
         viewed = self.shelf.viewed(data := self.shelf.number_of(query))

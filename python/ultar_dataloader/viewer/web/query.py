@@ -72,8 +72,7 @@ class Query:
     @property
     def filter(self) -> dict[str, str]:
         """The parameters that choose the grid's rows."""
-        names = *self._filter_names, "random"
-        return {name: self.given[name] for name in names if name in self.given}
+        return {name: self.given[name] for name in self._filter_names if name in self.given}
 
     def sample_url(self, path: str, sample: Sample, **more: object) -> str:
         """It means the same sample when rows have moved. A row that has no key has its number."""

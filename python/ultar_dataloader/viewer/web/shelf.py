@@ -15,7 +15,6 @@ from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.hashing import short_hash
 from ultar_dataloader.util.shard_names import is_archive
-from ultar_dataloader.util.wording import quoted
 from ultar_dataloader.versions.past import Histories
 from ultar_dataloader.viewer.web.history import Log
 from ultar_dataloader.viewer.web.query import PageError, Query
@@ -66,11 +65,7 @@ class Shelf:
         if not (log := Log.of(opened.viewed)):
             raise PageError("To see a version, start the viewer on the folder that has them.", 404)
         if isinstance(version, str):
-            if not (tag := dict(log.history.tags.items()).get(version)):
-                tag = log.history.tags.find(version) if version[0].isalnum() else None
-            if not tag:
-                raise PageError(f"No version has the tag {quoted(version)}.", 404)
-            version = tag.number
+            version = log.history.version(version).number
         return opened.at(version)
 
 

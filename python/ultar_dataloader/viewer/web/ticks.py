@@ -95,6 +95,9 @@ class TickList:
         lookup, inputs = self.viewed.dataset._lookup, self.viewed.view.base.inputs
         if not inputs or [*map(absolute_folder, inputs.paths)] != [self.viewed.top]:
             return set()
+        past = self.viewed.view.base.past
+        if past and any(shown != latest for shown, latest in past.marks):
+            return set()
         if self.viewed.view.row_count > _SEARCHED_ROWS_MAX:
             try:
                 lookup.key_index.open()

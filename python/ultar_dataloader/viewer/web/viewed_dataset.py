@@ -11,7 +11,7 @@ import numpy as np
 
 from ultar_dataloader.dataset import Dataset
 from ultar_dataloader.errors import DataError
-from ultar_dataloader.shards.inputs import absolute_folder
+from ultar_dataloader.shards.inputs import absolute_folder, upwards
 from ultar_dataloader.util.wording import text_of
 from ultar_dataloader.versions.past import Histories, names_in
 from ultar_dataloader.views import metadata
@@ -54,9 +54,9 @@ class ViewedDataset:
         if isinstance(base.past, Histories) and len(base.past.tops) == 1:
             return base.past.tops[0]
         folders = {absolute_folder(os.path.dirname(x)) for x in base.anchored_shards().paths}
-        common = os.path.commonprefix(list(folders)) or b"/"
-        given = absolute_folder(base.inputs.paths[0]) if base.inputs else common
-        return given if common.startswith(given) else common[: common.rfind(b"/") + 1]
+        given = [absolute_folder(base.inputs.paths[0])] if base.inputs else []
+        candidates = [*given, *reversed(upwards(min(folders, default=b"/")))]
+        return next((x for x in candidates if all(y.startswith(x) for y in folders)), b"/")
 
     @functools.cached_property
     def _shard_names(self) -> list[str]:
