@@ -1,6 +1,5 @@
 """Makes long keys and dense JSON fit to be read."""
 
-import os
 import re
 from collections.abc import Iterable
 
@@ -19,11 +18,16 @@ def short_keys(keys: Iterable[bytes]) -> dict[bytes, str]:
     texts, short = list(map(text_of, ordered)), {}
     for i, (key, text) in enumerate(zip(ordered, texts, strict=True)):
         others = texts[max(0, i - 1) : i] + texts[i + 1 : i + 2]
-        shared = max((len(os.path.commonprefix([text, x])) for x in others), default=len(text))
+        shared = max((_shared_count(text, x) for x in others), default=len(text))
         stop = min(len(text), max(_KEY_CHARS, shared + _AFTER_DIFFERENCE_CHARS))
         start = max(0, stop - _KEY_CHARS)
         short[key] = "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))
     return short
+
+
+def _shared_count(text: str, other: str) -> int:
+    differences = (i for i, (x, y) in enumerate(zip(text, other, strict=False)) if x != y)
+    return next(differences, min(len(text), len(other)))
 
 
 def indented(text: str) -> str:

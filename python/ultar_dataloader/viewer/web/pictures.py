@@ -30,12 +30,12 @@ def visible(file: IO[bytes], size: int, *, side: int) -> tuple[Pillow.Image, str
         scale = min(1, side / max(header.stored[:2]))
         height, width = (max(1, round(x * scale)) for x in header.stored.shown_size)
         return Pillow.fromarray(Image((height, width))(data)), ""
-    picture, notes = Picture(data, exif=True), []
+    picture = Picture(data, exif=True)
     if picture.is_deep or _is_mask(picture):
         values = np.atleast_3d(Mask()(data))
         pixels, notes = _stretched(values[..., :3])
     else:
-        pixels = Image()(data)
+        pixels, notes = Image()(data), []
     shown = Pillow.fromarray(pixels)
     if (alpha := picture.alpha()) is not None and alpha.min() < 255:
         shown.putalpha(Pillow.fromarray(alpha))

@@ -59,7 +59,7 @@ def _codecs(file: IO[bytes]) -> dict[str, str]:
 
 def _frames(file: IO[bytes]) -> tuple[Pillow.Image, str]:
     found = Frames(4, short_side=240)(file)
-    sheet = np.vstack([np.hstack(pair) for pair in np.split(found["frames"], 2)])
+    sheet = np.vstack([np.hstack(list(pair)) for pair in np.split(found["frames"], 2)])
     (picture := Pillow.fromarray(sheet)).thumbnail((2048, 2048))
     times = ", ".join(f"{time:.1f}" for time in found["times"])
     return picture, f"These are its frames at {times} s."

@@ -5,7 +5,6 @@ import contextlib
 import io
 from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
-from urllib.parse import quote
 
 from ultar_dataloader.errors import UltarError, UnavailableError
 from ultar_dataloader.util.wording import text_of
@@ -13,7 +12,7 @@ from ultar_dataloader.viewer.web import pictures
 from ultar_dataloader.viewer.web.legible import indented, short_keys
 from ultar_dataloader.viewer.web.payloads import kind_of
 from ultar_dataloader.viewer.web.viewed_dataset import ViewedDataset, is_small
-from ultar_dataloader.views.members import Members, shard_of
+from ultar_dataloader.views.members import Members
 
 
 class Allowance(NamedTuple):
@@ -46,11 +45,6 @@ class Tile(NamedTuple):
     error: str = ""
     short_key: str = ""
 
-    @property
-    def tick(self) -> str:
-        """The key as a form can carry it, whatever its bytes."""
-        return quote(self.key)
-
 
 def tiles_of(viewed: ViewedDataset, rows: Sequence[int], extent: Allowance) -> list[Tile]:
     listed = dict(zip(rows, viewed.members(rows), strict=True))
@@ -78,7 +72,7 @@ def _tile(
     sample: Any,
     extent: Allowance,
 ) -> Tile:
-    bare = Tile(row, viewed.view.base.label(shard_of(viewed.view, row)))
+    bare = Tile(row, viewed.shard_name(row))
     if isinstance(found, UltarError):
         return bare._replace(error=str(found))
     bare, fields = bare._replace(key=found[0], field_count=len(found[1])), []
