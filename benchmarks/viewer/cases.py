@@ -11,6 +11,7 @@ from benchmarks.harness.model import (
     ULTAR,
     Case,
     Contender,
+    Figures,
     Metric,
     at_least,
     at_most,
@@ -20,13 +21,14 @@ from benchmarks.harness.model import (
 from benchmarks.harness.workloads import BILLION_SEED, IMAGE, TEXT
 from benchmarks.harness.workspace import Workspace
 from benchmarks.reading.billion import SHARD_COUNT
-from benchmarks.viewer import mounts, pages
+from benchmarks.viewer import filters, mounts, pages
 from benchmarks.viewer.mounts import RATARMOUNT
 
 
 def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     """The commands have no choice of `io`."""
     yield from _page_cases(workspace)
+    yield from _filter_cases(workspace)
     tools = (ULTAR, RATARMOUNT)
     for workload in (IMAGE, TEXT):
         shards = workspace.shards(workload)
@@ -90,3 +92,31 @@ def _page_cases(workspace: Workspace) -> Iterator[Case]:
         note="The memory is that after 100 more pages of random rows.",
         release=release,
     )
+
+
+def _filter_cases(workspace: Workspace) -> Iterator[Case]:
+    shard_count = math.ceil(filters.SHARD_COUNT * workspace.scale)
+    folder = workspace.scratch / "filtered"
+    written = cache(partial(filters.write, folder, shard_count))
+    release = partial(shutil.rmtree, folder, ignore_errors=True)
+
+    def count(kind: str) -> Figures:
+        parameters, passing_count = filters.FILTERS[kind]
+        return pages.filter_count(written(), parameters, passing_count * shard_count)
+
+    yield Case(
+        "viewer/filter/first-page",
+        "the viewer's first page of ten million rows",
+        [Contender(ULTAR, lambda: pages.first_page(written()))],
+        [at_most(1, "second from the start", figure(Metric.SECONDS))],
+        release=release,
+    )
+    for kind in filters.FILTERS:
+        yield Case(
+            f"viewer/filter/{kind}",
+            f"a filter's count on ten million rows, by {kind}",
+            [Contender(ULTAR, partial(count, kind))],
+            [at_most(1, "second", figure(Metric.SECONDS))],
+            note="The viewer is new, and has not read the column.",
+            release=release,
+        )

@@ -1,4 +1,4 @@
-"""Start the viewer on a billion rows, and time its pages."""
+"""Start the viewer on many rows, and time its pages."""
 
 import contextlib
 import signal
@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from benchmarks.harness.model import Figures, MeasurementError, Metric
 from benchmarks.harness.processes import find_program, require_module
@@ -30,15 +30,17 @@ def _viewing(folder: Path) -> Iterator[tuple[str, int]]:
             process.send_signal(signal.SIGINT)
 
 
-def _seconds_for(address: str, target: str) -> float:
+def _seconds_for(address: str, target: str, expected: str = "") -> float:
     start = time.perf_counter()
     parts = urlsplit(address)
     cookie = f"ultar-token-{parts.port}={parts.query.removeprefix('token=')}"
     with contextlib.closing(HTTPConnection(parts.netloc)) as client:
         client.request("GET", target, headers={"Cookie": cookie})
         answer = client.getresponse()
-        if not answer.read() or answer.status != 200:
+        if not (body := answer.read()) or answer.status != 200:
             raise MeasurementError(f"{target} was answered with {answer.status}")
+        if expected.encode() not in body:
+            raise MeasurementError(f"{target} does not say {expected!r}")
     return time.perf_counter() - start
 
 
@@ -52,6 +54,13 @@ def first_page(folder: Path) -> Figures:
     with _viewing(folder) as (address, process_id):
         _seconds_for(address, "/")
         seconds = time.perf_counter() - start
+        return {Metric.SECONDS: seconds, Metric.PEAK_BYTES: _peak_bytes(process_id)}
+
+
+def filter_count(folder: Path, parameters: dict[str, str], passing_count: int) -> Figures:
+    with _viewing(folder) as (address, process_id):
+        _seconds_for(address, "/")
+        seconds = _seconds_for(address, f"/?{urlencode(parameters)}", f">{passing_count:,} of ")
         return {Metric.SECONDS: seconds, Metric.PEAK_BYTES: _peak_bytes(process_id)}
 
 

@@ -1,11 +1,13 @@
 """A view's keys, or the values of a meta rule, a table's column or a derived field."""
 
+import contextlib
 import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -129,7 +131,7 @@ def _indexed(view: View, part: Part, query: str) -> NDArray[Any]:
     rows = Distinct(part)
     values = _Values()
     for listing in rows.listings(query=query):
-        values.extend(json.loads(b"[%b]" % listing.values))
+        values.extend_from_json(b"[%b]" % listing.values)
     values.extend([None] * bool(rows.has_gaps))
     # The new values join the others, so that one type is found for all.
     replaced, new_values = _replaced(view, part, query)
@@ -176,12 +178,37 @@ class _Values:
             self._integer_max = max(self._integer_max, max(integers), -1 - min(integers))
         self._chunks.append(np.fromiter(values, self._type_for(types), len(values)))
 
+    def extend_from_json(self, text: bytes) -> None:
+        """Most lists are of one type, which a parser checks far sooner than Python."""
+        with contextlib.suppress(msgspec.DecodeError, OverflowError):
+            if text.startswith(b'["'):
+                return self._add(str, msgspec.json.decode(text, type=list[str]), object)
+            if b"." not in text:
+                return self._add(int, msgspec.json.decode(text, type=list[int]), np.int64)
+            floats = msgspec.json.decode(text, type=list[float])
+            # The parser would take an integer for a float.
+            if np.count_nonzero(np.frombuffer(text, np.uint8) == ord(".")) == len(floats):
+                return self._add(float, floats, np.float64)
+        try:
+            values = msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            values = json.loads(text)  # It also knows NaN, and bytes that are not UTF-8.
+        return self.extend(values)
+
+    def _add(self, kind: type, values: list[Any], dtype: Any) -> None:
+        chunk = np.fromiter(values, dtype, len(values))
+        if kind is int:
+            self._integer_max = max(self._integer_max, int(chunk.max()), -1 - int(chunk.min()))
+        self._types.add(kind)
+        self._chunks.append(chunk)
+
     def finish(self) -> NDArray[Any]:
         kind = self._type_for(self._types)
         is_exact = self._integer_max < _EXACT_MAX
         if self._types <= {int, float, _NONE} and self._types != {_NONE} and is_exact:
             kind = np.float64 if kind is object else kind
-        return np.concatenate([np.empty(0, kind), *(x.astype(kind) for x in self._chunks)])
+        chunks = [x.astype(kind, copy=False) for x in self._chunks] or [np.empty(0, kind)]
+        return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
     def _type_for(self, types: set[type]) -> Any:
         """The type that holds such values without any loss."""

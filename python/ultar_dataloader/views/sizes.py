@@ -16,8 +16,8 @@ def sizes(view: View, text: str) -> NDArray[np.int64]:
     return _first_of(sizes_of(view, field) for field in alternatives(text))
 
 
-def sizes_of(view: View, field: str) -> NDArray[np.int64]:
-    return _first_of(map(first_sizes, view.narrowed((field,)).parts))
+def sizes_of(view: View, *spellings: str) -> NDArray[np.int64]:
+    return _first_of(map(first_sizes, view.narrowed(spellings).parts))
 
 
 def fields_of(view: View) -> list[str]:

@@ -21,6 +21,7 @@ from ultar_dataloader.storage.storage import cancel_all_requests
 from ultar_dataloader.util.threads import Threads
 from ultar_dataloader.util.wording import counted, printable, size_text
 from ultar_dataloader.viewer.web import page_rows, payloads
+from ultar_dataloader.viewer.web.columns import columns_of
 from ultar_dataloader.viewer.web.guard import Guard
 from ultar_dataloader.viewer.web.pages import Pages, Rendering
 from ultar_dataloader.viewer.web.query import PageError, Query, Sample
@@ -69,7 +70,7 @@ class _Site:
             lstrip_blocks=True,
         )
         self._templates.filters |= {"counted": counted, "size": size_text, "commas": "{:,}".format}
-        self._templates.globals |= {"zip": zip, "tick_of": self._tick_of}
+        self._templates.globals |= {"zip": zip, "tick_of": self._tick_of, "columns_of": columns_of}
         self._threads = Threads(_THREADS_MAX)
         names = "batch", "draw", "go", "histograms", "history", "sample", "ticks"
         own = {"/": pages.samples} | {f"/{name}": getattr(pages, name) for name in names}
