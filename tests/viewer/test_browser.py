@@ -1,6 +1,5 @@
 """The viewer in Chromium."""
 
-import os
 import shlex
 import shutil
 
@@ -13,17 +12,6 @@ from ultar_dataloader.cli import main
 
 PAGES = ["", "?start=96", "sample?row=120", "histograms", "history", "history?change=2"]
 PAGES += ["batch?step=1&world_size=2&batch_size=3", "go?to=nothing", "history?change=3", "ticks"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("`chromium` is not on PATH")
-    # Chromium asks servers of its own, and this leaves it none.
-    offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-    with playwright.sync_playwright() as running:
-        yield running.chromium.launch(executable_path=program, args=offline)
 
 
 @pytest.fixture
