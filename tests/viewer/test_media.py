@@ -8,7 +8,7 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from viewer_support import viewing
+from viewer_support import sound, viewing
 
 from support import write_tar
 from ultar_dataloader.util.wording import printable
@@ -72,6 +72,11 @@ def test_nan_and_infinities_do_not_spoil_the_stretch():
     assert pixels[0].tolist() == [[255, 0, 255], *([x] * 3 for x in (0, 255, 0, 51, 255))]
     assert "NaN is magenta" in note and "Infinity is white" in note
     assert visible(saved(np.full((1, 1), np.nan, "f4"), "TIFF"))[0].tolist() == [[[255, 0, 255]]]
+
+
+def test_a_mark_for_no_depth_does_not_spoil_the_stretch():
+    pixels, _ = visible(saved(np.array([[*range(1000, 1200), *[65535] * 100]], "u2"), "PNG"))
+    assert pixels[0, [0, 100, 199, 250], 0] == pytest.approx([0, 128, 255, 255], abs=2)
 
 
 def test_a_black_picture_stays_black():
@@ -144,6 +149,7 @@ def test_the_browser_shows_what_it_cannot_play(browser, tmp_path):
         "cut.mp4": film("mp4", "mpeg4")[:500],
         "tone.aiff": half_silent_aiff(),
         "good.webm": film("webm", "libvpx"),
+        "speech.mp4": sound(1),
         f"{long_key}.png": saved(np.array([[100, 350]], "u2"), "PNG"),
         f"{long_key}.json": b'{"by":"%b"}' % (b"x" * 500),
     }
@@ -151,11 +157,12 @@ def test_the_browser_shows_what_it_cannot_play(browser, tmp_path):
     with viewing(tmp_path) as viewer, browser.new_context(base_url=viewer.url) as context:
         (page := context.new_page()).set_viewport_size({"width": 390, "height": 800})
         page.goto(f"?token={viewer.token}")
-        old, cut, tone, good, depth = page.locator(".tile").all()
+        old, cut, tone, good, speech, depth = page.locator(".tile").all()
         for tile in (old, tone):
             tile.locator("canvas").wait_for()
             assert not tile.locator("audio, video").is_visible()
         cut.get_by_text("It seems damaged").wait_for()
+        speech.get_by_text("It has sound and no video").wait_for()
         assert good.locator("video").is_visible() and not good.locator(".preview").count()
         assert depth.locator(".text").inner_text().startswith('{\n  "by": "xxx')
         assert page.evaluate("() => document.documentElement.scrollWidth") == 390

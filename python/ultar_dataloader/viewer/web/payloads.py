@@ -84,9 +84,9 @@ def picture(file: IO[bytes], size: int, _: bytes, query: Query, __: Headers) -> 
     return Response(pictures.encoded(shown), headers=_INERT, media_type="image/jpeg")
 
 
-def preview(file: IO[bytes], size: int, *_: object) -> Response:
+def preview(file: IO[bytes], size: int, _: bytes, query: Query, __: Headers) -> Response:
     """For players.js."""
-    note, shown, is_damaged = recordings.preview(file, size)
+    note, shown, is_damaged = recordings.preview(file, size, is_audible="audible" in query.given)
     text = shown and base64.b64encode(pictures.encoded(shown)).decode()
     values = {"note": printable(note), "is_damaged": is_damaged, "picture": text}
     return JSONResponse(values, headers=_INERT)

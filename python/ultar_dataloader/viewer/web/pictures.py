@@ -55,7 +55,7 @@ def _is_mask(picture: Picture) -> bool:
 
 def _stretched(values: Any) -> tuple[Any, list[str]]:
     finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
+    low, high = _range_of(finite) if finite.size else (0, 0)
     if low < high:
         # Halves, since the span of two floats may be no float.
         shares = (values / np.float32(2) - low / 2) / (high / 2 - low / 2)
@@ -72,6 +72,14 @@ def _stretched(values: Any) -> tuple[Any, list[str]]:
     if np.isinf(values).any():
         notes.append("Infinity is white, or black if it is negative.")
     return pixels, notes
+
+
+def _range_of(values: Any) -> tuple[float, float]:
+    """A mark for "no depth", such as 65535 or -9999, must not squeeze the rest into one grey."""
+    distinct = np.unique(values)
+    margin = len(distinct) // 100
+    least, low, high, most = (float(distinct[i]) for i in (0, margin, -1 - margin, -1))
+    return (low, high) if 4 * (high - low) < most - least else (least, most)
 
 
 def _on_checkerboard(picture: Pillow.Image) -> Pillow.Image:

@@ -21,7 +21,8 @@ class Preview(NamedTuple):
     is_damaged: bool = False
 
 
-def preview(file: IO[bytes], size: int) -> Preview:
+def preview(file: IO[bytes], size: int, *, is_audible: bool = False) -> Preview:
+    """`is_audible` says that the browser plays its sound, but has no picture."""
     try:
         codecs = _codecs(file)
         if not codecs:
@@ -40,6 +41,8 @@ def preview(file: IO[bytes], size: int) -> Preview:
         )
     except DecodeError as error:
         return Preview(f"It seems damaged: {error}.", is_damaged=True)
+    if is_audible and kind == "audio":
+        return Preview(f"It has sound and no video. {what}", picture)
     return Preview(
         f"No damage was found. This browser lacks its format or its codec ({codecs[kind]}). {what}",
         picture,

@@ -10,7 +10,7 @@ async function preview(player) {
   // Its sound may still play.
   player.classList.add(player.error ? "dead" : "blind");
   try {
-    const answer = await fetch(player.dataset.preview);
+    const answer = await fetch(player.dataset.preview + (player.error ? "" : "&audible=1"));
     if (!answer.ok) throw new Error();
     const { note, is_damaged: isDamaged, picture } = await answer.json();
     if (picture) figure.prepend(await canvasOf(picture));
