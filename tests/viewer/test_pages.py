@@ -157,7 +157,7 @@ def test_a_deleted_key_leads_to_the_version_before(viewer):
     assert ">raw<" in viewer.get("/history").text
     gone, change = viewer.get("/sample", key="000007"), viewer.get("/history", change=2)
     for url in (gone.link("See it at version 1"), change.link("000007")):
-        assert "caption number 7." in viewer.get(url).text
+        assert "caption number 7." in viewer.follow(url).text
     assert "000007" in viewer.get("/", version="raw").keys
 
 

@@ -4,10 +4,12 @@ import contextlib
 import html
 import io
 import json
+import os
 import re
 import signal
 import subprocess
 import sys
+import tempfile
 import wave
 from collections.abc import Callable
 from http.client import HTTPConnection
@@ -163,14 +165,22 @@ def served(kind, folder, tmp_path, monkeypatch):
 @contextlib.contextmanager
 def viewing(*words):
     command = [sys.executable, "-m", "ultar_dataloader", "view", *map(str, words), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # A pipe that is full of complaints would stop the viewer.
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,
+    ):
         try:
             line = process.stdout.readline()
-            assert line, process.stderr.read()
+            assert line, os.pread(log.fileno(), 1 << 16, 0)
             viewer = Viewer(*line.decode().split()[-1].split("?token="))
             cookie = viewer.get("/", token=viewer.token).headers["set-cookie"]
             yield viewer._replace(cookie=cookie.partition(";")[0])
         finally:
             process.send_signal(signal.SIGINT)
-            complaints = process.communicate(timeout=30)[1]
+            try:
+                process.wait(20)
+            finally:
+                process.kill()
+        complaints = os.pread(log.fileno(), 1 << 16, 0)
         assert b"Traceback" not in complaints, complaints.decode()
