@@ -84,6 +84,7 @@ def passing(viewed, **given):
         ({"by": ".label", "equals": "cat"}, ROWS[::10]),
         ({"by": ".label", "contains": "STRASSE"}, ROWS[5::10]),
         ({"by": ".caption", "contains": "heron, number 29"}, [29, *ROWS[290:]]),
+        ({"by": ".caption", "contains": "E"}, ROWS),
         ({"by": ".ok", "equals": "True"}, ROWS[::3]),
         ({"by": ".seen", "equals": "false"}, ROWS[1::3]),
         ({"by": ".mixed", "least": 2}, ROWS[2::7]),
@@ -162,3 +163,21 @@ def test_the_pages_show_counts_and_link_bars_to_rows(data):
         text = viewer.get("/", having="txt", within=200, start=100).text
         assert "100 so far</strong> among the first 200 rows" in text and 'rel="prev"' in text
         assert "&lt;b&gt;" in viewer.get("/histograms", by=".label").text
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, 2**64 - 1],
+        [2**60, 0.5],
+        [-0.0, 1e-7, 0.1],
+        [0.5, 1.5],
+        ["a.b", 1],
+        ['\\"\x7f\t é😀~', ""],
+    ],
+)
+def test_a_column_has_the_values_that_were_written(tmp_path, values):
+    members = [(f"{i}.json", json.dumps({"v": x}).encode()) for i, x in enumerate(values)]
+    write_tar(tmp_path / "a.tar", members)
+    assert run_index(tmp_path, "--meta-rule", ".json:.v").returncode == 0
+    assert repr(ultar.Dataset(tmp_path).metadata(".v").tolist()) == repr(values)

@@ -197,7 +197,13 @@ fn writeFloat(writer: *std.Io.Writer, float: f64) std.Io.Writer.Error!void {
 fn writeString(writer: *std.Io.Writer, text: []const u8) std.Io.Writer.Error!void {
     try writer.writeByte('"');
     var rest = text;
-    while (rest.len > 0) {
+    while (true) {
+        const plain_count = for (rest, 0..) |byte, i| {
+            if (byte -% ' ' > '~' - ' ' or byte == '"' or byte == '\\') break i;
+        } else rest.len;
+        try writer.writeAll(rest[0..plain_count]);
+        rest = rest[plain_count..];
+        if (rest.len == 0) break;
         var length: usize = std.unicode.utf8ByteSequenceLength(rest[0]) catch 1;
         var character: u21 = 0xdc00 + @as(u21, rest[0]);
         if (std.unicode.Utf8View.init(rest[0..@min(length, rest.len)])) |view| {
@@ -207,7 +213,6 @@ fn writeString(writer: *std.Io.Writer, text: []const u8) std.Io.Writer.Error!voi
         rest = rest[length..];
         switch (character) {
             '"', '\\' => try writer.writeAll(&.{ '\\', @intCast(character) }),
-            ' ', '!', '#'...'[', ']'...'~' => try writer.writeByte(@intCast(character)),
             0x10000...std.math.maxInt(u21) => try writer.print("\\u{x}\\u{x}", .{
                 0xd800 + (character - 0x10000 >> 10),
                 0xdc00 + (character & 0x3ff),

@@ -11,14 +11,13 @@ import numpy as np
 
 from ultar_dataloader.util.wording import quoted, text_of
 from ultar_dataloader.viewer.web.columns import Column, Values
-from ultar_dataloader.viewer.web.query import PageError, Query
+from ultar_dataloader.viewer.web.query import PageError, Query, ungrouped
 
 PARAMETERS = ("least", "most", "below", "equals", "contains", "missing")
 
 _BOUNDS = {"least": operator.ge, "most": operator.le, "below": operator.lt}
 _LABELS = {"least": "From", "most": "To", "below": "Below", "equals": "Equals"}
 _SIZE = re.compile(r"(?i)(.*?) *(?:([kmgt])(i?))?b?")
-_THOUSANDS = re.compile(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))")
 
 
 class Condition(NamedTuple):
@@ -46,7 +45,7 @@ class Condition(NamedTuple):
         if self.contains:
             masks.append(_containing(values, self.contains))
         if not masks:
-            return are_missing(values) == self.is_missing
+            return are_missing(values) if self.is_missing else ~are_missing(values)
         passing: Values = np.logical_and.reduce(masks)
         return passing
 
@@ -106,21 +105,16 @@ def _unquoted(typed: str) -> str:
 
 def _are_texts(items: list[Any]) -> bool:
     try:
-        "".join(items)  # No loop in Python is as quick.
+        "".join(items)  # No loop in Python tells as quickly.
     except TypeError:
         return False
     return True
 
 
 def _containing(values: Values, part: str) -> Values:
-    items = values.tolist()
-    if not _are_texts(items):
+    if not _are_texts(items := values.tolist()):
         items = ["" if x is None or isinstance(x, int | float) else spelled(x) for x in items]
-    if (joined := "".join(items)) != (folded := joined.casefold()):
-        items = list(map(str.casefold, items))
-    if part not in folded:
-        return np.zeros(len(items), bool)
-    return np.frombuffer(bytes([part in x for x in items]), bool)
+    return np.frombuffer(bytes([part in x.casefold() for x in items]), bool)
 
 
 def _numbers(values: Values) -> Values:
@@ -139,7 +133,7 @@ def _bound(column: Column, name: str, typed: str) -> float:
 
 def _number(typed: str, is_size: bool) -> float:
     """NaN if it is none. A whole number stays one, since a float may not hold it."""
-    text, unit = _THOUSANDS.sub("", typed), 1
+    text, unit = ungrouped(typed), 1
     if is_size and (match := _SIZE.fullmatch(text)):
         text, prefix, is_binary = match.groups()
         unit = (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower())

@@ -143,7 +143,7 @@ def _of_numbers(values: Values, text: Callable[[float], str]) -> list[Bar]:
     def singly(some: Values) -> list[Bar]:
         distinct, counts = (x.tolist() for x in np.unique(some, return_counts=True))
         pairs = zip(distinct, counts, strict=True)
-        return [Bar(_number_text(x) + unit, n, {"equals": x}) for x, n in pairs]
+        return [Bar(_number_text(x) + unit, n, {"equals": spelled(x)}) for x, n in pairs]
 
     unit = " B" if text is _size_text else ""
     finite = values[np.isfinite(values)]

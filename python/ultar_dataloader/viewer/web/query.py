@@ -42,8 +42,7 @@ class Query:
     def whole(self, name: str, default: int, *, least: int = 0, most: int = 2**62) -> int:
         if not (text := self.text(name)):
             return default
-        # The pages show numbers with commas, and people paste those.
-        plain = re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", text)
+        plain = ungrouped(text)
         if not (_WHOLE.fullmatch(plain) and least <= int(plain) <= most):
             bounds = f"from {least:,} to {most:,}" if most < 2**62 else f"from {least:,}"
             raise PageError(
@@ -88,6 +87,11 @@ class Query:
     def changed(self, path: str, **changes: object) -> str:
         # What was typed to go somewhere is no part of the page that it was typed on.
         return _url(path, {**self.given, "kind": None, "to": None, **changes})
+
+
+def ungrouped(number: str) -> str:
+    """The pages show numbers with commas, and people paste those."""
+    return re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", number)
 
 
 def _url(path: str, parameters: Mapping[str, object]) -> str:
