@@ -44,6 +44,7 @@ def test_links_and_ticks_keep_their_samples_through_a_deletion_and_a_purge(folde
         assert "val twin" in viewer.get(link).text
         assert viewer.get(link.replace("/sample", "/payload")).body == b"val twin"
         assert viewer.get("/").keys == viewer.get("/", version=1).keys == ["b", "twin", "c"]
+        assert viewer.get("/", start=5).rows == [0, 1, 2]
         assert "Version 3 purged" in viewer.get("/sample", key="a").text
         write_tar(folder / "val/1.tar", {"d.txt": b"new"})
         assert viewer.get("/").keys[-1] == "d"

@@ -34,9 +34,6 @@ def rows_of(viewed: ViewedDataset, query: Query) -> list[int]:
 
 def _absence(viewed: ViewedDataset, query: Query, key: str, shard: str | None) -> PageError:
     if log := Log.of(viewed):
-        if number := log.purge_of(key):
-            link = "See that version", query.url("/history", change=number, version=None)
-            return PageError(f"Version {number} purged the sample {quoted(key)}.", 404, link)
         if number := log.deletion_of(key, shard):
             before = query.url("/sample", version=number - 1, key=key, shard=shard)
             return PageError(
@@ -44,5 +41,8 @@ def _absence(viewed: ViewedDataset, query: Query, key: str, shard: str | None) -
                 404,
                 (f"See it at version {number - 1}", before) if number > 1 else None,
             )
+        if number := log.purge_of(key):
+            link = "See that version", query.url("/history", change=number, version=None)
+            return PageError(f"Version {number} purged the sample {quoted(key)}.", 404, link)
     place = f" of {quoted(shard)}" if shard else ""
     return PageError(f"No row{place} has the key {quoted(key)}.", 404)

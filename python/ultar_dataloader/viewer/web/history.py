@@ -81,7 +81,9 @@ class Log:
             for name in set(version.edits) - deletes.keys():
                 edit = read_edit(version, name, self._fetch_of(version))
                 own = _samples([edit]) if edit.kind == "delete" and key in edit.keys else ()
-                deletes[name] = any(x.key == key and shard in (None, x.shard) for x in own)
+                deletes[name] = any(
+                    x.key == key and x.shard and shard in (None, x.shard) for x in own
+                )
             is_deleted = any(map(deletes.get, version.edits))
             since = (since or version.number) if is_deleted else None
         return since

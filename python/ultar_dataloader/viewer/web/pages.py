@@ -44,6 +44,10 @@ class Pages:
         try:
             if "key" in query.given:
                 return _grid(viewed, addresses.rows_of(viewed, query)[:_TILES_MAX])
+            if query.whole("start", 0) >= (count := viewed.view.row_count):
+                # The last page may have lost its rows to a deletion.
+                last = {"start": str(max(0, count - PAGE_ROWS))}
+                query = Query(query.given | last, page_rows.PARAMETERS)
             page = page_rows.page_of(viewed, query)
         except UnavailableError:
             raise
