@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     for flag, words in {
         "--write": f"store each case in {pages.RESULTS}, then write the tables and plots",
         "--render": "write the tables and plots from the stored results, and measure nothing",
+        "--show": "print all stored figures and the targets' verdicts, and measure nothing",
     }.items():
         words += "; under ROOT instead of the repository, if given"
         add(flag, type=Path, nargs="?", const=REPOSITORY, metavar="ROOT", help=words)
@@ -143,7 +144,9 @@ def main(arguments: list[str] | None = None) -> int:
         case
         for case in suite.cases(workspace, io=options.io)
         if re.search(options.only, case.name)
-        and (options.list or not case.runs_only_by_name or case.name in options.only)
+        and (
+            options.list or options.show or not case.runs_only_by_name or case.name in options.only
+        )
     ]
     if not cases:
         parser.error(f"no case matches {options.only!r}; --list names them")
@@ -152,6 +155,11 @@ def main(arguments: list[str] | None = None) -> int:
             print("\n".join(case.name for case in cases))
         elif options.render:
             pages.write(record.load(options.render / pages.RESULTS), options.render)
+        elif options.show:
+            stored = record.load(options.show / pages.RESULTS)
+            found = pages.with_cases(stored)
+            chosen = [each for each in found if re.search(options.only, each[0].name)]
+            print(report.stored_markdown(stored, chosen))
         else:
             return _measure(cases, options)
     except RecordError as error:

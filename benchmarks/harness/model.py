@@ -124,7 +124,7 @@ class Target:
     bound: float
     is_upper_bound: bool
     scope: str = ""
-    """Names the cases that share this target, of which the docs show the worst."""
+    """Names the cases that share this target, of which `--show` gives the worst."""
 
     def is_met_by(self, measured: float) -> bool:
         return measured <= self.bound if self.is_upper_bound else measured >= self.bound

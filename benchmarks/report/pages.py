@@ -4,52 +4,39 @@ import re
 from pathlib import Path
 
 from benchmarks import suite
-from benchmarks.harness.model import Metric, Results
+from benchmarks.harness.model import Results
 from benchmarks.harness.processes import REPOSITORY
 from benchmarks.harness.record import Record, RecordError, replace_text
 from benchmarks.harness.workspace import Workspace
-from benchmarks.plans.peers import PACKERS
 from benchmarks.report import headline, plots, tables
 from benchmarks.report.judging import Measured
-from benchmarks.report.wording import paragraphs
 
 RESULTS = Path("benchmarks/results.json")
 PERFORMANCE = Path("docs/performance.md")
 README = Path("README.md")
 PLOTS = Path("docs/plots")
 
-AREAS: dict[str, tuple[str, dict[str, Metric]]] = {
-    "indexing": ("index/", {"Read": Metric.BYTES_READ}),
-    "reading": ("read/(text|image)/", {}),
-    "pictures": ("decode/photo", {}),
-    "video": ("decode/(clip|frames|remote)", {}),
-    "sound": ("decode/(sound|span)", {}),
-    "probing": ("decode/probe", {}),
-    "opening": ("read/billion|import", {}),
-    "keys": ("keys/|export/", {"Disk a row": Metric.INDEX_BYTES_PER_ROW}),
-    "remote": ("remote/", {"Read": Metric.BYTES_READ}),
-    "store": ("store/", {}),
-    "plans": ("plans/(?!packers)", {"Waste": Metric.PERCENT_WASTED}),
-    "windows": ("tokens/(windows|requests|billion)", {"Requests a window": Metric.READS_PER_ROW}),
-    "tokenizing": ("tokens/(tokenize|convert|disk)", {}),
-    "gzip": ("archives/gzip/", {"Index": Metric.INDEX_PERCENT}),
-    "zip": ("archives/zip/", {"Read": Metric.BYTES_READ}),
-    "switch": ("switch/", {}),
-    "viewer": ("viewer/", {}),
-    "preparing": ("prepare/", {}),
-    "scale": ("scale/|attach/", {"Reads a row": Metric.READS_PER_ROW}),
+AREAS = {
+    "reading": (
+        "read/(text|image)/warm/shuffled|read/text/warm/columns|read/image/(slow|cold)/"
+        "|read/text/slow/blocks|switch/"
+    ),
+    "decoding": "decode/(photo(-large)?$|clip/|frames/short|sound/(wav|flac|mp3)-16000)",
+    "indexing": "index/(?!video|nfs|many|large|text/slow|image/warm)|keys/(build|lookup)|export/",
+    "remote": "remote/image/(shuffled|blocks|cached)",
+    "archives": "archives/(gzip/(shuffled|ordered/text|index/photos)|zip/(stored|deflated))",
+    "plans": "plans/(packers|bins/64)|tokens/(windows|tokenize|billion)/usual",
+    "preparing": (
+        "prepare/(derive/image|records)|store/(image/(first-push|replaced|shuffled)|.*/time)"
+    ),
+    "scale": "read/billion|keys/scale|scale/shuffled|attach/",
+    "viewer": "viewer/(first-page|filter/(float|caption)|mount/image/)",
 }
-"""For each block, how the names of its cases start, and its further columns."""
-PACKER_COLUMNS = {
-    "Rate": Metric.ROWS_PER_SECOND,
-    "Padding": Metric.PERCENT_WASTED,
-    "Rows lost": Metric.ROWS_LOST,
-    "Rows repeated": Metric.ROWS_REPEATED,
-}
-PLOTTED_AREAS = ("indexing", "reading")
+"""For each block, how the names of its cases start. `--show` has the cases that are left out."""
+PLOTTED_AREAS = {"indexing": "index/", "reading": "read/(text|image)/"}
 
 
-def _measured(record: Record) -> Measured:
+def with_cases(record: Record) -> Measured:
     """A case that should have run is there even without results, so that the gap shows."""
     workspace = Workspace(data=Path(), scratch=Path(), scale=record.scale)
     return [
@@ -80,23 +67,19 @@ def _filled(root: Path, page: Path, blocks: dict[str, str]) -> str:
 
 def rendered(record: Record, root: Path) -> dict[Path, str]:
     """The text that each generated file under `root` should have."""
-    measured = _measured(record)
+    measured = with_cases(record)
     plotted = headline.plotted(measured)
     files = {PLOTS / "headline.svg": plots.svg(plotted, title="Ultar's speed beside other tools")}
     blocks = {
         "setup": tables.setup(record, measured),
         "losses": tables.losses(measured),
         "growth": tables.tenfold(_among(measured, "growth/")),
-        "packers": tables.by_tool(_among(measured, PACKERS), PACKER_COLUMNS),
-        "targets": tables.targets(measured),
+        "node": tables.by_way(_among(measured, "node/")),
+        **{name: tables.area(_among(measured, pattern)) for name, pattern in AREAS.items()},
     }
-    for name, (pattern, extras) in AREAS.items():
-        cases = _among(measured, pattern)
-        blocks[name] = tables.area(cases, extras)
-        if name in PLOTTED_AREAS:
-            title = f"The speed and memory of each tool in {name}"
-            files[PLOTS / f"{name}.svg"] = plots.svg(cases, title=title)
-            blocks[name] = paragraphs(blocks[name], f"![{title}]({PLOTS.name}/{name}.svg)")
+    for name, pattern in PLOTTED_AREAS.items():
+        title = f"The speed and memory of each tool in {name}"
+        files[PLOTS / f"{name}.svg"] = plots.svg(_among(measured, pattern), title=title)
     files[PERFORMANCE] = _filled(root, PERFORMANCE, blocks)
     files[README] = _filled(root, README, {"headline": headline.figures(measured)})
     return {root / path: text for path, text in files.items()}

@@ -4,9 +4,10 @@ import textwrap
 from collections.abc import Callable
 
 from benchmarks.harness.model import MB, Case, Metric, Results
-from benchmarks.report.judging import Measured, verdicts
-from benchmarks.report.tables import verdict_cells
-from benchmarks.report.wording import paragraphs, percent, table
+from benchmarks.harness.record import Record
+from benchmarks.report.judging import Measured, Verdict, verdicts
+from benchmarks.report.tables import setup
+from benchmarks.report.wording import number, paragraphs, percent, table
 
 COLUMNS: dict[Metric, tuple[str, Callable[[float], str]]] = {
     Metric.SECONDS: ("Time", lambda value: f"{value:.3f} s"),
@@ -27,14 +28,19 @@ COLUMNS: dict[Metric, tuple[str, Callable[[float], str]]] = {
 
 
 def _figures_table(case: Case, results: Results) -> str:
+    columns = COLUMNS | {
+        metric: (metric.replace("_", " ").capitalize(), number)
+        for metric in Metric
+        if metric not in COLUMNS
+    }
     rows = []
     for name, runs in results.runs.items():
         cells = [
             shown(results.figure(name, metric)) if results.values(name, metric) else ""
-            for metric, (_, shown) in COLUMNS.items()
+            for metric, (_, shown) in columns.items()
         ]
         rows.append([name, *cells, str(len(runs)), percent(results.spread(name, case.compared_by))])
-    return table(["Tool", *(title for title, _ in COLUMNS.values()), "Runs", "Spread"], rows)
+    return table(["Tool", *(title for title, _ in columns.values()), "Runs", "Spread"], rows)
 
 
 def case_markdown(case: Case, results: Results) -> str:
@@ -47,6 +53,34 @@ def case_markdown(case: Case, results: Results) -> str:
     return paragraphs(*parts) + "\n"
 
 
+def _verdict_cells(verdict: Verdict) -> list[str]:
+    target = verdict.target
+    wanted = f"at {'most' if target.is_upper_bound else 'least'} {number(target.bound)}"
+    if verdict.measured is None:
+        return [f"{wanted} {target.label}", "", "not measured"]
+    shown = number(verdict.measured)
+    if not verdict.is_met and shown == number(target.bound):
+        shown = number(verdict.measured, 6)
+    return [f"{wanted} {target.label}", shown, "met" if verdict.is_met else "**missed**"]
+
+
+def scorecard(measured: Measured) -> str:
+    found = verdicts(measured, by_scope=True)
+    rows = [
+        ["" if i and verdict.work == found[i - 1].work else verdict.work, *_verdict_cells(verdict)]
+        for i, verdict in enumerate(found)
+    ]
+    summary = f"{sum(verdict.is_met for verdict in found)} of {len(found)} targets are met."
+    return paragraphs(summary, table(["Work", "Target", "Measured", "Result"], rows))
+
+
 def targets_markdown(measured: Measured) -> str:
-    rows = [[verdict.work, *verdict_cells(verdict)] for verdict in verdicts(measured)]
+    rows = [[verdict.work, *_verdict_cells(verdict)] for verdict in verdicts(measured)]
     return paragraphs("## Targets", table(["Case", "Target", "Measured", "Result"], rows))
+
+
+def stored_markdown(record: Record, measured: Measured) -> str:
+    cases = [case_markdown(*each).rstrip() for each in measured if each[0].name in record.results]
+    return paragraphs(
+        "# Benchmarks", setup(record, measured), *cases, "## Targets", scorecard(measured)
+    )

@@ -27,7 +27,7 @@ def number(value: float, digit_count: int = 3) -> str:
 
 
 def amount(metric: Metric, value: float) -> str:
-    size, unit = _UNITS[metric]
+    size, unit = _UNITS.get(metric, (1, metric.replace("_", " ")))
     return f"{number(value / size)} {unit}".rstrip()
 
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
+from benchmarks.__main__ import main
 from benchmarks.harness import record
 from benchmarks.harness.model import Metric, Results
 from benchmarks.harness.record import Record, RecordError, Setup
 from benchmarks.harness.workspace import Workspace
-from benchmarks.report import headline, pages
+from benchmarks.report import headline, pages, terminal
 from benchmarks.report.wording import factor, number
 
 from benchmarks import suite
@@ -58,42 +59,65 @@ def test_the_committed_docs_match_the_stored_results():
         assert path.read_text() == text, f"{path} needs `python -m benchmarks --render`"
 
 
-def test_an_area_shows_the_median_spread_memory_and_each_tool_at_its_best(stored, tmp_path):
-    header, _, row = block(stored, tmp_path, "indexing").splitlines()[:3]
-    assert header == "| Work | Ultar | Spread | Memory | vs cat | vs GNU tar | vs wds2idx |"
-    assert row == "| indexing `text`, warm | 1 s | 50% | 5 MB | 0.5 | 4 | 0.8 |"
+def scorecard(stored):
+    return terminal.scorecard(pages.with_cases(stored))
 
 
-def test_targets_are_met_missed_or_not_measured(stored, tmp_path):
-    text = block(stored, tmp_path, "targets")
+def test_an_area_shows_the_median_and_the_best_peer_or_else_a_baseline(stored, tmp_path):
+    stored.put("index/text/cold", Results({"ultar": timed(1), "cat": timed(2)}), SETUP)
+    assert block(stored, tmp_path, "indexing").splitlines()[2:] == [
+        "| indexing `text`, warm | 1 s | wds2idx | 0.8 |",
+        "| indexing `text`, cold | 1 s | *cat* | 2 |",
+    ]
+
+
+def test_cases_without_results_leave_no_trace(stored, tmp_path):
+    stored.put("switch/small", Results(left_out={"ultar": "absent"}), SETUP)
+    names = {*pages.AREAS, "growth", "node"} - {"indexing"}
+    assert {block(stored, tmp_path, name) for name in names} == {""}
+
+
+def test_show_prints_every_stored_figure_and_verdict_and_writes_nothing(stored, tmp_path, capsys):
+    stored.put("plans/bins/1", Results({"ultar": [{Metric.PERCENT_WASTED: 0.164}]}), SETUP)
+    record.save(stored, tmp_path / pages.RESULTS)
+    assert main(["--show", str(tmp_path)]) == 0
+    text = capsys.readouterr().out
+    assert "| GNU tar | 8.000 s | 2.0 MB | 3 | 0% |" in text
+    assert "| Tool | Percent wasted | Runs |\n|---|---|---|\n| ultar | 0.164 | 1 |" in text
+    assert "| at most 1.8 times the time of cat | 2 | **missed** |" in text
+    assert [path.name for path in tmp_path.iterdir()] == ["benchmarks"]
+    main(["--show", str(tmp_path), "--only", "plans/bins/1"])
+    assert "GNU tar" not in capsys.readouterr().out
+
+
+def test_targets_are_met_missed_or_not_measured(stored):
+    text = scorecard(stored)
     assert "| at most 1.8 times the time of cat | 2 | **missed** |" in text
     assert "| at least 3 times as fast as GNU tar at its best | 4 | met |" in text
     assert "| at most 32 index bytes a row |  | not measured |" in text
     assert text.startswith("1 of ")
 
 
-def test_a_target_is_not_met_because_a_peers_better_setting_failed(stored, tmp_path):
+def test_a_target_is_not_met_because_a_peers_better_setting_failed(stored):
     results = stored.results["index/text/warm"]
     del results.runs["GNU tar -b 2048"]
-    assert "3 times as fast as GNU tar at its best | 8 | met |" in block(
-        stored, tmp_path, "targets"
-    )
+    assert "3 times as fast as GNU tar at its best | 8 | met |" in scorecard(stored)
     results.failed["GNU tar -b 2048"] = "a crash"
-    assert "3 times as fast as GNU tar at its best |  | not" in block(stored, tmp_path, "targets")
+    assert "3 times as fast as GNU tar at its best |  | not" in scorecard(stored)
 
 
-def test_a_narrow_miss_is_not_rounded_to_its_bound(tmp_path):
+def test_a_narrow_miss_is_not_rounded_to_its_bound():
     stored = record_of({"index/text/warm": {"ultar": timed(1.8004), "cat": timed(1)}})
-    assert "| 1.8004 | **missed** |" in block(stored, tmp_path, "targets")
+    assert "| 1.8004 | **missed** |" in scorecard(stored)
 
 
-def test_a_shared_target_shows_its_worst_case_and_needs_them_all(tmp_path):
+def test_a_shared_target_shows_its_worst_case_and_needs_them_all():
     runs = {case.name: {"ultar": timed(1)} for case in CASES if case.name.startswith("index/")}
     runs["index/image/cold"] = {"ultar": timed(1) + timed(1) + timed(1, megabytes=12)}
     row = "| indexing, at worst | at most 10 MB of memory | "
-    assert f"{row}12 | **missed** |" in block(record_of(runs), tmp_path, "targets")
+    assert f"{row}12 | **missed** |" in scorecard(record_of(runs))
     del runs["index/video/slow"]
-    assert f"{row} | not measured |" in block(record_of(runs), tmp_path, "targets")
+    assert f"{row} | not measured |" in scorecard(record_of(runs))
 
 
 def test_losses_in_speed_and_memory_are_listed(stored, tmp_path):
@@ -102,8 +126,12 @@ def test_losses_in_speed_and_memory_are_listed(stored, tmp_path):
     stored.put("read/text/warm/shuffled", Results(runs), SETUP)
     stored.put("index/text/cold", Results({"ultar": timed(1), "cat": timed(2)}), SETUP)
     assert block(stored, tmp_path, "losses").splitlines()[2:] == [
-        "| indexing `text`, warm | wds2idx (1.2 times) | cat (2 times) |",
-        "| reading `text`, warm, shuffled | itar (3 times) |  |",
+        "| wds2idx | indexing `text`, warm (0.8) |",
+        "| itar | reading `text`, warm, shuffled (0.33) |",
+        "",
+        "| Baseline | Beats Ultar at |",
+        "|---|---|",
+        "| cat | indexing `text`, warm (0.5) |",
         "",
         "Peers need less memory in some cases: GNU tar in 1 of 1.",
     ]
@@ -142,11 +170,10 @@ def test_every_case_with_results_has_a_place_and_every_target_a_figure(tmp_path)
     stored = record_of({c.name: {each.name: [run] for each in c.contenders} for c in CASES})
     assert len(stored.results) == len(CASES)
     assert set(headline.PLOTTED) <= set(stored.results)
-    assert "not measured" not in block(stored, tmp_path, "targets")
-    areas = "".join(block(stored, tmp_path, name) for name in [*pages.AREAS, "growth"])
-    absent = [case.name for case in CASES if f"{case.title} |" not in areas]
-    assert absent == ["read/text/slow/amplification", "plans/packers"]
-    assert "Rows lost" in block(stored, tmp_path, "packers")
+    assert "not measured" not in scorecard(stored)
+    assert all(block(stored, tmp_path, name) for name in [*pages.AREAS, "growth"])
+    shown = terminal.stored_markdown(stored, pages.with_cases(stored))
+    assert [case.name for case in CASES if f"## {case.name}\n" not in shown] == []
 
 
 def test_writing_changes_only_what_is_between_the_markers(stored, tmp_path):
