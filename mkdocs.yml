@@ -6,13 +6,13 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 nav:
-  - index.md
-  - guide.md
-  - migrating.md
-  - Reading: [indexing.md, datasets.md, tables.md, training.md, frameworks.md, decoding.md, media.md, plans.md, tokens.md, keys.md, remote.md, lua.md, viewer.md]
-  - Changing data: [packing.md, preparing.md, versions.md, changes.md, store.md, commands.md]
-  - Reference: [api.md, glossary.md, limits.md, formats.md, performance.md]
-  - Working on Ultar: [architecture.md, testing.md]
+  - Start: [index.md, guide.md, migrating.md, datasets.md, training.md]
+  - Guides:
+      - Train: [frameworks.md, decoding.md, media.md, tokens.md, plans.md, remote.md, lua.md]
+      - Prepare data: [indexing.md, packing.md, keys.md, tables.md, preparing.md]
+      - Inspect and change data: [viewer.md, versions.md, changes.md, store.md]
+  - Reference: [api.md, commands.md, limits.md, performance.md, glossary.md]
+  - Internals: [architecture.md, formats.md, testing.md]
 
 markdown_extensions: [tables, pymdownx.superfences, { toc: { permalink: true } }]
 hooks: [build/docs_hook.py]

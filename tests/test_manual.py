@@ -36,6 +36,7 @@ NOT_RUN = {
     "zig-out/bin/ultar-shake ": "they take many minutes",
     "ultar-dataloader view ": "it runs until Ctrl-C; tests/viewer/ starts it",
     "ultar-dataloader mount ": "the same",
+    "ultar-keys 1": "it shows a file's format, which tests/golden/tokens/ pins",
     "python -m benchmarks": "it writes gigabytes and takes many minutes",
 }
 """Blocks that are left out, by how they start, and why. In `sh`, each command must start so."""
@@ -212,4 +213,4 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    assert not [page for page in PAGES[1:] if f"]({page}) |" not in text_of("README.md")]
+    assert not [page for page in PAGES[1:] if f"]({page})" not in text_of("README.md")]

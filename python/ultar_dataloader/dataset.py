@@ -584,7 +584,9 @@ class Dataset:
             budget_bytes: This rank's memory for reading ahead. The default is 256 MiB, or less
                 where ranks are short of memory; for long remote runs, as much as they need.
             page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
-                default it does, unless that is costly and unlikely to be of use.
+                default it does not if there is only epoch 0, or the dataset is larger than memory:
+                filling the cache there costs more CPU than the rest of a read. Reads shorter than
+                a page, and shards that are cached already, still use it.
         """
         arguments = arguments | {"weights": _of_view(arguments.get("weights"))}
         return Stream(Description.of({None: self._recipe}, self._reader, arguments), arguments)

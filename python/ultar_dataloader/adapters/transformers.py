@@ -35,7 +35,16 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     """Its `train_dataset` and `eval_dataset` may be a stream or a `Dataset`.
 
     Training resumes on any number of ranks and workers, and evaluation counts each row once. With a
-    plan, a group is a batch, whatever the batch size in the arguments.
+    plan, a group is a batch, whatever the batch size in the arguments. A `Dataset` is shuffled by
+    `data_seed`, or else by `seed`, and gives raw bytes; a stream keeps its own order. The state is
+    each checkpoint's `ultar_state.json`. `eval_loss` is the mean over all labels where Trainer
+    counts those, and otherwise over all rows.
+
+    DeepSpeed's Ulysses needs transformers' own Trainer, with two methods overridden. Have
+    `get_train_dataloader` return `self.accelerator.prepare(loader)` for a `StreamLoader`, and
+    `get_resumed_dataloader` return `dataloader.skip_batches(num_batches)`. That resumes by the
+    count of steps, so with the same ranks and batch size; but not under Ulysses, whose wrapper
+    hides the loader.
     """
 
     _checkpoint: Path | None = None
