@@ -12,7 +12,8 @@ PYTEST := $(BIN)/python -m pytest -q -n 4 --dist loadfile --no-loadscope-reorder
 	--max-worker-restart 1 $(PYTEST_OPTIONS)
 DEMO := zig-out/demo
 BINARIES := zig-out/binaries
-NATIVE := pyproject.toml build.zig $(shell find build zig -name '*.zig' -o -name '*.[ch]' -o -name '*.py')
+NATIVE := pyproject.toml build.zig python/ultar_dataloader/_version.py \
+	$(shell find build zig -name '*.zig' -o -name '*.[ch]' -o -name '*.py')
 
 # Otherwise Zig first optimizes its own build runner, which takes as long as all of Ultar.
 export ZIG_DEBUG_CMD := 1
@@ -69,7 +70,7 @@ binaries: $(VENV)/.build-tools
 # It needs actionlint, which .ci/install-programs installs.
 check-wheel: dist $(VENV)/.all-tools
 	actionlint
-	test "$$($(BIN)/cibuildwheel --print-build-identifiers --archs x86_64,aarch64 | wc -l)" = 4
+	test "$$($(BIN)/cibuildwheel --print-build-identifiers --archs x86_64,aarch64 | wc -l)" = 1
 	$(BIN)/abi3audit --strict dist/*.whl
 	$(BIN)/auditwheel show dist/*.whl | tr '\n' ' ' | grep -E 'platform tag: +"manylinux_2_(5|12|17)_'
 

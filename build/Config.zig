@@ -37,6 +37,6 @@ pub fn target(config: Config, b: *std.Build, abi: std.Target.Abi) std.Build.Reso
 }
 
 fn packageVersion() []const u8 {
-    _, const rest = std.mem.cut(u8, @embedFile("../pyproject.toml"), "\nversion = \"").?;
+    _, const rest = std.mem.cut(u8, @embedFile("../python/ultar_dataloader/_version.py"), "__version__ = \"").?;
     return std.mem.sliceTo(rest, '"');
 }

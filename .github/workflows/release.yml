@@ -12,10 +12,7 @@ jobs:
     uses: ./.github/workflows/checks.yml
 
   wheels:
-    strategy:
-      matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm]
-    runs-on: ${{ matrix.runner }}
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -25,7 +22,7 @@ jobs:
       - run: cibuildwheel --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
-          name: wheels-${{ matrix.runner }}
+          name: wheels
           path: dist/*.whl
 
   sdist-and-binaries:
@@ -41,7 +38,7 @@ jobs:
       - name: The tag is the version
         run: test -f "dist/ultar_dataloader-${GITHUB_REF_NAME#v}.tar.gz"
       - run: .ci/try-install python dist/*.tar.gz
-      - run: cp dist/*.tar.gz zig-out/binaries/
+      - run: cp dist/*.tar.gz LICENSE NOTICE zig-out/binaries/
       - uses: actions/upload-artifact@v4
         with:
           name: sdist-and-binaries

@@ -13,7 +13,8 @@ from pathlib import Path
 import json5
 import pytest
 
-from ultar_dataloader import cli
+from support import run_index
+from ultar_dataloader import __version__, cli
 from ultar_dataloader.cli import lsp, main
 
 Capture = pytest.CaptureFixture[str]
@@ -86,10 +87,11 @@ def test_the_package_runs_as_a_module_and_passes_on_the_status(tmp_path: Path) -
     assert result.stderr.startswith(f"ultar-dataloader: {tmp_path / 'absent'} is not a folder")
 
 
-def test_version_is_the_distributions(monkeypatch: pytest.MonkeyPatch, capsys: Capture) -> None:
-    monkeypatch.setattr(importlib.metadata, "version", {"ultar-dataloader": "1.2.3"}.get)
+def test_the_package_its_command_and_the_binary_have_one_version(capsys: Capture) -> None:
+    assert importlib.metadata.version("ultar-dataloader") == __version__
     assert main(["--version"]) == 0
-    assert capsys.readouterr().out == "ultar-dataloader 1.2.3\n"
+    assert capsys.readouterr().out == f"ultar-dataloader {__version__}\n"
+    assert run_index("--version").stdout.split() == ["ultar-index", __version__]
 
 
 @pytest.mark.parametrize("argv", [[], ["no-such-command"], ["init-lsp", "--dir"]])

@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from ultar_dataloader._version import __version__
 from ultar_dataloader.cli import (
     cat,
     commit,
@@ -98,9 +99,7 @@ def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=_PROGRAM, description="Tools for datasets of plain tar shards."
     )
-    parser.add_argument(
-        "--version", action=_PrintVersion, nargs=0, help="show the version and exit"
-    )
+    parser.add_argument("--version", action="version", version=f"{_PROGRAM} {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("index", help="index shards; takes the arguments of ultar-index, and URLs")
     for family in _FAMILIES:
@@ -108,15 +107,3 @@ def _build_parser() -> argparse.ArgumentParser:
     for command in commands.choices.values():
         command.set_defaults(refuse=command.error)
     return parser
-
-
-class _PrintVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        import importlib.metadata  # It would add a fifth to the start-up of every command.
-
-        try:
-            print(_PROGRAM, importlib.metadata.version(_PROGRAM))
-        except importlib.metadata.PackageNotFoundError:
-            # A checkout on PYTHONPATH has no metadata.
-            print(_PROGRAM, "(not installed)")
-        parser.exit()
