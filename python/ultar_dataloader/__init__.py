@@ -1,7 +1,7 @@
 """Random access, true shuffles and exact resume on plain tar shards."""
 
 from ultar_dataloader import decode
-from ultar_dataloader._version import __version__
+from ultar_dataloader._version import __version__ as __version__
 from ultar_dataloader.dataset import Dataset, merge_states, mix
 from ultar_dataloader.errors import (
     AmbiguousKeyError,
@@ -77,7 +77,6 @@ __all__ = [
     "UltarWarning",
     "UnavailableError",
     "VersionError",
-    "__version__",
     "decode",
     "index",
     "merge_states",
