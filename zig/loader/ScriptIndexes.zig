@@ -115,7 +115,9 @@ pub fn blockOfRow(indexes: *ScriptIndexes, index: *Index, row_index: u64) Error!
     return indexes.block(index, block_index);
 }
 
-/// The index that belongs to a file, by the rules of docs/lua.md, less the last.
+/// The index that belongs to a file: the one beside it; else one of its name that is not another
+/// shard's, whose path ends most like the file's; else one made from the same size and first
+/// header. A file that has none of those gets the index that the script read last, at each range.
 pub fn pair(indexes: *ScriptIndexes, path: [:0]const u8, stat: io.Stat) Allocator.Error!?*Index {
     const wanted = try std.mem.concat(indexes.gpa, u8, &.{ path, utix.suffix });
     defer indexes.gpa.free(wanted);

@@ -14,6 +14,9 @@ from ultar_dataloader.views.attached import Excerpt
 class Audio(Decoder):
     """Gives sound as float32, from -1 to 1. The format is told by the bytes.
 
+    An encoder's padding is left out, if the file says how long it is. A file with fewer samples
+    than its header says is refused. The fields of a row share a random start.
+
     Args:
         rate: Resample to this many samples a second. Without it, the result is a pair of the
             samples and their own rate.

@@ -1,7 +1,7 @@
 """Datasets on the Hugging Face Hub, at one commit. Their bytes come from signed URLs elsewhere.
 
 The Hub limits each user's requests. So whatever it says is kept in the user's cache, for all
-processes of the machine.
+processes of the machine. The token goes to the Hub alone, and nothing is written there.
 """
 
 import contextlib
