@@ -8,6 +8,7 @@ from benchmarks.harness.model import Case
 from benchmarks.harness.workspace import Workspace
 from benchmarks.indexing import cases as index_cases
 from benchmarks.keys import cases as key_cases
+from benchmarks.node import cases as node
 from benchmarks.plans import cases as plans
 from benchmarks.preparing import cases as preparing
 from benchmarks.reading import cases as read_cases
@@ -36,6 +37,7 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         attach,
         growth,
         scale,
+        node,
         viewer,
     )
     return [case for module in modules for case in module.cases(workspace, io=io)]

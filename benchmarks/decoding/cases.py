@@ -59,14 +59,14 @@ def _lead_over(tool: str) -> Callable[[Results], float]:
     return lambda results: results.figure(ULTAR, _RATE) / max(results.medians(names, _RATE))
 
 
-def _photo_folder(
+def photo_folder(
     workspace: Workspace, name: str, *, rows: int, width: int = 500, encoding: str = "JPEG"
 ) -> Path:
     options: dict[str, Any] = {"rows_per_shard": rows, "mean_width": width, "encoding": encoding}
     return _written(workspace.scratch / name, partial(media.write_photos, name=name, **options))
 
 
-def _rows_per_shard(workspace: Workspace, row_count: int) -> int:
+def rows_per_shard(workspace: Workspace, row_count: int) -> int:
     return math.ceil(row_count * workspace.scale / media.SHARD_COUNT)
 
 
@@ -74,8 +74,8 @@ def _photos(
     workspace: Workspace, name: str, row_count: int, leads: dict[str, float], **pictures: Any
 ) -> Case:
     """`leads` has the target beside each of some peers."""
-    rows = _rows_per_shard(workspace, row_count)
-    folder = partial(_photo_folder, workspace, name, rows=rows, **pictures)
+    rows = rows_per_shard(workspace, row_count)
+    folder = partial(photo_folder, workspace, name, rows=rows, **pictures)
     quality = cache(lambda: measure_probe("decoding.probes.quality", folder=folder()))
 
     def measure(module: str, loader: str, options: dict[str, Any]) -> Figures:
@@ -248,8 +248,8 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
     yield _remote_film(workspace, "fragments", "the same as fragmented MP4", few_requests)
     yield _remote_film(workspace, "frames", "16 frames of that video, from the server", few_bytes)
 
-    rows = _rows_per_shard(workspace, 4000)
-    yield _facts("jpg", "`photo`", partial(_photo_folder, workspace, "photo", rows=rows))
+    rows = rows_per_shard(workspace, 4000)
+    yield _facts("jpg", "`photo`", partial(photo_folder, workspace, "photo", rows=rows))
     for kind in ("flac", "mp3", "opus"):
         yield _facts(kind, _SOUND_NAMES[kind], partial(_shard, workspace, f"{kind}-16000"))
     yield _facts("mp4", "videos of 10 s", partial(_shard, workspace, "short"))

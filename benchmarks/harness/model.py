@@ -43,6 +43,7 @@ class Metric(StrEnum):
     PERCENT_WASTED = auto()
     CPU_SECONDS = auto()
     DECIBELS = auto()
+    PERCENT_LOCKED = auto()
 
 
 JUDGED_AT_WORST = {

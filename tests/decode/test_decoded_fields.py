@@ -139,3 +139,24 @@ def test_columns_are_arrays_where_they_can_be(tmp_path, threads):
     uneven = next(dataset.stream(columns=True, batch_size=2, decode={"jpg": True}))
     assert [x.shape for x in uneven["jpg"]] == [(40, 48, 3), (48, 57, 3)]
     assert uneven["cls"][1] == b"1" and isinstance(uneven["cls"], ultar.Column)
+
+
+def test_threads_that_begin_several_pictures_give_the_same_rows_and_faults(tmp_path):
+    members = {}
+    for i in range(40):
+        picture = saved(scene(90 + i, 70), "PNG" if i % 7 == 3 else "JPEG")
+        # This one has a sound header, so it fails only once its pixels are decoded.
+        members[f"{i:02d}.jpg"] = picture[:-300] + b"\xff\xd9" if i == 5 else picture
+        members[f"{i:02d}.cls"] = b"none" if i in (5, 9) else b"%d" % i
+    dataset = ultar.Dataset(write_tar(tmp_path / "a.tar", members))
+    decoders = {"jpg": decode.Image(16, crop="random", flip=True), "cls": int}
+    options = {"decode": decoders, "batch_size": 20, "columns": True}
+
+    def pixels(threads):
+        batches = list(dataset.stream(**options, threads=threads, on_error="skip"))
+        assert [x for batch in batches for x in batch["cls"]] == sorted({*range(40)} - {5, 9})
+        return np.concatenate([batch["jpg"] for batch in batches])
+
+    assert np.array_equal(pixels(2), pixels(0))
+    with pytest.raises(ultar.DecodeError, match=r"'jpg' of the key '05'.* ends before"):
+        next(dataset.stream(**options, threads=2))

@@ -70,7 +70,9 @@ class Box(NamedTuple):
     @property
     def needed_rows(self) -> int:
         """Colour is interpolated from the rows below, of which the filter needs a few too."""
-        top, bottom = sorted(self.down)
+        top, bottom = self.down
+        if top > bottom:
+            top, bottom = bottom, top
         return math.ceil(bottom + (bottom - top) / self.height) + _MARGIN_ROWS
 
     def shrunk(self, *, height: int, width: int) -> tuple["Box", int, int]:
@@ -139,7 +141,8 @@ class BoxRule:
     def box(self, stored: Stored, *, is_mask: bool = False) -> Box:
         require_few_pixels(height=stored.height, width=stored.width)
         height, width = shown = stored.shown_size
-        require_few_pixels(height=height, width=width)
+        if stored.pixel_aspect != 1:
+            require_few_pixels(height=height, width=width)
         size = self.shapes.nearest(height=height, width=width) if self.shapes else self.size
         across: Span = (0, width)
         down: Span = (0, height)
@@ -173,9 +176,9 @@ class BoxRule:
     ) -> tuple[Span, Span]:
         least, most = self.scale
         narrowest, widest = aspect * self.ratio[0], aspect * self.ratio[1]
-        for area_draw, ratio_draw in zip(draws[3::2], draws[4::2], strict=True):
-            area = height * width * (least + (most - least) * area_draw)
-            ratio = narrowest * (widest / narrowest) ** ratio_draw
+        for i in range(3, len(draws), 2):
+            area = height * width * (least + (most - least) * draws[i])
+            ratio = narrowest * (widest / narrowest) ** draws[i + 1]
             own_width, own_height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < own_width <= width and 0 < own_height <= height:
                 left = int(draws[1] * (width - own_width + 1))

@@ -1,6 +1,6 @@
 """`Image` and `Mask`: pictures of any common kind, as RGB or with the values that they have."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ultar_dataloader.decode import jpeg, png, webp
@@ -72,6 +72,21 @@ class Image(Decoder):
             decoded = picture.rgb(), box
         pixels, box = decoded
         return converted(resized(pixels, box, out), self._output)
+
+    def begin(self, payload: bytes, out: Any) -> Callable[[], object] | None:
+        """Make all draws and choices, and return what then fills `out`.
+
+        It gives None, and has drawn nothing, unless the payload is a usual JPEG.
+        """
+        if not (header := jpeg.header_of(payload, exif=self._exif)) or not header.is_usual:
+            return None
+        plan = jpeg.plan_of(payload, header, box := self._box_rule.box(header.stored))
+
+        def finish() -> None:
+            pixels, own = jpeg.carry_out(plan) or (Picture(payload, exif=self._exif).rgb(), box)
+            resized(pixels, own, out)
+
+        return finish
 
 
 class DeepImage(Image):

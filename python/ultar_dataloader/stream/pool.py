@@ -13,12 +13,19 @@ from typing import Any
 from ultar_dataloader.stream.batch import Batch, next_batches
 from ultar_dataloader.stream.failures import Fault
 from ultar_dataloader.stream.feed import Feed
-from ultar_dataloader.stream.processor import Processor
+from ultar_dataloader.stream.processor import Processor, Unfinished
 from ultar_dataloader.util.footprint import bytes_in
 
 _AHEAD_STEPS = 2
 _AHEAD_ROWS_PER_THREAD = 16
 """So that one slow row does not stop the other threads, however small the steps are."""
+
+_TURN_ROWS, _TURN_BYTES = 16, 2**22
+"""A thread begins up to so many small pictures before it decodes any.
+
+Decoding drives the interpreter out of the processor's caches. So Python holds its lock for much
+less time if it does its part of several rows at once.
+"""
 
 _WAKE_SECONDS = 0.2
 
@@ -32,6 +39,12 @@ class _Work:
     row_count: int
     left_count: int
     held_bytes: int = 0
+
+
+_Row = tuple[int, Any, int]
+"""Its index in the batch, the sample, and the bytes that this holds."""
+
+_Turn = tuple[_Work, Batch, list[_Row]]
 
 
 class _Signal:
@@ -65,7 +78,11 @@ class Pool:
     ) -> None:
         self._feed, self._processor = feed, processor
         self._budget_bytes = budget_bytes
-        self._rows = self._walk()
+        share_bytes = budget_bytes // (_AHEAD_STEPS * thread_count)
+        self._turn_bytes = min(_TURN_BYTES, share_bytes) if processor.can_split else 0
+        turn_rows = _TURN_ROWS if processor.can_split else 0
+        self._ahead_row_count = (_AHEAD_ROWS_PER_THREAD + turn_rows) * thread_count
+        self._turns = self._walk()
         self._feed_lock = threading.Lock()
         self._has_room, self._has_step = _Signal(), _Signal()
         self._lock = threading.Lock()
@@ -119,33 +136,50 @@ class Pool:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
-        while row := self._next_row():
-            step, batch, index, sample = row
-            read_bytes = bytes_in(sample)
+        while turn := self._next_turn():
+            self._process(*turn)
+            # The consumer's batch must be freed when it lets go of it.
+            del turn
+
+    def _process(self, step: _Work, batch: Batch, rows: list[_Row]) -> None:
+        processor, outcomes, held_bytes = self._processor, batch.outcomes, 0
+        begun: list[tuple[int, Any, Unfinished]] = []
+        for index, sample, read_bytes in rows:
+            rest: Unfinished | None = [] if processor.can_split else None
             try:
-                outcome = self._processor(sample, batch.slots[index], batch, index)
+                outcome = processor(sample, batch.slots[index], batch, index, unfinished=rest)
             except BaseException as error:
                 outcome = Fault(error)
-            held_bytes = max(read_bytes, bytes_in(outcome))
-            with self._lock:
-                batch.outcomes[index] = outcome
-                step.held_bytes += held_bytes
-                self._held_bytes += held_bytes
-                step.left_count -= 1
-                if not step.left_count:
-                    self._has_step.notify()
-            # The consumer's batch must be freed when it lets go of it.
-            del row, step, batch, sample, outcome
+            outcomes[index] = outcome
+            held_bytes += max(read_bytes, bytes_in(outcome))
+            if rest:
+                begun.append((index, sample, rest))
+            if self._is_closed:
+                return
+        for index, sample, rest in begun:
+            try:
+                if fault := processor.finish(sample, rest):
+                    outcomes[index] = fault
+            except BaseException as error:
+                outcomes[index] = Fault(error)
+            if self._is_closed:
+                return
+        with self._lock:
+            step.held_bytes += held_bytes
+            self._held_bytes += held_bytes
+            step.left_count -= len(rows)
+            if not step.left_count:
+                self._has_step.notify()
 
-    def _next_row(self) -> tuple[_Work, Batch, int, Any] | None:
+    def _next_turn(self) -> _Turn | None:
         with self._feed_lock:
             try:
-                return next(self._rows, None)
+                return next(self._turns, None)
             except BaseException as error:
                 self._finish(error)
                 return None
 
-    def _walk(self) -> Iterator[tuple[_Work, Batch, int, Any]]:
+    def _walk(self) -> Iterator[_Turn]:
         """One thread at a time runs it, with the feed's lock."""
         feed, shapes = self._feed, self._processor.shapes
         while self._wait_for_room(None):
@@ -158,15 +192,26 @@ class Pool:
                 self._row_count += row_count
             try:
                 for batch in batches:
-                    for index in range(batch.row_count):
+                    indexes = deque(range(batch.row_count))
+                    while indexes:
                         if not self._wait_for_room(step):
                             return None
-                        yield step, batch, index, feed.next_row()
+                        yield step, batch, self._take_rows(indexes)
             except Exception:
                 with self._lock:
                     self._steps.pop()
                 raise
         return None
+
+    def _take_rows(self, indexes: deque[int]) -> list[_Row]:
+        """Those of one turn, for the first of these places in a batch."""
+        rows: list[_Row] = []
+        room_bytes = self._turn_bytes
+        while indexes and room_bytes >= 0 and len(rows) < _TURN_ROWS:
+            read_bytes = bytes_in(sample := self._feed.next_row())
+            rows.append((indexes.popleft(), sample, read_bytes))
+            room_bytes -= 1 + read_bytes + self._processor.array_row_bytes
+        return rows
 
     def _wait_for_room(self, step: _Work | None) -> bool:
         """For a row of this step, or for a new step. False once the pool is closed."""
@@ -174,7 +219,7 @@ class Pool:
             with self._lock:
                 if not self._steps or self._steps[0] is step:
                     return True
-                has_few_rows = self._row_count < _AHEAD_ROWS_PER_THREAD * len(self._threads)
+                has_few_rows = self._row_count < self._ahead_row_count
                 is_near = step or has_few_rows or len(self._steps) < _AHEAD_STEPS
                 if is_near and self._held_bytes < self._budget_bytes:
                     return True

@@ -1,10 +1,13 @@
 """`Processor`: decodes and transforms one sample, with the random draws of its position."""
 
+import math
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 from ultar_dataloader.decode.attached import AttachedDecoding
 from ultar_dataloader.decode.fields import FieldDecoders
+from ultar_dataloader.decode.image import Image
 from ultar_dataloader.errors import DataError, DecodeError, Skip
 from ultar_dataloader.stream.batch import PADDING, Batch
 from ultar_dataloader.stream.failures import Fault, outage_behind
@@ -17,6 +20,9 @@ from ultar_dataloader.views.reader import RowReader
 from ultar_dataloader.views.view import SlicedView
 
 _REMEDY = 'mend or delete the sample, or give the stream on_error="skip"'
+
+Unfinished = list[tuple[str, Callable[[], object]]]
+"""A row's fields whose pixels are still to come, each with what fills them in."""
 
 
 class Processor:
@@ -45,6 +51,10 @@ class Processor:
                 for x in tagged or self.views
             ]
             self.reader = reader.of_views(views, reader.labels)
+        self._splits = {x for x in self.shapes if type(self._decoders[x]) is Image}
+        self.can_split = bool(self._splits) and not (self.file_reader or self._seeds_globals)
+        """Whether it is worth while to begin several rows, and then to finish them."""
+        self.array_row_bytes = sum(map(math.prod, self.shapes.values()))
         self.decode_seconds = self.transform_seconds = 0.0
 
     def __call__(
@@ -55,8 +65,12 @@ class Processor:
         index: int = 0,
         *,
         is_repeat: bool = False,
+        unfinished: Unfinished | None = None,
     ) -> Any:
-        """Return what the user gets, or a `Fault`. The sample may be one already."""
+        """Return what the user gets, or a `Fault`. The sample may be one already.
+
+        It may add to `unfinished`, if that is given. The caller must pass those to `finish`.
+        """
         if isinstance(sample, Fault):
             return sample
         # The transform may change the sample before it fails.
@@ -76,7 +90,8 @@ class Processor:
                 randomness.seed_globals(draws.key)
             began = perf_counter()
             if self._decodes:
-                if fault := self._decode(sample, attached, slot[1], batch, index, files, draws):
+                fault = self._decode(sample, attached, batch, index, files, draws, unfinished)
+                if fault:
                     return fault
                 draws.field = None
                 began, seconds = (now := perf_counter()), now - began
@@ -95,18 +110,30 @@ class Processor:
         finally:
             randomness.current.reset(token)
 
+    def finish(self, sample: dict[str, Any], unfinished: Unfinished) -> Fault | None:
+        """These fields came before any that has failed, so their fault is the row's."""
+        began = perf_counter()
+        for field, fill in unfinished:
+            try:
+                fill()
+            except Exception as error:
+                return _fault(error, sample, field)
+        seconds = perf_counter() - began
+        self.decode_seconds += seconds
+        return None
+
     def _decode(
         self,
         sample: dict[str, Any],
         attached: dict[str, Pieces],
-        row_number: int,
         batch: Batch | None,
         index: int,
         files: list[Any],
         draws: randomness.Draws,
+        unfinished: Unfinished | None,
     ) -> Fault | None:
         """It adds the files that it opens to `files`."""
-        decoders = self._decoders.of_sample(sample)
+        decoders, row_number = self._decoders.of_sample(sample), draws.row
         if self._attached.opens_files:
             self._attached.add_files(attached, sample, row_number, files)
         for field in dict.fromkeys([*decoders, *self._decoders.file_fields, *attached]):
@@ -122,13 +149,18 @@ class Processor:
                     continue
                 if field not in sample:
                     files.append(payload.raw)
-                if batch and field in self.shapes:
-                    sample[field] = decoder(payload, out=batch.arrays[field][index])
-                else:
+                if not (batch and field in self.shapes):
                     sample[field] = decoder(payload)
+                    continue
+                out = batch.arrays[field][index]
+                may_split = field in self._splits
+                if unfinished is not None and may_split and (fill := decoder.begin(payload, out)):
+                    unfinished.append((field, fill))
+                    sample[field] = out
+                else:
+                    sample[field] = decoder(payload, out=out)
             except Exception as error:
-                key, shard = sample["__key__"], sample["__url__"]
-                return Fault(_named(error, key, shard, field), key=key, shard=shard, field=field)
+                return _fault(error, sample, field)
         return None
 
     def _open(self, row_number: int, field: str) -> Any:
@@ -139,6 +171,11 @@ class Processor:
 def _outage_in(files: list[Any]) -> Exception | None:
     """A transform's library may have taken it for the end of the file, or for damage."""
     return next((x for file in files for x in file.failures.values() if outage_behind(x)), None)
+
+
+def _fault(error: Exception, sample: dict[str, Any], field: str) -> Fault:
+    key, shard = sample["__key__"], sample["__url__"]
+    return Fault(_named(error, key, shard, field), key=key, shard=shard, field=field)
 
 
 def _named(error: Exception, key: str, shard: str, field: str) -> Exception:

@@ -15,6 +15,21 @@ _SHARED = (type, types.ModuleType, types.FunctionType)
 
 
 def bytes_in(value: Any) -> int:
+    if type(value) is not dict or len(value) > _SAMPLE_COUNT:
+        return _walked_bytes(value)
+    # A decoding thread weighs each sample while it holds Python's lock, and most are flat.
+    total = value.__sizeof__()
+    for item in value.values():
+        if type(item) in _LEAVES:
+            total += item.__sizeof__()
+        elif size := _buffer_bytes(item):
+            total += size
+        else:
+            return _walked_bytes(value)
+    return total
+
+
+def _walked_bytes(value: Any) -> int:
     total, unseen = 0.0, [(value, 1.0)]
     seen: set[int] = set()
     while unseen and len(seen) < _OBJECT_COUNT_MAX:

@@ -1,6 +1,7 @@
 """`rng`: the random draws of the row in hand. Resumed jobs rely on how they are seeded."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -47,13 +48,31 @@ def rng() -> "Generator":
     Its draws depend on the seed and the position alone. So they are the same on any number of
     ranks, workers and threads and after any resume, and differ in the next epoch.
     """
-    from numpy import random
-
     if (held := current.get()) is None:
         raise UltarError("rng() has no position here; call it in a stream's transform or decoder")
     if held.generator is None:
-        held.generator = random.Generator(random.Philox(key=held.key))
+        held.generator = _generator_maker()(held.key)
     return held.generator
+
+
+class _Key:
+    """A seed that Philox takes as its key. With `key=`, it first asks the system for entropy."""
+
+    def __init__(self, key: int) -> None:
+        self._words = key % 2**64, key >> 64
+
+    def generate_state(self, n_words: int, dtype: Any = None) -> Any:
+        return self._words
+
+
+@functools.cache
+def _generator_maker() -> "Callable[[int], Generator]":
+    import numpy as np
+
+    random: Any = np.random
+    random.bit_generator.ISeedSequence.register(_Key)
+    start = np.zeros(4, np.uint64)
+    return lambda key: random.Generator(random.Philox(_Key(key), start))
 
 
 def seed_globals(key: int) -> None:
@@ -88,9 +107,9 @@ def shared(kind: str, draw: "Callable[[Generator], _Value]", *, role: object = N
 
     In a transform each is new, except that the nth in one `role` is the nth in any other.
     """
-    from numpy import random
-
     if (held := current.get()) is None:
+        from numpy import random
+
         return draw(random.default_rng())
     notes, asker = held.notes, (kind, held.field, role)
     count = notes[asker] = notes.get(asker, 0) + 1

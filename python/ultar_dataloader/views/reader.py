@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import time
 import weakref
 from array import array
 from collections import Counter
@@ -19,6 +20,11 @@ _BUDGET_BYTES = 256 * 2**20
 
 _SMALL_ROW_BYTES = 2**18
 """Copying one takes too little time to let other threads run meanwhile."""
+
+_PAUSE_SECONDS, _PAUSE_SECONDS_MAX = 1e-4, 5e-3
+_PAUSE_ROWS = 16
+"""The shared loader must give so many rows for each pause, so slow storage has hardly any."""
+_CREDIT_ROWS_MAX = 1024 * _PAUSE_ROWS
 
 STATS = ("requests", "bytes_fetched", "bytes_used", "cache_hits", "index_requests")
 
@@ -57,6 +63,7 @@ class RowReader:
         self.needs_finish = self.has_slices or bool(self.attached)
         self._catalog: Catalog | None = None
         self._shared: Loader | None = None
+        self._credit_rows = _CREDIT_ROWS_MAX
         self._idle: list[Loader] = []
         self._kept: weakref.WeakSet[Loader] = weakref.WeakSet()
         """Those that become idle when they are given back."""
@@ -180,15 +187,28 @@ class RowReader:
         return samples
 
     def _read_row(self, parts: "array[int]") -> dict[str, Any] | None:
-        """All threads share one loader and its index blocks, as long as none has to wait in it."""
+        """All threads share one loader and its index blocks, unless they wait for storage in it.
+
+        A thread that is in it mostly waits for Python's lock alone, so the others pause for it.
+        With loaders of their own they would hand that lock around at every call.
+        """
         loader = self._shared
         if loader is None or loader.is_inherited:
             loader = self._shared = self.borrow()
+        pause_seconds = _PAUSE_SECONDS
         try:
-            return loader.read_row(parts)
+            while not (sample := loader.read_row(parts)):
+                if self._credit_rows < _PAUSE_ROWS or self.is_remote or loader is not self._shared:
+                    return None
+                self._credit_rows -= _PAUSE_ROWS
+                time.sleep(pause_seconds)
+                pause_seconds = min(2 * pause_seconds, _PAUSE_SECONDS_MAX)
         except BaseException:
             self._shared = None
             raise
+        if self._credit_rows < _CREDIT_ROWS_MAX:
+            self._credit_rows += 1
+        return sample
 
     def borrow(self) -> Loader:
         """A loader without threads, for this thread's use until it is given back."""
