@@ -37,6 +37,8 @@ def _seconds_for(address: str, target: str, expected: str = "") -> float:
     with contextlib.closing(HTTPConnection(parts.netloc)) as client:
         client.request("GET", target, headers={"Cookie": cookie})
         answer = client.getresponse()
+        if answer.status == 303:
+            return time.perf_counter() - start + _seconds_for(address, answer.headers["location"])
         if not (body := answer.read()) or answer.status != 200:
             raise MeasurementError(f"{target} was answered with {answer.status}")
         if expected.encode() not in body:
