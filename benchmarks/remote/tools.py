@@ -1,5 +1,6 @@
 """Run each reader of remote shards against a new server, and check what it delivered."""
 
+import os
 import random
 import tempfile
 from collections.abc import Sequence
@@ -102,6 +103,8 @@ class Remote:
             options = {"cache_dir": cache, "cache_size": 2 * self.shards.total_bytes + 1000 * MB}
             # The URL is part of a cached object's name, so the port must stay.
             first = self._epoch({"shuffle": True, "seed": 0}, options)
+            # Otherwise the kernel writes the first epoch's cache out during the second.
+            os.sync()
             return self._epoch({"shuffle": True, "seed": 1}, options, port=first.server.port)
 
     def request_loop(self) -> Figures:
