@@ -184,7 +184,9 @@ def timm_loop(ranks, workers, *, resume=None, last_step=None, prefetches=True):
 
 def timm_validation(rank, join):
     join()
-    return labelled(timm_loader("validation", 2, loader_options={"distributed": True})[1])
+    shared = {"loader_options": {"distributed": True}}
+    sizes = [len(labels) for _, labels in timm_loader("nine.tar", 4, **shared)[1]]
+    return labelled(timm_loader("validation", 2, **shared)[1]), sizes
 
 
 def timm_rows(split, **options):

@@ -38,6 +38,7 @@ def folder(tmp_path_factory):
     mixed = members_of(range(50, 61)) | {"57.png": b"<html>", "60.txt": b" ", "60.cls": b" "}
     lacking = ("58.png", "59.txt", "59.cls")
     write_tar(folder / "val.tar", {name: x for name, x in mixed.items() if name not in lacking})
+    write_tar(folder / "nine.tar", members_of(range(9)))
     (folder / "cut.tar").write_bytes((folder / "train-1.tar").read_bytes()[:10_000])
     validation = {"name": "v", "filenames": ["val.tar"], "shard_lengths": [11], "num_samples": 11}
     splits = {
@@ -154,7 +155,11 @@ def test_timm_validates_on_the_very_values_of_its_own_reader(timm):
 
 
 def test_the_ranks_of_timm_validate_each_sample_once(timm):
-    assert sorted(numbers_of(*timm["shared validation"])) == GOOD
+    assert sorted(numbers_of(*(rows for rows, _ in timm["shared validation"]))) == GOOD
+
+
+def test_the_ranks_of_timm_validate_in_as_many_batches(timm):
+    assert [sizes for _, sizes in timm["shared validation"]] == [[3, 2], [3, 1]]
 
 
 def test_timm_gets_the_labels_of_a_split_and_of_a_class_map(timm):

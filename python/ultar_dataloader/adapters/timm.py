@@ -7,6 +7,7 @@ as timm's own counts no batches, and so could not tell where a run stands.
 import contextlib
 import functools
 import io
+import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -27,6 +28,7 @@ from ultar_dataloader.errors import CheckpointError, Skip
 from ultar_dataloader.storage.location import locate_given
 from ultar_dataloader.storage.settings import CacheArguments
 from ultar_dataloader.storage.storage import Storage
+from ultar_dataloader.stream.stream import lend
 from ultar_dataloader.torch.loader import StreamLoader, progress_of
 from ultar_dataloader.util.log import logger
 from ultar_dataloader.views.fields import alternatives
@@ -58,8 +60,11 @@ def create_loader(
     if not isinstance(reader := getattr(dataset, "reader", None), _ShardReader):
         return made
     plain = made.loader if isinstance(made, PrefetchLoader) else made
+    stream = reader.stream(is_training=plain.drop_last, is_shared=options.get("distributed", False))
+    if lend(stream, None).share.uneven == "keep":
+        batch_size = _even_batch_size(batch_size, len(reader), stream.world_size)
     loader = StreamLoader(
-        reader.stream(is_training=plain.drop_last, is_shared=options.get("distributed", False)),
+        stream,
         batch_size,
         drop_last=plain.drop_last,
         transform=functools.partial(
@@ -86,6 +91,16 @@ def create_loader(
     made.state_dict = functools.partial(loader.state_dict, behind=1)
     made.load_state_dict = loader.load_state_dict
     return made
+
+
+def _even_batch_size(wanted: int, row_count: int, world_size: int) -> int:
+    """timm sums each batch's metrics over the ranks, so a rank with one batch more would hang.
+
+    That happens if one row more starts a new batch. A size close by avoids it without a repeat.
+    """
+    least, rest = divmod(row_count, world_size)
+    sizes = itertools.chain(range(wanted, 1, -1), itertools.count(wanted + 1))
+    return next(x for x in sizes if least % x) if least and rest else wanted
 
 
 def keep_position(loader: Any, optimizer: Any, resume: str | None, start_epoch: int) -> int:
