@@ -42,6 +42,8 @@ FULL_PLACES = (
     *("tests/storage/test_real_servers.py", "tests/storage/test_executors.py"),
     *("tests/export/test_export_energon.py", "tests/export/test_export_dali_wids.py"),
     *("tests/faults/test_stopped_writers.py", "tests/faults/test_long_runs.py"),
+    *("tests/faults/test_interrupted_epochs.py", "tests/faults/test_open_files.py"),
+    "tests/storage/test_logins.py",
 )
 
 FIRST_PLACES = (*FULL_PLACES, "tests/stream/test_model.py", "tests/storage/", "tests/faults/")

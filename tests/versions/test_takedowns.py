@@ -146,6 +146,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.full
 def test_a_purge_that_is_killed_at_any_change_loses_nothing_and_is_finished(
     data, tmp_path, monkeypatch
 ):
