@@ -97,22 +97,6 @@ def read_head(content: bytes) -> KeysHead:
     return KeysHead(int(found[1], 16), int(found[2], 16), fields, note, found.end())
 
 
-def read_note(file: IO[bytes]) -> str:
-    """From an open X.keys, without reading its keys."""
-    lines = [file.readline(_BLOCK_BYTES)]
-    while lines[-1].strip(b"\n"):
-        lines.append(file.readline(_BLOCK_BYTES))
-    return read_head(b"".join(lines)).note
-
-
-def read_keys(content: bytes) -> tuple[KeysHead, list[bytes]]:
-    head = read_head(content)
-    *keys, rest = content[head.size :].split(b"\n")
-    if rest:
-        raise ValueError("its last line is cut short")
-    return head, keys
-
-
 class PairWriter:
     """Writes a pair into open files, which stay the caller's. Use it in a `with` block.
 

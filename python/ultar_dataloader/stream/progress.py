@@ -292,7 +292,9 @@ class Progress:
         self.settle()
         # A prefetcher that has been told of the end holds one batch fewer.
         behind = max(0, whole("behind", behind) - self.has_ended)
-        return state_of("stream", self._with_loop(self._checkpoint(behind), behind))
+        checkpoint, step_count = self._checkpoint(behind), self._step_count_before(behind)
+        noted = self._trail.noted(checkpoint, self.segment, self._gait, self.start, step_count)
+        return state_of("stream", noted)
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool | None) -> None:
         """After an error, it stands where it did."""
@@ -393,10 +395,6 @@ class Progress:
         from ultar_dataloader.checkpoint.capture import capture
 
         return capture(self.segment, self.cursor(behind), self.share)
-
-    def _with_loop(self, checkpoint: "Checkpoint", behind: int) -> "Checkpoint":
-        step_count = self._step_count_before(behind)
-        return self._trail.noted(checkpoint, self.segment, self._gait, self.start, step_count)
 
     @property
     def _gait(self) -> Gait:
