@@ -3,10 +3,12 @@
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 
 from ultar_dataloader.cli import main
+from ultar_dataloader.storage.location import LocalLocation
 
 
 def run(*words, status=0):
@@ -43,3 +45,29 @@ def overlay(data, text, *words, status=0):
         return run("commit", data, "--overlay", path, *words, status=status)
     finally:
         path.unlink()
+
+
+class Killed(BaseException):
+    pass
+
+
+def purge_finishes_within(change_count, folder, monkeypatch):
+    """Run `purge`, and kill it if it would change more files than that."""
+    left = iter(range(change_count))
+
+    def dying(real):
+        def call(*arguments, **options):
+            if next(left, None) is None:
+                raise Killed
+            return real(*arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for owner, name in ((os, "replace"), (LocalLocation, "remove"), (LocalLocation, "create")):
+            patch.setattr(owner, name, dying(getattr(owner, name)))
+        try:
+            run("purge", folder)
+        except Killed:
+            return False
+    return True

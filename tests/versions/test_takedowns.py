@@ -12,7 +12,7 @@ import ultar_dataloader as ultar
 from storage.remote_support import FileServer
 from support import REPOSITORY, write_tar
 from ultar_dataloader.storage.location import LocalLocation
-from versions_support import log, numbers, overlay, run
+from versions_support import Killed, log, numbers, overlay, purge_finishes_within, run
 
 SECRET = b"the address of one person"
 
@@ -142,10 +142,6 @@ def test_a_dry_run_changes_nothing_and_names_what_is_out_of_reach(data, tmp_path
     assert {x: x.read_bytes() for x in data.rglob("*") if x.is_file()} == before
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.full
 def test_a_purge_that_is_killed_at_any_change_loses_nothing_and_is_finished(
     data, tmp_path, monkeypatch
@@ -153,28 +149,9 @@ def test_a_purge_that_is_killed_at_any_change_loses_nothing_and_is_finished(
     run("delete", data, "000001")
     expected, older = rows(data), [x for x in all_versions(data)[2] if x["__key__"] != "000001"]
     for count in itertools.count():
-        copy, left = shutil.copytree(data, tmp_path / f"copy{count}"), iter(range(count))
-
-        def dying(real, left=left):
-            def call(*arguments, **options):
-                if next(left, None) is None:
-                    raise Killed
-                return real(*arguments, **options)
-
-            return call
-
-        with monkeypatch.context() as patch:
-            for owner, name in (
-                (os, "replace"),
-                (LocalLocation, "remove"),
-                (LocalLocation, "create"),
-            ):
-                patch.setattr(owner, name, dying(getattr(owner, name)))
-            try:
-                run("purge", copy)
-                break
-            except Killed:
-                pass
+        copy = shutil.copytree(data, tmp_path / f"copy{count}")
+        if purge_finishes_within(count, copy, monkeypatch):
+            break
         assert rows(copy) == expected
         run("purge", copy)
         assert (holders(copy), rows(copy), rows(copy, version=3)) == ([], expected, older)

@@ -13,8 +13,7 @@ import ultar_dataloader as ultar
 from support import REPOSITORY, write_tar
 from takedown_support import holders, rows, write_foreign, write_own
 from ultar_dataloader.shards import token_pair
-from ultar_dataloader.storage.location import LocalLocation
-from versions_support import diff, overlay, run
+from versions_support import diff, overlay, purge_finishes_within, run
 
 GONE = ["site.org/1.html", "old/1"]
 
@@ -82,34 +81,14 @@ def test_a_purge_rewrites_all_three_files_and_keeps_all_else(data, tmp_path):
     assert rows(data, version=1) == without(expected, ["old/0", "old/2"])
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.parametrize("key", ["old/1", "site.org/2.html"], ids=["foreign", "empty"])
 def test_a_killed_purge_gives_no_wrong_row_and_is_finished(data, tmp_path, monkeypatch, key):
     run("delete", data, key)
     expected = rows(data)
     for count in itertools.count():
-        copy, left = shutil.copytree(data, tmp_path / f"copy{count}"), iter(range(count))
-
-        def dying(real, left=left):
-            def call(*arguments, **options):
-                if next(left, None) is None:
-                    raise Killed
-                return real(*arguments, **options)
-
-            return call
-
-        with monkeypatch.context() as patch:
-            patch.setattr(os, "replace", dying(os.replace))
-            for name in ("remove", "create"):
-                patch.setattr(LocalLocation, name, dying(getattr(LocalLocation, name)))
-            try:
-                run("purge", copy)
-                break
-            except Killed:
-                pass
+        copy = shutil.copytree(data, tmp_path / f"copy{count}")
+        if purge_finishes_within(count, copy, monkeypatch):
+            break
         with contextlib.suppress(ultar.DamagedShardError):
             assert rows(copy) == expected
         run("purge", copy)
