@@ -7,6 +7,7 @@ from benchmarks.growth import cases as growth
 from benchmarks.harness.model import Case
 from benchmarks.harness.workspace import Workspace
 from benchmarks.indexing import cases as index_cases
+from benchmarks.interfaces import cases as interfaces
 from benchmarks.keys import cases as key_cases
 from benchmarks.node import cases as node
 from benchmarks.plans import cases as plans
@@ -39,5 +40,6 @@ def cases(workspace: Workspace, *, io: str | None = None) -> list[Case]:
         scale,
         node,
         viewer,
+        interfaces,
     )
     return [case for module in modules for case in module.cases(workspace, io=io)]

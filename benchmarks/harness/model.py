@@ -44,6 +44,7 @@ class Metric(StrEnum):
     CPU_SECONDS = auto()
     DECIBELS = auto()
     PERCENT_LOCKED = auto()
+    TIMES_SLOWER = auto()
 
 
 JUDGED_AT_WORST = {
@@ -152,5 +153,6 @@ class Case:
     note: str = ""
     compared_by: Metric = Metric.SECONDS
     runs_only_by_name: bool = False
+    shows_worst_first: bool = False
     release: Callable[[], None] | None = None
     """Frees the disk space of its inputs. Cases that share them have the same one."""

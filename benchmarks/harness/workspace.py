@@ -108,9 +108,9 @@ class Workspace:
         subfolder = "" if scale == 1 else f"scale-{scale:g}"
         self.scratch = scratch.resolve() / subfolder
         self.scale = scale
-        self._data = data.resolve() / subfolder
+        self.data = data.resolve() / subfolder
         self._shards: dict[Workload, Shards] = {}
 
     def shards(self, workload: Workload) -> Shards:
-        fresh = Shards(workload.scaled(self.scale), data=self._data, scratch=self.scratch)
+        fresh = Shards(workload.scaled(self.scale), data=self.data, scratch=self.scratch)
         return self._shards.setdefault(workload, fresh)

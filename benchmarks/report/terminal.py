@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from benchmarks.harness.model import MB, Case, Metric, Results
 from benchmarks.harness.record import Record
-from benchmarks.report.judging import Measured, Verdict, verdicts
+from benchmarks.report.judging import Measured, Verdict, merit, verdicts
 from benchmarks.report.tables import setup
 from benchmarks.report.wording import number, paragraphs, percent, table
 
@@ -33,13 +33,15 @@ def _figures_table(case: Case, results: Results) -> str:
         for metric in Metric
         if metric not in COLUMNS
     }
-    rows = []
-    for name, runs in results.runs.items():
+    rows, names, by = [], list(results.runs), case.compared_by
+    if case.shows_worst_first:
+        names.sort(key=lambda name: merit(by, results.figure(name, by)))
+    for name in names:
         cells = [
             shown(results.figure(name, metric)) if results.values(name, metric) else ""
             for metric, (_, shown) in columns.items()
         ]
-        rows.append([name, *cells, str(len(runs)), percent(results.spread(name, case.compared_by))])
+        rows.append([name, *cells, str(len(results.runs[name])), percent(results.spread(name, by))])
     return table(["Tool", *(title for title, _ in columns.values()), "Runs", "Spread"], rows)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.harness import storage
 from benchmarks.harness.listing import Member, listed_rows
 from benchmarks.harness.model import ULTAR, Figures, MeasurementError, Metric, UnavailableError
-from benchmarks.harness.processes import find_program
+from benchmarks.harness.processes import Command, find_program
 from benchmarks.harness.workspace import Shards
 
 RATARMOUNT = "ratarmount"
@@ -21,11 +21,34 @@ RATARMOUNT = "ratarmount"
 _FILE_COUNT = 5_000
 
 
+def require_fuse() -> None:
+    if not os.access("/dev/fuse", os.W_OK):
+        raise UnavailableError("FUSE does not work here")
+
+
+@contextlib.contextmanager
+def mounted(command: Command, at: Path) -> Iterator[None]:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+        try:
+            while not os.path.ismount(at):
+                if run.poll() is not None:
+                    raise MeasurementError(f"{command[0]} has ended with status {run.returncode}")
+                time.sleep(0.005)
+            yield
+        finally:
+            run.send_signal(signal.SIGINT)
+
+
+def folder_of(number: int, row_count: int) -> str:
+    """Where Ultar's mount puts a row."""
+    steps = [x for x in (10**6, 1000) if row_count > max(x, 10_000)]
+    return "".join(f"{number - number % step:0{len(str(row_count - 1))}d}/" for step in steps)
+
+
 @contextlib.contextmanager
 def _mounted(tool: str, shards: Shards) -> Iterator[Path]:
     """Neither tool has an index to start from."""
-    if not os.access("/dev/fuse", os.W_OK):
-        raise UnavailableError("FUSE does not work here")
+    require_fuse()
     with tempfile.TemporaryDirectory(dir=shards.scratch.parent) as home:
         at, indexes = Path(home, "at"), Path(home, "indexes")
         for folder in (at, indexes):
@@ -37,26 +60,18 @@ def _mounted(tool: str, shards: Shards) -> Iterator[Path]:
         else:
             command = [find_program(RATARMOUNT), "--foreground", "--index-folders", indexes]
             command += [*shards.paths, at]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
-            try:
-                while not os.path.ismount(at):
-                    if run.poll() is not None:
-                        raise MeasurementError(f"{tool} has ended with status {run.returncode}")
-                    time.sleep(0.005)
-                yield at
-            finally:
-                run.send_signal(signal.SIGINT)
+        with mounted(command, at):
+            yield at
 
 
 def _drawn(tool: str, shards: Shards) -> list[tuple[str, Member]]:
     """The paths of members from all over the shards."""
     field_count = len(shards.workload.fields)
     rows = [row for x in shards.paths for row in listed_rows(x, shards.listing, field_count)]
-    draws, digit_count = random.Random(0), len(str(len(rows) - 1))
+    draws = random.Random(0)
     drawn = []
     for number in draws.sample(range(len(rows)), min(len(rows), _FILE_COUNT)):
-        steps = [x for x in (10**6, 1000) if tool == ULTAR and len(rows) > max(x, 10_000)]
-        folder = "".join(f"{number - number % step:0{digit_count}d}/" for step in steps)
+        folder = folder_of(number, len(rows)) if tool == ULTAR else ""
         member = draws.choice(rows[number])
         drawn.append((folder + member.name, member))
     return drawn

@@ -9,6 +9,7 @@ from benchmarks.harness import machine, record, storage
 from benchmarks.harness.model import Case, Contender, Metric, UnavailableError
 from benchmarks.harness.workloads import NFS
 from benchmarks.harness.workspace import Workspace
+from benchmarks.interfaces import cases as interfaces
 from benchmarks.report import pages
 
 from benchmarks import suite
@@ -175,3 +176,21 @@ def test_the_switch_cases_run_on_small_data(tmp_path):
     for name in ("ultar", "webdataset"):
         assert results["switch/small"].values(name, Metric.ROWS) == [480]
     assert results["switch/resume"].runs.keys() == {"ultar", "webdataset"}
+
+
+@pytest.mark.full
+def test_the_interface_cases_run_on_small_data_and_show_the_worst_first(
+    tmp_path, monkeypatch, capsys
+):
+    # The mount and the commands start a process for each pair, so few of them run here.
+    monkeypatch.setattr(interfaces, "COMMANDS", {"extract": ["version"]})
+    readers = {name: interfaces.INTERFACES[name] for name in ("stream", "dataset.get", "Lua")}
+    monkeypatch.setattr(interfaces, "INTERFACES", readers)
+    flags = ["--data", str(tmp_path / "data"), "--scale", "0.01", "--only", "interfaces/small"]
+    assert write(tmp_path, *flags) == 0
+    results = record.load(tmp_path / pages.RESULTS).results["interfaces/small/reading"]
+    assert len(results.runs) == 13 + 9 + 1
+    assert results.values("stream, tar", Metric.TIMES_SLOWER) == [1]
+    worst = min(results.runs, key=lambda name: results.figure(name, Metric.ROWS_PER_SECOND))
+    assert f"---|\n| {worst} |" in capsys.readouterr().out
+    assert "interfaces/" not in (tmp_path / pages.PERFORMANCE).read_text()
