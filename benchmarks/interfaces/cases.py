@@ -100,16 +100,17 @@ class _Size:
         if name == "verify":
             # It checks the shards, which still have the deleted rows.
             numbers = range(self.count)
-        arguments = {
+        arguments: dict[str, list[str | Path]] = {
             "info": ["--json"],
             "verify": ["--json"],
             "cat": [key_of(some[0]), "txt"],
             "extract": [out, *map(key_of, some)],
             "pack": [out, *(["--version", "3"] if feature == "version" else [])],
             "export": ["--to", "energon"],
-        }.get(name, [])
+        }
+        command = [*self.under, find_program("ultar-dataloader"), name]
         start = time.perf_counter()
-        text = run([*self.under, find_program("ultar-dataloader"), name, data, *arguments])
+        text = run([*command, data, *arguments.get(name, [])])
         seconds = time.perf_counter() - start
         got: object
         due: object = len(numbers)
