@@ -8,31 +8,10 @@ import numpy as np
 import pytest
 
 import ultar_dataloader as ultar
+from numbered_tokens import numbered_documents, tokens_in, write_pairs
 from support import flip_bit_in, write_tar
 from ultar_dataloader.cli import main
 from ultar_dataloader.recipes import cut
-from ultar_dataloader.shards.token_pair import PairWriter
-
-
-def numbered_documents(count, lengths=(0, 1, 3, 7, 40), first=1):
-    sizes = np.random.default_rng(count).choice(lengths, count)
-    return np.split(np.arange(first, first + sizes.sum(), dtype="i4"), sizes.cumsum()[:-1])
-
-
-def write_pairs(folder, documents, shard_rows=600):
-    """Document n has the key dn, and a mask that is true for odd tokens."""
-    folder.mkdir(exist_ok=True)
-    for start in range(0, len(documents), shard_rows):
-        own = documents[start : start + shard_rows]
-        files = [(folder / f"{start:05d}.{x}").open("wb") for x in ("bin", "idx", "keys")]
-        writer = PairWriter(*files, {"tok": "int32", "mask": "bool"})
-        tokens, keys = np.concatenate(own), [b"d%d" % (start + i) for i in range(len(own))]
-        writer.add(keys, {"tok": tokens, "mask": tokens % 2 == 1}, np.array([*map(len, own)]))
-        writer.finish()
-        for file in files:
-            file.close()
-    ultar.index(folder, checksums=True, keys=True)
-    return ultar.Dataset(folder)
 
 
 def write_tars(folder, documents, form):
@@ -47,10 +26,6 @@ WRITERS = {
     "arrays": lambda folder, documents: write_tars(folder, documents, np.asarray),
     "lists": lambda folder, documents: write_tars(folder, documents, np.ndarray.tolist),
 }
-
-
-def tokens_in(samples):
-    return np.concatenate([np.empty(0, "i4"), *(x["tok"].ravel() for x in samples)])
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -206,10 +181,10 @@ def test_a_correction_takes_the_place_of_its_document(tmp_path):
     assert np.trim_zeros(tokens_in(windows)).tolist() == np.concatenate(documents).tolist()
 
 
-@pytest.mark.parametrize("purge", [None, "every row", "stretches"])
+@pytest.mark.parametrize("purge", [None, "one chunk", "many chunks"])
 def test_a_takedown_loses_only_the_windows_that_touch_it(tmp_path, monkeypatch, purge):
-    if purge == "stretches":
-        monkeypatch.setattr(cut, "_EVERY_ROW_COUNT_MAX", 0)
+    if purge == "many chunks":
+        monkeypatch.setattr(cut, "_CHUNK_ROWS", 16)
     documents, data = numbered_documents(1000, [2, 9]), tmp_path / "data"
     write_pairs(data, documents)
     assert main(["commit", str(data)]) == 0
@@ -221,7 +196,7 @@ def test_a_takedown_loses_only_the_windows_that_touch_it(tmp_path, monkeypatch, 
     for _ in range(100):
         next(first)
     state, due = first.state_dict(), [x["tok"].tolist() for x in first]
-    doomed = [5, 6, 300, 700] + [20] * (purge != "stretches")
+    doomed = [5, 6, 20, 200, 300, 700]
     assert main(["delete", str(data), *(f"d{n}" for n in doomed)]) == 0
     assert not purge or main(["purge", str(data)]) == 0
     (second := stream()).load_state_dict(state, allow_changes=True)
@@ -256,7 +231,8 @@ def test_another_length_goes_on_with_the_tokens_not_yet_seen(tmp_path, kind, bef
     assert len(list(second)) == len(dataset.windows("tok", length=after))
 
     again = tokens_in(seen + new + list(resumed(state, 11)))
-    assert len(set(again)) == len(again) > 10 * before + len(due) - before - 11
+    assert again.tolist() == np.append(tokens_in(seen), due)[: len(again)].tolist()
+    assert len(again) > 10 * before + len(due) - 11
 
 
 @pytest.mark.parametrize("kind", WRITERS)

@@ -105,6 +105,8 @@ def _leftovers(
     segment: Segment, strand: Strand, pending: Numbers, count: int
 ) -> tuple[StoredLeftover, ...]:
     """Those that are not over yet, given what `Turns.counts_at` has for the strand."""
+    from ultar_dataloader.checkpoint.recut import CutLeftover  # It imports numpy.
+
     plan, has_blocks = segment.arrangement.options.plan, segment.arrangement.sources[0].shape
     pending, frontier = pending + strand.place, count + strand.place
     # A plan has to find the span in hand again, and with it the rows that it has given.
@@ -115,8 +117,11 @@ def _leftovers(
             permutation = each.order.permutation
             blocks = has_blocks and (permutation.lane_count, permutation.run_rows)
             places, left = _stored(each.places), _stored(each.left(pending, frontier))
-            shape = _shape_of(each.order, blocks)
-            stored.append(StoredLeftover(each.edition, places, each.stop, left, shape))
+            shape, parts = _shape_of(each.order, blocks), None
+            if isinstance(each, CutLeftover):
+                due = each.parts_left(pending, frontier)
+                parts = packed(each.parts.ravel()), packed(due.ravel())
+            stored.append(StoredLeftover(each.edition, places, each.stop, left, shape, parts))
     return tuple(stored)
 
 

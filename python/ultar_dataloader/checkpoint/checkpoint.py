@@ -43,6 +43,8 @@ class StoredLeftover(Detail, frozen=True):
     left: StoredPlaces
     """Those that are still to come. After a second change, they could not be told from the rest."""
     shape: Shape = Shape()
+    parts: tuple[str, str] | None = None
+    """If its windows are cut anew: the tokens that come before `places`, and before `left`."""
 
 
 class StoredSource(Detail, frozen=True):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ultar_dataloader.checkpoint.capture import capture
 from ultar_dataloader.checkpoint.checkpoint import Checkpoint
 from ultar_dataloader.checkpoint.comparison import Comparison
-from ultar_dataloader.checkpoint.state import damaged
+from ultar_dataloader.checkpoint.state import TWO_STEPS, damaged
 from ultar_dataloader.errors import CheckpointError, UnfollowableError
 from ultar_dataloader.order.arrangement import Arrangement
 from ultar_dataloader.order.blend import Blend, Phase, Strand, Turns
@@ -19,8 +19,6 @@ from ultar_dataloader.util.wording import counted
 
 if TYPE_CHECKING:
     from ultar_dataloader.checkpoint.opener import Opener
-
-_TWO_STEPS = "resume once as the job was, take a state, and make the change from that one"
 
 
 class Resumption:
@@ -86,9 +84,9 @@ class Resumption:
         cursor = then.cursor(then)
         if moved or not (comparison.has_same_sources and comparison.has_same_plan):
             if then.plan and (then.ranks or then.frontier is None):
-                raise UnfollowableError(f"the state does not tell its plan's rows; {_TWO_STEPS}")
+                raise UnfollowableError(f"the state does not tell its plan's rows; {TWO_STEPS}")
             if then.ranks and any(source.leftovers for source in then.sources):
-                raise UnfollowableError(f"its ranks are within an earlier change; {_TWO_STEPS}")
+                raise UnfollowableError(f"its ranks are within an earlier change; {TWO_STEPS}")
             return self._closed(then, self._merged(None) if then.ranks else cursor, moved)
         segment = self._as_stored(then.phases)
         if then.ranks:

@@ -17,6 +17,7 @@ from ultar_dataloader.util.arguments import whole
 VERSION = 3
 
 REMEDY = "Resume with the same data and arguments, or start afresh"
+TWO_STEPS = "resume once as the job was, take a state, and make the change from that one"
 
 _COUNTS = ("epoch", "position", "world_size")
 

@@ -11,6 +11,7 @@ from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers, View
 
 NO_ROWS = np.empty(0, "i8")
+NO_PARTS = np.empty((0, 2), "i8")
 
 
 class Recut(NamedTuple):

@@ -5,6 +5,7 @@ nothing of the rows that have gone since. And the viewer has a job's state, but 
 """
 
 import contextlib
+from collections.abc import Callable
 
 import numpy as np
 import zstandard
@@ -26,15 +27,27 @@ def digest_of(numbers: Numbers) -> str:
 
 
 def keep(numbers: Numbers, digest: str) -> None:
-    def packed() -> bytes:
-        return zstandard.compress(np.diff(numbers.astype("<i8"), prepend=0).tobytes(), 1)
-
-    computed_once(_KIND, digest, packed, bytes)
+    keep_as(digest, lambda: numbers)
 
 
 def kept(digest: str | None) -> "Numbers | None":
+    numbers = kept_as(digest)
+    return numbers if numbers is not None and digest_of(numbers) == digest else None
+
+
+def keep_as(name: str, make: Callable[[], Numbers]) -> None:
+    """For an array that is known by its name, so that only one process has to make it."""
+
+    def packed() -> bytes:
+        steps = np.diff(make().astype("<i8"), prepend=0)
+        return zstandard.ZstdCompressor(1, write_checksum=True).compress(steps.tobytes())
+
+    computed_once(_KIND, name, packed, len, is_mapped=True)
+
+
+def kept_as(name: str | None) -> "Numbers | None":
     with contextlib.suppress(zstandard.ZstdError, ValueError):
-        data = zstandard.decompress(computed_before(_KIND, digest) or b"")
-        numbers = np.frombuffer(data, "<i8").cumsum()
-        return numbers if digest_of(numbers) == digest else None
+        data = zstandard.decompress(computed_before(_KIND, name) or b"")
+        numbers: Numbers = np.frombuffer(data, "<i8").cumsum()
+        return numbers
     return None

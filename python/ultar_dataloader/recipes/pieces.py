@@ -10,9 +10,7 @@ from ultar_dataloader.recipes.earlier import Earlier
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.recipes.recipe import Recipe
 from ultar_dataloader.views.runs import spread
-from ultar_dataloader.views.tokens.line import Line
 from ultar_dataloader.views.tokens.pieces import PieceView, piece_counts
-from ultar_dataloader.views.view import Numbers
 
 
 class Pieces(Cut):
@@ -26,9 +24,6 @@ class Pieces(Cut):
     def _notes(self) -> dict[str, Any]:
         view = self.view
         return super()._notes() | {"cut": (view.capacity, view.capacity, view.too_long)}
-
-    def _kept_rows(self, line: Line) -> Numbers:
-        return np.arange(self._tokens.source.row_count + 1)
 
     def _made_at(self, edition: Edition) -> Earlier:
         parent, view = self._parent_at(edition), self.view

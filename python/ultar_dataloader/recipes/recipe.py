@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ultar_dataloader.errors import UnfollowableError
-from ultar_dataloader.views.view import View
+from ultar_dataloader.views.view import Numbers, View
 
 if TYPE_CHECKING:
-    from ultar_dataloader.recipes.earlier import Earlier
+    from ultar_dataloader.recipes.earlier import Earlier, Moves
     from ultar_dataloader.recipes.edition import Edition
 
 _Argument = TypeVar("_Argument")
@@ -42,6 +42,13 @@ class Recipe(ABC):
         from ultar_dataloader.recipes.earlier import Earlier
 
         return Earlier.of(self.view) if edition.is_alike(self.edition) else self._made_at(edition)
+
+    def recut(self, edition: "Edition", parts: Numbers, like: "Edition") -> "Moves":
+        """To cut windows of then as those of `like` are, after the `parts` that are still there."""
+        raise UnfollowableError(
+            "its windows are being cut to a new length, and these rows are not all windows of "
+            "their documents; split or select the documents, and cut the windows from those"
+        )
 
     def at_commits(self, commits: Mapping[str, str]) -> "Recipe":
         """The same at these commits of the Hub, if it can be opened anew."""

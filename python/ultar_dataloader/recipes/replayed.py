@@ -7,7 +7,7 @@ import numpy as np
 
 from ultar_dataloader.errors import UnfollowableError
 from ultar_dataloader.recipes import keepsakes
-from ultar_dataloader.recipes.earlier import NO_ROWS, Earlier
+from ultar_dataloader.recipes.earlier import NO_ROWS, Earlier, Moves
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.recipes.pieces import Pieces
 from ultar_dataloader.recipes.recipe import Recipe
@@ -37,6 +37,9 @@ class Replayed(Recipe):
     def _made_at(self, edition: Edition) -> Earlier:
         return self._own._made_at(edition)
 
+    def recut(self, edition: Edition, parts: Numbers, like: Edition) -> Moves:
+        return self._own.recut(edition, parts, like)
+
 
 def root_of(edition: Edition) -> Edition:
     """That of the shards whose rows it takes."""
@@ -55,13 +58,12 @@ def shards_at(root: Edition, shards: Recipe) -> Recipe:
 def _step(edition: Edition, parent: Recipe) -> Recipe:
     if not (edition.cut and edition.tokens):
         return _Taken(edition, parent)
-    (length, stride, rest), (field, dtype) = edition.cut, edition.tokens
+    (length, _, rest), (field, dtype) = edition.cut, edition.tokens
     require_fields("the state", [parent.view], [field])
     tokens = Tokens(parent.view, field, dtype)
     match rest:
         case "drop" | "pad":
-            grid = Grid(length, stride, "pad" if rest == "pad" else "drop")
-            return Windows(WindowView(tokens, grid, has_positions=False), parent)
+            return Windows(WindowView(tokens, Grid.of(edition.cut), has_positions=False), parent)
         case _:
             return Pieces(PieceView(tokens, length, "split" if rest == "split" else "cut"), parent)
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ultar_dataloader.recipes.cut import Cut
-from ultar_dataloader.recipes.earlier import NO_ROWS, Earlier, Moves, Recut
+from ultar_dataloader.recipes.earlier import NO_PARTS, NO_ROWS, Earlier, Moves, Recut
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.recipes.recipe import Recipe
 from ultar_dataloader.views.runs import Runs, spread
+from ultar_dataloader.views.tokens.line import Overlaps
 from ultar_dataloader.views.tokens.routes import Relaid
 from ultar_dataloader.views.tokens.windows import Grid, WindowView
 from ultar_dataloader.views.view import Numbers
@@ -29,8 +30,7 @@ class Windows(Cut):
 
     def _made_at(self, edition: Edition) -> Earlier:
         parent, today = self._parent_at(edition), self.view.grid
-        length, stride, tail = edition.cut or today
-        grid = Grid(length, stride, "pad" if tail == "pad" else "drop")
+        grid = Grid.of(edition.cut or today)
         route, is_gone = self._route(parent, edition)
         corrected_count = parent.moves.corrected_count
         is_in_place = not is_gone.any() and np.array_equal(route.starts, route.bounds[:-1])
@@ -38,15 +38,9 @@ class Windows(Cut):
             same = Earlier.of(self.view)
             return same._replace(moves=same.moves._replace(corrected_count=corrected_count))
 
-        view, recut = self.view.along(route, grid), None
-        gone = _touching(view, route.bounds[:-1][is_gone], route.bounds[1:][is_gone])
-        if grid != today:
-            recut = Recut(grid.unit, today.stride, functools.partial(view.recut, today))
-            # A padded window has too few tokens to stand among the others.
-            gone = np.union1d(gone, np.arange(grid.whole_count(route.token_count), view.row_count))
-        edges = np.append(0, np.stack([gone, gone + 1], axis=1))
-        kept = Runs(edges, np.where(np.arange(len(edges)) % 2, -1, edges), view.row_count, "i8")
-        moves = Moves(kept, gone, corrected_count, view, recut)
+        view = self.view.along(route, grid)
+        moves = _moves(view, route, is_gone, None if grid == today else today, NO_PARTS)
+        moves = moves._replace(corrected_count=corrected_count)
 
         def nearest() -> Numbers:
             starts = np.arange(view.row_count) * grid.stride
@@ -55,9 +49,16 @@ class Windows(Cut):
             return (starts // today.stride).clip(0, self.view.row_count - 1)
 
         if len(parent.erased):
-            present = np.flatnonzero(np.asarray(kept) >= 0)
-            return Earlier(moves, gone, lambda: view.subset(present), nearest)
+            present = np.flatnonzero(np.asarray(moves.rows) >= 0)
+            return Earlier(moves, moves.gone, lambda: view.subset(present), nearest)
         return Earlier(moves, NO_ROWS, lambda: self.view.of_source(parent.view(), grid), nearest)
+
+    def recut(self, edition: Edition, parts: Numbers, like: Edition) -> Moves:
+        if not (edition.cut and like.cut):
+            return super().recut(edition, parts, like)
+        route, is_gone = self._route(self._parent_at(edition), edition)
+        view = self.view.along(route, Grid.of(edition.cut))
+        return _moves(view, route, is_gone, Grid.of(like.cut), parts)
 
     def _route(self, parent: Earlier, edition: Edition) -> tuple[Relaid, Numbers]:
         """From the line of then to today's, and which of its stretches have gone."""
@@ -70,6 +71,22 @@ class Windows(Cut):
         stops = line.positions((rows + np.diff(numbers)) * is_there)
         # A correction that changes a document's length would shift all later windows.
         return Relaid(bounds, starts), stops - starts != np.diff(bounds)
+
+
+def _moves(
+    view: WindowView, route: Relaid, is_gone: Numbers, new: Grid | None, parts: Numbers
+) -> Moves:
+    """For the windows along a route. With a new grid, they are cut anew after those `parts`."""
+    gone, recut = _touching(view, route.bounds[:-1][is_gone], route.bounds[1:][is_gone]), None
+    if new:
+        found = Overlaps.of(route.bounds, *parts.T)
+        parts = np.delete(parts, found.owners[is_gone[found.places]], axis=0)
+        recut = Recut(view.grid.unit, new.stride, functools.partial(view.recut, new, parts))
+        # A padded window has too few tokens to stand among the others, so it goes as a part.
+        gone = np.union1d(gone, np.arange(view.grid.whole_count(route.token_count), view.row_count))
+    edges = np.append(0, np.stack([gone, gone + 1], axis=1))
+    kept = Runs(edges, np.where(np.arange(len(edges)) % 2, -1, edges), view.row_count, "i8")
+    return Moves(kept, gone, view=view, recut=recut)
 
 
 def _touching(view: WindowView, starts: Numbers, stops: Numbers) -> Numbers:

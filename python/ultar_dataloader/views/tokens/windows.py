@@ -23,6 +23,11 @@ class Grid(NamedTuple):
     stride: int
     tail: Literal["drop", "pad"] = "drop"
 
+    @classmethod
+    def of(cls, cut: tuple[int, int, str]) -> Self:
+        """From what an edition notes."""
+        return cls(cut[0], cut[1], "pad" if cut[2] == "pad" else "drop")
+
     @property
     def unit(self) -> int:
         """The tokens that a window does not share with the next."""
@@ -45,7 +50,7 @@ class WindowView(SlicedView):
         self.tokens, self.grid, self._has_positions = tokens, grid, has_positions
         self.numbers: Numbers | None = None
         """The windows of a subset."""
-        self._route: Route | None = None
+        self.route: Route | None = None
         self._token_count = tokens.lines[0].token_count
         super().__init__(tokens.parts, tokens.source.base_index, grid.count(self._token_count))
 
@@ -55,16 +60,18 @@ class WindowView(SlicedView):
     def along(self, route: Route, grid: Grid) -> Self:
         """The windows of another line of its tokens. They have no identity."""
         other = copy.copy(self)
-        other._route, other.grid, other._token_count = route, grid, route.token_count
+        other.route, other.grid, other._token_count = route, grid, route.token_count
         other.row_count = grid.count(route.token_count)
         return other
 
-    def recut(self, grid: Grid, windows: Callable[[Numbers], Numbers], count: int) -> Self:
-        """So many of the windows that `along` has made, end to end, and cut in another way."""
-        assert self._route
-        return self.along(
-            Unseen(windows, count, self.grid.stride, self.grid.unit, self._route), grid
-        )
+    def recut(
+        self, grid: Grid, parts: Numbers, windows: Callable[[Numbers], Numbers], count: int
+    ) -> Self:
+        """Some tokens and so many of the windows that `along` has made, cut in another way."""
+        assert self.route
+        stride, unit = self.grid.stride, self.grid.unit
+        line = Unseen(parts, windows, count, stride=stride, unit=unit, inner=self.route)
+        return self.along(line, grid)
 
     @property
     def row_bytes(self) -> int:
@@ -193,4 +200,4 @@ class WindowView(SlicedView):
         starts = numbers * self.grid.stride
         stops = np.minimum(starts + self.grid.length, self._token_count)
         own = Intervals(np.arange(len(starts)), starts, stops, np.zeros(len(starts), bool))
-        return self._route.lead(own) if self._route else own
+        return self.route.lead(own) if self.route else own
