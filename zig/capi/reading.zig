@@ -54,13 +54,13 @@ export fn ultar_catalog_free(catalog: *Catalog) void {
     gpa.destroy(catalog);
 }
 
-export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes: u64, thread_count: u32, is_shuffled: bool, bypasses_cache: bool, out: **Loader, problem: *Text) Status {
+export fn ultar_loader_new(catalog: ?*const Catalog, backend: Text, budget_bytes: u64, thread_count: u32, is_shuffled: bool, caching: io.Request.Caching, out: **Loader, problem: *Text) Status {
     var options: loader.Loader.Options = .{
         .catalog = catalog,
         .budget_bytes = @min(budget_bytes, 1 << 60),
         .thread_count = thread_count,
         .is_shuffled = is_shuffled,
-        .caching = if (bypasses_cache) .bypass_if_cold_and_remote else .keep,
+        .caching = caching,
         .loop = .{ .backend = types.choose(io.Loop.Backend, "io", backend, problem) catch return .invalid },
     };
     if (catalog) |known| options.loop.depth = @intCast(@max(options.loop.depth, @min(known.remote_depth, io.Loop.depth_max)));

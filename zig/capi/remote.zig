@@ -73,11 +73,12 @@ export fn ultar_remote_free(remote: *io.Remote) void {
 
 export fn ultar_cache_read(description: types.Text, parts: [*]const io.Request.Part, part_count: usize, data: [*]u8, hits: [*]bool) void {
     @memset(hits[0..part_count], false);
-    var reader = io.CachedObject.Reader.init(io.CachedObject.of(description.slice()) orelse return) catch return;
-    defer reader.deinit();
+    const object = io.CachedObject.of(description.slice()) orelse return;
+    var reader: io.CachedObject.Reader = .{};
+    defer reader.close();
     var rest = data;
     for (parts[0..part_count], hits) |part, *hit| {
-        hit.* = reader.read(part.offset, rest[0..part.bytes]) != error.Miss;
+        hit.* = reader.read(object, part.offset, rest[0..part.bytes]) != error.Miss;
         rest += part.bytes;
     }
 }

@@ -335,11 +335,13 @@ ultar_status ultar_catalog_add(ultar_catalog *catalog, const ultar_shards *shard
                                ultar_text renames, bool has_own_keys, bool is_sliced, ultar_text packs_folder, ultar_remote *remote);
 void ultar_catalog_free(ultar_catalog *catalog);
 
+/* Whether to read past the page cache what it does not have already: never, always, or only on NFS and FUSE. */
+typedef enum { ULTAR_CACHING_KEEP, ULTAR_CACHING_BYPASS, ULTAR_CACHING_BYPASS_REMOTE } ultar_caching;
+
 /* Without a catalog, a script gives the rows. With no threads, `ultar_loader_next` reads by
- * itself. `bypasses_cache` reads directly from NFS and FUSE what is not cached already.
- * `problem` is static. One thread at a time may call the functions of a loader. */
+ * itself. `problem` is static. One thread at a time may call the functions of a loader. */
 ultar_status ultar_loader_new(const ultar_catalog *catalog, ultar_text io, uint64_t budget_bytes, uint32_t thread_count,
-                              bool is_shuffled, bool bypasses_cache, ultar_loader **loader, ultar_text *problem);
+                              bool is_shuffled, ultar_caching caching, ultar_loader **loader, ultar_text *problem);
 /* With `together`, the rows are planned as one, as far as the budget allows. A sample may have
  * several rows with one key as its parts, and takes each field from the first that has it. Bit 63
  * says that another part follows, and bit 62 that this one is not the sample's source. */

@@ -332,6 +332,8 @@ fn read(page: *Page, path: [:0]const u8, offset: u64, buffer: []u8, step: Step) 
     page.step = step;
     // Rows further on wait for this, so it must not queue behind payloads.
     page.read = .{ .path = path, .storage = page.key.source.storage, .priority = .urgent, .offset = offset, .buffer = buffer, .wanted_bytes = buffer.len, .callback = onRead };
+    // A block that has had to make room is soon read again.
+    page.read.keeps_cache = path.ptr == indexPath(page).ptr;
     page.cache.gathering.submit(&page.read);
 }
 

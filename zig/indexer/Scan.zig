@@ -165,7 +165,7 @@ fn rejoin(scan: *Scan) error{OutOfMemory}!void {
         head.limit = other.cursor.offset;
         if (head.limit > head.position()) return;
 
-        while (try other.cursor.next(gpa, &other.log)) |entry| try head.log.append(gpa, entry);
+        while (try other.cursor.next(gpa, &other.log)) |entry| try head.log.append(gpa, entry.*);
         // The other scout goes on with the true log, as its reads are the ones still of use.
         std.mem.swap(tar.Log, &head.log, &other.log);
         scan.head = other;

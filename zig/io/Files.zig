@@ -35,8 +35,16 @@ pub const Read = struct {
     priority: Loop.Priority = .normal,
     offset: u64,
     buffer: []u8,
-    /// Whether `buffer` lies in memory from `memory.map`. Any other may need a copy.
-    is_mapped: bool = false,
+    /// Where `buffer` lies. A direct read takes a copy unless this allows it.
+    room: enum {
+        heap,
+        /// In memory from `memory.map`.
+        mapped,
+        /// There too, and in pages of its own, as far into the first as `offset` is into a page.
+        whole_pages,
+    } = .heap,
+    /// Whether the file is likely to be read again soon. The read that opens it decides.
+    keeps_cache: bool = false,
     wanted_bytes: usize,
     /// Emptied if the file cannot be read into them. The bytes are then in `buffer`.
     vectors: []Request.Vector = &.{},
@@ -49,6 +57,8 @@ pub const Read = struct {
     /// As it was when the file was opened. Null if it could not be.
     stat: ?Request.Stat = null,
     cost: Request.Cost = .{},
+    /// Whether its file takes only reads of whole pages.
+    was_widened: bool = false,
     /// What it has taken to open a URL for this read.
     opening_request_count: u64 = 0,
 
@@ -141,7 +151,7 @@ fn open(files: *Files, read: *const Read) error{OutOfMemory}!*Slot {
     try files.slots.ensureUnusedCapacity(gpa, 1);
     const slot = try gpa.create(Slot);
     slot.* = .{ .files = files, .opening = .{
-        .operation = .{ .open = .{ .path = read.path, .caching = files.caching } },
+        .operation = .{ .open = .{ .path = read.path, .caching = if (read.keeps_cache) .keep else files.caching } },
         .remote = read.storage.remoteFor(std.mem.span(read.path)),
         .callback = onOpened,
     } };
@@ -207,13 +217,24 @@ fn start(slot: *Slot, read: *Read) void {
         .vectors = read.vectors,
         .parts = read.parts,
     } } };
-    if (file.pins_pages and !read.is_mapped and read.buffer.len > 0) {
-        read.request.operation.read.buffer = memory.map(read.buffer.len) catch {
-            read.request.errno = .NOMEM;
-            return onRead(&read.request);
-        };
-    }
+    if (file.pins_pages and read.buffer.len > 0) makeDirect(read) catch {
+        read.request.errno = .NOMEM;
+        return onRead(&read.request);
+    };
     slot.files.loop.submit(&read.request, read.priority);
+}
+
+/// Widens the read as far as its file needs, in memory that the kernel may hold on to.
+fn makeDirect(read: *Read) error{OutOfMemory}!void {
+    const operation = &read.request.operation.read;
+    const is_wide = operation.file.needs_whole_pages;
+    read.was_widened = is_wide;
+    const lead_bytes = if (is_wide) read.offset % memory.page_bytes else 0;
+    const bytes = if (is_wide) memory.pageCeil(lead_bytes + read.buffer.len) else read.buffer.len;
+    const has_room = read.room == .whole_pages or (read.room == .mapped and !is_wide);
+    operation.buffer = if (has_room) (read.buffer.ptr - lead_bytes)[0..bytes] else try memory.map(bytes);
+    operation.offset -= lead_bytes;
+    operation.wanted_bytes += lead_bytes;
 }
 
 fn onRead(request: *Request) void {
@@ -221,8 +242,10 @@ fn onRead(request: *Request) void {
     const operation = &request.operation.read;
     const slot = read.slot;
     const is_local = operation.file.remote == null;
-    if (operation.buffer.ptr != read.buffer.ptr) {
-        @memcpy(read.buffer[0..operation.done_bytes], operation.buffer[0..operation.done_bytes]);
+    const lead_bytes = read.offset - operation.offset;
+    const done_bytes = @min(operation.done_bytes -| lead_bytes, read.buffer.len);
+    if (operation.buffer.ptr + lead_bytes != read.buffer.ptr) {
+        @memcpy(read.buffer[0..done_bytes], operation.buffer[lead_bytes..][0..done_bytes]);
         memory.unmap(operation.buffer);
     }
     slot.retiring = slot.retiring or request.errno != .SUCCESS;
@@ -232,9 +255,10 @@ fn onRead(request: *Request) void {
         return slot.files.leave(slot);
     }
     read.errno = request.errno;
-    read.done_bytes = operation.done_bytes;
+    read.done_bytes = done_bytes;
+    if (operation.has_dropped_vectors) read.vectors = &.{};
     read.stat = operation.file.stat;
-    read.cost = if (is_local) .{ .request_count = 1, .fetched_bytes = read.done_bytes } else operation.cost;
+    read.cost = if (is_local) .{ .request_count = 1, .fetched_bytes = operation.done_bytes } else operation.cost;
     slot.files.leave(slot);
     read.callback(read);
 }

@@ -9,6 +9,7 @@
 
 const std = @import("std");
 const linux = std.os.linux;
+const CachedObject = @import("CachedObject.zig");
 const Pool = @import("Pool.zig");
 const Queue = @import("queue.zig").Queue;
 const Remote = @import("Remote.zig");
@@ -35,6 +36,8 @@ pending_count: usize = 0,
 parked: Queue(Request) = .{},
 parked_urgent: Queue(Request) = .{},
 done: Queue(Request) = .{},
+/// The reads that start together share its open files.
+cached: CachedObject.Reader = .{ .may_wait = false },
 
 pub const Backend = enum { auto, uring, threads };
 
@@ -84,6 +87,7 @@ fn descriptorCount(loop: *const Loop) usize {
 
 pub fn deinit(loop: *Loop) void {
     std.debug.assert(loop.pending_count == 0);
+    loop.cached.close();
     descriptors.release(loop.descriptorCount());
     if (loop.uring) |*uring| uring.deinit();
     loop.pool.deinit();
@@ -119,6 +123,7 @@ pub fn poll(loop: *Loop, deadline: sync.Deadline) bool {
         loop.active_count += 1;
         loop.start(request);
     }
+    loop.cached.close();
     loop.collect(false);
     if (loop.done.isEmpty() and !deadline.hasPassed()) {
         if (loop.simulator == null or loop.active_count == 0) loop.sleep(deadline);
@@ -169,7 +174,7 @@ fn start(loop: *Loop, request: *Request) void {
     if (if (request.operation == .read) request.operation.read.file.remote else request.remote) |remote| {
         // Failing this, `drain` waits for the request instead of cancelling it.
         loop.remotes.put(loop.gpa, remote, {}) catch {};
-        return remote.start(request, &loop.pool);
+        return if (remote.readCached(request, &loop.cached)) loop.done.push(request) else remote.start(request, &loop.pool);
     }
     if (request.operation == .read) {
         // An empty slice may point anywhere, and the kernel checks the pointer all the same.

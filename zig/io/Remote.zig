@@ -125,8 +125,28 @@ pub fn perform(remote: *Remote, ticket: *Ticket) Errno {
     return ticket.errno;
 }
 
+/// Performs a read if the cache has all of it in memory. That is sooner than another thread would wake.
+pub fn readCached(remote: *Remote, request: *Request, reader: *CachedObject.Reader) bool {
+    if (request.operation != .read or request.operation.read.done_bytes > 0) return false;
+    const read = &request.operation.read;
+    const object = known: {
+        remote.mutex.lock();
+        defer remote.mutex.unlock();
+        break :known remote.cachedObject(std.mem.span(read.file.path.?)) orelse return false;
+    };
+    const whole = [_]Request.Vector{.{ .base = read.buffer.ptr, .len = read.buffer.len }};
+    read.cost.hit_count += reader.readParts(object, if (read.vectors.len > 0) read.vectors else &whole, read.offset, read.parts) catch return false;
+    read.step_bytes = read.buffer.len;
+    request.errno = .SUCCESS;
+    return true;
+}
+
 /// The request comes back through `pool`.
 pub fn start(remote: *Remote, request: *Request, pool: *Pool) void {
+    if (request.operation == .read and request.operation.read.vectors.len > 0) {
+        request.operation.read.vectors = &.{};
+        request.operation.read.has_dropped_vectors = true;
+    }
     const ticket = remote.gpa.create(Ticket) catch {
         request.errno = .NOMEM;
         return pool.deliver(request);
@@ -145,8 +165,6 @@ pub fn start(remote: *Remote, request: *Request, pool: *Pool) void {
     }
     remote.mutex.lock();
     defer remote.mutex.unlock();
-    // Members that are in memory arrive sooner than another thread would wake.
-    if (remote.readCached(ticket, .at_once)) |cost| return remote.settle(ticket, .SUCCESS, cost);
     remote.issue(ticket);
 }
 
@@ -281,7 +299,7 @@ fn onTransfer(transfer: *Http.Transfer, head: []const u8) void {
 /// False if the host has to answer.
 fn settleFromCache(remote: *Remote, id: u64, ticket: *Ticket) bool {
     ticket.filling = .running;
-    const cost = remote.readCached(ticket, .waiting);
+    const cost = remote.waitForCache(ticket);
     const is_cancelled = ticket.filling == .cancelled;
     ticket.filling = .none;
     if (cost == null and !is_cancelled) return false;
@@ -292,15 +310,21 @@ fn settleFromCache(remote: *Remote, id: u64, ticket: *Ticket) bool {
 }
 
 /// Lets go of the mutex meanwhile. Null unless the cache has all of a read.
-fn readCached(remote: *Remote, ticket: *Ticket, patience: enum { at_once, waiting }) ?Request.Cost {
-    if (ticket.kind != .read or ticket.pieces.len == 0 or ticket.pieces[0].len == 0 or remote.is_closed) return null;
-    var object = CachedObject.of(remote.cached.get(ticket.path) orelse return null) orelse return null;
-    object.may_wait = patience == .waiting;
+fn waitForCache(remote: *Remote, ticket: *Ticket) ?Request.Cost {
+    if (ticket.kind != .read or ticket.pieces.len == 0) return null;
+    const object = remote.cachedObject(ticket.path) orelse return null;
     remote.mutex.unlock();
     defer remote.mutex.lock();
-    const hit_count = object.read(ticket.buffer, ticket.offset, std.mem.bytesAsSlice(Request.Part, ticket.pieces[0])) catch return null;
+    var reader: CachedObject.Reader = .{};
+    defer reader.close();
+    const whole = [_]Request.Vector{.{ .base = ticket.buffer.ptr, .len = ticket.buffer.len }};
+    const hit_count = reader.readParts(object, &whole, ticket.offset, std.mem.bytesAsSlice(Request.Part, ticket.pieces[0])) catch return null;
     ticket.done_bytes = ticket.buffer.len;
     return .{ .hit_count = hit_count };
+}
+
+fn cachedObject(remote: *const Remote, path: []const u8) ?CachedObject {
+    return if (remote.is_closed) null else .of(remote.cached.get(path) orelse return null);
 }
 
 /// A path keeps its first description, as the host keeps to the version that it saw first.

@@ -23,13 +23,13 @@ pub const Operation = union(enum) {
     publish: Publish,
 };
 
-pub const Caching = enum {
+/// `ultar_caching` in ultar.h.
+pub const Caching = enum(u32) {
     keep,
-    /// Reads a large file directly unless it is in the page cache already. Every read must then
-    /// be of whole pages. That is cheaper, and evicts nothing, but leaves the file as cold as it was.
+    /// Reads a large file directly unless it is in the page cache already. That is cheaper, and
+    /// evicts nothing, but leaves the file as cold as it was.
     bypass_if_cold,
-    /// The same, but only on NFS and FUSE, which take direct reads of any range. There,
-    /// filling the cache costs more CPU than all the rest of a read.
+    /// The same, but only on NFS and FUSE, where it pays even for small reads.
     bypass_if_cold_and_remote,
 };
 
@@ -37,6 +37,8 @@ pub const File = struct {
     handle: i32,
     stat: Stat,
     direct: bool = false,
+    /// Whether each read must be of whole pages, as a direct one must except on NFS and FUSE.
+    needs_whole_pages: bool = false,
     /// Whether the kernel may hold on to the very pages that it reads into. Those must then be from
     /// `memory.map`, which says why.
     pins_pages: bool = false,
@@ -89,8 +91,10 @@ pub const Read = struct {
     /// What the back end's latest attempt gave.
     step_bytes: usize = 0,
     /// If there are any, the bytes go to them and not to `buffer`. None is empty, together they are
-    /// as long as it, and the read uses them up. For local files only.
+    /// as long as it, and the read uses them up.
     vectors: []Vector = &.{},
+    /// Set by a remote that has had to fetch the bytes, which are then in `buffer` after all.
+    has_dropped_vectors: bool = false,
     parts: []const Part = &.{},
     cost: Cost = .{},
 

@@ -127,6 +127,7 @@ fn perform(simulator: *Simulator, operation: *Request.Operation) Request.Errno {
         .open => |*open| {
             const index = simulator.find(std.mem.span(open.path)) orelse return .NOENT;
             open.file = .{ .handle = @intCast(index), .stat = simulator.statOf(index), .direct = open.caching == .bypass_if_cold };
+            open.file.needs_whole_pages = open.file.direct;
             open.file.pins_pages = open.caching != .keep;
             simulator.files.items[index].open_count += 1;
             simulator.open_count += 1;
@@ -153,7 +154,7 @@ fn deal(simulator: *Simulator, rate: u8, errnos: []const Request.Errno) ?Request
 fn performRead(simulator: *Simulator, read: *Request.Read) Request.Errno {
     const random = simulator.prng.random();
     simulator.read_count += @intFromBool(read.done_bytes == 0 and read.step_bytes == 0);
-    if (read.file.direct) std.debug.assert((read.offset | read.buffer.len | @intFromPtr(read.buffer.ptr)) % 4096 == 0);
+    if (read.file.direct and read.buffer.len > 0) std.debug.assert((read.offset | read.buffer.len | @intFromPtr(read.buffer.ptr)) % 4096 == 0);
     std.debug.assert(!read.file.pins_pages or read.vectors.len == 0);
     read.step_bytes = 0;
     if (simulator.files.items[@intCast(read.file.handle)].is_stale) return .STALE;

@@ -45,6 +45,7 @@ pub fn open(path: [*:0]const u8, caching: Request.Caching, file: *Request.File) 
     const kind = mounts.kindOf(file.*);
     file.direct = caching != .keep and file.stat.bytes >= direct_bytes_min and (caching == .bypass_if_cold or kind != .other) and
         !isCached(file.*) and setDirect(file.*, true);
+    file.needs_whole_pages = file.direct and kind == .other;
     // A FUSE server may have any file read directly, and does not say so.
     file.pins_pages = file.direct or kind == .fuse;
     if (file.direct) return .SUCCESS;

@@ -30,7 +30,7 @@ const tables: [8][256]u32 = made: {
 };
 
 /// Releases are built for the plainest CPU, so what this one can do is asked at run time.
-const Ability = enum { tables, instruction, multiply, multiply_wide };
+const Ability = enum { tables, instruction, multiply, multiply_256, multiply_512 };
 
 const arch = builtin.target.cpu.arch;
 const has_assembler = builtin.zig_backend == .stage2_llvm;
@@ -71,12 +71,12 @@ test ofLast {
 /// Each way reduces whole stripes to one, and leaves that and the rest to the next slower way.
 fn remainder(able: Ability, bytes: []const u8, start: u32) u32 {
     if (has_assembler and arch == .x86_64) {
-        if (able == .multiply_wide and bytes.len >= 4 * wide_stripe_bytes) {
+        if ((able == .multiply_256 or able == .multiply_512) and bytes.len >= 4 * wide_stripe_bytes) {
             const whole_bytes = bytes.len - bytes.len % wide_stripe_bytes;
-            const folded = foldWide(bytes[0..whole_bytes], start);
+            const folded = if (able == .multiply_512) foldWide(512, bytes[0..whole_bytes], start) else foldWide(256, bytes[0..whole_bytes], start);
             return remainder(.multiply, bytes[whole_bytes..], remainder(.multiply, &folded, 0));
         }
-        if (able != .tables and bytes.len >= 2 * stripe_bytes) {
+        if (able != .tables and able != .instruction and bytes.len >= 2 * stripe_bytes) {
             const whole_bytes = bytes.len - bytes.len % stripe_bytes;
             const folded = fold(bytes[0..whole_bytes], start);
             return byTables(bytes[whole_bytes..], byTables(std.mem.asBytes(&folded), 0));
@@ -117,32 +117,37 @@ inline fn multiply(lane: Lane, comptime halves: []const u8) Lane {
     );
 }
 
-/// The same with two lanes in each register. The compiler does not use their upper halves.
-fn foldWide(bytes: []const u8, start: u32) [wide_stripe_bytes]u8 {
+/// The same with several lanes in each register. The compiler does not use their upper parts.
+fn foldWide(comptime register_bits: u16, bytes: []const u8, start: u32) [wide_stripe_bytes]u8 {
+    const form = if (register_bits == 512)
+        .{ .kind = 'z', .bytes = 64, .numbers = "0, 1, 2, 3", .broadcast = "vbroadcasti32x4", .move = "vmovdqu64", .xor = "vpxorq" }
+    else
+        .{ .kind = 'y', .bytes = 32, .numbers = "0, 1, 2, 3, 4, 5, 6, 7", .broadcast = "vbroadcasti128", .move = "vmovdqu", .xor = "vpxor" };
     var folded: [wide_stripe_bytes]u8 = undefined;
     var next = bytes.ptr;
-    asm volatile (
-        \\ vbroadcasti128 (%[factors]), %%ymm8
-        \\ vmovd %[start], %%xmm9
-        \\ .irp i, 0, 1, 2, 3, 4, 5, 6, 7
-        \\   vmovdqu 32 * \i(%[next]), %%ymm\i
-        \\ .endr
-        \\ vpxor %%ymm9, %%ymm0, %%ymm0
-        \\ addq $256, %[next]
-        \\ 1:
-        \\ .irp i, 0, 1, 2, 3, 4, 5, 6, 7
-        \\   vpclmulqdq $0x00, %%ymm8, %%ymm\i, %%ymm9
-        \\   vpclmulqdq $0x11, %%ymm8, %%ymm\i, %%ymm\i
-        \\   vpxor 32 * \i(%[next]), %%ymm9, %%ymm9
-        \\   vpxor %%ymm9, %%ymm\i, %%ymm\i
-        \\ .endr
-        \\ addq $256, %[next]
-        \\ cmpq %[end], %[next]
-        \\ jb 1b
-        \\ .irp i, 0, 1, 2, 3, 4, 5, 6, 7
-        \\   vmovdqu %%ymm\i, 32 * \i(%[folded])
-        \\ .endr
-        \\ vzeroupper
+    asm volatile (std.fmt.comptimePrint(
+            \\ {[broadcast]s} (%[factors]), %%{[kind]c}mm8
+            \\ vmovd %[start], %%xmm9
+            \\ .irp i, {[numbers]s}
+            \\   {[move]s} {[bytes]d} * \i(%[next]), %%{[kind]c}mm\i
+            \\ .endr
+            \\ {[xor]s} %%{[kind]c}mm9, %%{[kind]c}mm0, %%{[kind]c}mm0
+            \\ addq $256, %[next]
+            \\ 1:
+            \\ .irp i, {[numbers]s}
+            \\   vpclmulqdq $0x00, %%{[kind]c}mm8, %%{[kind]c}mm\i, %%{[kind]c}mm9
+            \\   vpclmulqdq $0x11, %%{[kind]c}mm8, %%{[kind]c}mm\i, %%{[kind]c}mm\i
+            \\   {[xor]s} {[bytes]d} * \i(%[next]), %%{[kind]c}mm9, %%{[kind]c}mm9
+            \\   {[xor]s} %%{[kind]c}mm9, %%{[kind]c}mm\i, %%{[kind]c}mm\i
+            \\ .endr
+            \\ addq $256, %[next]
+            \\ cmpq %[end], %[next]
+            \\ jb 1b
+            \\ .irp i, {[numbers]s}
+            \\   {[move]s} %%{[kind]c}mm\i, {[bytes]d} * \i(%[folded])
+            \\ .endr
+            \\ vzeroupper
+        , form)
         : [next] "={rsi}" (next),
         : [_] "{rsi}" (next),
           [end] "{rdx}" (bytes.ptr + bytes.len),
@@ -171,14 +176,15 @@ fn ability() Ability {
     if (arch == .aarch64) return if (std.os.linux.getauxval(std.elf.AT.HWCAP) & 1 << 7 != 0) .instruction else .tables;
     const offered = x86.features();
     if (!offered.pclmulqdq) return .tables;
-    return if (offered.avx2 and offered.vpclmulqdq) .multiply_wide else .multiply;
+    if (!offered.avx2 or !offered.vpclmulqdq) return .multiply;
+    return if (offered.avx512) .multiply_512 else .multiply_256;
 }
 
 test "every way that this CPU has agrees with the standard library at any length, alignment and split" {
     var bytes: [1700]u8 = undefined;
     var prng: std.Random.DefaultPrng = .init(0);
     prng.random().bytes(&bytes);
-    for ([_]Ability{ .tables, if (ability() == .multiply_wide) .multiply else .tables, ability() }) |able| for (0..bytes.len) |start| {
+    for (std.enums.values(Ability)[0 .. @as(usize, @backingInt(ability())) + 1]) |able| for (0..bytes.len) |start| {
         const own = bytes[start..];
         const split = own.len / 5;
         const state = remainder(able, own[0..split], ~@as(u32, 0));

@@ -17,8 +17,19 @@ const is_supplied = @hasDecl(root, "mapPages");
 
 /// `Allocator.alloc` would fill the buffer first, in builds with safety checks.
 pub fn map(bytes: usize) error{OutOfMemory}![]u8 {
+    return mapAligned(bytes, page_bytes);
+}
+
+/// At least so many bytes, in huge pages where the kernel has them.
+pub fn mapHuge(bytes: usize) error{OutOfMemory}![]u8 {
+    const buffer = try mapAligned(std.mem.alignForward(usize, bytes, huge_page_bytes), huge_page_bytes);
+    preferHugePages(buffer);
+    return buffer;
+}
+
+fn mapAligned(bytes: usize, alignment: usize) error{OutOfMemory}![]u8 {
     if (is_supplied) return root.mapPages(bytes);
-    const start = std.heap.PageAllocator.map(bytes, .fromByteUnits(page_bytes)) orelse return error.OutOfMemory;
+    const start = std.heap.PageAllocator.map(bytes, .fromByteUnits(alignment)) orelse return error.OutOfMemory;
     errdefer unmap(start[0..bytes]);
     if (std.os.linux.errno(std.os.linux.madvise(start, bytes, std.os.linux.MADV.DONTFORK)) == .AGAIN) return error.OutOfMemory;
     return start[0..bytes];

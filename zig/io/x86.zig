@@ -5,10 +5,11 @@ const std = @import("std");
 pub const Features = packed struct(u8) {
     is_known: bool = false,
     pclmulqdq: bool = false,
-    /// These two are false unless the system keeps the wide registers.
+    /// These three are false unless the system keeps the wide registers.
     avx2: bool = false,
     vpclmulqdq: bool = false,
-    _: u4 = 0,
+    avx512: bool = false,
+    _: u3 = 0,
 };
 
 var known: std.atomic.Value(Features) = .init(.{});
@@ -32,6 +33,8 @@ fn ask() Features {
     const extended = cpuid(7);
     found.avx2 = extended.ebx & avx2 != 0;
     found.vpclmulqdq = extended.ecx & vpclmulqdq != 0;
+    const avx512, const avx512_states = .{ 1 << 16, 0b1110_0000 };
+    found.avx512 = extended.ebx & avx512 != 0 and saved_states & avx512_states == avx512_states;
     return found;
 }
 

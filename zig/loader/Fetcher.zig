@@ -120,8 +120,9 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     try Unpacking.addNeeds(pipeline.gpa, batch);
     try fetcher.planner.plan(pipeline.gpa, batch.needs.items, if (batch.remote == null) 0 else pipeline.budget_bytes / 2);
     const extents = fetcher.planner.extents.items;
+    const has_pages = pipeline.readsDirectly();
     var buffer_bytes: u64 = 0;
-    for (extents) |extent| buffer_bytes +|= extent.end - extent.start;
+    for (extents) |extent| buffer_bytes +|= extent.roomBytes(has_pages);
     try batch.reads.ensureTotalCapacity(pipeline.gpa, extents.len);
     try destinations.reserve(pipeline.gpa, batch);
     if (batch.remote != null) try batch.parts.ensureTotalCapacity(pipeline.gpa, batch.needs.items.len);
@@ -134,18 +135,19 @@ fn fetch(fetcher: *Fetcher, batch: *Batch) Allocator.Error!void {
     var rest = batch.buffer;
     for (extents) |extent| {
         const bytes = extent.end - extent.start;
+        const buffer = rest[if (has_pages) extent.start % io.memory.page_bytes else 0..][0..bytes];
         batch.reads.appendAssumeCapacity(.{ .batch = batch, .owner = fetcher, .first_need = extent.first_need, .read = .{
             .path = extent.source.path.?,
             .storage = extent.source.storage,
             .offset = extent.start,
-            .buffer = rest[0..bytes],
-            .is_mapped = true,
+            .buffer = buffer,
+            .room = if (has_pages) .whole_pages else .mapped,
             .wanted_bytes = bytes,
-            .vectors = destinations.vectorsOf(batch, extent.first_need, extent.start, rest[0..bytes]),
+            .vectors = destinations.vectorsOf(batch, extent.first_need, extent.start, buffer),
             .parts = if (extent.source.remote != null) listParts(batch, extent) else &.{},
             .callback = onRead,
         } });
-        rest = rest[bytes..];
+        rest = rest[extent.roomBytes(has_pages)..];
         if (extent.source.remote == null) fetcher.in_flight_bytes += bytes else fetcher.remote_count += 1;
     }
     // The extra count keeps the batch ours until the end of this function.
@@ -194,6 +196,6 @@ fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void
     pipeline.stats.cost.add(cost);
     pipeline.stats.index_request_count += opening_request_count;
     pipeline.stats.used_bytes += batch.range_bytes;
-    pipeline.noteSpeed(speed == .cached);
+    pipeline.noteSpeed(batch, speed == .cached);
     pipeline.markReady(batch);
 }

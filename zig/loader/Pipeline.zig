@@ -35,6 +35,8 @@ unclaimed_bytes: u64 = 0,
 charged_bytes: u64 = 0,
 /// A bit for each of the latest batches, set if it had to wait for storage.
 waits: u16 = std.math.maxInt(u16),
+/// Whether a file has been read past the page cache, in whole pages.
+has_direct_files: bool = false,
 spare: io.Queue(Batch) = .{},
 buffers: Buffers = .{},
 stats: Stats = .{},
@@ -51,6 +53,9 @@ pub const fetcher_count_max = 4;
 
 /// Small enough to stay in a CPU's cache, large enough to make handing it over free.
 const batch_bytes_usual = 512 * 1024;
+
+/// A disk spends time on each physical stretch that it fills, so such a batch gets a huge page.
+const batch_bytes_direct = io.memory.huge_page_bytes / 4 * 3;
 
 /// A store serves reads of this size at nearly its full speed.
 const batch_bytes_remote = 8 << 20;
@@ -118,7 +123,8 @@ pub fn isFull(pipeline: *const Pipeline, batch: *const Batch, is_held: bool) boo
     const budget_bytes = pipeline.budget_bytes;
     if (is_held) return batch.bytes() >= budget_bytes / 2;
     if (batch.unpacking.is_within_unit) return batch.bytes() >= budget_bytes / 8;
-    if (batch.remote == null or pipeline.isCached()) return batch.bytes() >= @min(batch_bytes_usual, budget_bytes / 8);
+    if (pipeline.isCached()) return batch.bytes() >= @min(batch_bytes_usual, budget_bytes / 8);
+    if (batch.remote == null) return batch.bytes() >= @min(@as(u64, if (pipeline.readsDirectly()) batch_bytes_direct else batch_bytes_usual), budget_bytes / 8);
     // The more rows are planned together, the more of them share a request.
     const is_limited = batch.remote.?.request_cost_bytes.load(.monotonic) > 0;
     return batch.bytes() >= if (is_limited) budget_bytes / 4 else @min(batch_bytes_remote, budget_bytes / 8);
@@ -160,15 +166,23 @@ pub fn claim(pipeline: *Pipeline) ?*Batch {
 }
 
 pub fn giveBuffer(pipeline: *Pipeline, batch: *Batch, bytes: u64) Allocator.Error!void {
-    if (bytes > 0) batch.buffer = try pipeline.buffers.take(bytes);
+    if (bytes > 0) batch.buffer = try pipeline.buffers.take(bytes, if (pipeline.readsDirectly() and bytes >= batch_bytes_direct / 2) .huge else .any);
     pipeline.charged_bytes -= batch.charged_bytes;
     batch.charged_bytes = batch.buffer.len + batch.ownBytes() + batch.unpacking.bytes + batch.reads.capacity * @sizeOf(Batch.Read);
     pipeline.charged_bytes += batch.charged_bytes;
     pipeline.buffers.trim(pipeline.budget_bytes -| pipeline.charged_bytes);
 }
 
-pub fn noteSpeed(pipeline: *Pipeline, was_cached: bool) void {
-    @atomicStore(u16, &pipeline.waits, pipeline.waits << 1 | @intFromBool(!was_cached), .monotonic);
+/// A large batch that has not had to wait counts for as many usual ones.
+pub fn noteSpeed(pipeline: *Pipeline, batch: *const Batch, was_cached: bool) void {
+    const count = if (was_cached) @max(1, batch.range_bytes / batch_bytes_usual) else 1;
+    @atomicStore(u16, &pipeline.waits, std.math.shl(u16, pipeline.waits, count) | @intFromBool(!was_cached), .monotonic);
+    for (batch.reads.items) |*read| if (read.read.was_widened) @atomicStore(bool, &pipeline.has_direct_files, true, .monotonic);
+}
+
+/// Needs no lock.
+pub fn readsDirectly(pipeline: *const Pipeline) bool {
+    return @atomicLoad(bool, &pipeline.has_direct_files, .monotonic) and !pipeline.isCached();
 }
 
 /// Needs no lock. A few waits are allowed for, as opening a file is one.

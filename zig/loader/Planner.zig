@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const Allocator = std.mem.Allocator;
+const io = @import("io");
 const Batch = @import("Batch.zig");
 const Source = @import("catalog").Source;
 const Planner = @This();
@@ -35,6 +36,12 @@ pub const Extent = struct {
     end: u64,
     /// The others follow through `sibling`.
     first_need: u32,
+
+    /// What it takes of a buffer, by itself or with the whole pages that it touches.
+    pub fn roomBytes(extent: Extent, has_pages: bool) u64 {
+        const bytes = extent.end - extent.start;
+        return if (has_pages) io.memory.pageFloor(bytes +| extent.start % io.memory.page_bytes +| (io.memory.page_bytes - 1)) else bytes;
+    }
 
     /// Null if `other` cannot follow in the same read, however wide a gap is allowed.
     fn gapTo(extent: Extent, other: Extent) ?u64 {

@@ -19,7 +19,7 @@ pub const Host = struct {
 /// Points the entries of an unclaimed batch at their destinations.
 pub fn assign(batch: *Batch, host: Host) void {
     // Looking through a batch of small members would cost more than it finds.
-    if (batch.remote != null or batch.has_slices or batch.range_bytes < batch.needs.items.len * host.size_min / 4) return;
+    if (batch.has_slices or batch.range_bytes < batch.needs.items.len * host.size_min / 4) return;
     for (batch.needs.items) |*need| {
         const range = &need.range;
         if (range.size < host.size_min or range.check == .payload or range.check == .piece) continue;

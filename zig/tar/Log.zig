@@ -135,6 +135,7 @@ pub const Cursor = struct {
     position: RecordBuffer.Position = 0,
     file_count: usize = 0,
     name: std.ArrayList(u8) = .empty,
+    entry: Entry = undefined,
 
     pub fn init(log: *const Log) Cursor {
         return .{ .offset = log.start_offset };
@@ -144,29 +145,30 @@ pub const Cursor = struct {
         cursor.name.deinit(gpa);
     }
 
-    /// The entry's slices hold until the next call.
-    pub inline fn next(cursor: *Cursor, gpa: Allocator, log: *const Log) Allocator.Error!?Entry {
+    /// The entry holds until the next call. It is filled in place, since a copy of what has just
+    /// been written stalls the CPU.
+    pub inline fn next(cursor: *Cursor, gpa: Allocator, log: *const Log) Allocator.Error!?*const Entry {
         const record = log.record_buffer.read(Record, &cursor.position) orelse return null;
         cursor.name.items.len = record.shared_bytes;
         if (cursor.name.capacity < log.last_name.capacity) try cursor.name.ensureTotalCapacityPrecise(gpa, log.last_name.capacity);
         cursor.name.appendSliceAssumeCapacity(record.name_rest);
         const kind: scanner.Kind = @fromBackingInt(@intCast(record.shape & 7));
-        const member: scanner.Member = .{
-            .kind = kind,
-            .name = cursor.name.items,
-            .link_target = if (kind == .file) "" else record.extra,
-            .header_bytes = @intCast((record.shape >> 3) * header.block_bytes),
-            .size = record.size,
-        };
-        cursor.offset += member.extent();
-        defer cursor.file_count += @intFromBool(kind == .file);
-        return .{
-            .member = member,
+        cursor.entry = .{
+            .member = .{
+                .kind = kind,
+                .name = cursor.name.items,
+                .link_target = if (kind == .file) "" else record.extra,
+                .header_bytes = @intCast((record.shape >> 3) * header.block_bytes),
+                .size = record.size,
+            },
             .check = record.check,
             .start_check = @intCast(record.start_check),
             .checksum = if (cursor.file_count < log.checksums.items.len) log.checksums.items[cursor.file_count] else null,
             .metadata = if (kind == .file) record.extra else "",
             .key_bytes = record.key_bytes,
         };
+        cursor.offset += cursor.entry.member.extent();
+        cursor.file_count += @intFromBool(kind == .file);
+        return &cursor.entry;
     }
 };

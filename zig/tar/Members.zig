@@ -16,6 +16,8 @@ archive_index: u64 = 0,
 /// Every name that a hard link points to, and the latest file of that name.
 targets: std.StringHashMapUnmanaged(?Member) = .empty,
 arena: std.heap.ArenaAllocator,
+/// What `next` gave last.
+named: Named = undefined,
 
 pub const Headers = struct { offset: u64, bytes: u32, check: u32 };
 
@@ -59,13 +61,13 @@ pub fn deinit(members: *Members) void {
     members.arena.deinit();
 }
 
-/// The result's slices hold until the next call.
-pub inline fn next(members: *Members) Allocator.Error!?Named {
+/// The result holds until the next call.
+pub inline fn next(members: *Members) Allocator.Error!?*const Named {
     const tally = &members.tally;
     while (true) {
         const offset = members.cursor.offset;
         const entry = try members.cursor.next(members.gpa, members.log) orelse return null;
-        const found = entry.member;
+        const found = &entry.member;
         if (found.kind == .zeros) {
             const bytes = members.cursor.offset - tally.end_offset;
             if (bytes > tally.zeros.bytes) tally.zeros = .{ .offset = tally.end_offset, .bytes = bytes };
@@ -78,11 +80,9 @@ pub inline fn next(members: *Members) Allocator.Error!?Named {
         tally.end_offset = members.cursor.offset;
 
         const headers: Headers = .{ .offset = offset, .bytes = found.header_bytes, .check = entry.check };
-        const member: ?Member = switch (found.kind) {
-            .file => .{ .headers = headers, .size = found.size, .checksum = entry.checksum, .metadata = entry.metadata },
-            .hard_link => members.resolve(found.link_target, headers),
-            else => null,
-        };
+        const room = &members.named.member;
+        if (found.kind == .file) room.* = .{ .headers = headers, .size = found.size, .checksum = entry.checksum, .metadata = entry.metadata };
+        const member: ?*const Member = if (found.kind == .file or (found.kind == .hard_link and members.resolve(found.link_target, headers, room))) room else null;
         // tar stores a file that it is given twice as a link to itself.
         if (found.kind == .hard_link and member != null and
             std.mem.eql(u8, asExtracted(found.name), asExtracted(found.link_target)))
@@ -92,7 +92,10 @@ pub inline fn next(members: *Members) Allocator.Error!?Named {
         }
         if (members.log.hard_link_count > 0) try members.remember(found.name, member);
 
-        if (member) |present| if (entry.parts()) |parts| return .{ .parts = parts, .member = present };
+        if (member != null) if (entry.parts()) |parts| {
+            members.named.parts = parts;
+            return &members.named;
+        };
         if (member != null) switch (name.parse(found.name, members.log.key_rule)) {
             .sample => unreachable,
             inline else => |_, reason| tally.skip(@field(Tally.Skip, @tagName(reason)), found.name),
@@ -113,16 +116,16 @@ fn skipUnread(members: *Members, reason: Tally.Skip, member_name: []const u8, of
     members.tally.addUnread(.{ .field_hash = Tally.fieldHash(parts.field), .reason = reason, .offset = offset }, member_name);
 }
 
-fn resolve(members: *const Members, target: []const u8, headers: Headers) ?Member {
-    var member = members.targets.get(asExtracted(target)).? orelse return null;
+fn resolve(members: *const Members, target: []const u8, headers: Headers, member: *Member) bool {
+    member.* = members.targets.get(asExtracted(target)).? orelse return false;
     member.link.?.headers = headers;
-    return member;
+    return true;
 }
 
 /// Keeps `member` for the links that follow, in the form that `resolve` hands out.
-fn remember(members: *Members, member_name: []const u8, member: ?Member) Allocator.Error!void {
+fn remember(members: *Members, member_name: []const u8, member: ?*const Member) Allocator.Error!void {
     const latest = members.targets.getPtr(asExtracted(member_name)) orelse return;
-    latest.* = member;
+    latest.* = if (member) |present| present.* else null;
     const kept = &(latest.* orelse return);
     if (kept.link != null) return;
     const arena = members.arena.allocator();

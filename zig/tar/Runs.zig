@@ -12,8 +12,8 @@ members: Members,
 run: Row,
 /// Whether `run` has the key of the run before it.
 repeats: bool = false,
-/// The first member of the next run, or null after the last run.
-ahead: ?Members.Named = null,
+/// The first member of the next run, or null after the last run. It lies in `members`.
+ahead: ?*const Members.Named = null,
 /// Whether that has the key of `run`.
 will_repeat: bool = false,
 started: bool = false,
@@ -27,19 +27,19 @@ pub fn deinit(runs: *Runs) void {
     runs.members.deinit();
 }
 
-/// The run holds until the next call.
+/// The run holds until the next call. From the first call on, it must not move.
 pub fn next(runs: *Runs) Row.Error!?*const Row {
     const gpa = runs.members.gpa;
     const run = &runs.run;
     if (!runs.started) try runs.advance();
-    const first = &(runs.ahead orelse return null);
+    const first = runs.ahead orelse return null;
     runs.repeats = runs.will_repeat;
     runs.started = true;
 
     try run.reset(gpa, first.parts.key, runs.members.archive_index);
     try run.add(gpa, first.parts.field, &first.member);
     try runs.advance();
-    while (runs.ahead) |*named| : (try runs.advance()) {
+    while (runs.ahead) |named| : (try runs.advance()) {
         runs.will_repeat = run.belongs(named.parts.key, runs.members.archive_index);
         if (!runs.will_repeat or run.has(named.parts.field)) break;
         try run.add(gpa, named.parts.field, &named.member);

@@ -1,6 +1,7 @@
 //! Drives the real loader over a case's storage, and compares what it gives with the model.
 
 const std = @import("std");
+const io = @import("io");
 const Catalog = @import("catalog").Catalog;
 const Batch = @import("loader").Batch;
 const Loader = @import("loader").Loader;
@@ -52,7 +53,7 @@ pub fn consume(case: *Case, catalog: *const Catalog, requests: []const Loader.Re
         .budget_bytes = budget_bytes,
         .thread_count = 0,
         .is_shuffled = true,
-        .caching = if (case.oneIn(3)) .bypass_if_cold_and_remote else .keep,
+        .caching = case.pick(io.Request.Caching, &.{ .keep, .keep, .bypass_if_cold, .bypass_if_cold_and_remote }),
         .loop = case.loopOptions(),
     }, &reason);
     defer loader.stop();

@@ -20,6 +20,7 @@ from ultar_dataloader._core.lister import Lister, Listing, encode_cells
 from ultar_dataloader._core.loader import (
     CONTINUES,
     JOINED,
+    Caching,
     Catalog,
     CatalogPart,
     Loader,
@@ -60,6 +61,7 @@ __all__ = [
     "SHUFFLES",
     "USABLE",
     "Answer",
+    "Caching",
     "Catalog",
     "CatalogPart",
     "Cycle",

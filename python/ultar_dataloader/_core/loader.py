@@ -1,5 +1,6 @@
 """`ultar_catalog_*`, `ultar_loader_*` and the host's side of `ultar_script_*`."""
 
+import enum
 import functools
 import os
 import sys
@@ -27,6 +28,14 @@ def slice_flags(
 ) -> Any:
     """The last four fields of `ultar_slice` as one number, or an array of such."""
     return opens_document * 2**16 + (column | item_bytes << 8 | skips_headers << 24)
+
+
+class Caching(enum.IntEnum):
+    """`ultar_caching`."""
+
+    KEEP = lib.ULTAR_CACHING_KEEP
+    BYPASS = lib.ULTAR_CACHING_BYPASS
+    BYPASS_REMOTE = lib.ULTAR_CACHING_BYPASS_REMOTE
 
 
 class CatalogPart(NamedTuple):
@@ -78,14 +87,14 @@ class Loader:
         budget_bytes: int,
         thread_count: int,
         is_shuffled: bool = False,
-        bypasses_cache: bool = False,
+        caching: Caching = Caching.KEEP,
         remote: Remote | None = None,
         totals: Sequence[Counter[str]] = (),
     ) -> None:
         texts, made, problem = Texts(), ffi.new("ultar_loader **"), ffi.new("ultar_text *")
         shards = catalog.handle if catalog else ffi.NULL
         backend = texts.of(encode(io))
-        settings = (budget_bytes, thread_count, is_shuffled, bypasses_cache)
+        settings = (budget_bytes, thread_count, is_shuffled, caching)
         check(lib.ultar_loader_new(shards, backend, *settings, made, problem), problem)
         # The engine writes into these until it has stopped.
         self._destinations: dict[int, bytes] = {}

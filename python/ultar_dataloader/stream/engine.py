@@ -1,6 +1,6 @@
 """Sets the read engine up for a stream and this machine. None of it affects the order."""
 
-from ultar_dataloader._core import Loader
+from ultar_dataloader._core import Caching, Loader
 from ultar_dataloader.order import blocks
 from ultar_dataloader.stream.description import Description
 from ultar_dataloader.util import machine
@@ -13,21 +13,20 @@ _THREAD_COUNT_MAX = 2
 _PAGE_BYTES = 4096
 """A smaller read brings whole neighbours along, so the cache pays within one epoch."""
 
+_DISK_READ_BYTES = 2**15
+"""A local disk gives whole pages, which would add too much to a smaller read."""
+
 
 def start(
     description: Description, reader: RowReader, *, budget_bytes: int, worker_count: int, epoch: int
 ) -> Loader:
-    arrangement, page_cache = description.arrangement, description.options.page_cache
     # The consumer reads too when it would wait, and each worker is a consumer.
     spare_count = machine.rank_core_count() - 1 if worker_count == 1 else 1
-    if page_cache is None:
-        comes_again = epoch > 0 or arrangement.options.epochs != 1 or arrangement.schedule
-        page_cache = _has_small_reads(description) or bool(comes_again and _fits_in_memory(reader))
     return reader.new_loader(
         budget_bytes=budget_bytes,
         thread_count=max(1, min(spare_count, _THREAD_COUNT_MAX)),
-        is_shuffled=arrangement.options.shuffle is True,
-        bypasses_cache=not page_cache,
+        is_shuffled=description.arrangement.options.shuffle is True,
+        caching=_caching(description, reader, epoch),
     )
 
 
@@ -69,9 +68,18 @@ def _rank_bytes(description: Description, world_size: int) -> int:
     return max(default_budget_bytes(), min(3 * own_bytes, machine.rank_memory_bytes() // 4))
 
 
-def _has_small_reads(description: Description) -> bool:
-    pairs = zip(description.reader.views, description.arrangement.first_blend.strands, strict=True)
-    return any(view.row_bytes * x.order.permutation.run_rows < _PAGE_BYTES for view, x in pairs)
+def _caching(description: Description, reader: RowReader, epoch: int) -> Caching:
+    """Filling the page cache takes more CPU than the rest of a read, so it has to be of use."""
+    arrangement, page_cache = description.arrangement, description.options.page_cache
+    if page_cache is not None:
+        return Caching.KEEP if page_cache else Caching.BYPASS
+    pairs = zip(description.reader.views, arrangement.first_blend.strands, strict=True)
+    read_bytes = min(view.row_bytes * x.order.permutation.run_rows for view, x in pairs)
+    comes_again = epoch > 0 or arrangement.options.epochs != 1 or arrangement.schedule
+    if read_bytes < _PAGE_BYTES or (comes_again and _fits_in_memory(reader)):
+        return Caching.KEEP
+    is_large = read_bytes >= _DISK_READ_BYTES and not reader.has_slices
+    return Caching.BYPASS if is_large else Caching.BYPASS_REMOTE
 
 
 def _fits_in_memory(reader: RowReader) -> bool:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ultar_dataloader._core import Catalog, Loader, slice_flags
+from ultar_dataloader._core import Caching, Catalog, Loader, slice_flags
 from ultar_dataloader.util import machine
 from ultar_dataloader.util.spares import note_new_reader
 from ultar_dataloader.views.attached import AttachedFields
@@ -94,7 +94,7 @@ class RowReader:
         budget_bytes: int,
         thread_count: int,
         is_shuffled: bool = False,
-        bypasses_cache: bool = False,
+        caching: Caching = Caching.KEEP,
     ) -> Loader:
         if self._catalog is None:
             parts = (shard_set.catalog_part(has_suffixes=True) for shard_set in self._shard_sets)
@@ -110,7 +110,7 @@ class RowReader:
             budget_bytes=budget_bytes,
             thread_count=thread_count,
             is_shuffled=is_shuffled,
-            bypasses_cache=bypasses_cache,
+            caching=caching,
             totals=[tally.totals for tally in self._tallies],
         )
         for tally in self._tallies:
