@@ -16,6 +16,8 @@ from benchmarks.harness.workspace import Shards
 FIO = "fio"
 PAGE_BYTES = 4096
 TRIAL_SECONDS = 0.7
+HUGE_PAGES = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+"""A disk fills those faster, and Ultar reads into them too."""
 
 # Each job reads a block at most once. Several jobs would meet in the page cache, so they bypass it.
 SETTINGS = (
@@ -38,7 +40,8 @@ def random_reads(
             job = ["--name=random", f"--directory={source}", f"--filename={names}", "--rw=randread"]
             job += [f"--bs={round(row_bytes() / PAGE_BYTES) * PAGE_BYTES}", *settings.split()]
             job += ["--group_reporting", f"--runtime={seconds * 1000:.0f}ms"]
-            output = run([find_program("fio"), "--readonly", "--output-format=json", *job])
+            program = ["env", HUGE_PAGES, find_program("fio")]
+            output = run([*program, "--readonly", "--output-format=json", *job])
             # Its notices come before the report.
             report = json.loads(output[output.index("{") :])
             return {Metric.ROWS_PER_SECOND: report["jobs"][0]["read"]["bw_bytes"] / row_bytes()}

@@ -56,12 +56,13 @@ def beside_idle(*, busy: str, idle: str | None) -> Figures:
 def single_rows(*, paths: str, thread_count: int, row_count: int) -> Figures:
     dataset = ultar.Dataset(paths)
     rows = random.Random(0).choices(range(len(dataset)), k=row_count)
+    share = -(-row_count // thread_count)
     alive: list[int] = []
     ready = threading.Barrier(thread_count)
 
     def read(first: int) -> None:
         ready.wait()
-        for row in rows[first::thread_count]:
+        for row in rows[first * share : (first + 1) * share]:
             dataset[row]
         alive.append(len(os.listdir("/proc/self/task")))
 

@@ -17,13 +17,12 @@ def walk(folder, parts=()):
             yield from walk(entry, (*parts, name))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_path_finds_what_its_folder_lists_however_names_collide(tmp_path, seed):
+@pytest.mark.parametrize("folders", [["a.txt", "b.x.txt"], ["c.txt"]])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_path_finds_what_its_folder_lists_however_names_collide(tmp_path, seed, folders):
     draw = random.Random(seed)
     for shard in range(30):
-        parents = draw.choices(
-            ["a", "a.txt", "b.x.txt", "v1.0", "..", ".", ""], k=draw.randrange(3)
-        )
+        parents = draw.choices(["a", *folders, "v1.0", "..", ".", ""], k=draw.randrange(3))
         key = "/".join([*parents, draw.choice(["a", "b", "0~a"])])
         fields = draw.sample(["txt", "x.txt", "cls"], 2)
         write_tar(tmp_path / f"{shard:02d}.tar", [(f"{key}.{x}", bytes(shard)) for x in fields])
@@ -31,8 +30,17 @@ def test_a_path_finds_what_its_folder_lists_however_names_collide(tmp_path, seed
     listed = dict(walk(Tree(view).entries(range(25))))
     assert sum(isinstance(x, Leaf) for x in listed.values()) == 50
     for path, entry in listed.items():
-        assert Tree(view).find(path) == entry
-        assert Tree(view).find(path + b"/absent") is None
+        found = (tree := Tree(view)).find(path)
+        assert (found if isinstance(entry, Leaf) else tree.entries(found)) == entry
+        assert tree.find(path + b"/absent") is None
+
+
+def test_the_folders_on_the_way_to_a_file_are_found_without_listing_them(tmp_path, monkeypatch):
+    write_tar(tmp_path / "0.tar", [(f"./v1.0/{i % 7}/x/{i}.txt", b"hi") for i in range(50)])
+    monkeypatch.setattr(Tree, "_list", None)
+    tree = Tree(ultar.Dataset(tmp_path)._view)
+    assert all(map(tree.find, [b"v1.0", b"v1.0/3", b"v1.0/3/x"]))
+    assert tree.find(b"v1.0/3/x/10.txt") == Leaf(10, "txt", 2)
 
 
 def rows_by_path(folder):

@@ -52,6 +52,10 @@ def test_gnu_tar_and_webdataset_read_whole_samples_from_each_shard(src, out, tmp
 @pytest.mark.parametrize("name", [b"a.b", b"\xff" * 100, b"a" * 101])
 @pytest.mark.parametrize("size", [0, 8**11 - 1, 8**11])
 def test_headers_hold_names_and_sizes_at_and_past_ustars_limits(name, size):
+    if len(name) > 100 or size >= 8**11:
+        gnu = tarfile.TarInfo(name.decode("latin-1"))
+        gnu.size = size
+        assert tar.header(name, size) == gnu.tobuf(tarfile.GNU_FORMAT, "latin-1")
     info = tarfile.TarInfo.frombuf(tar.header(name, size)[-512:], "latin-1", "strict")
     assert (info.name.encode("latin-1"), info.size, info.mtime) == (name[:100], size, 0)
 

@@ -14,10 +14,10 @@ export fn ultar_order_at(order: *const loader.Order, epoch: u64, position: u64) 
 
 export fn ultar_order_map(order: *const loader.Order, is_inverse: bool, numbers: [*]u64, count: usize) Status {
     if (!order.isValid()) return .invalid;
-    for (numbers[0..count]) |*number| {
-        if (number.* > position_max) return .invalid;
+    for (numbers[0..count]) |number| if (number > position_max) return .invalid;
+    if (!is_inverse) order.map(numbers[0..count]) else for (numbers[0..count]) |*number| {
         const epoch, const own = .{ number.* / order.row_count, number.* % order.row_count };
-        number.* = if (is_inverse) number.* - own + order.positionOf(epoch, own) else order.rowAt(epoch, own);
+        number.* = number.* - own + order.positionOf(epoch, own);
     }
     return .ok;
 }
@@ -25,7 +25,7 @@ export fn ultar_order_map(order: *const loader.Order, is_inverse: bool, numbers:
 export fn ultar_blend_rows(sources: [*]Source, source_count: usize, seed: u64, first: u64, step: u64, rows: [*]u64, row_count: usize) Status {
     const blend = loader.blend.Blend.init(sources[0..source_count], seed) catch return .invalid;
     if (first +| step *| (row_count -| 1) > position_max) return .invalid;
-    for (rows[0..row_count], 0..) |*row, i| row.* = blend.rowAt(first + i * step);
+    blend.fill(first, step, rows[0..row_count]);
     return .ok;
 }
 

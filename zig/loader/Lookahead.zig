@@ -10,6 +10,7 @@ const utix = @import("utix");
 const Catalog = @import("catalog").Catalog;
 const IndexCache = @import("catalog").IndexCache;
 const CopiedRow = @import("copied_row.zig").CopiedRow;
+const Shelves = @import("Shelves.zig");
 const Lookahead = @This();
 
 catalog: *const Catalog,
@@ -21,7 +22,7 @@ turn: u32 = 0,
 /// The admitted requests that no visit has been started for.
 sections: std.AutoHashMapUnmanaged(Section, std.ArrayList(Wish)) = .empty,
 visits: std.Deque(Visit) = .empty,
-held_bytes: u64 = 0,
+shelves: Shelves = .{},
 /// Of all copies so far, for their average.
 copied_bytes: u64 = 64,
 copied_count: u64 = 1,
@@ -30,8 +31,8 @@ copied_count: u64 = 1,
 const section_blocks = 32;
 const section_rows = section_blocks * utix.Block.row_count_max;
 
-/// What a request takes besides its copy: its number, its slots here, and the allocator's share.
-const request_bytes = 40;
+/// What a request takes besides its copy: its number, and its slots here.
+const request_bytes = 32;
 
 /// Far more than any budget gains from, and far fewer than there are turns.
 const request_count_max = 1 << 24;
@@ -42,11 +43,10 @@ const Visit = struct { section: Section, wishes: std.ArrayList(Wish), pages: [se
 
 /// The pins of its visits go with the cache.
 pub fn deinit(lookahead: *Lookahead, gpa: Allocator) void {
-    while (lookahead.copies.popFront()) |copy| if (copy) |row| row.destroy(gpa);
     var lists = lookahead.sections.valueIterator();
     while (lists.next()) |wishes| wishes.deinit(gpa);
     while (lookahead.visits.frontPtr()) |visit| : (_ = lookahead.visits.popFront()) visit.wishes.deinit(gpa);
-    inline for (.{ "copies", "sections", "visits" }) |name| @field(lookahead, name).deinit(gpa);
+    inline for (.{ "copies", "sections", "visits", "shelves" }) |name| @field(lookahead, name).deinit(gpa);
 }
 
 /// How many requests it has room for.
@@ -55,7 +55,7 @@ pub fn capacity(lookahead: *const Lookahead) u64 {
 }
 
 pub fn heldBytes(lookahead: *const Lookahead) u64 {
-    return lookahead.held_bytes + lookahead.copies.len * request_bytes;
+    return lookahead.shelves.held_bytes + lookahead.copies.len * request_bytes;
 }
 
 /// Notes the request after the last that was admitted.
@@ -69,12 +69,13 @@ pub fn admit(lookahead: *Lookahead, gpa: Allocator, row_number: u64) Allocator.E
     try entry.value_ptr.append(gpa, .{ .turn = turn, .row = @intCast(place.row_index % section_rows) });
 }
 
-/// Takes the first request, and returns its copy, which goes back through `release`. If it has none,
-/// its section gets a visit, unless one has been started for it already.
+/// Takes the first request, and returns its copy, which stays for `Shelves.shelf_turns` more. If it has
+/// none, its section gets a visit, unless one has been started for it already.
 pub fn take(lookahead: *Lookahead, cache: *IndexCache, row_number: u64) Allocator.Error!?*CopiedRow {
     const copy = lookahead.copies.popFront() orelse return null;
     const turn = lookahead.turn;
     lookahead.turn +%= 1;
+    lookahead.shelves.reach(cache.gpa, turn);
     if (copy != null) return copy;
     const entry = lookahead.sections.getEntry(sectionOf(lookahead.catalog.locate(row_number))) orelse return null;
     if (entry.value_ptr.items[0].turn != turn) return null;
@@ -82,11 +83,6 @@ pub fn take(lookahead: *Lookahead, cache: *IndexCache, row_number: u64) Allocato
     lookahead.sections.removeByPtr(entry.key_ptr);
     try lookahead.loadBlocks(cache, lookahead.visits.backPtr().?);
     return null;
-}
-
-pub fn release(lookahead: *Lookahead, gpa: Allocator, copy: *CopiedRow) void {
-    lookahead.held_bytes -= copy.bytes;
-    copy.destroy(gpa);
 }
 
 pub fn canFinishVisit(lookahead: *const Lookahead) bool {
@@ -101,20 +97,31 @@ pub fn finishVisit(lookahead: *Lookahead, cache: *IndexCache) Allocator.Error!us
     defer visit.wishes.deinit(cache.gpa);
     defer for (visit.pages) |slot| if (slot) |page| cache.release(page);
     const source = &lookahead.catalog.sources.items[visit.section.source_index];
-    for (visit.wishes.items) |wish| {
+    for (visit.wishes.items, 0..) |wish, i| {
+        lookahead.prefetch(&visit, visit.wishes.items[i..]);
         const page = visit.pages[wish.row / utix.Block.row_count_max].?;
         const is_coming = wish.turn -% lookahead.turn < lookahead.copies.len;
         // A copy has no room for the pieces of a row in a store, nor for the guard of a remote last row.
         const is_last = visit.section.number * section_rows + wish.row + 1 == source.rows.?.count;
         const is_plain = !page.is_legacy and page.header.holds(.tar) and source.packs_folder == null and !(is_last and source.remote != null);
-        if (page.state != .ready or !is_coming or !is_plain or lookahead.held_bytes > lookahead.bytes_max) continue;
-        const copy = try CopiedRow.create(cache.gpa, &page.block, wish.row % utix.Block.row_count_max, source, visit.section.source_index) orelse continue;
+        if (page.state != .ready or !is_coming or !is_plain or lookahead.shelves.held_bytes > lookahead.bytes_max) continue;
+        const copy = try CopiedRow.create(cache.gpa, &lookahead.shelves, wish.turn, &page.block, wish.row % utix.Block.row_count_max, source, visit.section.source_index) orelse continue;
         lookahead.copies.atPtr(wish.turn -% lookahead.turn).* = copy;
-        lookahead.held_bytes += copy.bytes;
         lookahead.copied_bytes += copy.bytes;
         lookahead.copied_count += 1;
     }
     return visit.wishes.items.len;
+}
+
+/// Each stage needs what the one before has fetched.
+fn prefetch(lookahead: *const Lookahead, visit: *const Visit, wishes: []const Wish) void {
+    if (wishes.len <= 8) return;
+    const place = wishes[8].turn -% lookahead.turn;
+    if (place < lookahead.copies.len) @prefetch(lookahead.copies.atPtr(place), .{ .rw = .write });
+    inline for (.{ 8, 4 }, .{ utix.Block.prefetchRow, utix.Block.prefetchMembers }) |distance, ask| {
+        const page = visit.pages[wishes[distance].row / utix.Block.row_count_max].?;
+        if (page.state == .ready) ask(&page.block, wishes[distance].row % utix.Block.row_count_max);
+    }
 }
 
 fn loadBlocks(lookahead: *const Lookahead, cache: *IndexCache, visit: *Visit) Allocator.Error!void {

@@ -21,11 +21,37 @@ pub fn derive(key: u64, word: u64) u64 {
 pub fn at(permutation: Permutation, position: u64) u64 {
     std.debug.assert(position < permutation.count);
     if (permutation.count <= swap_count_max) return permutation.followSwaps(position, .forwards);
-    // The network permutes a power of two. Following its cycle back into range keeps it a
-    // bijection, and takes fewer than two steps on average.
-    var value = permutation.encipher(position);
-    while (value >= permutation.count) value = permutation.encipher(value);
-    return value;
+    return permutation.walk(position);
+}
+
+/// The network permutes a power of two. Following its cycle back into range keeps it a
+/// bijection, and takes fewer than two steps on average.
+fn walk(permutation: Permutation, start: u64) u64 {
+    var value = permutation.encipher(1, .{start});
+    while (value[0] >= permutation.count) value = permutation.encipher(1, value);
+    return value[0];
+}
+
+/// `at` for each, in place. One takes as long as several side by side, and they need no branch.
+pub fn map(permutation: Permutation, numbers: []u64) void {
+    const lane_count = 4;
+    var places: [lane_count]usize = .{ 0, 1, 2, 3 };
+    var next: usize = lane_count;
+    const has_lanes = permutation.count > swap_count_max and numbers.len >= lane_count;
+    while (has_lanes and next + lane_count <= numbers.len) {
+        var values: [lane_count]u64 = undefined;
+        inline for (&values, places) |*value, place| value.* = numbers[place];
+        inline for (permutation.encipher(lane_count, values), &places) |value, *place| {
+            numbers[place.*] = value;
+            const is_done = @intFromBool(value < permutation.count);
+            place.* += (next - place.*) * is_done;
+            next += is_done;
+        }
+    }
+    if (has_lanes) for (places) |place| {
+        numbers[place] = permutation.walk(numbers[place]);
+    };
+    for (numbers[if (has_lanes) next else 0..]) |*number| number.* = permutation.at(number.*);
 }
 
 /// The inverse of `at`.
@@ -48,22 +74,23 @@ fn followSwaps(permutation: Permutation, position: u64, comptime way: enum { for
     return place;
 }
 
-fn encipher(permutation: Permutation, value: u64) u64 {
+inline fn encipher(permutation: Permutation, comptime count: usize, given: [count]u64) [count]u64 {
     const bit_count = std.math.log2_int_ceil(u64, permutation.count);
     const low_bits: u6 = @intCast(bit_count / 2);
     const low_mask = (@as(u64, 1) << low_bits) - 1;
     const high_mask = (@as(u64, 1) << @intCast(bit_count - low_bits)) - 1;
-    var low = value & low_mask;
-    var high = value >> low_bits;
+    var lows, var highs = .{ given, given };
+    inline for (&lows, &highs) |*low, *high| low.*, high.* = .{ low.* & low_mask, high.* >> low_bits };
     var key = permutation.key;
     // Adding, where XOR is usual, reaches the odd permutations too.
     for (0..roundCount(bit_count)) |_| {
         key +%= golden_ratio;
-        high = (high +% mix(key ^ low)) & high_mask;
+        inline for (lows, &highs) |low, *high| high.* = (high.* +% mix(key ^ low)) & high_mask;
         key +%= golden_ratio;
-        low = (low +% mix(key ^ high)) & low_mask;
+        inline for (&lows, highs) |*low, high| low.* = (low.* +% mix(key ^ high)) & low_mask;
     }
-    return high << low_bits | low;
+    inline for (&lows, highs) |*low, high| low.* |= high << low_bits;
+    return lows;
 }
 
 fn decipher(permutation: Permutation, value: u64) u64 {

@@ -13,6 +13,7 @@ const CopiedRow = @import("copied_row.zig").CopiedRow;
 const Lookahead = @import("Lookahead.zig");
 const Packs = @import("Packs.zig");
 const Pipeline = @import("Pipeline.zig");
+const Shelves = @import("Shelves.zig");
 const Unpacking = @import("Unpacking.zig");
 const Slices = @import("Slices.zig");
 const Resolver = @This();
@@ -55,6 +56,7 @@ const Lookup = struct {
 
 comptime {
     std.debug.assert(utix.Block.row_count_max == 1 << @bitSizeOf(@FieldType(Lookup, "row_index")));
+    std.debug.assert(lookup_count_max <= Shelves.shelf_turns);
 }
 
 /// The loop must have been drained.
@@ -62,7 +64,6 @@ pub fn deinit(resolver: *Resolver, pipeline: *Pipeline) void {
     if (resolver.batch) |batch| pipeline.destroy(batch);
     resolver.requests.deinit(pipeline.gpa);
     resolver.slices.deinit(pipeline.gpa);
-    while (resolver.lookups.popFront()) |lookup| if (lookup.copy) |copy| copy.destroy(pipeline.gpa);
     resolver.lookups.deinit(pipeline.gpa);
     resolver.lookahead.deinit(pipeline.gpa);
     resolver.joint.key.deinit(pipeline.gpa);
@@ -110,7 +111,7 @@ pub fn advance(resolver: *Resolver, pipeline: *const Pipeline) Allocator.Error!?
         const lookup = resolver.lookups.front() orelse break;
         if (lookup.isLoading()) break;
         _ = resolver.lookups.popFront();
-        defer if (lookup.copy) |copy| resolver.lookahead.release(pipeline.gpa, copy) else resolver.cache.release(lookup.page.?);
+        defer if (lookup.page) |page| resolver.cache.release(page);
         resolver.prefetch();
         try resolver.addPart(batch, lookup);
         if (lookup.request.continues or (resolver.hasWork() and !pipeline.isFull(batch, lookup.request.is_held))) continue;

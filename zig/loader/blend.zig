@@ -58,6 +58,16 @@ pub const Blend = struct {
         return source.first_row + source.order.rowAt(place / source.order.row_count, place % source.order.row_count);
     }
 
+    /// `rowAt` for every `step`th position from `first` on.
+    pub fn fill(blend: *const Blend, first: u64, step: u64, rows: []u64) void {
+        const source = &blend.sources[0];
+        const is_alone = blend.sources.len == 1 and blend.period == 1;
+        for (rows, 0..) |*row, i| row.* = if (is_alone) source.place + first + i * step else blend.rowAt(first + i * step);
+        if (!is_alone) return;
+        source.order.map(rows);
+        for (rows) |*row| row.* += source.first_row;
+    }
+
     /// How many rows of each source come before `position`.
     pub fn placesAt(blend: *const Blend, position: u64, places: []u64) void {
         for (blend.sources, places) |source, *place| place.* = source.place + blend.countBefore(position, source.first_slot, source.weight);

@@ -4,6 +4,7 @@
 const std = @import("std");
 const Allocator = std.mem.Allocator;
 const utix = @import("utix");
+const Shelves = @import("Shelves.zig");
 const Source = @import("catalog").Source;
 
 const block_bytes = utix.tar_block_bytes;
@@ -17,8 +18,8 @@ pub const CopiedRow = extern struct {
     bytes: u16,
 
     /// It keeps the members that the source wants, by their new names. Null for a row that does not fit, or has a link.
-    pub fn create(gpa: Allocator, block: *const utix.Block, row_index: usize, source: *const Source, source_index: u32) Allocator.Error!?*CopiedRow {
-        var buffer: [1024]u8 = undefined;
+    pub fn create(gpa: Allocator, shelves: *Shelves, turn: u32, block: *const utix.Block, row_index: usize, source: *const Source, source_index: u32) Allocator.Error!?*CopiedRow {
+        var buffer: [Shelves.item_bytes_max - @sizeOf(CopiedRow)]u8 = undefined;
         var rest: std.ArrayList(u8) = .initBuffer(&buffer);
         for (block.key(row_index)) |part| rest.appendSliceBounded(part) catch return null;
         const key_bytes = rest.items.len;
@@ -29,15 +30,11 @@ pub const CopiedRow = extern struct {
             std.mem.writeInt(u144, rest.addManyAsArrayBounded(member_bytes) catch return null, @bitCast(narrow(&member) orelse return null), .little);
             rest.appendSliceBounded(member.field) catch return null;
         }
-        const memory = try gpa.alignedAlloc(u8, .of(CopiedRow), @sizeOf(CopiedRow) + rest.items.len);
+        const memory = try shelves.take(gpa, turn, @sizeOf(CopiedRow) + rest.items.len);
         @memcpy(memory[@sizeOf(CopiedRow)..], rest.items);
         const row: *CopiedRow = @ptrCast(memory);
         row.* = .{ .source_index = source_index, .key_bytes = @intCast(key_bytes), .bytes = @intCast(memory.len) };
         return row;
-    }
-
-    pub fn destroy(row: *CopiedRow, gpa: Allocator) void {
-        gpa.free(row.whole());
     }
 
     pub fn key(row: *const CopiedRow) []const u8 {

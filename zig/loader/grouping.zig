@@ -67,6 +67,8 @@ fn sorted(given: []Item, spare: []Item) []Item {
 fn fillBins(gpa: Allocator, items: []const Item, capacity: f64, order: []u32, stops: *std.ArrayList(u32)) Allocator.Error!void {
     const memory = try gpa.alloc(u32, 2 * items.len + 1);
     defer gpa.free(memory);
+    const ruler: Ruler = try .init(gpa, items, capacity);
+    defer gpa.free(ruler.counts);
     // Items count from 1 here. One that is left links to itself, and any other to an earlier one.
     const places, const links = .{ memory[0..items.len], memory[items.len..] };
     for (links, 0..) |*link, place| link.* = @intCast(place);
@@ -80,12 +82,36 @@ fn fillBins(gpa: Allocator, items: []const Item, capacity: f64, order: []u32, st
             order[count] = item.row;
             links[place] = place - 1;
             // Rounding must not let a sum of fractions pass the capacity.
-            room -= if (item.value == @floor(item.value)) item.value else item.value * (1 + 0x1p-32);
-            place = countAtMost(items, room);
+            room -= if (ruler.counts.len > 0 or isWhole(item.value)) item.value else item.value * (1 + 0x1p-32);
+            place = if (ruler.counts.len > 0) ruler.counts[@intFromFloat(room)] else countAtMost(items, room);
             while (links[place] != place) : (place = links[place]) links[place] = links[links[place]];
         }
         stops.appendAssumeCapacity(count);
     }
+}
+
+/// `countAtMost` for each whole number up to the capacity. It is empty unless that pays, and all lengths are whole.
+const Ruler = struct {
+    counts: []const u32 = &.{},
+
+    fn init(gpa: Allocator, items: []const Item, capacity: f64) Allocator.Error!Ruler {
+        if (items.len == 0 or capacity > @as(f64, @floatFromInt(16 * items.len))) return .{};
+        for (items) |item| if (!isWhole(item.value)) return .{};
+        const counts = try gpa.alloc(u32, @as(usize, @intFromFloat(capacity)) + 1);
+        @memset(counts, 0);
+        for (items, 1..) |item, count| counts[@intFromFloat(item.value)] = @intCast(count);
+        var most: u32 = 0;
+        for (counts) |*count| {
+            most = @max(most, count.*);
+            count.* = most;
+        }
+        return .{ .counts = counts };
+    }
+};
+
+/// The baseline CPU has no instruction for `@floor`. From 2^52 on, every number is whole.
+fn isWhole(value: f64) bool {
+    return value >= 0x1p52 or (value + 0x1p52) - 0x1p52 == value;
 }
 
 fn countAtMost(items: []const Item, limit: f64) u32 {

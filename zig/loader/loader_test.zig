@@ -99,7 +99,8 @@ const Fixture = struct {
             }
         }
         try testing.expectEqual(run.has_cache, resolver.lookahead.copied_count == 1);
-        try testing.expectEqual(0, resolver.lookahead.heldBytes());
+        try testing.expectEqual(0, resolver.lookahead.copies.len);
+        try testing.expect(resolver.lookahead.shelves.shelves.len <= 2);
         return failure_count;
     }
 };

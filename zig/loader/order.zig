@@ -54,6 +54,20 @@ pub const Order = extern struct {
         return (row + Permutation.derive(key, 1) % order.row_count) % order.row_count;
     }
 
+    /// Turns places, which count on through the epochs, into their rows.
+    pub fn map(order: Order, places: []u64) void {
+        var rest = places;
+        while (rest.len > 0) {
+            const epoch = rest[0] / order.row_count;
+            var count: usize = 0;
+            while (count < rest.len and rest[count] -% epoch * order.row_count < order.row_count) : (count += 1) rest[count] -= epoch * order.row_count;
+            if (order.shuffle == .rows) {
+                Permutation.map(.{ .count = order.row_count, .key = Permutation.derive(order.seed, epoch) }, rest[0..count]);
+            } else for (rest[0..count]) |*place| place.* = order.rowAt(epoch, place.*);
+            rest = rest[count..];
+        }
+    }
+
     /// The inverse of `rowAt`.
     pub fn positionOf(order: Order, epoch: u64, row: u64) u64 {
         std.debug.assert(row < order.row_count);

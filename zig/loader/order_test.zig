@@ -62,3 +62,13 @@ test "a blend gives each source's rows in turn, and knows how many it has given"
         }
     }
 }
+
+test "many places at once give the rows that each gives by itself" {
+    for ([_]u64{ 1, 32, 33, 100, 4097, 1 << 40 }) |row_count| for ([_]usize{ 0, 3, 4, 7, 8, 300 }) |count| {
+        const order: Order = .{ .row_count = row_count, .seed = count, .shuffle = .rows };
+        var places: [300]u64 = undefined;
+        for (places[0..count], 0..) |*place, i| place.* = 5 + 3 * i;
+        order.map(places[0..count]);
+        for (places[0..count], 0..) |row, i| try std.testing.expectEqual(order.rowAt((5 + 3 * i) / row_count, (5 + 3 * i) % row_count), row);
+    };
+}

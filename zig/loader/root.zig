@@ -14,6 +14,7 @@ pub const Order = @import("order.zig").Order;
 test {
     @import("std").testing.refAllDecls(@This());
     _ = @import("Buffers.zig");
+    _ = @import("Shelves.zig");
     _ = @import("loader_test.zig");
     _ = @import("order_test.zig");
 }

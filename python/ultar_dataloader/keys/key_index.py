@@ -1,12 +1,13 @@
 """Opens the key indexes that cover a shard set's shards, or says how to build one."""
 
 import errno
+import functools
 import os
 import weakref
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ultar_dataloader._core import Finder
 from ultar_dataloader.errors import (
@@ -22,6 +23,9 @@ from ultar_dataloader.storage.location import Location, locate
 from ultar_dataloader.storage.storage import Storage
 from ultar_dataloader.storage.urls import is_url
 from ultar_dataloader.util.spares import note_new_reader
+
+if TYPE_CHECKING:
+    from ultar_dataloader.keys.table_keys import TableKeys
 
 Matches: TypeAlias = "tuple[array[int], array[int]]"
 """For each row that has one of some keys: that key's place among them, and the row's number."""
@@ -57,6 +61,8 @@ class KeyIndex:
         self.finder = None
 
     def find(self, keys: Sequence[bytes], shard_index: int | None) -> Matches:
+        if self.shard_set.table_digest is not None:
+            return self._table_keys.find(keys, shard_index)
         places, rows = array("Q"), array("Q")
         for start in range(0, len(keys), _CHUNK_KEYS):
             pairs = self._find_chunk(keys[start : start + _CHUNK_KEYS], shard_index)
@@ -69,6 +75,12 @@ class KeyIndex:
         if not self._has_checked_shards:
             self.shard_set.lister().check_shards(range(len(self.shard_set.shards.paths)))
             self._has_checked_shards = True
+
+    @functools.cached_property
+    def _table_keys(self) -> "TableKeys":
+        from ultar_dataloader.keys.table_keys import TableKeys
+
+        return TableKeys(self.shard_set)
 
     def _find_chunk(self, keys: Sequence[bytes], shard_index: int | None) -> "array[int]":
         try:

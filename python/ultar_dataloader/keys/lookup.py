@@ -45,9 +45,9 @@ class Lookup:
     def index_of(self, key: Key, shard: "ShardName | None") -> int:
         # The usual case takes about a microsecond, so each further call would show.
         finder = self.key_index.finder
-        if finder and self._has_all_rows and shard is None and type(key) is str and key.isascii():
+        if finder and shard is None and type(key) is str and key.isascii():
             row = finder.row(key.encode(), len(key))
-            if row >= 0:
+            if row >= 0 and (self._has_all_rows or (row := self._number_of(row)) >= 0):
                 return row
         return self.indexes_of([key], shard)[0]
 
@@ -108,10 +108,6 @@ class Lookup:
 
     def find(self, keys: list[bytes], shard_index: int | None) -> Matches:
         """As `KeyIndex.find`, with the view's row numbers."""
-        if self._view.base.table_digest is not None:
-            return self._in_view(
-                self._in_base(keys, None if shard_index is None else [shard_index])
-            )
         return self._in_view(self.key_index.find(keys, shard_index))
 
     def _respelled(
@@ -136,8 +132,6 @@ class Lookup:
         base, among = self._view.base, self._among(shard_indexes)
         if not keys or not among:
             return array("Q"), array("Q")
-        if base.table_digest is not None:
-            return _in_table(base, keys, among)
         try:
             places, rows = self.key_index.find(keys, None)
         except (MissingKeyIndexError, DamagedIndexError, StaleIndexError):
@@ -157,6 +151,11 @@ class Lookup:
         is_kept = numbers >= 0
         return array("Q", places[is_kept].tobytes()), array("Q", numbers[is_kept].tobytes())
 
+    def _number_of(self, row: int) -> int:
+        import numpy as np
+
+        return int(self._numbers_of(np.array([row]))[0])
+
     def _numbers_of(self, rows: Numbers) -> Numbers:
         """The view's first number for each of those rows of its base, or -1."""
         import numpy as np
@@ -168,7 +167,7 @@ class Lookup:
         ascending, numbers = self._inverse
         if not len(ascending):
             return np.full(len(rows), -1)
-        at = np.searchsorted(ascending, rows.astype(ascending.dtype)).clip(max=len(ascending) - 1)
+        at = ascending[:-1].searchsorted(rows.astype(ascending.dtype))
         return np.where(ascending[at] == rows, numbers[at], -1)
 
     @functools.cached_property
@@ -238,16 +237,6 @@ def _listed(
                         rows.append(row)
             start += listing.row_count
     return places, rows
-
-
-def _in_table(shard_set: ShardSet, keys: list[bytes], shard_indexes: Iterable[int]) -> Matches:
-    """It has no key index. As with one, the matches are in the order of the keys, repeats too."""
-    distinct = list(dict.fromkeys(keys))
-    found: dict[bytes, list[int]] = {}
-    for place, row in zip(*_listed(shard_set, distinct, shard_indexes), strict=True):
-        found.setdefault(distinct[place], []).append(row)
-    pairs = [(place, row) for place, key in enumerate(keys) for row in found.get(key, ())]
-    return array("Q", [x for x, _ in pairs]), array("Q", [y for _, y in pairs])
 
 
 def typed_shard(text: str) -> ShardName:

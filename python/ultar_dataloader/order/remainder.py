@@ -9,7 +9,7 @@ from ultar_dataloader._core import Permutation
 from ultar_dataloader.order.order import WholeOrder
 from ultar_dataloader.recipes.earlier import Moves, Recut
 from ultar_dataloader.recipes.edition import Edition
-from ultar_dataloader.views.runs import Runs, spread
+from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers
 
 
@@ -79,16 +79,6 @@ class RecutLeftover(Leftover):
 
     def rows(self, places: Numbers) -> Numbers:
         return places + (self._first_row - self.start)
-
-    def left(self, pending: Numbers, frontier: int) -> Places:
-        """A row of then of which a part has been given is not among them."""
-        uncut, (unit, stride, _) = self._uncut, self._recut
-        own = np.sort(pending[(pending >= self.start) & (pending < self.stop)]) - self.start
-        firsts = -(-own * stride // unit)
-        turns = spread(firsts, np.maximum(0, (own + 1) * stride // unit - firsts))
-        done = -(-max(0, frontier - self.start) * stride // unit)
-        reached = uncut.start + done if frontier < self.stop else uncut.stop
-        return uncut.left(uncut.start + turns, min(reached, uncut.stop))
 
 
 class Remainder(NamedTuple):

@@ -24,8 +24,11 @@ class Numbering:
         """What to push into a loader: the catalog's row for each part of each, and any slices."""
         import numpy as np
 
+        only = self._views[0] if len(self._views) == 1 else None
+        if only and len(row_numbers) == 1 and not isinstance(only, SlicedView):
+            return _parts_of(only, row_numbers[0]), None
         numbers = np.frombuffer(row_numbers, np.int64)
-        if len(self._views) == 1 and isinstance(only := self._views[0], SlicedView):
+        if isinstance(only, SlicedView):
             found = only.slices(numbers, 0)
             return _flagged(found.rows, np.bincount(found.owners)), found.cuts
         view_starts = np.asarray(self._view_starts)
@@ -62,6 +65,17 @@ class Numbering:
                 np.bincount(samples),
             )
         return _flagged(parts, counts), slices
+
+
+def _parts_of(view: View, row_number: int) -> "array[int]":
+    """For one row, numpy would take several times as long as the read."""
+    requests, start = array("Q"), 0
+    for i, part in enumerate(view.parts):
+        if (row := part.row_at(row_number)) >= 0:
+            requests.append(start + row | CONTINUES | (0 if i == view.base_index else JOINED))
+        start += part.shard_set.row_count
+    requests[-1] ^= CONTINUES
+    return requests
 
 
 def _flagged(parts: Numbers, counts: Numbers) -> "array[int]":

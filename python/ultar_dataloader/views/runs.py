@@ -1,5 +1,6 @@
 """`Runs`: row numbers that mostly count up, in memory that grows with the breaks alone."""
 
+import bisect
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,11 +49,15 @@ class Runs:
         return self._length
 
     def __getitem__(self, places: Any) -> Any:
+        if type(places) is int:
+            run = bisect.bisect_right(self.starts.data, places) - 1
+            value = self.values[run]
+            return value if value < 0 else value + (places - self.starts.item(run))
         # With two types, numpy would convert all the starts for each call.
         places = np.asarray(places, self.starts.dtype)
-        run = self.starts.searchsorted(places, "right") - 1
-        values = self.values[run]
-        return np.where(values < 0, -1, values + (places - self.starts[run])).astype(values.dtype)
+        runs = self.starts.searchsorted(places, "right") - 1
+        values = self.values[runs]
+        return np.where(values < 0, -1, values + (places - self.starts[runs])).astype(values.dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.concatenate([self.values[:0], *self.chunks()], dtype=dtype)

@@ -5,8 +5,6 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
-from ultar_dataloader.util.wording import text_of
-
 NewMember = tuple[bytes, int, Iterable[bytes]]
 """A name, a size, and pieces that have exactly that many bytes."""
 
@@ -17,11 +15,28 @@ _WRITE_BACK_BYTES = 16 << 20
 
 _NAME_BYTES_MAX = 100
 _SIZE_MAX = 8**11 - 1
-_MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _DATE = b"00000000000\0"
-_REST = (b"0" + bytes(100) + b"ustar\x0000").ljust(356, b"\0")
-_CONSTANT_SUM = sum(_MODE_AND_OWNER + _DATE + b" " * 8 + _REST)
-_TEMPLATE = b"%b" + _MODE_AND_OWNER + b"%b" + _DATE + b"%06o\0 %b"
+
+
+class _Kind:
+    """What all the header blocks of one kind have in common."""
+
+    def __init__(self, mode: bytes, flag: bytes, magic: bytes) -> None:
+        mode_and_owner = mode + b"\0" + b"0000000\0" * 2
+        rest = (flag + bytes(100) + magic).ljust(356, b"\0")
+        self._template = b"%b" + mode_and_owner + b"%b" + _DATE + b"%06o\0 " + rest
+        self._sum = sum(mode_and_owner + _DATE + b" " * 8 + rest)
+
+    def block(self, name: bytes, size: int) -> bytes:
+        digits = b"%011o\0" % size if size <= _SIZE_MAX else b"\x80" + size.to_bytes(11)
+        # Begun at 0, the low half of Adler-32 is the sum of so few bytes, and quicker than `sum`.
+        checksum = self._sum + (zlib.adler32(name + digits, 0) & 0xFFFF)
+        return self._template % (name.ljust(_NAME_BYTES_MAX, b"\0"), digits, checksum)
+
+
+_FILE = _Kind(b"0000644", b"0", b"ustar\x0000")
+_GNU_FILE = _Kind(b"0000644", b"0", b"ustar  \0")
+_GNU_NAME = _Kind(b"0000000", b"L", b"ustar  \0")
 
 
 class TarWriter:
@@ -71,18 +86,9 @@ class TarWriter:
 
 
 def header(name: bytes, size: int) -> bytes:
-    if len(name) > _NAME_BYTES_MAX or size > _SIZE_MAX:
-        return _gnu_header(name, size)
-    digits = b"%011o\0" % size
-    # Begun at 0, the low half of Adler-32 is the sum of so few bytes, and quicker than `sum`.
-    checksum = _CONSTANT_SUM + (zlib.adler32(name + digits, 0) & 0xFFFF)
-    return _TEMPLATE % (name.ljust(_NAME_BYTES_MAX, b"\0"), digits, checksum, _REST)
-
-
-def _gnu_header(name: bytes, size: int) -> bytes:
-    """Unlike pax, this format takes any bytes as a name, in any locale."""
-    import tarfile
-
-    info = tarfile.TarInfo(text_of(name))
-    info.size = size
-    return info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+    """Where ustar has no room, it is GNU's. Unlike pax, that takes any bytes as a name."""
+    if len(name) <= _NAME_BYTES_MAX:
+        return (_FILE if size <= _SIZE_MAX else _GNU_FILE).block(name, size)
+    long_name = _GNU_NAME.block(b"././@LongLink", len(name) + 1) + name + b"\0"
+    padding = _PADDINGS[len(long_name) % _BLOCK_BYTES]
+    return long_name + padding + _GNU_FILE.block(name[:_NAME_BYTES_MAX], size)

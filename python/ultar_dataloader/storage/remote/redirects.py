@@ -63,6 +63,11 @@ class Redirects:
             return request
         return request._replace(address=target.address, is_foreign=target.is_foreign)
 
+    def is_known(self, request: Request) -> bool:
+        """Whether `shortcut` leads straight to the object, as far as answers have shown."""
+        host = UrlParts.of(_key_of(request)).host
+        return not self._has_redirected.get(host, True) or bool(self._target_of(request))
+
     def _ask(self, request: Request, span: Span) -> Reply:
         reply, host = self._curl.get(request, span), UrlParts.of(_key_of(request)).host
         if reply.status == 206:
@@ -78,7 +83,7 @@ class Redirects:
     def _turn(self, request: Request) -> Iterator[None]:
         """Wait if another thread is finding out where the object is."""
         key = _key_of(request)
-        if not self._has_redirected.get(UrlParts.of(key).host, True) or self._target_of(request):
+        if self.is_known(request):
             yield
         elif (other := self._asking.setdefault(key, own := threading.Event())) is not own:
             other.wait(_TURN_SECONDS)

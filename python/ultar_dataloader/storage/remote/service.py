@@ -109,7 +109,10 @@ class Service:
                 raise faults.error_of(faults.ABSENT, url)
             version = (self.indexes.look_up if is_index(url) else objects.pin)(url, errand)
             answer.size, answer.stamp = version.size, objects.stamp(url, version)
-            if objects.cache and not is_index(url):
+            if is_index(url):
+                return
+            objects.grant(url)
+            if objects.cache:
                 answer.data = objects.cache.describe(objects.cache_id(url, version))
         elif ticket.kind == Kind.LIST:
             answer.data = "".join(f"{name}\0" for name in self._list(url, errand)).encode()

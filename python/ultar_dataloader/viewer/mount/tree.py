@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 from urllib.parse import quote
 
 import numpy as np
@@ -28,7 +28,14 @@ class Leaf(NamedTuple):
     size: int
 
 
-Entry: TypeAlias = "Leaf | Folder | range"
+class Unlisted(NamedTuple):
+    """A folder that keys have made, in a folder of those rows."""
+
+    rows: range
+    parts: list[bytes]
+
+
+Entry: TypeAlias = "Leaf | Folder | Unlisted | range"
 """A range stands for a folder of those rows."""
 
 Folder: TypeAlias = "dict[bytes, Entry]"
@@ -42,43 +49,57 @@ class Tree:
         self._some = functools.lru_cache(_FOLDERS_KEPT)(self._samples)
         # A path is looked up, and then opened.
         self.find = functools.lru_cache(_PATHS_KEPT)(self._find)
-        self._stem_hashes = functools.lru_cache(_HASHED_FOLDERS_KEPT)(self._hash_stems)
+        self._names = functools.lru_cache(_HASHED_FOLDERS_KEPT)(self._hash_names)
 
     def _find(self, path: bytes) -> "Entry | None":
-        """A folder of rows is not listed for this; `entries` does that."""
+        """A folder is not listed for this; `entries` does that."""
         found: Entry | None = range(self._view.row_count)
         parts = list(filter(None, path.split(b"/")))
         while parts and isinstance(found, range):
             if self._has_samples(found):
-                return self._own_file(found, parts) or _below(self._folder(found), parts)
+                return self._own_entry(found, parts) or _below(self._folder(found), parts)
             found = self._folder(found).get(parts.pop(0))
         return found
 
-    def entries(self, folder: "Folder | range") -> "Folder":
+    def entries(self, folder: "Folder | Unlisted | range") -> "Folder":
+        if isinstance(folder, Unlisted):
+            return cast("Folder", _below(self._folder(folder.rows), folder.parts))
         return self._folder(folder) if isinstance(folder, range) else folder
 
     def _has_samples(self, rows: range) -> bool:
         return len(rows) <= (FLAT_ROWS_MAX if len(rows) == self._view.row_count else _FOLDER_ROWS)
 
-    def _own_file(self, rows: range, parts: list[bytes]) -> Leaf | None:
-        """Find a file that has its key's name, without listing the rest of its folder.
+    def _own_entry(self, rows: range, parts: list[bytes]) -> Leaf | Unlisted | None:
+        """Find what has its name from a key, by the few rows that could claim that name."""
+        path, (hashes, places) = b"/".join(parts), self._names(rows)
+        own = places[(hashes == hash(path)) | (hashes == hash(_stem_of(path)))].tolist()
+        found = _below(self._some(tuple(rows[i] for i in sorted({*own})), has_odd=False), parts)
+        return Unlisted(rows, parts) if isinstance(found, dict) else cast("Leaf | None", found)
 
-        Only paths that are the same up to their first dot can take names from each other.
+    def _hash_names(self, rows: range) -> tuple[Numbers, Numbers]:
+        """The hash of each row's stem, and of each folder, with the place of a row that has it.
+
+        There are none if a file and a folder could have one name.
         """
-        stem = b"/".join(parts).partition(b".")[0]
-        (places,) = (self._stem_hashes(rows) == hash(stem)).nonzero()
-        found = _below(self._some(tuple((places + rows.start).tolist()), has_odd=False), parts)
-        return found if isinstance(found, Leaf) else None
-
-    def _hash_stems(self, rows: range) -> Numbers:
         view = self._view
         own: range | Numbers = range(view.row_count)[rows.start : rows.stop]
         if view.base_rows is not None:
             own = view.base_rows[np.array(own, np.int64)].astype(np.int64)
         with self._listers.lent() as listers:
             listings = listers[view.base_index].listings(own, keys=True)
-            stems = [_path_of(key).partition(b".")[0] for x in listings for key in x.keys]
-        return np.fromiter(map(hash, stems), np.int64, len(stems))
+            splits = [key.rpartition(b"/") for listing in listings for key in listing.keys]
+        given = {head + slash: place for place, (head, slash, _) in enumerate(splits)}
+        parents = {parent: _path_of(parent) for parent in given}
+        stems = [parents[head + slash] + name.partition(b".")[0] for head, slash, name in splits]
+        folders: dict[bytes, int] = {}
+        for parent, place in given.items():
+            path = parents[parent]
+            while (path := path.rpartition(b"/")[0]) and path not in folders:
+                folders[path] = place
+        if not {_stem_of(x) for x in folders if x != _stem_of(x)}.isdisjoint(stems):
+            stems, folders = [], {}
+        hashes = np.fromiter(map(hash, [*stems, *folders]), np.int64)
+        return hashes, np.array([*range(len(stems)), *folders.values()], np.int16)
 
     def _list(self, rows: range) -> "Folder":
         count = self._view.row_count
@@ -113,6 +134,12 @@ def _below(folder: "Folder", parts: list[bytes]) -> "Entry | None":
     for part in parts:
         found = found.get(part) if isinstance(found, dict) else None
     return found
+
+
+def _stem_of(path: bytes) -> bytes:
+    """Up to the first dot of its last part. Only files with one stem can have one name."""
+    head, slash, name = path.rpartition(b"/")
+    return head + slash + name.partition(b".")[0]
 
 
 def _path_of(key: bytes) -> bytes:

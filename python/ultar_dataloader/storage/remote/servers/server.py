@@ -74,9 +74,10 @@ class Server(abc.ABC):
 
     def grant(self, url: str, version: ObjectVersion) -> None:
         """Let the engine read an object without us, until it meets anything but the right bytes."""
-        tag = self.etag_of(version)
+        if (tag := self.etag_of(version)) is None:
+            return
         with contextlib.suppress(AttemptError):
-            if tag is not None and (request := self.request_for(url)):
+            if (request := self.request_for(url)) and self.redirects.is_known(request):
                 request = self.redirects.shortcut(_pinned(request, version) if tag else request)
                 self.curl.grant(url, request, size=version.size, tag=tag, seconds=_ROUTE_SECONDS)
 
