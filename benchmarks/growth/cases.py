@@ -22,8 +22,8 @@ from benchmarks.harness.workspace import Shards, Workspace, emptied
 
 FACTOR = 10
 
-NOISE = 1.25
-"""What a time may exceed its share by, on a shared machine."""
+TIME_FACTORS = {"index": 12.5, "epoch": 11}
+"""The most by which a time may grow. Indexing waits for the disk, which is shared."""
 
 WORKS = {"index": "indexing", "epoch": "a shuffled epoch"}
 
@@ -70,7 +70,7 @@ def _targets() -> Iterator[Target]:
     for work, words in WORKS.items():
         growth = partial(ratio, of=contender_name(work, FACTOR), to=contender_name(work, 1))
         scope = f"{words} at ten times the size"
-        yield at_most(FACTOR * NOISE, "times the time", growth(Metric.SECONDS), scope=scope)
+        yield at_most(TIME_FACTORS[work], "times the time", growth(Metric.SECONDS), scope=scope)
         yield at_most(FACTOR, "times the memory", growth(Metric.PEAK_BYTES), scope=scope)
 
 
@@ -82,8 +82,12 @@ def cases(workspace: Workspace, *, io: str | None) -> Iterator[Case]:
             f"growth/{workload.name}",
             f"`{workload.name}`",
             [
-                # The larger job is long enough to even out the machine's noise in one run.
-                Contender(contender_name(work, count), getattr(job, work), runs_once=count > 1)
+                # Its indexing is long enough to even out the machine's noise in one run.
+                Contender(
+                    contender_name(work, count),
+                    getattr(job, work),
+                    runs_once=count > 1 and work == "index",
+                )
                 for count, job in jobs.items()
                 for work in WORKS
             ],

@@ -24,6 +24,8 @@ from benchmarks.remote.tools import Remote, Run
 LOOP = "a request a row"
 WHOLE_SHARDS = "whole shards"
 LOCAL = "local shards"
+UNCACHED = "no cache"
+SAME_JOB = f"{ULTAR}, in the same job"
 PEERS = {"webdataset": "webdataset", "LitData": "litdata", "Mosaic Streaming": "mosaic_streaming"}
 DOWNLOADS = {f"{WHOLE_SHARDS}, {count} at once": count for count in (2, 4, 8)}
 
@@ -105,7 +107,7 @@ def _cases(remote: Remote) -> Iterator[Case]:
         ],
         [
             at_least(10, f"times the rate of {LOOP}", faster),
-            at_least(0.5, share, _share_of_downloads),
+            at_least(0.6, share, _share_of_downloads),
         ],
         note="With `max_concurrency` at 512. The downloads give bytes, not rows.",
     )
@@ -113,18 +115,29 @@ def _cases(remote: Remote) -> Iterator[Case]:
         "remote/image/blocks",
         "a remote epoch, in blocks",
         [_ultar(remote.blocks), *downloads, *peers],
-        [at_least(0.85, share, _share_of_downloads)],
+        [at_least(0.9, share, _share_of_downloads)],
         note="With `run_rows=8`. The peers shuffle shards, and rows within a few of them.",
     )
     yield Case(
+        "remote/image/filling",
+        "a first remote epoch, with `cache_dir`",
+        [_ultar(remote.first_epoch), Contender(UNCACHED, lambda: remote.shuffled().figures)],
+        [],
+        note="Shuffled. Every member is written to the local disk.",
+    )
+    to_local = partial(ratio, Metric.ROWS_PER_SECOND, to=LOCAL)
+    yield Case(
         "remote/image/cached",
         "a second remote epoch, with `cache_dir`",
-        [_ultar(remote.second_epoch), Contender(LOCAL, remote.local)],
+        [
+            _ultar(remote.second_epoch),
+            Contender(SAME_JOB, remote.second_loop),
+            Contender(LOCAL, remote.local),
+        ],
         [
             at_most(0, "requests for payload", figure(Metric.PAYLOAD_REQUESTS)),
-            at_least(
-                0.7, f"times the rate of {LOCAL}", ratio(Metric.ROWS_PER_SECOND, of=ULTAR, to=LOCAL)
-            ),
+            at_least(0.8, f"times the rate of {LOCAL}", to_local(of=ULTAR)),
+            at_least(0.8, f"times the rate of {LOCAL}, in the same job", to_local(of=SAME_JOB)),
         ],
         note="Shuffled, in a new process and another order. Both are in the page cache.",
     )

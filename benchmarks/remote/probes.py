@@ -1,6 +1,8 @@
 """The code inside the process of a reader of remote shards."""
 
+import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,10 +11,16 @@ from benchmarks.reading.openers import Opened
 from benchmarks.reading.probes import Answer, time_rows
 
 
-def epoch(*, url: str, fields: list[str], options: dict[str, Any], order: dict[str, Any]) -> Answer:
+def epoch(
+    *, url: str, fields: list[str], options: dict[str, Any], order: dict[str, Any], number: int = 0
+) -> Answer:
+    """The epochs before that one are read off the clock."""
     from ultar_dataloader import Dataset
 
     stream = Dataset(url, build_index=False, **options).stream(rank=0, world_size=1, **order)
+    for _ in range(number):
+        deque(stream, maxlen=0)
+        os.sync()
     return time_rows(Opened(stream, fields))
 
 

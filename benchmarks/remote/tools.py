@@ -3,7 +3,8 @@
 import os
 import random
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -96,11 +97,27 @@ class Remote:
             path.read_bytes()
         return folder
 
+    @contextmanager
+    def _empty_cache(self) -> Iterator[dict[str, Any]]:
+        with tempfile.TemporaryDirectory(dir=self._served.parent, prefix="cache-") as cache:
+            yield {"cache_dir": cache, "cache_size": 2 * self.shards.total_bytes + 1000 * MB}
+
+    def first_epoch(self) -> Run:
+        with self._empty_cache() as options:
+            return self._epoch({"shuffle": True, "seed": 0}, options)
+
+    def second_loop(self) -> Figures:
+        """The server cannot tell the two loops' requests apart, so there is only a rate."""
+        due, order = self.shards.expected_tally(whole_rows=False), {"shuffle": True}
+        with self._empty_cache() as options:
+            run = self._read(
+                "probes.epoch", due, fields=self._fields, order=order, options=options, number=1
+            )
+        return {Metric.ROWS_PER_SECOND: run.figures[Metric.ROWS_PER_SECOND]}
+
     def second_epoch(self) -> Run:
         """Each epoch has its own process and order, so only the disk can carry rows over."""
-        served = self._served
-        with tempfile.TemporaryDirectory(dir=served.parent, prefix="cache-") as cache:
-            options = {"cache_dir": cache, "cache_size": 2 * self.shards.total_bytes + 1000 * MB}
+        with self._empty_cache() as options:
             # The URL is part of a cached object's name, so the port must stay.
             first = self._epoch({"shuffle": True, "seed": 0}, options)
             # Otherwise the kernel writes the first epoch's cache out during the second.

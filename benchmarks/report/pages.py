@@ -23,7 +23,7 @@ AREAS = {
     ),
     "decoding": "decode/(photo(-large)?$|clip/|frames/short|sound/(wav|flac|mp3)-16000)",
     "indexing": "index/(?!video|nfs|many|large|text/slow|image/warm)|keys/(build|lookup)|export/",
-    "remote": "remote/image/(shuffled|blocks|cached)",
+    "remote": "remote/image/(shuffled|blocks|filling|cached)",
     "archives": "archives/(gzip/(shuffled|ordered/text|index/photos)|zip/(stored|deflated))",
     "plans": "plans/(packers|bins/64)|tokens/(windows|tokenize|billion)/usual",
     "preparing": (

@@ -583,10 +583,10 @@ class Dataset:
             lanes, run_rows: The shape of `"blocks"`; the defaults follow from the dataset.
             budget_bytes: This rank's memory for reading ahead. The default is 256 MiB, or less
                 where ranks are short of memory; for long remote runs, as much as they need.
-            page_cache: Whether what is read from NFS or FUSE should go into the page cache. By
-                default it does not if there is only epoch 0, or the dataset is larger than memory:
-                filling the cache there costs more CPU than the rest of a read. Reads shorter than
-                a page, and shards that are cached already, still use it.
+            page_cache: Whether what is read should go into the page cache. By default it does not
+                if there is only epoch 0, or the dataset is larger than memory: filling the cache
+                costs more CPU than the rest of a read. Shards that are cached already still use
+                it, as do reads under 32 KiB, or under a page on NFS and FUSE.
         """
         arguments = arguments | {"weights": _of_view(arguments.get("weights"))}
         return Stream(Description.of({None: self._recipe}, self._reader, arguments), arguments)

@@ -76,6 +76,18 @@ def test_rows_are_numbered_through_the_files_or_have_their_keys(tmp_path):
         ultar.Dataset.from_table(tmp_path, key="name")
 
 
+def test_a_key_that_two_files_of_a_table_have_needs_its_shard(tmp_path):
+    (tmp_path / "a.csv").write_text("id,width\nx,1\ny,2\n")
+    (tmp_path / "b.csv").write_text("id,width\nz,3\nx,4\n")
+    keyed = ultar.Dataset.from_table(tmp_path, key="id")
+    with pytest.raises(ultar.AmbiguousKeyError, match="shard="):
+        keyed.get("x")
+    assert [keyed.get("x", shard=name)["width"] for name in ("a.csv", "b.csv")] == [b"1", b"4"]
+    assert keyed.select([3, 1]).index_of("x") == 0
+    with pytest.raises(KeyError):
+        keyed.get("z", shard="a.csv")
+
+
 def test_a_job_goes_on_after_a_new_file_but_not_after_an_edit(tmp_path):
     def stream():
         return ultar.Dataset.from_table(tmp_path).stream()

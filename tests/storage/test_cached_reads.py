@@ -40,6 +40,33 @@ def test_hits_pass_through_no_python(opened, monkeypatch):
     assert dataset.stats()["cache_hits"] >= len(PAYLOADS)
 
 
+@pytest.mark.parametrize("fills_shuffled", [False, True])
+def test_members_are_whole_whatever_lies_beside_them_in_the_cache(http, tmp_path, fills_shuffled):
+    draw = random.Random(0)
+    sizes = [0, 1, 700, 5000, 20_000, 90_000]
+    rows = [{x: draw.randbytes(draw.choice(sizes)) for x in "abc"} for _ in range(300)]
+    members = [(f"{n:04d}.{x}", data) for n, row in enumerate(rows) for x, data in row.items()]
+    write_tar(http.folder / "0.tar", members)
+    ultar.index(http.folder)
+    dataset = ultar.Dataset(http.url, cache_dir=tmp_path / "cache", cache_size="64MB")
+    assert len(list(dataset.stream(shuffle=fills_shuffled, budget_bytes=500_000))) == 300
+    http.proxy.log.clear()
+
+    def check(shuffle):
+        given = list(dataset.stream(shuffle=shuffle, seed=1, epochs=3))
+        assert len(given) == 900
+        assert all(rows[int(x["__key__"])].items() <= x.items() for x in given)
+
+    check(shuffle=False)
+    check(shuffle=True)
+    assert not any(map(is_payload, http.proxy.log))
+    # Hits and misses now take turns, while the engine reads into the samples' own bytes.
+    for path in sorted(tmp_path.glob("cache/*/*.pack"))[::7]:
+        path.unlink()
+    check(shuffle=True)
+    assert any(map(is_payload, http.proxy.log))
+
+
 def flip_a_payload(path):
     content = bytearray(path.read_bytes())
     if (at := content.find(PAYLOADS[-1])) >= 0:

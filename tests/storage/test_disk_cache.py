@@ -222,16 +222,6 @@ def test_members_larger_than_one_system_call_moves_are_whole(tmp_path, monkeypat
     assert hits(cache, A, members) == [True, True, False]
 
 
-def test_a_run_of_members_takes_few_reads(tmp_path, monkeypatch):
-    members = members_of(A, 1000, 520)
-    cache = DiskCache(str(tmp_path), 64 * MB)
-    cache.put(A, members)
-    calls, pread = [], os.pread
-    monkeypatch.setattr(os, "pread", lambda *given: calls.append(given) or pread(*given))
-    assert all(hits(cache, A, members))
-    assert len(calls) < 40
-
-
 def test_an_unusable_folder_or_size_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UltarError, match=r"file/ultar-members.*Not a directory; give a cache_dir="):

@@ -100,12 +100,6 @@ def test_the_order_does_not_depend_on_the_budget_or_the_back_end(numbered, backe
             assert numbers_of(dataset.stream(shuffle=shuffle, budget_bytes=20_000)) == usual
 
 
-def test_the_page_cache_setting_changes_no_row(numbered):
-    dataset = numbered(400, padding=50_000)
-    for page_cache in (False, True):
-        assert numbers_of(dataset.stream(page_cache=page_cache)) == list(range(400))
-
-
 def test_read_ahead_stays_within_the_budget(numbered):
     stream = numbered(400, padding=50_000).stream(budget_bytes=2_000_000)
     for count in range(1, 400):

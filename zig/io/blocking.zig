@@ -6,6 +6,7 @@ const linux = std.os.linux;
 const Output = @import("Output.zig");
 const Request = @import("Request.zig");
 const mounts = @import("mounts.zig");
+const sync = @import("sync.zig");
 
 const Errno = Request.Errno;
 const here = linux.AT.FDCWD;
@@ -42,6 +43,8 @@ pub fn open(path: [*:0]const u8, caching: Request.Caching, file: *Request.File) 
         return errno;
     }
 
+    // Callers read ahead for themselves, knowing what they will need; the kernel would guess.
+    _ = linux.fadvise(file.handle, 0, 0, linux.POSIX_FADV.RANDOM);
     const kind = mounts.kindOf(file.*);
     file.direct = caching != .keep and file.stat.bytes >= direct_bytes_min and (caching == .bypass_if_cold or kind != .other) and
         !isCached(file.*) and setDirect(file.*, true);
@@ -50,12 +53,14 @@ pub fn open(path: [*:0]const u8, caching: Request.Caching, file: *Request.File) 
     file.pins_pages = file.direct or kind == .fuse;
     if (file.direct) return .SUCCESS;
     _ = setDirect(file.*, false);
-    // Callers read ahead for themselves, knowing what they will need; the kernel would guess.
-    _ = linux.fadvise(file.handle, 0, 0, linux.POSIX_FADV.RANDOM);
-    var byte: [1]u8 = undefined;
-    var past_end: Request.Read = .{ .file = file.*, .offset = file.stat.bytes, .buffer = &byte, .wanted_bytes = 1 };
-    file.can_try = read(&past_end, linux.RWF.NOWAIT) != .OPNOTSUPP;
+    file.can_try = tryByte(file.*, file.stat.bytes) != .OPNOTSUPP;
     return .SUCCESS;
+}
+
+fn tryByte(file: Request.File, offset: u64) Errno {
+    var byte: [1]u8 = undefined;
+    var operation: Request.Read = .{ .file = file, .offset = offset, .buffer = &byte, .wanted_bytes = 1 };
+    return read(&operation, linux.RWF.NOWAIT);
 }
 
 pub fn close(file: Request.File) void {
@@ -80,13 +85,15 @@ fn isCached(file: Request.File) bool {
     if (linux.errno(address) != .SUCCESS) return true;
     defer _ = linux.munmap(@ptrFromInt(address), end + page_bytes);
     // Of a file that we neither own nor may write to, Linux calls every page cached, even one past
-    // the end. The caller would rather leave the cache alone, so the doubt goes its way.
-    if (isResident(address + end)) return false;
+    // the end. Trying to read one tells too, but may fetch it, so each opening tries others.
+    const must_try = isResident(address + end);
     const sample_count = 8;
+    const stride_bytes = file.stat.bytes / sample_count;
+    const first_offset = if (must_try) std.hash.int(sync.clockNs()) % stride_bytes else stride_bytes / 2;
     var cached_count: usize = 0;
     for (0..sample_count) |i| {
-        const offset = std.mem.alignBackward(u64, file.stat.bytes / (2 * sample_count) * (2 * i + 1), page_bytes);
-        cached_count += @intFromBool(isResident(address + offset));
+        const offset = std.mem.alignBackward(u64, first_offset + i * stride_bytes, page_bytes);
+        cached_count += @intFromBool(if (must_try) tryByte(file, offset) == .SUCCESS else isResident(address + offset));
     }
     return 2 * cached_count >= sample_count;
 }

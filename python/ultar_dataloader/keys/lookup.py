@@ -251,6 +251,9 @@ def shard_index_of(shard_set: ShardSet, shard: ShardName) -> int:
             raise IndexError(f"there is no shard {shard} among {len(paths)}")
         return operator.index(shard) % len(paths)
     given = os.fsencode(shard)
+    if shard_set.table_digest is not None:
+        # Those are its copies in the user's cache.
+        paths = [os.fsencode(shard_set.label(i)) for i in range(len(paths))]
     if given in paths:
         return paths.index(given)
     whole = [os.path.abspath(shard_set.anchored(path)) for path in paths]
