@@ -32,7 +32,7 @@ def is_right(sample, members):
 def destinations_of(dataset):
     return [
         destination
-        for loader in dataset._reader._kept
+        for loader in dataset._reader._tallies[0].loaders
         for destination in loader._destinations.values()
     ]
 

@@ -37,7 +37,7 @@ def test_a_path_finds_what_its_folder_lists_however_names_collide(tmp_path, seed
 
 def test_the_folders_on_the_way_to_a_file_are_found_without_listing_them(tmp_path, monkeypatch):
     write_tar(tmp_path / "0.tar", [(f"./v1.0/{i % 7}/x/{i}.txt", b"hi") for i in range(50)])
-    monkeypatch.setattr(Tree, "_list", None)
+    monkeypatch.setattr(Tree, "_list", lambda *_: pytest.fail("a folder was listed"))
     tree = Tree(ultar.Dataset(tmp_path)._view)
     assert all(map(tree.find, [b"v1.0", b"v1.0/3", b"v1.0/3/x"]))
     assert tree.find(b"v1.0/3/x/10.txt") == Leaf(10, "txt", 2)
