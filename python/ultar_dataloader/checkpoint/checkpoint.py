@@ -69,7 +69,9 @@ class StoredPlan(Detail, frozen=True):
     limit: Count | None = None
     drops_short: bool = False
     added_count: Signed = 0
+    """These two are as `Groups` takes them."""
     keepsake: str | None = None
+    """The name of its lengths in the user's cache, for a reader that lacks the plan."""
 
 
 class StoredCursor(Detail, frozen=True):
@@ -105,10 +107,12 @@ class Checkpoint(Stated, frozen=True, kw_only=True):
     phases: tuple[tuple[Count, tuple[Count, ...]], ...] = ((0, (1,)),)
     """The sources' weights from some positions on. The first is the segment's origin."""
     epoch_start: Signed | None = None
+    """The position at which the epoch began, if it had another length then."""
     frontier: Count | None = None
     """None if it is `position`. With a plan, None means that the state does not tell it."""
     pending: str = ""
     keeps_uneven: bool = False
+    """Whether ranks may have had different numbers of steps."""
     loop: Loop | None = None
     """Versions 1 and 2 do not tell it."""
     ranks: tuple[StoredCursor, ...] = ()
