@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from benchmarks.reading.openers import Opened
@@ -21,6 +22,11 @@ def epoch(
     for _ in range(number):
         deque(stream, maxlen=0)
         os.sync()
+    # A virtual machine may drop pages that have been idle for a few seconds.
+    for path in Path(options["cache_dir"]).rglob("*.pack") if "cache_dir" in options else ():
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
     return time_rows(Opened(stream, fields))
 
 

@@ -67,6 +67,20 @@ def test_members_are_whole_whatever_lies_beside_them_in_the_cache(http, tmp_path
     assert any(map(is_payload, http.proxy.log))
 
 
+def test_misses_are_fetched_by_the_engine_and_then_kept(http, tmp_path, monkeypatch):
+    write_tar(http.folder / "0.tar", [(f"{n:04d}.bin", x) for n, x in enumerate(PAYLOADS)])
+    ultar.index(http.folder)
+    dataset = ultar.Dataset(http.url, cache_dir=tmp_path / "cache")
+    monkeypatch.setattr(Objects, "read", lambda *_: pytest.fail("a miss was left to Python"))
+    rows = range(0, len(PAYLOADS), 3)
+    assert [dataset[n]["bin"] for n in rows] == PAYLOADS[::3]
+    assert dataset.stats()["requests"] == len(rows)
+    assert dataset.stats()["bytes_fetched"] >= sum(map(len, PAYLOADS[::3]))
+    http.proxy.log.clear()
+    assert [dataset[n]["bin"] for n in rows] == PAYLOADS[::3]
+    assert not http.proxy.log
+
+
 def flip_a_payload(path):
     content = bytearray(path.read_bytes())
     if (at := content.find(PAYLOADS[-1])) >= 0:

@@ -47,7 +47,8 @@ typedef enum {
     ULTAR_TICKET_PUT = 2,    /* the data are the content */
     ULTAR_TICKET_UPLOAD = 3, /* the data are the path of a local file with the content */
     ULTAR_TICKET_LIST = 4,   /* the answer is a list of the names below the folder, relative to it */
-    ULTAR_TICKET_REMOVE = 5
+    ULTAR_TICKET_REMOVE = 5,
+    ULTAR_TICKET_KEEP = 6    /* a read that a route has served, for the cache; its bytes follow its parts */
 } ultar_ticket_kind;
 
 typedef struct {

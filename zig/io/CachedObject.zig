@@ -1,7 +1,7 @@
 //! An object's members in the cache on local disk, whose format `storage/disk_cache/` defines.
 //!
-//! A read that is all hits costs no Python. Any other goes to the host, which takes the hits through
-//! `Reader`, fetches the rest, and writes the cache.
+//! A read that is all hits costs no Python. The host writes the cache, and serves reads that it has a
+//! part of: it takes the hits through `Reader`, and fetches the rest.
 
 const std = @import("std");
 const linux = std.os.linux;
@@ -93,21 +93,29 @@ pub const Reader = struct {
         _ = try reader.readRun(object, &run);
     }
 
-    /// Returns how many of its members, from the first on, have come sound. That is at least one.
-    fn readRun(reader: *Reader, object: CachedObject, run: *Run) error{Miss}!usize {
-        const flags: linux.kernel_rwf = if (reader.may_wait) 0 else linux.RWF.NOWAIT;
+    /// Whether the index has a slot for the member. Its pack may be gone.
+    pub fn lists(reader: *Reader, object: CachedObject, part: Part) bool {
+        return reader.find(object, part) != error.Miss;
+    }
+
+    fn find(reader: *Reader, object: CachedObject, part: Part) error{Miss}!Slot {
         if (!std.mem.eql(u8, reader.folder, object.folder)) reader.close();
         if (reader.index == null) {
             reader.folder = object.folder;
-            reader.index = try .init(try object.open("index", .{}), flags);
+            reader.index = try .init(try object.open("index", .{}), if (reader.may_wait) 0 else linux.RWF.NOWAIT);
         }
-        const slot = try reader.index.?.find(object.keyOf(run.members[0].part));
+        return reader.index.?.find(object.keyOf(part));
+    }
+
+    /// Returns how many of its members, from the first on, have come sound. That is at least one.
+    fn readRun(reader: *Reader, object: CachedObject, run: *Run) error{Miss}!usize {
+        const slot = try reader.find(object, run.members[0].part);
         if (reader.pack == null or reader.pack.?.number != slot.pack) {
             const handle = try object.open("{x:0>8}.pack", .{slot.pack});
             if (reader.pack) |last| _ = linux.close(last.handle);
             reader.pack = .{ .number = slot.pack, .handle = handle };
         }
-        var left_bytes = readVectors(reader.pack.?.handle, flags, slot.offset, run.vectors[0..run.vector_count]);
+        var left_bytes = readVectors(reader.pack.?.handle, reader.index.?.flags, slot.offset, run.vectors[0..run.vector_count]);
         for (run.members[0..run.member_count], 0..) |*member, count| {
             const key = object.keyOf(member.part);
             const is_there = left_bytes >= @sizeOf(Header) + key.bytes and std.meta.eql(member.header.key, key);

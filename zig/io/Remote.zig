@@ -42,7 +42,7 @@ const Errno = Request.Errno;
 const text_count_max = 1024;
 
 /// `ultar_ticket_kind` in ultar.h.
-pub const Kind = enum(u32) { stat = 0, read = 1, put = 2, upload = 3, list = 4, remove = 5 };
+pub const Kind = enum(u32) { stat = 0, read = 1, put = 2, upload = 3, list = 4, remove = 5, keep = 6 };
 
 pub const Ticket = struct {
     kind: Kind,
@@ -50,7 +50,7 @@ pub const Ticket = struct {
     offset: u64 = 0,
     /// Where the bytes of a read go.
     buffer: []u8 = &.{},
-    /// The content of a put, the local path of an upload, or the parts of a read.
+    /// The content of a put, the local path of an upload, or the parts of a read or a keep.
     pieces: []const []const u8 = &.{},
 
     // The result:
@@ -62,6 +62,8 @@ pub const Ticket = struct {
     is_answered: bool = false,
     /// While the cache or a transfer fills the buffer, a cancellation has to wait.
     filling: enum { none, running, cancelled } = .none,
+    /// Whether the cache has been found to lack a read's first and last parts.
+    is_uncached: bool = false,
     /// A ticket tries a route only once.
     routed: ?Routed = null,
 
@@ -71,7 +73,7 @@ pub const Ticket = struct {
 
 const Routed = struct { transfer: Http.Transfer, remote: *Remote, id: u64, ticket: *Ticket, route: Routes.Route, text: []u8 };
 
-/// `ultar_ticket` in ultar.h. The text is the taker's: the path, and then the pieces.
+/// `ultar_ticket` in ultar.h. The text is the taker's: the path, the pieces, and the bytes of a keep.
 pub const Taken = extern struct { id: u64, kind: Kind, offset: u64, size: u64, path_bytes: usize, text: [*]u8, text_bytes: usize };
 
 pub const Answer = struct { errno: Errno, data: []const u8, stat: Request.Stat, cost: Request.Cost };
@@ -206,7 +208,7 @@ pub fn take(remote: *Remote, deadline: sync.Deadline) error{ Timeout, Stopped }!
         const id = remote.taken_count;
         remote.taken_count += 1;
         const ticket = remote.tickets.get(id) orelse continue;
-        if (ticket.filling != .none or remote.sendByRoute(id, ticket) or remote.settleFromCache(id, ticket)) continue;
+        if (ticket.filling != .none or remote.settleFromCache(id, ticket) or remote.sendByRoute(id, ticket)) continue;
         const text = textOf(remote.gpa, ticket) catch {
             _ = remote.tickets.swapRemove(id);
             remote.settle(ticket, .NOMEM, .{});
@@ -259,6 +261,7 @@ fn issue(remote: *Remote, ticket: *Ticket) void {
 /// False if the host has to answer, as it has wherever requests are limited.
 fn sendByRoute(remote: *Remote, id: u64, ticket: *Ticket) bool {
     if (ticket.kind != .read or ticket.routed != null or remote.request_cost_bytes.load(.monotonic) > 0) return false;
+    if (!ticket.is_uncached and remote.cachedFor(ticket) != null) return false;
     const granted = remote.routes.find(ticket.path) orelse return false;
     const buffer = ticket.buffer[0..@min(ticket.buffer.len, granted.object_bytes -| ticket.offset)];
     if (buffer.len == 0) return false;
@@ -293,7 +296,11 @@ fn onTransfer(transfer: *Http.Transfer, head: []const u8) void {
     }
     remote.routes.noteSuccess();
     ticket.done_bytes = transfer.done_bytes;
-    remote.settle(ticket, .SUCCESS, .{ .fetched_bytes = transfer.done_bytes });
+    if (!ticket.is_uncached) return remote.settle(ticket, .SUCCESS, .{ .fetched_bytes = transfer.done_bytes });
+    // The read is complete only once it has been written, which bounds what waits for the disk.
+    ticket.kind = .keep;
+    ticket.buffer.len = transfer.done_bytes;
+    remote.issue(ticket);
 }
 
 /// False if the host has to answer.
@@ -311,16 +318,24 @@ fn settleFromCache(remote: *Remote, id: u64, ticket: *Ticket) bool {
 
 /// Lets go of the mutex meanwhile. Null unless the cache has all of a read.
 fn waitForCache(remote: *Remote, ticket: *Ticket) ?Request.Cost {
-    if (ticket.kind != .read or ticket.pieces.len == 0) return null;
-    const object = remote.cachedObject(ticket.path) orelse return null;
+    const object = remote.cachedFor(ticket) orelse return null;
     remote.mutex.unlock();
     defer remote.mutex.lock();
     var reader: CachedObject.Reader = .{};
     defer reader.close();
     const whole = [_]Request.Vector{.{ .base = ticket.buffer.ptr, .len = ticket.buffer.len }};
-    const hit_count = reader.readParts(object, &whole, ticket.offset, std.mem.bytesAsSlice(Request.Part, ticket.pieces[0])) catch return null;
+    const parts = std.mem.bytesAsSlice(Request.Part, ticket.pieces[0]);
+    const hit_count = reader.readParts(object, &whole, ticket.offset, parts) catch {
+        // Otherwise the host can ask the server for less.
+        ticket.is_uncached = !reader.lists(object, parts[0]) and !reader.lists(object, parts[parts.len - 1]);
+        return null;
+    };
     ticket.done_bytes = ticket.buffer.len;
     return .{ .hit_count = hit_count };
+}
+
+fn cachedFor(remote: *const Remote, ticket: *const Ticket) ?CachedObject {
+    return if (ticket.kind == .read and ticket.pieces.len > 0 and ticket.pieces[0].len > 0) remote.cachedObject(ticket.path) else null;
 }
 
 fn cachedObject(remote: *const Remote, path: []const u8) ?CachedObject {
@@ -336,15 +351,18 @@ fn noteCached(remote: *Remote, path: []const u8, description: []const u8) Alloca
 }
 
 fn textOf(gpa: Allocator, ticket: *const Ticket) Allocator.Error![]u8 {
-    var bytes = ticket.path.len;
+    const kept = if (ticket.kind == .keep) ticket.buffer else "";
+    var bytes = ticket.path.len + kept.len;
     for (ticket.pieces) |piece| bytes += piece.len;
     var text: std.ArrayList(u8) = try .initCapacity(gpa, bytes);
     text.appendSliceAssumeCapacity(ticket.path);
     for (ticket.pieces) |piece| text.appendSliceAssumeCapacity(piece);
+    text.appendSliceAssumeCapacity(kept);
     return text.items;
 }
 
 fn fill(remote: *Remote, ticket: *Ticket, given: Answer) Errno {
+    if (ticket.kind == .keep) return .SUCCESS;
     ticket.stat = given.stat;
     ticket.stat.inode = std.hash.Wyhash.hash(0, ticket.path);
     ticket.done_bytes = @min(given.data.len, ticket.buffer.len);

@@ -27,6 +27,7 @@ class Kind(enum.IntEnum):
     UPLOAD = lib.ULTAR_TICKET_UPLOAD
     LIST = lib.ULTAR_TICKET_LIST
     REMOVE = lib.ULTAR_TICKET_REMOVE
+    KEEP = lib.ULTAR_TICKET_KEEP
 
 
 class Ticket(NamedTuple):

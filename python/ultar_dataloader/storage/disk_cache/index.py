@@ -208,7 +208,9 @@ def _whole_probe(content: bytes) -> bytes:
 
 def _search_start(probe: bytes | bytearray, region_hash: int) -> int:
     """No slot of the region lies before this offset, which spares each new member a full search."""
-    at = probe.find(region_hash.to_bytes(4, "little"))
+    # One byte is far quicker to look for, and a table of large members is mostly empty.
+    first = probe.find(region_hash & 0xFF)
+    at = probe.find(region_hash.to_bytes(4, "little"), first)
     return len(probe) if at < 0 else at - at % _SLOT.size
 
 

@@ -74,8 +74,8 @@ class Objects:
         return self.server_of(url).fetch(url, span, errand, pinned=pinned)
 
     def grant(self, url: str) -> None:
-        """Let the engine make the next reads of a shard, unless they need the cache or a turn."""
-        if not self.cache and self.client.is_unhindered(url):
+        """Let the engine make the next reads of a shard, unless they need a turn."""
+        if self.client.is_unhindered(url):
             self.server_of(url).grant(url, self.pins[url])
 
     def read(self, url: str, span: Span, parts: Sequence[Span], errand: Errand) -> Any:
@@ -88,15 +88,14 @@ class Objects:
             return self.fetch(url, (offset, size), errand, pinned=version)[0]
 
         parts = sorted({x for x in parts if offset <= x[0] < sum(x) <= offset + size})
-        cache_id = self.cache_id(url, version)
-        cached = self.cache.get(cache_id, parts)
+        cached = self.cache.get(self.cache_id(url, version), parts)
         missing = [part for part, data in zip(parts, cached, strict=True) if data is None]
         errand.answer.hit_count += len(parts) - len(missing)
         pieces = [(x[0], data) for x, data in zip(parts, cached, strict=True) if data is not None]
         if missing:
             start, stop = missing[0][0], max(map(sum, missing))
             fetched, _ = self.fetch(url, (start, stop - start), errand, pinned=version)
-            self.cache.put(cache_id, [(at, fetched[at - start :][:n]) for at, n in missing])
+            self.keep(url, [(at, fetched[at - start :][:n]) for at, n in missing])
             pieces.append((start, fetched))
         if pieces and len(pieces[-1][1]) == size:
             return pieces[-1][1]
@@ -104,6 +103,11 @@ class Objects:
         for start, data in pieces:
             whole[start - offset : start - offset + len(data)] = data
         return whole
+
+    def keep(self, url: str, members: Sequence[tuple[int, memoryview]]) -> None:
+        """Put members of a pinned shard into the cache, each by its offset."""
+        assert self.cache
+        self.cache.put(self.cache_id(url, self.pins[url]), members)
 
     def download(self, url: str, file: BinaryIO, errand: Errand) -> None:
         """Copy an object as it is now."""

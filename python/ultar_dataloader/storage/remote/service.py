@@ -14,6 +14,7 @@ from ultar_dataloader.storage.disk_cache import READER_COUNT_MAX
 from ultar_dataloader.storage.remote import faults
 from ultar_dataloader.storage.remote.client import Errand
 from ultar_dataloader.storage.remote.indexes import Indexes, is_index
+from ultar_dataloader.storage.remote.keeper import Keeper
 from ultar_dataloader.storage.remote.objects import Objects
 from ultar_dataloader.util.shard_names import shard_of
 
@@ -34,7 +35,7 @@ class Service:
         """For each folder ever listed, the names in it that tell of versions."""
         self.was_denied = False
         """Whether a write has been refused, other than of a manifest, which is only a cache."""
-        self._remote = remote
+        self._remote, self._keeper = remote, Keeper(remote, objects)
         self._thread_count_max = thread_count_max
         self._lock = threading.Lock()
         self._idle_count_min = min(thread_count_max, READER_COUNT_MAX if objects.cache else 1)
@@ -50,6 +51,9 @@ class Service:
                 ticket = self._remote.take(_IDLE_SECONDS)
             except EOFError:
                 return
+            if ticket and ticket.kind == Kind.KEEP:
+                self._keeper.add(ticket)
+                continue
             if ticket:
                 self._leave_some_idle()
                 self._remote.answer(ticket, self._answer(ticket))
