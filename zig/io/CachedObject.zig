@@ -51,10 +51,9 @@ pub const Reader = struct {
 
     /// It may be used again afterwards.
     pub fn close(reader: *Reader) void {
-        if (reader.index) |*index| _ = linux.close(index.handle) else return;
+        if (reader.index) |index| _ = linux.close(index.handle);
         if (reader.pack) |pack| _ = linux.close(pack.handle);
-        reader.index = null;
-        reader.pack = null;
+        reader.* = .{ .may_wait = reader.may_wait };
     }
 
     /// Fills the parts of memory that stands for the object from `offset` on, and counts them.

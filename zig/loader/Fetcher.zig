@@ -189,6 +189,7 @@ fn finish(fetcher: *Fetcher, batch: *Batch, speed: enum { cached, waited }) void
     for (batch.reads.items) |*read| {
         cost.add(read.read.cost);
         opening_request_count += read.read.opening_request_count;
+        if (read.read.was_widened) pipeline.noteDirectFile();
     }
 
     pipeline.mutex.lock();

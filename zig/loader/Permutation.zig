@@ -43,6 +43,7 @@ pub fn map(permutation: Permutation, numbers: []u64) void {
         inline for (&values, places) |*value, place| value.* = numbers[place];
         inline for (permutation.encipher(lane_count, values), &places) |value, *place| {
             numbers[place.*] = value;
+            // A lane whose value is out of range stays, and walks on.
             const is_done = @intFromBool(value < permutation.count);
             place.* += (next - place.*) * is_done;
             next += is_done;

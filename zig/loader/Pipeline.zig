@@ -177,7 +177,11 @@ pub fn giveBuffer(pipeline: *Pipeline, batch: *Batch, bytes: u64) Allocator.Erro
 pub fn noteSpeed(pipeline: *Pipeline, batch: *const Batch, was_cached: bool) void {
     const count = if (was_cached) @max(1, batch.range_bytes / batch_bytes_usual) else 1;
     @atomicStore(u16, &pipeline.waits, std.math.shl(u16, pipeline.waits, count) | @intFromBool(!was_cached), .monotonic);
-    for (batch.reads.items) |*read| if (read.read.was_widened) @atomicStore(bool, &pipeline.has_direct_files, true, .monotonic);
+}
+
+/// Needs no lock.
+pub fn noteDirectFile(pipeline: *Pipeline) void {
+    @atomicStore(bool, &pipeline.has_direct_files, true, .monotonic);
 }
 
 /// Needs no lock.
