@@ -9,7 +9,7 @@ import numpy as np
 from ultar_dataloader.checkpoint.packed import unpacked
 from ultar_dataloader.checkpoint.state import damaged
 from ultar_dataloader.order.order import WholeOrder
-from ultar_dataloader.order.remainder import Leftover, Places, RecutLeftover
+from ultar_dataloader.order.remainder import Leftover, Places
 from ultar_dataloader.recipes.earlier import NO_PARTS, Recut
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.views.tokens.routes import Unseen
@@ -17,14 +17,20 @@ from ultar_dataloader.views.tokens.windows import Grid, WindowView
 from ultar_dataloader.views.view import Numbers
 
 
-class CutLeftover(RecutLeftover):
-    """The parts come first, and then the whole windows of `uncut`."""
+class CutLeftover(Leftover):
+    """Its rows are those of `view`: the parts first, and then the whole windows of `uncut`."""
 
     def __init__(self, uncut: Leftover, recut: Recut, *, stop: int, first_row: int) -> None:
-        super().__init__(uncut, recut, stop=stop, first_row=first_row)
+        self.edition, self.order, self.places = uncut.edition, uncut.order, uncut.places
+        self._uncut, self._stride, self._first_row = uncut, recut.stride, first_row
+        self.view = recut.view(uncut.rows_at_turns, uncut.stop - uncut.start)
+        self.start, self.stop = stop - self.view.row_count, stop
         assert isinstance(self.view, WindowView) and isinstance(self.view.route, Unseen)
         self._line = self.view.route
         self.parts = self._line.parts
+
+    def rows(self, places: Numbers) -> Numbers:
+        return places + (self._first_row - self.start)
 
     def left(self, pending: Numbers, frontier: int) -> Places:
         """The windows of then that lie wholly after the frontier."""
@@ -39,7 +45,7 @@ class CutLeftover(RecutLeftover):
         return self._line.parts_of(starts, np.append(self._tokens_before(own + 1), whole))
 
     def _tokens_before(self, places: Numbers) -> Numbers:
-        starts = np.maximum(0, places - self.start) * self._recut.stride
+        starts = np.maximum(0, places - self.start) * self._stride
         return np.where(places < self.stop, starts, self._line.token_count)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ultar_dataloader._core import Permutation
 from ultar_dataloader.order.order import WholeOrder
-from ultar_dataloader.recipes.earlier import Moves, Recut
+from ultar_dataloader.recipes.earlier import Moves
 from ultar_dataloader.recipes.edition import Edition
 from ultar_dataloader.views.runs import Runs
 from ultar_dataloader.views.view import Numbers
@@ -66,19 +66,6 @@ class Leftover:
         in_tail = self._tail[numbers[~is_listed] - len(self._listed)]
         numbers[~is_listed] = in_tail.astype("i8") + self.places.tail.start
         return numbers
-
-
-class RecutLeftover(Leftover):
-    """One whose rows are cut anew, and are then those of `view` in their order."""
-
-    def __init__(self, uncut: Leftover, recut: Recut, *, stop: int, first_row: int) -> None:
-        self.edition, self.order, self.places = uncut.edition, uncut.order, uncut.places
-        self._uncut, self._recut, self._first_row = uncut, recut, first_row
-        self.view = recut.view(uncut.rows_at_turns, uncut.stop - uncut.start)
-        self.start, self.stop = stop - self.view.row_count, stop
-
-    def rows(self, places: Numbers) -> Numbers:
-        return places + (self._first_row - self.start)
 
 
 class Remainder(NamedTuple):

@@ -17,8 +17,6 @@ NO_PARTS = np.empty((0, 2), "i8")
 class Recut(NamedTuple):
     """The rows of then have another length than today's, so those that are due are cut anew."""
 
-    unit: int
-    """What each of them gives."""
     stride: int
     """From one new row to the next."""
     view: Callable[[Callable[[Numbers], Numbers], int], View]

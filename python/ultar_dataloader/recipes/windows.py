@@ -81,7 +81,7 @@ def _moves(
     if new:
         found = Overlaps.of(route.bounds, *parts.T)
         parts = np.delete(parts, found.owners[is_gone[found.places]], axis=0)
-        recut = Recut(view.grid.unit, new.stride, functools.partial(view.recut, new, parts))
+        recut = Recut(new.stride, functools.partial(view.recut, new, parts))
         # A padded window has too few tokens to stand among the others, so it goes as a part.
         gone = np.union1d(gone, np.arange(view.grid.whole_count(route.token_count), view.row_count))
     edges = np.append(0, np.stack([gone, gone + 1], axis=1))
