@@ -245,15 +245,12 @@ def typed_shard(text: str) -> ShardName:
 
 
 def shard_index_of(shard_set: ShardSet, shard: ShardName) -> int:
-    paths = shard_set.shards.paths
+    paths = shard_set.labelled_paths()
     if not isinstance(shard, str | bytes | os.PathLike):
         if not -len(paths) <= operator.index(shard) < len(paths):
             raise IndexError(f"there is no shard {shard} among {len(paths)}")
         return operator.index(shard) % len(paths)
     given = os.fsencode(shard)
-    if shard_set.table_digest is not None:
-        # Those are its copies in the user's cache.
-        paths = [os.fsencode(shard_set.label(i)) for i in range(len(paths))]
     if given in paths:
         return paths.index(given)
     whole = [os.path.abspath(shard_set.anchored(path)) for path in paths]

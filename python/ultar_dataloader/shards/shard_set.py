@@ -128,6 +128,10 @@ class ShardSet:
             return self._labels[shard_index]
         return os.fsdecode(self.shards.paths[shard_index])
 
+    def labelled_paths(self) -> Sequence[bytes]:
+        """Every `label`, as bytes."""
+        return list(map(os.fsencode, self._labels)) if self._labels else self.shards.paths
+
     def anchored(self, path: bytes) -> bytes:
         """One of its paths, as it was meant when the shard set was made."""
         return self._anchor + path if _is_relative(path) else path
