@@ -6,11 +6,14 @@ import random
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from benchmarks.harness.listing import shards_in
+
+if TYPE_CHECKING:
+    from ultar_dataloader import Stream
 
 SIDE = 224
 BATCH_SIZE = 50
@@ -19,18 +22,22 @@ Batches = Iterator[Any]
 """They never end, and are picture by height by width by channel."""
 
 
-def ultar(folder: Path, thread_count: int) -> Batches:
+def crops(folder: str | Path, *, thread_count: int, batch_size: int) -> "Stream":
     from ultar_dataloader import Dataset, decode
 
     decoders: Any = {"jpg": decode.Image(SIDE, crop="random", flip=True), "cls": int}
-    stream = Dataset(folder).stream(
+    return Dataset(folder).stream(
         shuffle=True,
         epochs=None,
-        batch_size=BATCH_SIZE,
+        batch_size=batch_size,
         columns=True,
         threads=thread_count,
         decode=decoders,
     )
+
+
+def ultar(folder: Path, thread_count: int) -> Batches:
+    stream = crops(folder, thread_count=thread_count, batch_size=BATCH_SIZE)
     return (batch["jpg"] for batch in stream)
 
 

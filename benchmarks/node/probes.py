@@ -5,31 +5,21 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+from benchmarks.decoding.loaders import crops
 from benchmarks.harness.model import Figures, MeasurementError, Metric
-from ultar_dataloader import Dataset, Stream, decode
 
 BATCH_SIZE = 32
 _WARM_UP_STEPS = 6
-
-
-def _crops(folder: str, thread_count: int) -> Stream:
-    decoders: Any = {"jpg": decode.Image(224, crop="random", flip=True), "cls": int}
-    return Dataset(folder).stream(
-        shuffle=True,
-        epochs=None,
-        batch_size=BATCH_SIZE,
-        columns=True,
-        threads=thread_count,
-        decode=decoders,
-    )
+_crops = partial(crops, batch_size=BATCH_SIZE)
 
 
 def lock(*, folder: str, meter: str, step_count: int) -> Figures:
     """The CPU time of one decoding thread and its consumer, and the share of it with the lock."""
     free = ctypes.c_int64.in_dll(ctypes.CDLL(meter), "free_nanoseconds")
-    batches = iter(_crops(folder, 1))
+    batches = iter(_crops(folder, thread_count=1))
     for _ in range(_WARM_UP_STEPS):
         next(batches)
     clocks = [time.pthread_getcpuclockid(x.ident or 0) for x in threading.enumerate()]
@@ -76,9 +66,9 @@ def step(*, folder: str, work: str, beside: str | None, step_count: int) -> Figu
     train = {"torch": _small_operations, "bytecode": _bytecode}[work]()
     batches: Iterator[Any] = itertools.repeat(None)
     if beside == "thread":
-        batches = iter(StreamLoader(_crops(folder, 1)))
+        batches = iter(StreamLoader(_crops(folder, thread_count=1)))
     elif beside == "worker":
-        batches = iter(StreamLoader(_crops(folder, 0), num_workers=1))
+        batches = iter(StreamLoader(_crops(folder, thread_count=0), num_workers=1))
 
     def run(count: int) -> None:
         for _ in range(count):
